@@ -1,0 +1,112 @@
+-- What the specs share: both modes, failures, reports and child interpreters.
+local busted = require "busted"
+local ev = require "evloop"
+
+local helpers = {}
+
+--- Whether the module under test was built with a sanitizer, and so is slow and large.
+helpers.sanitized = (os.getenv "EVLOOP_SANITIZE" or "") ~= ""
+
+--- Sends unobserved failures to a list of `{ err =, traceback = }`. `ev.run()` flushes those that
+--- are not due yet. Closing the list (`<close>`) brings the earlier handler back.
+function helpers.collect_reports()
+  local reports = {}
+  local previous = ev.on_error(function(err, traceback)
+    reports[#reports + 1] = { err = err, traceback = traceback }
+  end)
+  return setmetatable(reports, {
+    __close = function()
+      ev.on_error(previous)
+    end,
+  })
+end
+
+--- The error that a function raises or a promise is rejected with. Raises if there is none.
+function helpers.failure_of(subject, ...)
+  local ok, err
+  if ev.is_promise(subject) then
+    ok, err = pcall(ev.await, subject)
+  else
+    ok, err = pcall(subject, ...)
+  end
+  if ok then
+    error("expected a failure, but got " .. tostring(err), 2)
+  end
+  return err
+end
+
+--- Makes a spec's body run as a task, where nothing interrupts it in either mode.
+function helpers.in_task(body)
+  return function()
+    ev.await(ev.spawn(body))
+  end
+end
+
+local function goes_quiet()
+  for _ = 1, 1000 do
+    if not ev.step() then
+      return true
+    end
+  end
+  return false
+end
+
+local function expect_nothing_left()
+  ev.event_loop_stop()
+  ev.on_error(nil)
+  local reports <close> = helpers.collect_reports()
+  assert(goes_quiet(), "the spec left the loop alive")
+  ev.run()
+  if reports[1] then
+    error(("the spec left an unobserved failure: %s\n%s"):format(reports[1].err, reports[1].traceback))
+  end
+end
+
+--- Calls `declare("cooperative")` and, in a build with threads, `declare("background")`. Each spec
+--- declared there runs in that mode, and fails if it leaves a live loop or an unobserved failure.
+function helpers.each_mode(declare)
+  for _, mode in ipairs { "cooperative", ev.build.threads and "background" or nil } do
+    busted.describe("(" .. mode .. ")", function()
+      if mode == "background" then
+        busted.before_each(function()
+          assert(ev.event_loop_start(), "the loop thread did not start")
+        end)
+      end
+      busted.after_each(expect_nothing_left)
+      declare(mode)
+    end)
+  end
+end
+
+local function quote(word)
+  return "'" .. word:gsub("'", [['\'']]) .. "'"
+end
+
+local function take_file(path)
+  local file <close> = assert(io.open(path, "rb"))
+  os.remove(path)
+  return file:read "a"
+end
+
+--- Runs `source` in a child interpreter, and returns its exit status (128 + n after signal n), its
+--- stdout and its stderr. The child is killed after `options.timeout` seconds (default 60). With
+--- `options.mode == "background"`, the loop thread is started first.
+function helpers.run_lua(source, options)
+  options = options or {}
+  local script, stdout, stderr = os.tmpname(), os.tmpname(), os.tmpname()
+  local file = assert(io.open(script, "wb"))
+  file:write(options.mode == "background" and 'require("evloop").event_loop_start(); ' or "", source)
+  file:close()
+  local command = ("exec timeout -s KILL %s %s %s </dev/null >%s 2>%s"):format(
+    options.timeout or 60,
+    quote(os.getenv "EVLOOP_LUA" or "lua5.4"),
+    quote(script),
+    quote(stdout),
+    quote(stderr)
+  )
+  local _, how, status = os.execute(command)
+  os.remove(script)
+  return how == "signal" and 128 + status or status, take_file(stdout), take_file(stderr)
+end
+
+return helpers
