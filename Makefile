@@ -1,0 +1,139 @@
+# make             build the module; installs nothing
+# make demo        run examples/demo.lua
+# make test        run the specs, or those in SPEC=spec/x_spec.lua; BUSTED_FLAGS go to busted
+# make bench       run the benchmarks, or those named in BENCH
+# make install     install under DESTDIR and PREFIX
+# make rock        pack a source rock of the last commit, in build/rock/
+# make rockspec    rewrite the rockspec's file lists from the tree
+# make format      format the C and Lua code
+# make lint        check format, warnings and annotations
+# make clean       remove this variant's build; distclean removes all of build/
+#
+# Variants, each built in a folder of its own (or in BUILD=dir):
+#   POLLER=epoll|poll|select   THREADS=0   SANITIZE=address|thread   LUA_VERSION=5.5
+#
+# LUA_DIR=prefix names a Lua with bin/, include/ and lib/ in place of the system's.
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SUFFIXES:
+MAKEFLAGS += --no-print-directory
+
+PREFIX ?= /usr/local
+DEPS ?= build/deps
+CFLAGS ?= -O2 -g -fno-plt
+
+include mk/variant.mk
+include mk/lua.mk
+
+# Debian packages that each goal needs.
+BUILD_PACKAGES := gcc libc6-dev pkgconf lua5.4 liblua5.4-dev
+TEST_PACKAGES := $(BUILD_PACKAGES) lua-busted
+BENCH_PACKAGES := $(BUILD_PACKAGES) lua-luv lua-cqueues
+ROCK_PACKAGES := $(BUILD_PACKAGES) luarocks git zip unzip
+LINT_PACKAGES := $(BUILD_PACKAGES) clang-format clang-tidy lua-check
+
+# $(call find,folders,pattern): the matching files at any depth.
+find = $(sort $(foreach f,$(wildcard $(1:=/*)),$(filter $2,$f) $(call find,$f,$2)))
+
+SOURCES := $(filter-out src/tls/%,$(call find,src,%.c))
+LUA_FILES := $(call find,lua,%.lua)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+MODULE := $(BUILD)/evloop/core.so
+HOSTS := $(patsubst spec/%.c,$(BUILD)/%,$(wildcard spec/hosts/*.c))
+SPEC_MODULES := $(patsubst spec/support/%.c,$(BUILD)/%.so,$(wildcard spec/support/*.c))
+ROCKSPEC := rockspec/evloop-scm-1.rockspec
+
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes
+C_OPTIONS = -std=c11 -Isrc $(LUA_CFLAGS) $(VARIANT_DEFINES) $(WARNINGS) $(CPPFLAGS)
+COMPILE = $(CC) $(C_OPTIONS) -fPIC -MMD -MP $(CFLAGS) $(SANITIZE_FLAGS)
+LINK = $(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS)
+
+SYSTEM := $(shell uname -s)
+SHARED := $(if $(filter Darwin,$(SYSTEM)),-bundle -undefined dynamic_lookup,-shared)
+SYSTEM_LIBS := -pthread $(if $(filter Linux,$(SYSTEM)),-ldl) $(LDLIBS)
+
+# The environment of every Lua program that runs against this build.
+RUN = LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(EXTRA_PATH);' \
+  LUA_CPATH='$(abspath $(BUILD))/?.so;$(EXTRA_CPATH);' \
+  EVLOOP_LUA='$(LUA)' EVLOOP_BUILD='$(abspath $(BUILD))' EVLOOP_SANITIZE='$(SANITIZE)' \
+  $(if $(SANITIZE),scripts/run-sanitized)
+unexport LUA_PATH_5_4 LUA_CPATH_5_4 LUA_PATH_5_5 LUA_CPATH_5_5
+
+.PHONY: all spec-programs demo test bench install rock rockspec manifest clean distclean FORCE
+
+all: $(MODULE)
+
+spec-programs: $(HOSTS) $(SPEC_MODULES)
+
+$(MODULE): $(OBJECTS) $(BUILD)/link.stamp
+	@mkdir -p $(@D)
+	$(LINK) $(SHARED) -o $@ $(OBJECTS) $(SYSTEM_LIBS)
+
+$(BUILD)/%.o: %.c $(BUILD)/compile.stamp
+	@mkdir -p $(@D)
+	$(COMPILE) -c -o $@ $<
+
+$(HOSTS): $(BUILD)/hosts/%: $(BUILD)/spec/hosts/%.o
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $< $(LUA_LIBS) -lm $(SYSTEM_LIBS)
+
+$(SPEC_MODULES): $(BUILD)/%.so: $(BUILD)/spec/support/%.o
+	$(LINK) $(SHARED) -o $@ $< $(SYSTEM_LIBS)
+
+# A stamp changes only with its text, so that new flags or a removed source cause a rebuild.
+$(BUILD)/compile.stamp: STAMP = $(COMPILE)
+$(BUILD)/link.stamp: STAMP = $(LINK) $(OBJECTS) $(SYSTEM_LIBS)
+$(BUILD)/compile.stamp $(BUILD)/link.stamp: FORCE | $(LUA_SETUP)
+	@mkdir -p $(@D)
+	@echo '$(STAMP)' | cmp -s - $@ || echo '$(STAMP)' > $@
+
+-include $(call find,$(BUILD),%.d)
+
+# These goals build in a second make, which finds the packages that the first has installed.
+demo:
+	@scripts/need-packages $(BUILD_PACKAGES)
+	@$(MAKE) -s all
+	@$(RUN) $(LUA) examples/demo.lua
+
+test:
+	@scripts/need-packages $(TEST_PACKAGES)
+	@$(MAKE) -s all spec-programs $(BUSTED_SETUP)
+	@$(RUN) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(SPEC)
+
+bench:
+	@scripts/need-packages $(BENCH_PACKAGES)
+	@$(MAKE) -s all
+	@$(RUN) $(LUA) bench/run.lua $(BENCH)
+
+INSTALL_CMOD ?= $(PREFIX)/lib/lua/$(LUA_VERSION)
+INSTALL_LMOD ?= $(PREFIX)/share/lua/$(LUA_VERSION)
+
+install: all
+	install -d '$(DESTDIR)$(INSTALL_CMOD)/evloop'
+	install -m 755 $(MODULE) '$(DESTDIR)$(INSTALL_CMOD)/evloop'
+	for file in $(LUA_FILES:lua/%=%); do \
+	  install -d '$(DESTDIR)$(INSTALL_LMOD)'/$$(dirname $$file) && \
+	  install -m 644 lua/$$file '$(DESTDIR)$(INSTALL_LMOD)'/$$file || exit; \
+	done
+
+rock:
+	@scripts/need-packages $(ROCK_PACKAGES)
+	@mkdir -p build/rock
+	sed 's|"git+file://[^"]*"|"git+file://$(CURDIR)"|' $(ROCKSPEC) > build/rock/$(notdir $(ROCKSPEC))
+	cd build/rock && luarocks --lua-version=5.4 pack $(notdir $(ROCKSPEC))
+
+rockspec:
+	@$(LUA) scripts/update_rockspec.lua $(ROCKSPEC) $(SOURCES) $(LUA_FILES)
+
+# What goes into the rock, for the spec that compares it with the rockspec.
+manifest:
+	@printf '%s\n' $(SOURCES) $(LUA_FILES)
+
+clean:
+	rm -rf $(BUILD)
+
+distclean:
+	rm -rf build
+
+include mk/lint.mk

@@ -1,0 +1,23 @@
+# Turns POLLER, THREADS, SANITIZE and LUA_VERSION into flags and the name of a build folder.
+
+LUA_VERSION ?= 5.4
+THREADS ?= 1
+
+# $(call one_of,NAME,values) stops make if NAME is set to anything else.
+one_of = $(if $(filter-out $2,$($1)),$(error $1 must be one of: $2))
+$(call one_of,POLLER,epoll poll select)
+$(call one_of,THREADS,0 1)
+$(call one_of,SANITIZE,address thread)
+$(call one_of,LUA_VERSION,5.4 5.5)
+
+DEFINE_epoll := -DEVLOOP_POLLER_EPOLL
+DEFINE_poll := -DEVLOOP_POLLER_POLL
+DEFINE_select := -DEVLOOP_POLLER_SELECT
+NO_THREADS := $(filter 0,$(THREADS))
+VARIANT_DEFINES := $(DEFINE_$(POLLER)) $(if $(NO_THREADS),-DEVLOOP_NO_THREADS)
+
+SANITIZE_address := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+SANITIZE_thread := -fsanitize=thread
+SANITIZE_FLAGS := $(if $(SANITIZE),$(SANITIZE_$(SANITIZE)) -O1 -g -fno-omit-frame-pointer)
+
+BUILD ?= build/$(LUA_VERSION)$(POLLER:%=-%)$(NO_THREADS:0=-nothreads)$(SANITIZE:%=-%)
