@@ -1,0 +1,214 @@
+local core = require "evloop.core"
+
+core.own_code()
+
+---@alias evloop.State "pending"|"fulfilled"|"rejected"
+
+---The outcome of a task or an operation: any number of values, or an error.
+---@class evloop.Promise
+---Same as `await(p)`.
+---@field await fun(self: evloop.Promise): ...
+---Same as `resolve(p, ...)`.
+---@field resolve fun(self: evloop.Promise, ...: any): boolean
+---Same as `reject(p, err)`.
+---@field reject fun(self: evloop.Promise, err: any): boolean
+---Cancels the task or operation, and returns whether it was pending.
+---@field cancel fun(self: evloop.Promise): boolean
+---Tells how far the promise has got, without waiting.
+---@field state fun(self: evloop.Promise): evloop.State
+---A promise of what `on_ok` makes of the values, or `on_error` of the error. Both may await.
+---@field next fun(self: evloop.Promise, on_ok?: function, on_error?: function): evloop.Promise
+---Same as `p:next(nil, fn)`.
+---@field catch fun(self: evloop.Promise, fn?: fun(err: any): ...): evloop.Promise
+---Calls `fn` exactly once, shielded from cancellation, and passes the outcome on.
+---@field finally fun(self: evloop.Promise, fn?: fun()): evloop.Promise
+---Stops cancellation from passing down to this promise, and returns it.
+---@field shared fun(self: evloop.Promise): evloop.Promise
+---Stops this promise from keeping the loop alive, and returns it.
+---@field unref fun(self: evloop.Promise): evloop.Promise
+
+---What a failed operation is rejected with. `tostring` and `..` give its message.
+---@class evloop.Error
+---@field code string `"timeout"`, `"cancelled"` and the like, or an errno name such as `"EBADF"`
+---@field message string
+---@field errors? table with the code `"all_failed"`: each input's error, under the input's key
+---@operator concat(any): string
+
+---One entry in the result of `await_all_settled`.
+---@class evloop.Outcome
+---@field status "fulfilled"|"rejected"
+---@field value any the first value, or the error
+---@field values { n: integer, [integer]: any } every value
+
+---@class evloop.StartOptions
+---@field interrupt? boolean `false` uses no signal and no hook: tasks run only while main code waits
+
+---@class evloop.Build
+---@field poller "epoll"|"poll"|"select"
+---@field threads boolean whether there can be a loop thread
+
+---Promises, tasks and timers. Times are in milliseconds, fractions allowed.
+---@class evloop
+local ev = {}
+
+---The choices that the C module was built with.
+---@type evloop.Build
+ev.build = core.build
+
+---A drop-in for the `coroutine` library that `await` passes through.
+---@type evloop.coroutine
+ev.coroutine = require "evloop.coroutine"
+
+-- Tasks
+
+---Runs `fn(...)` as a task, at once and up to its first wait, and returns its promise.
+---@type fun(fn: function, ...: any): evloop.Promise
+ev.spawn = core.spawn
+
+---Returns a function that spawns `fn` with its arguments.
+---@type fun(fn: function): fun(...: any): evloop.Promise
+ev.async = core.async
+
+---Waits for a promise, or an object with an `__await` metamethod, then returns its values or
+---raises its error. Suspends a task; blocks main code. Any other value is returned as it is.
+---@type fun(awaitable: any): ...
+ev.await = core.await
+
+---Calls `fn(...)` with the task's cancellation held back, so that clean-up can await.
+---@type fun(fn: function, ...: any): ...
+ev.shield = core.shield
+
+-- Time and descriptors
+
+---A promise that is fulfilled `ms` after this call, never earlier. Zero waits for the next turn.
+---@type fun(ms: number): evloop.Promise
+ev.sleep = core.sleep
+
+---Milliseconds on the loop's monotonic clock.
+---@type fun(): number
+ev.now = core.now
+
+---Settles as `awaitable` does. If `ms` pass first, it rejects with the code `"timeout"` and passes
+---cancellation down.
+---@type fun(awaitable: any, ms: number): evloop.Promise
+ev.timeout = core.timeout
+
+---A promise that is fulfilled once `fd` can be read without blocking.
+---@type fun(fd: integer|file*): evloop.Promise
+ev.readable = core.readable
+
+---A promise that is fulfilled once `fd` can be written without blocking.
+---@type fun(fd: integer|file*): evloop.Promise
+ev.writable = core.writable
+
+-- Promises
+
+---A pending promise, for `resolve` or `reject` to settle.
+---@type fun(): evloop.Promise
+ev.promise = core.promise
+
+---Fulfils `p` with the values, or makes it adopt a promise. Returns `false` if it is too late.
+---@type fun(p: evloop.Promise, ...: any): boolean
+ev.resolve = core.resolve
+
+---Rejects `p` with any value. Returns `false` if it is too late.
+---@type fun(p: evloop.Promise, err: any): boolean
+ev.reject = core.reject
+
+---Whether `value` is a promise. An object with `__await` is not one.
+---@type fun(value: any): boolean
+ev.is_promise = core.is_promise
+
+-- Combinators
+
+---A promise of each input's first value, under the input's key. Rejects on the first failure.
+---@type fun(inputs: table): evloop.Promise
+ev.await_all = core.await_all
+
+---A promise of an `evloop.Outcome` for each input, under the input's key.
+---@type fun(inputs: table): evloop.Promise
+ev.await_all_settled = core.await_all_settled
+
+---A promise of the first input to be fulfilled. Rejects with the code `"all_failed"` if none is.
+---@type fun(inputs: table): evloop.Promise
+ev.await_any = core.await_any
+
+---Settles as the first input to settle.
+---@type fun(inputs: table): evloop.Promise
+ev.race = core.race
+
+---As `race`, with the winner's key before its values.
+---@type fun(inputs: table): evloop.Promise
+ev.first = core.first
+
+-- The loop
+
+---Spawns `fn(...)` and runs until nothing keeps the loop alive. Returns the results of `fn`, or
+---raises as soon as it fails.
+---@type fun(fn?: function, ...: any): ...
+ev.run = core.run
+
+---Runs one turn without blocking. Returns whether the loop is alive, and whether more is ready.
+---@type fun(budget_ms?: number): boolean, boolean
+ev.step = core.step
+
+---@alias evloop.ErrorHandler fun(err: any, traceback: string)
+
+---Sends unobserved failures to `handler`, or to stderr if it is `nil`. Returns the previous one.
+---@type fun(handler?: evloop.ErrorHandler): evloop.ErrorHandler?
+ev.on_error = core.on_error
+
+-- The loop thread
+
+---Starts the loop thread, so that tasks advance while main code computes. Returns `false` if it
+---is running already or the build has no threads.
+---@type fun(options?: evloop.StartOptions): boolean
+ev.event_loop_start = core.event_loop_start
+
+---Stops the loop thread and returns `true`. Pending work goes on whenever main code waits.
+---@type fun(): true
+ev.event_loop_stop = core.event_loop_stop
+
+---Whether the loop thread is running.
+---@type fun(): boolean
+ev.event_loop_running = core.event_loop_running
+
+---Calls `fn(...)` with no task interrupting it. An `await` inside still lets tasks run.
+---@type fun(fn: function, ...: any): ...
+ev.exclusive = core.exclusive
+
+-- Unlike `pcall`, a to-be-closed value leaves an error and its traceback as they are.
+local stop_on_close = setmetatable({}, {
+  __close = function()
+    core.event_loop_stop()
+  end,
+})
+
+---Calls `fn(...)` with the loop thread running, and returns its results. If this call started the
+---thread, it stops it afterwards, on an error too.
+---@param fn function
+---@param ... any
+---@return any ...
+function ev.with_event_loop(fn, ...)
+  if type(fn) ~= "function" then
+    error(("bad argument #1 to 'with_event_loop' (function expected, got %s)"):format(type(fn)), 2)
+  end
+  local _ <close> = core.event_loop_start() and stop_on_close
+  return fn(...)
+end
+
+-- Globals
+
+---Makes every function of this module a global, and `evloop.coroutine` the `coroutine` library.
+---@return nil
+function ev.install()
+  for name, value in pairs(ev) do
+    if type(value) == "function" then
+      rawset(_G, name, value)
+    end
+  end
+  rawset(_G, "coroutine", ev.coroutine)
+  package.loaded.coroutine = ev.coroutine
+end
+
+return ev
