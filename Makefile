@@ -7,6 +7,7 @@
 # make rockspec    rewrite the rockspec's file lists from the tree
 # make format      format the C and Lua code
 # make lint        check format, warnings and annotations
+# make packages    install the Debian packages of all these goals at once
 # make clean       remove this variant's build; distclean removes all of build/
 #
 # Variants, each built in a folder of its own (or in BUILD=dir):
@@ -32,6 +33,7 @@ TEST_PACKAGES := $(BUILD_PACKAGES) lua-busted
 BENCH_PACKAGES := $(BUILD_PACKAGES) lua-luv lua-cqueues
 ROCK_PACKAGES := $(BUILD_PACKAGES) luarocks git zip unzip
 LINT_PACKAGES := $(BUILD_PACKAGES) clang-format clang-tidy lua-check
+SETUP_PACKAGES := dpkg-dev $(if $(shell command -v npm 2>/dev/null),,npm)
 
 # $(call find,folders,pattern): the matching files at any depth.
 find = $(sort $(foreach f,$(wildcard $(1:=/*)),$(filter $2,$f) $(call find,$f,$2)))
@@ -60,7 +62,8 @@ RUN = LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(E
   $(if $(SANITIZE),scripts/run-sanitized)
 unexport LUA_PATH_5_4 LUA_CPATH_5_4 LUA_PATH_5_5 LUA_CPATH_5_5
 
-.PHONY: all spec-programs demo test bench install rock rockspec manifest clean distclean FORCE
+.PHONY: all spec-programs demo test bench install rock rockspec manifest packages
+.PHONY: clean distclean FORCE
 
 all: $(MODULE)
 
@@ -90,19 +93,19 @@ $(BUILD)/compile.stamp $(BUILD)/link.stamp: FORCE | $(LUA_SETUP)
 
 -include $(call find,$(BUILD),%.d)
 
+need-%: FORCE
+	@scripts/need-packages $($*_PACKAGES)
+
 # These goals build in a second make, which finds the packages that the first has installed.
-demo:
-	@scripts/need-packages $(BUILD_PACKAGES)
+demo: need-BUILD
 	@$(MAKE) -s all
 	@$(RUN) $(LUA) examples/demo.lua
 
-test:
-	@scripts/need-packages $(TEST_PACKAGES)
+test: need-TEST
 	@$(MAKE) -s all spec-programs $(BUSTED_SETUP)
 	@$(RUN) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(SPEC)
 
-bench:
-	@scripts/need-packages $(BENCH_PACKAGES)
+bench: need-BENCH
 	@$(MAKE) -s all
 	@$(RUN) $(LUA) bench/run.lua $(BENCH)
 
@@ -117,11 +120,13 @@ install: all
 	  install -m 644 lua/$$file '$(DESTDIR)$(INSTALL_LMOD)'/$$file || exit; \
 	done
 
-rock:
-	@scripts/need-packages $(ROCK_PACKAGES)
-	@mkdir -p build/rock
-	sed 's|"git+file://[^"]*"|"git+file://$(CURDIR)"|' $(ROCKSPEC) > build/rock/$(notdir $(ROCKSPEC))
-	cd build/rock && luarocks --lua-version=5.4 pack $(notdir $(ROCKSPEC))
+rock: build/rock/$(notdir $(ROCKSPEC)) need-ROCK
+	cd $(<D) && luarocks --lua-version=5.4 pack $(<F)
+
+# A copy of a rockspec whose source is this checkout's git URL.
+build/rock/%.rockspec: rockspec/%.rockspec FORCE
+	@mkdir -p $(@D)
+	sed 's|"git+file://[^"]*"|"git+file://$(CURDIR)"|' $< > $@
 
 rockspec:
 	@$(LUA) scripts/update_rockspec.lua $(ROCKSPEC) $(SOURCES) $(LUA_FILES)
@@ -129,6 +134,10 @@ rockspec:
 # What goes into the rock, for the spec that compares it with the rockspec.
 manifest:
 	@printf '%s\n' $(SOURCES) $(LUA_FILES)
+
+packages:
+	@scripts/need-packages $(sort $(TEST_PACKAGES) $(BENCH_PACKAGES) $(ROCK_PACKAGES) \
+	  $(LINT_PACKAGES) $(SETUP_PACKAGES))
 
 clean:
 	rm -rf $(BUILD)

@@ -5,26 +5,33 @@ C_FILES := $(call find,$(CODE_FOLDERS),%.c)
 C_HEADERS := $(call find,$(CODE_FOLDERS),%.h)
 LUA_CODE := $(call find,$(CODE_FOLDERS),%.lua)
 
-# Debian has neither StyLua nor the language server: those on PATH serve, or else conda-forge's.
-TOOLS_DIR := $(abspath $(DEPS))/tools
-TOOLS_SETUP := $(if $(shell command -v stylua >/dev/null && command -v lua-language-server),,\
-  $(TOOLS_DIR)/.done)
-TOOLS_BIN := $(if $(TOOLS_SETUP),$(TOOLS_DIR)/bin/)
+# Debian has neither of these. Each is fetched, unless the variable names another copy.
+# StyLua is its author's npm package, because conda-forge's build parses only Lua 5.1.
+ifndef STYLUA
+  STYLUA := $(abspath $(DEPS))/stylua/node_modules/.bin/stylua
+  STYLUA_SETUP := $(abspath $(DEPS))/stylua/.done
+endif
+ifndef LANGUAGE_SERVER
+  LANGUAGE_SERVER := $(abspath $(DEPS))/language-server/bin/lua-language-server
+  LANGUAGE_SERVER_SETUP := $(abspath $(DEPS))/language-server/.done
+endif
 
 LINTS := lint-clang-format lint-warnings lint-clang-tidy lint-stylua lint-luacheck lint-annotations
 
 .PHONY: format lint $(LINTS)
 
-$(TOOLS_DIR)/.done:
-	@scripts/setup $(@D) conda_packages stylua=2.5 lua-language-server=3.17
+$(abspath $(DEPS))/stylua/.done:
+	@scripts/setup $(@D) npm_packages @johnnymorganz/stylua-bin@2.5.2
 
-format: $(TOOLS_SETUP)
+$(abspath $(DEPS))/language-server/.done:
+	@scripts/setup $(@D) conda_packages lua-language-server=3.17
+
+format: $(STYLUA_SETUP)
 	@scripts/need-packages clang-format
 	@clang-format -i $(C_FILES) $(C_HEADERS)
-	@$(TOOLS_BIN)stylua $(LUA_CODE)
+	@$(STYLUA) $(LUA_CODE)
 
-lint:
-	@scripts/need-packages $(LINT_PACKAGES)
+lint: need-LINT
 	@$(MAKE) -k $(LINTS)
 
 lint-clang-format:
@@ -40,12 +47,12 @@ lint-warnings:
 lint-clang-tidy: $(LUA_SETUP)
 	@clang-tidy --quiet $(C_FILES) -- $(C_OPTIONS)
 
-lint-stylua: $(TOOLS_SETUP)
-	@$(TOOLS_BIN)stylua --check $(LUA_CODE)
+lint-stylua: $(STYLUA_SETUP)
+	@$(STYLUA) --check $(LUA_CODE)
 
 lint-luacheck:
-	@luacheck --quiet $(LUA_CODE) $(wildcard rockspec/*.rockspec)
+	@luacheck --quiet --no-color $(LUA_CODE) $(wildcard rockspec/*.rockspec)
 
-lint-annotations: $(TOOLS_SETUP)
-	@$(TOOLS_BIN)lua-language-server --check=lua --checklevel=Warning \
+lint-annotations: $(LANGUAGE_SERVER_SETUP)
+	@$(LANGUAGE_SERVER) --check=lua --checklevel=Warning \
 	  --configpath=$(CURDIR)/.luarc.json --logpath=$(abspath $(BUILD))/language-server
