@@ -41,7 +41,7 @@ core.own_code()
 ---@field values { n: integer, [integer]: any } every value
 
 ---@class evloop.StartOptions
----@field interrupt? boolean `false` uses no signal and no hook: tasks run only while main code waits
+---@field interrupt? boolean `false` uses no signal or hook: tasks run only while main code waits
 
 ---@class evloop.Build
 ---@field poller "epoll"|"poll"|"select"
