@@ -1,0 +1,42 @@
+-- Runs every Lua example of the documentation. Its `-->` comments give the lines that it prints.
+local helpers = require "spec.support.helpers"
+
+local function pages()
+  local listing <close> = assert(io.popen "ls README.md docs/*.md")
+  local paths = {}
+  for path in listing:lines() do
+    paths[#paths + 1] = path
+  end
+  return paths
+end
+
+local function examples_in(path)
+  local file <close> = assert(io.open(path))
+  local text, examples = file:read "a", {}
+  for position, source in text:gmatch "()```lua\n(.-)```" do
+    local _, lines_before = text:sub(1, position):gsub("\n", "")
+    examples[#examples + 1] = { line = lines_before + 1, source = source }
+  end
+  return examples
+end
+
+local function expected_output(source)
+  local lines = {}
+  for line in source:gmatch "%-%-> ([^\n]*\n)" do
+    lines[#lines + 1] = line
+  end
+  return table.concat(lines)
+end
+
+describe("the example at", function()
+  for _, path in ipairs(pages()) do
+    for _, example in ipairs(examples_in(path)) do
+      it(("%s:%d prints what it says"):format(path, example.line), function()
+        local status, stdout, stderr = helpers.run_lua(example.source)
+        assert.equal("", stderr)
+        assert.equal(0, status)
+        assert.equal(expected_output(example.source), (stdout:gsub("\t", " ")))
+      end)
+    end
+  end
+end)
