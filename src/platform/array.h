@@ -1,0 +1,24 @@
+/* Growing an array that came from malloc. */
+#ifndef EVLOOP_PLATFORM_ARRAY_H
+#define EVLOOP_PLATFORM_ARRAY_H
+
+#include "platform/config.h"
+
+BEGIN_INTERNAL
+
+/* `array` is the address of the pointer to the items. New items are not initialised. Returns false,
+ * and changes nothing, if there is no memory. */
+bool array_grow(void *array, size_t *capacity, size_t needed, size_t item_size);
+
+/* The same, with the new items set to zero. */
+bool array_grow_zeroed(void *array, size_t *capacity, size_t needed, size_t item_size);
+
+#define ARRAY_RESERVE(items, capacity, needed)                                                     \
+  ((needed) <= (capacity) || array_grow(&(items), &(capacity), (needed), sizeof *(items)))
+
+#define ARRAY_RESERVE_ZEROED(items, capacity, needed)                                              \
+  ((needed) <= (capacity) || array_grow_zeroed(&(items), &(capacity), (needed), sizeof *(items)))
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,23 @@
+#include "platform/clock.h"
+
+#include <limits.h>
+
+Nanos clock_now(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+Nanos clock_left(Nanos deadline) {
+  return deadline <= AT_ONCE ? 0 : later(deadline - clock_now(), 0);
+}
+
+int clock_left_ms(Nanos deadline) {
+  if (deadline == NEVER) return -1;
+  Nanos left = earlier(clock_left(deadline), INT_MAX * MILLISECOND);
+  return (int)((left + MILLISECOND - 1) / MILLISECOND);
+}
+
+struct timespec clock_timespec(Nanos time) {
+  return (struct timespec){.tv_sec = (time_t)(time / SECOND), .tv_nsec = (long)(time % SECOND)};
+}

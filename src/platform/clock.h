@@ -1,0 +1,36 @@
+/* The monotonic clock, in nanoseconds. */
+#ifndef EVLOOP_PLATFORM_CLOCK_H
+#define EVLOOP_PLATFORM_CLOCK_H
+
+#include "platform/config.h"
+
+#include <time.h>
+
+BEGIN_INTERNAL
+
+typedef int64_t Nanos;
+
+#define MICROSECOND ((Nanos)1000)
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
+
+/* Deadlines that have always passed, and that never will. */
+#define AT_ONCE ((Nanos)0)
+#define NEVER INT64_MAX
+
+Nanos clock_now(void);
+
+/* The time left until a deadline; 0 once it has passed. */
+Nanos clock_left(Nanos deadline);
+
+/* The same as a time-out for poll(): milliseconds, rounded up, and -1 for NEVER. */
+int clock_left_ms(Nanos deadline);
+
+struct timespec clock_timespec(Nanos time);
+
+static inline Nanos earlier(Nanos a, Nanos b) { return a < b ? a : b; }
+static inline Nanos later(Nanos a, Nanos b) { return a > b ? a : b; }
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,48 @@
+/* What this build has, and what the compiler offers. It sets the C library's feature macros, so it
+ * comes before any system header: every source file starts with a header that leads here. */
+#ifndef EVLOOP_PLATFORM_CONFIG_H
+#define EVLOOP_PLATFORM_CONFIG_H
+
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+
+#if defined(__linux__) && !defined(EVLOOP_PORTABLE)
+#define HAS_LINUX 1
+#else
+#define HAS_LINUX 0
+#endif
+
+#if !defined(EVLOOP_POLLER_EPOLL) && !defined(EVLOOP_POLLER_POLL) && !defined(EVLOOP_POLLER_SELECT)
+#if HAS_LINUX
+#define EVLOOP_POLLER_EPOLL
+#else
+#define EVLOOP_POLLER_POLL
+#endif
+#endif
+
+#ifdef EVLOOP_NO_THREADS
+#define HAS_THREADS 0
+#else
+#define HAS_THREADS 1
+#endif
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Declarations between these two stay out of the library's exports, whatever the compiler flags. */
+#define BEGIN_INTERNAL _Pragma("GCC visibility push(hidden)")
+#define END_INTERNAL _Pragma("GCC visibility pop")
+#define EXPORTED __attribute__((visibility("default")))
+
+#define RARELY(condition) __builtin_expect(!!(condition), 0)
+#define STACK_POSITION() ((uintptr_t)__builtin_frame_address(0))
+
+/* The struct of which `pointer` is the given member. */
+#define OWNER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+#endif

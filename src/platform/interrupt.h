@@ -1,0 +1,26 @@
+/* Has another thread call a function, from a signal handler (SIGURG). The handler is installed
+ * while any interrupt is open, and passes every signal on to the handler that was there before. */
+#ifndef EVLOOP_PLATFORM_INTERRUPT_H
+#define EVLOOP_PLATFORM_INTERRUPT_H
+
+#include "platform/config.h"
+
+BEGIN_INTERNAL
+
+typedef struct Interrupt Interrupt;
+
+/* Returns NULL if there is no memory, or no threads. It starts with no target. */
+Interrupt *interrupt_open(void (*action)(void *), void *argument);
+void interrupt_close(Interrupt *interrupt);
+
+/* The calling thread becomes the target. The action only ever runs on the target, and a thread
+ * stops being it by interrupt_dodge, or by ending. */
+void interrupt_aim_here(Interrupt *interrupt);
+void interrupt_dodge(Interrupt *interrupt);
+
+/* For any thread. Does nothing while there is no target. */
+void interrupt_send(Interrupt *interrupt);
+
+END_INTERNAL
+
+#endif

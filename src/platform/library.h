@@ -1,0 +1,18 @@
+/* The module's own place in the process. */
+#ifndef EVLOOP_PLATFORM_LIBRARY_H
+#define EVLOOP_PLATFORM_LIBRARY_H
+
+#include "platform/config.h"
+
+BEGIN_INTERNAL
+
+/* How many forks lie between the process that loaded the module and this one. */
+extern unsigned library_forks;
+
+/* Starts counting forks, and keeps the code loaded after lua_close: threads and signal handlers
+ * may outlive the state. Any number of calls is fine. */
+void library_init(void);
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,52 @@
+/* The poller says which descriptors are ready, for as long as they are. One back end is built:
+ * epoll, poll or select. Its owner makes every call but poller_wake and poller_observe. */
+#ifndef EVLOOP_PLATFORM_POLLER_H
+#define EVLOOP_PLATFORM_POLLER_H
+
+#include "platform/clock.h"
+#include "platform/waker.h"
+
+BEGIN_INTERNAL
+
+enum {
+  IO_READ = 1,
+  IO_WRITE = 2,
+  IO_BROKEN = 4, /* in an event: the descriptor is no longer open */
+  IO_ONCE = 8,   /* in an interest: it may fall silent after one event, until it is set again */
+};
+
+typedef struct PollEvent {
+  int fd;
+  uint16_t tag;
+  uint16_t events; /* an error or a hang-up counts as both IO_READ and IO_WRITE */
+} PollEvent;
+
+typedef struct Poller Poller;
+
+extern const char poller_name[];
+
+/* Returns 0 or an errno value. */
+int poller_open(Poller **poller);
+
+/* Changes nothing that a parent process shares, so a forked child may call it. */
+void poller_close(Poller *poller);
+
+/* Replaces the interest in a descriptor. Its events carry the tag. Returns 0 or an errno value:
+ * ENOENT if the number now means another file, EPERM if the file is always ready, EPOLLER_LIMIT if
+ * the back end cannot take a number so high. */
+int poller_set(Poller *poller, int fd, uint16_t tag, unsigned before, unsigned after);
+
+/* Sleeps until an event, a wake-up, a signal or the deadline. Returns the number of events, which
+ * stay valid until the next call. */
+int poller_wait(Poller *poller, Nanos deadline, const PollEvent **events);
+
+/* Ends the current or next wait. For any thread. */
+void poller_wake(Poller *poller);
+
+/* For one other thread: sleeps as poller_wait does but takes no event from the owner. Returns
+ * false if only `recall` or the deadline ended the sleep. */
+bool poller_observe(Poller *poller, const Waker *recall, Nanos deadline);
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,79 @@
+#include "platform/thread.h"
+
+#include <errno.h>
+
+#if HAS_THREADS
+
+/* Lua allows 200 nested C calls, and some, such as gsub, have large frames. */
+#define STACK_BYTES ((size_t)8 << 20)
+#define SPIN_TIME (50 * MICROSECOND)
+
+int thread_start(Thread *thread, void *(*body)(void *), void *argument) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  int error = pthread_create(thread, &attributes, body, argument);
+  pthread_attr_destroy(&attributes);
+  return error;
+}
+
+void thread_join(Thread thread) { pthread_join(thread, NULL); }
+bool thread_is_current(Thread thread) { return pthread_equal(thread, pthread_self()); }
+
+bool thread_spin_until(atomic_bool *flag) {
+  Nanos end = clock_now() + SPIN_TIME;
+  while (!atomic_load_explicit(flag, memory_order_acquire))
+    if (clock_now() > end) return false;
+  return true;
+}
+
+void mutex_init(Mutex *mutex) { pthread_mutex_init(mutex, NULL); }
+void mutex_destroy(Mutex *mutex) { pthread_mutex_destroy(mutex); }
+void mutex_lock(Mutex *mutex) { pthread_mutex_lock(mutex); }
+void mutex_unlock(Mutex *mutex) { pthread_mutex_unlock(mutex); }
+
+void condition_init(Condition *condition) {
+  pthread_condattr_t attributes;
+  pthread_condattr_init(&attributes);
+#ifndef __APPLE__
+  pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+#endif
+  pthread_cond_init(condition, &attributes);
+  pthread_condattr_destroy(&attributes);
+}
+
+void condition_destroy(Condition *condition) { pthread_cond_destroy(condition); }
+void condition_wake_all(Condition *condition) { pthread_cond_broadcast(condition); }
+
+void condition_wait(Condition *condition, Mutex *mutex, Nanos deadline) {
+  if (deadline == NEVER) {
+    pthread_cond_wait(condition, mutex);
+    return;
+  }
+#ifdef __APPLE__
+  struct timespec left = clock_timespec(clock_left(deadline));
+  pthread_cond_timedwait_relative_np(condition, mutex, &left);
+#else
+  struct timespec end = clock_timespec(deadline);
+  pthread_cond_timedwait(condition, mutex, &end);
+#endif
+}
+
+#else
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+int thread_start(Thread *thread, void *(*body)(void *), void *argument) { return ENOSYS; }
+void thread_join(Thread thread) {}
+bool thread_is_current(Thread thread) { return false; }
+bool thread_spin_until(atomic_bool *flag) { return atomic_load(flag); }
+void mutex_init(Mutex *mutex) {}
+void mutex_destroy(Mutex *mutex) {}
+void mutex_lock(Mutex *mutex) {}
+void mutex_unlock(Mutex *mutex) {}
+void condition_init(Condition *condition) {}
+void condition_destroy(Condition *condition) {}
+void condition_wake_all(Condition *condition) {}
+void condition_wait(Condition *condition, Mutex *mutex, Nanos deadline) {}
+
+#endif

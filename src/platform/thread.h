@@ -1,0 +1,43 @@
+/* Threads, mutexes and condition variables. In a build without threads no thread starts and the
+ * rest does nothing, so the layers above need no second version of their code. */
+#ifndef EVLOOP_PLATFORM_THREAD_H
+#define EVLOOP_PLATFORM_THREAD_H
+
+#include "platform/clock.h"
+
+#if HAS_THREADS
+#include <pthread.h>
+typedef pthread_t Thread;
+typedef pthread_mutex_t Mutex;
+typedef pthread_cond_t Condition;
+#else
+typedef char Thread;
+typedef char Mutex;
+typedef char Condition;
+#endif
+
+BEGIN_INTERNAL
+
+/* Returns 0 or an errno value. The new thread has the caller's signal mask. */
+int thread_start(Thread *thread, void *(*body)(void *), void *argument);
+void thread_join(Thread thread);
+bool thread_is_current(Thread thread);
+
+/* Spins until the flag is set, for about as long as it takes to sleep and be woken. */
+bool thread_spin_until(atomic_bool *flag);
+
+void mutex_init(Mutex *mutex);
+void mutex_destroy(Mutex *mutex);
+void mutex_lock(Mutex *mutex);
+void mutex_unlock(Mutex *mutex);
+
+void condition_init(Condition *condition);
+void condition_destroy(Condition *condition);
+void condition_wake_all(Condition *condition);
+
+/* May return early. */
+void condition_wait(Condition *condition, Mutex *mutex, Nanos deadline);
+
+END_INTERNAL
+
+#endif
