@@ -1,0 +1,136 @@
+#include "reactor/reactor.h"
+
+#include <errno.h>
+
+/* A wake-up costs several microseconds of CPU, which is more than ten timers do. */
+#define REST_PER_TIMER (25 * MICROSECOND)
+#define LONGEST_REST MILLISECOND
+
+#define AUDIT_DELAY (50 * MILLISECOND)
+#define AUDIT_DELAY_PER_WATCH (100 * MICROSECOND)
+
+int reactor_open(Reactor *reactor) {
+  *reactor = (Reactor){.alarm = AT_ONCE, .recall = WAKER_CLOSED};
+  int error = poller_open(&reactor->watches.poller);
+  if (error) return error;
+  reactor->inbox = inbox_open(reactor->watches.poller);
+  if (!reactor->inbox) {
+    poller_close(reactor->watches.poller);
+    return ENOMEM;
+  }
+  mutex_init(&reactor->mutex);
+  return 0;
+}
+
+static void discard_mail(List list) {
+  for (Link *link; (link = list_pop(&list));) {
+    Mail *mail = OWNER_OF(link, Mail, link);
+    mail->deliver(NULL, mail);
+  }
+}
+
+void reactor_close(Reactor *reactor, bool forked) {
+  if (!forked) {
+    discard_mail(reactor->mail);
+    discard_mail(inbox_close(reactor->inbox));
+    inbox_release(reactor->inbox);
+    mutex_destroy(&reactor->mutex);
+  }
+  waker_close(&reactor->recall);
+  poller_close(reactor->watches.poller);
+  watches_free(&reactor->watches);
+  timers_free(&reactor->timers);
+}
+
+Nanos reactor_deadline(const Reactor *reactor) {
+  if (reactor->watches.ready || reactor->mail || reactor->inbox->has_mail) return AT_ONCE;
+  return later(timers_next(&reactor->timers), reactor->rest_until);
+}
+
+static void sleep_on_poller(Reactor *reactor, Nanos deadline) {
+  Inbox *inbox = reactor->inbox;
+  bool observed = inbox->wants_waking;
+  if (!observed) inbox->wants_waking = true;
+  watches_poll(&reactor->watches, inbox->has_mail ? AT_ONCE : deadline);
+  if (!observed) atomic_store_explicit(&inbox->wants_waking, false, memory_order_relaxed);
+}
+
+void reactor_poll(Reactor *reactor, Nanos limit) {
+  Nanos deadline = limit == AT_ONCE ? AT_ONCE : earlier(limit, reactor_deadline(reactor));
+  if (deadline == NEVER || clock_left(deadline) > 0)
+    sleep_on_poller(reactor, deadline);
+  else if (reactor->watches.polled || reactor->stirred)
+    watches_poll(&reactor->watches, AT_ONCE);
+  reactor->stirred = false;
+  if (!reactor->mail) reactor->mail = inbox_take(reactor->inbox);
+}
+
+void reactor_rest(Reactor *reactor, Nanos now, size_t fired) {
+  if (fired > 1) reactor->rest_until = now + earlier((Nanos)fired * REST_PER_TIMER, LONGEST_REST);
+}
+
+static void audit(struct Loop *loop, Timer *timer) {
+  (void)loop;
+  watches_audit(&OWNER_OF(timer, Reactor, audit)->watches);
+}
+
+void reactor_suspect(Reactor *reactor) {
+  Nanos foreign = (Nanos)reactor->watches.foreign;
+  if (!foreign || timer_running(&reactor->audit)) return;
+  reactor->audit.fire = audit;
+  reactor->audit.deadline = reactor_now(reactor) + AUDIT_DELAY + foreign * AUDIT_DELAY_PER_WATCH;
+  timer_start(reactor, &reactor->audit);
+}
+
+Mail *reactor_take_mail(Reactor *reactor) {
+  Link *link = list_pop(&reactor->mail);
+  return link ? OWNER_OF(link, Mail, link) : NULL;
+}
+
+bool timer_start(Reactor *reactor, Timer *timer) {
+  timer_stop(reactor, timer);
+  reactor_expect(reactor, timer->deadline);
+  return timers_add(&reactor->timers, timer);
+}
+
+int reactor_admit_observer(Reactor *reactor) {
+  int error = waker_open(&reactor->recall);
+  if (!error) reactor->inbox->wants_waking = true;
+  return error;
+}
+
+void reactor_dismiss_observer(Reactor *reactor) {
+  reactor->inbox->wants_waking = false;
+  reactor->alarm = AT_ONCE;
+  waker_close(&reactor->recall);
+}
+
+void reactor_publish(Reactor *reactor, Nanos deadline) {
+  reactor->alarm = deadline;
+  mutex_lock(&reactor->mutex);
+  reactor->published = deadline;
+  bool asleep = reactor->observing;
+  reactor->observing = false;
+  mutex_unlock(&reactor->mutex);
+  if (asleep) waker_signal(&reactor->recall);
+}
+
+void reactor_withdraw(Reactor *reactor) {
+  reactor->alarm = AT_ONCE;
+  reactor->stirred = true;
+}
+
+/* Returns the deadline to sleep until, or AT_ONCE if the sleeping is over. */
+static Nanos next_sleep(Reactor *reactor, bool stirred) {
+  mutex_lock(&reactor->mutex);
+  Nanos deadline = stirred || clock_left(reactor->published) == 0 ? AT_ONCE : reactor->published;
+  reactor->observing = deadline != AT_ONCE;
+  mutex_unlock(&reactor->mutex);
+  return deadline;
+}
+
+void reactor_observe(Reactor *reactor) {
+  bool stirred = false;
+  for (Nanos deadline; (deadline = next_sleep(reactor, stirred)) != AT_ONCE;)
+    stirred = poller_observe(reactor->watches.poller, &reactor->recall, deadline);
+}

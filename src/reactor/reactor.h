@@ -1,0 +1,87 @@
+/* The reactor knows when there is something to do: a timer is due, a descriptor is ready or mail
+ * has come. It calls nothing itself; the turn takes those out and fires them.
+ *
+ * Its owner is whoever holds the state lock. One more thread, the *observer*, may sleep in
+ * reactor_observe without that lock, and wakes when the owner would have. */
+#ifndef EVLOOP_REACTOR_REACTOR_H
+#define EVLOOP_REACTOR_REACTOR_H
+
+#include "reactor/inbox.h"
+#include "reactor/timers.h"
+#include "reactor/watches.h"
+
+BEGIN_INTERNAL
+
+typedef struct Reactor {
+  Timers timers;
+  Watches watches;
+  Inbox *inbox;
+  List mail; /* taken from the inbox and not yet delivered */
+
+  Timer audit;      /* see reactor_suspect */
+  Nanos rest_until; /* see reactor_rest */
+  bool stirred;     /* the observer saw an event, so the next poll cannot be skipped */
+  Nanos alarm;      /* the observer need not be told of deadlines from this one on */
+
+  Waker recall; /* open while there is an observer */
+  Mutex mutex;  /* guards these two */
+  Nanos published;
+  bool observing;
+} Reactor;
+
+/* Returns 0 or an errno value. */
+int reactor_open(Reactor *reactor);
+
+/* In a forked child, other threads' mail and locks are left as they are. */
+void reactor_close(Reactor *reactor, bool forked);
+
+static inline Nanos reactor_now(const Reactor *reactor) {
+  (void)reactor;
+  return clock_now();
+}
+
+/* The deadline of the next thing to do; AT_ONCE if something is waiting to be taken out. */
+Nanos reactor_deadline(const Reactor *reactor);
+
+/* Sleeps until there is something to do, a signal comes, or `limit`. */
+void reactor_poll(Reactor *reactor, Nanos limit);
+
+/* Notes that this many timers have just fired. Where they come thick, the next ones wait a little
+ * and share a wake-up; a timer on its own is never held back. */
+void reactor_rest(Reactor *reactor, Nanos now, size_t fired);
+
+/* Says that code has run which may have closed a foreign descriptor. They are checked soon after,
+ * once, so that an idle loop stays asleep. */
+void reactor_suspect(Reactor *reactor);
+
+/* Takes the next piece of mail that the last poll found. */
+Mail *reactor_take_mail(Reactor *reactor);
+
+/* Returns 0 or an errno value. */
+int reactor_admit_observer(Reactor *reactor);
+void reactor_dismiss_observer(Reactor *reactor);
+
+/* Gives the observer its next deadline. From then on it is also told of earlier ones. */
+void reactor_publish(Reactor *reactor, Nanos deadline);
+
+/* For the observer, once it has become the owner: it needs no telling until it publishes. */
+void reactor_withdraw(Reactor *reactor);
+
+/* For the observer. Returns once there may be something to do. */
+void reactor_observe(Reactor *reactor);
+
+/* Says that there is something to do by this deadline. */
+static inline void reactor_expect(Reactor *reactor, Nanos deadline) {
+  if (RARELY(deadline < reactor->alarm)) reactor_publish(reactor, deadline);
+}
+
+/* (Re)starts a timer for its `deadline`. Returns false if there is no memory. */
+bool timer_start(Reactor *reactor, Timer *timer);
+
+static inline void timer_stop(Reactor *reactor, Timer *timer) {
+  timers_remove(&reactor->timers, timer);
+}
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,121 @@
+#include "reactor/watches.h"
+
+#include "platform/array.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+typedef struct WatchSlot {
+  List watches;
+  uint8_t polled; /* the interest that the poller has */
+  uint16_t tag;   /* tells this file's events from those of an earlier one with its number */
+} WatchSlot;
+
+static unsigned interest_of(const WatchSlot *slot) {
+  unsigned interest = 0;
+  LIST_EACH(link, slot->watches) {
+    const Watch *watch = OWNER_OF(link, Watch, sharing);
+    if (watch->wanted) interest |= watch->wanted | (watch->foreign ? IO_ONCE : 0);
+  }
+  return interest;
+}
+
+static int tell_poller(Watches *watches, int fd, unsigned interest) {
+  WatchSlot *slot = &watches->slots[fd];
+  if (!slot->polled && !interest) return 0;
+  int error = poller_set(watches->poller, fd, slot->tag, slot->polled, interest);
+  if (error && interest) return error;
+  watches->polled += (size_t)(interest != 0) - (slot->polled != 0);
+  slot->polled = (uint8_t)interest;
+  if (!interest) slot->tag++;
+  return 0;
+}
+
+static void queue(Watches *watches, Watch *watch, unsigned events) {
+  watch->found |= events;
+  if (watch->foreign || events & IO_BROKEN) watch->wanted = 0;
+  if (!link_in_use(&watch->queued)) list_append(&watches->ready, &watch->queued);
+}
+
+/* The file behind the number is gone. */
+static void break_slot(Watches *watches, int fd) {
+  LIST_EACH(link, watches->slots[fd].watches) {
+    Watch *watch = OWNER_OF(link, Watch, sharing);
+    if (watch->wanted) queue(watches, watch, IO_BROKEN);
+  }
+  tell_poller(watches, fd, 0);
+}
+
+static void renew(Watches *watches, int fd) {
+  if (tell_poller(watches, fd, interest_of(&watches->slots[fd]))) break_slot(watches, fd);
+}
+
+static bool attach(Watches *watches, Watch *watch) {
+  if (!ARRAY_RESERVE_ZEROED(watches->slots, watches->capacity, (size_t)watch->fd + 1)) return false;
+  WatchSlot *slot = &watches->slots[watch->fd];
+  if (slot->polled & IO_ONCE) renew(watches, watch->fd);
+  list_append(&slot->watches, &watch->sharing);
+  watches->foreign += watch->foreign;
+  return true;
+}
+
+int watch_set(Watches *watches, Watch *watch, unsigned wanted) {
+  if (!link_in_use(&watch->sharing) && !attach(watches, watch)) return ENOMEM;
+  WatchSlot *slot = &watches->slots[watch->fd];
+  watch->wanted = (uint8_t)wanted;
+  if (!watch->foreign && !(wanted & ~slot->polled)) return 0;
+  int error = tell_poller(watches, watch->fd, interest_of(slot));
+  if (error) watch->wanted = 0;
+  return error;
+}
+
+void watch_stop(Watches *watches, Watch *watch) {
+  if (!link_in_use(&watch->sharing)) return;
+  WatchSlot *slot = &watches->slots[watch->fd];
+  list_remove(&slot->watches, &watch->sharing);
+  list_discard(&watches->ready, &watch->queued);
+  watches->foreign -= watch->foreign;
+  watch->wanted = watch->found = 0;
+  if (interest_of(slot) != slot->polled) renew(watches, watch->fd);
+}
+
+static void dispatch(Watches *watches, PollEvent event) {
+  WatchSlot *slot = &watches->slots[event.fd];
+  if (event.tag != slot->tag) return;
+  if (event.events & IO_BROKEN) {
+    break_slot(watches, event.fd);
+    return;
+  }
+  unsigned unwanted = event.events & slot->polled;
+  LIST_EACH(link, slot->watches) {
+    Watch *watch = OWNER_OF(link, Watch, sharing);
+    unwanted &= ~(unsigned)watch->wanted;
+    if (watch->wanted & event.events) queue(watches, watch, watch->wanted & event.events);
+  }
+  if (unwanted || slot->polled & IO_ONCE) renew(watches, event.fd);
+}
+
+void watches_poll(Watches *watches, Nanos deadline) {
+  const PollEvent *events;
+  int count = poller_wait(watches->poller, deadline, &events);
+  for (int i = 0; i < count; i++) dispatch(watches, events[i]);
+}
+
+Watch *watches_take_ready(Watches *watches, unsigned *events) {
+  Link *link = list_pop(&watches->ready);
+  if (!link) return NULL;
+  Watch *watch = OWNER_OF(link, Watch, queued);
+  *events = watch->found;
+  watch->found = 0;
+  return watch;
+}
+
+void watches_audit(Watches *watches) {
+  for (size_t fd = 0; fd < watches->capacity; fd++)
+    if (watches->slots[fd].polled & IO_ONCE) renew(watches, (int)fd);
+}
+
+void watches_free(Watches *watches) {
+  free(watches->slots);
+  *watches = (Watches){0};
+}

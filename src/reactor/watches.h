@@ -1,0 +1,56 @@
+/* Descriptor waits. A watch says what its owner wants of one descriptor, and several may share it.
+ * The poller is told of more interest at once, but of less only when an event comes that nobody
+ * wants, so a stream that waits over and over makes no system call for it.
+ *
+ * A *foreign* descriptor belongs to somebody who may close it at any time. Its watch fires once,
+ * and the poller always knows the exact interest. */
+#ifndef EVLOOP_REACTOR_WATCHES_H
+#define EVLOOP_REACTOR_WATCHES_H
+
+#include "platform/poller.h"
+#include "reactor/list.h"
+
+BEGIN_INTERNAL
+
+struct Loop;
+
+typedef struct Watch {
+  int fd;
+  bool foreign;
+  void (*fire)(struct Loop *loop, struct Watch *watch, unsigned events);
+
+  uint8_t wanted, found;
+  Link sharing; /* among the descriptor's watches */
+  Link queued;  /* among those with something `found` */
+} Watch;
+
+typedef struct Watches {
+  Poller *poller;
+  struct WatchSlot *slots; /* by descriptor */
+  size_t capacity;
+  size_t polled;  /* descriptors that the poller knows */
+  size_t foreign; /* foreign watches in use */
+  List ready;
+} Watches;
+
+/* Sets the interest: IO_READ, IO_WRITE, both or 0. Returns 0 or poller_set's error. */
+int watch_set(Watches *watches, Watch *watch, unsigned wanted);
+
+/* Ends all interest. Call it before closing the descriptor. */
+void watch_stop(Watches *watches, Watch *watch);
+
+/* Waits on the poller, and queues the watches that have an event. */
+void watches_poll(Watches *watches, Nanos deadline);
+
+/* Takes the next queued watch, with its events. */
+Watch *watches_take_ready(Watches *watches, unsigned *events);
+
+/* Queues IO_BROKEN for foreign descriptors that have been closed, which epoll passes over in
+ * silence. It costs a system call for each. */
+void watches_audit(Watches *watches);
+
+void watches_free(Watches *watches);
+
+END_INTERNAL
+
+#endif
