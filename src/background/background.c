@@ -1,0 +1,216 @@
+#include "background/background.h"
+
+#include "background/stack_check.h"
+#include "scheduler/error.h"
+#include "scheduler/options.h"
+#include "scheduler/task.h"
+#include "scheduler/turn.h"
+
+#include <stdlib.h>
+
+/* Blocking */
+
+void background_wake_parked(Background *background, bool all) {
+  Loop *loop = background->loop;
+  /* Ctrl-C may have been delivered to the loop thread. Main code looks into each new hook once. */
+  lua_Hook hook = blocking_foreign_hook(loop);
+  LIST_EACH(link, background->parked) {
+    Parked *parked = OWNER_OF(link, Parked, link);
+    if (all || (hook && hook != parked->blocker->hook) ||
+        blocker_over(loop->co, loop, parked->blocker))
+      state_lock_request(&background->lock, &parked->ticket);
+  }
+}
+
+static void park(Background *background, const Blocker *blocker) {
+  Loop *loop = background->loop;
+  StateLock *lock = &background->lock;
+  Parked parked = {.blocker = blocker};
+  bool takes_waker = !background->waker_in_use;
+  if (takes_waker) parked.ticket.waker = &background->waker;
+  background->waker_in_use = true;
+  list_append(&background->parked, &parked.link);
+  reactor_expect(&loop->reactor, AT_ONCE);
+
+  safe_points_leave(&background->safe_points);
+  state_lock_release(lock);
+  while (!state_lock_wait(lock, &parked.ticket, NEVER)) state_lock_request(lock, &parked.ticket);
+  safe_points_arrive(&background->safe_points);
+
+  list_remove(&background->parked, &parked.link);
+  if (takes_waker) background->waker_in_use = false;
+}
+
+static void join(Background *background);
+
+/* What is ready runs right here, which spares two threads a wake-up. */
+static int block(lua_State *L, Loop *loop, Blocker *blocker) {
+  Background *background = loop->background;
+  if (background->faulted) {
+    background->faulted = false;
+    lua_xmove(loop->co, L, 1);
+    return LUA_ERRRUN;
+  }
+  if (!background->running) {
+    join(background);
+    return blocking_take_turn(L, loop, blocker);
+  }
+  if (turn_deadline(loop) == AT_ONCE)
+    return turn_take_for(L, loop, (Turn){.sleep_until = AT_ONCE, .stop_at = NEVER});
+  park(background, blocker);
+  return LUA_OK;
+}
+
+static void attend(Loop *loop) {
+  atomic_uint *attendance = &loop->background->attendance;
+  atomic_store_explicit(attendance, atomic_load_explicit(attendance, memory_order_relaxed) + 1,
+                        memory_order_relaxed);
+}
+
+static void follow(lua_State *L, Loop *loop, int index) {
+  Background *background = loop->background;
+  if (!background->on_stage && !loop->turning)
+    safe_points_follow(&background->safe_points, L, index);
+}
+
+/* Starting and stopping */
+
+/* Not for the loop thread itself. */
+static void join(Background *background) {
+  if (!background->joinable) return;
+  Reactor *reactor = &background->loop->reactor;
+  background->dismissed = true;
+  state_lock_revoke(&background->lock, &background->ticket);
+  reactor_publish(reactor, AT_ONCE);
+  thread_join(background->thread);
+  background->joinable = false;
+  reactor_dismiss_observer(reactor);
+  safe_points_disable(&background->safe_points);
+  background->loop->driver.follow = NULL;
+}
+
+static void stop(Background *background) {
+  background->running = false;
+  if (background->on_stage) return;
+  join(background);
+  background_wake_parked(background, true);
+}
+
+static void close_background(Loop *loop) {
+  Background *background = loop->background;
+  loop->driver.follow = NULL;
+  /* After a fork the threads are gone, and may have held any mutex. After os.exit in a task, main
+   * code's thread is still waiting on all this. */
+  if (loop_forked(loop)) return;
+  stop(background);
+  if (background->on_stage) return;
+  waker_close(&background->waker);
+  state_lock_destroy(&background->lock);
+  free(background);
+  loop->background = NULL;
+}
+
+static Background *background_of(lua_State *L, Loop *loop) {
+  if (loop->background) return loop->background;
+  lua_pushboolean(L, false);
+  int slot = luaL_ref(L, LUA_REGISTRYINDEX);
+  Background *background = calloc(1, sizeof *background);
+  if (!background) raise_no_memory(L);
+  background->loop = loop;
+  background->waker = WAKER_CLOSED;
+  state_lock_init(&background->lock, loop->reactor.watches.poller);
+  safe_points_init(&background->safe_points, loop, &background->lock, slot);
+  loop->background = background;
+  loop->driver = (Driver){.block = block, .attend = attend, .close = close_background};
+  return background;
+}
+
+/* Returns 0 or an errno value. */
+static int launch(Background *background, bool interrupt) {
+  Loop *loop = background->loop;
+  int error = background->waker.read_fd < 0 ? waker_open(&background->waker) : 0;
+  if (!error) error = reactor_admit_observer(&loop->reactor);
+  if (error) return error;
+  reactor_publish(&loop->reactor, turn_deadline(loop));
+  background->ticket = (Ticket){0};
+  background->dismissed = false;
+  if (interrupt) error = safe_points_enable(&background->safe_points);
+  if (!error) error = thread_start(&background->thread, loop_thread_run, background);
+  if (error) {
+    safe_points_disable(&background->safe_points);
+    reactor_dismiss_observer(&loop->reactor);
+    return error;
+  }
+  background->joinable = true;
+  loop->driver.follow = interrupt ? follow : NULL;
+  return 0;
+}
+
+static bool read_interrupt_option(lua_State *L) {
+  if (lua_isnoneornil(L, 1)) return true;
+  luaL_checktype(L, 1, LUA_TTABLE);
+  static const char *const known[] = {"interrupt", NULL};
+  check_option_names(L, 1, known);
+  return opt_boolean_field(L, 1, "interrupt", true);
+}
+
+static int event_loop_start(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  bool interrupt = read_interrupt_option(L);
+  if (loop->phase != LOOP_OPEN) return loop_refuse(L, loop);
+  Background *background = HAS_THREADS ? background_of(L, loop) : NULL;
+  if (background && !background->running) stack_note_requires(L, loop);
+  if (!background || background->running) {
+    lua_pushboolean(L, false);
+    return 1;
+  }
+  /* A task on the loop thread takes back a stop that has not yet had its effect. */
+  if (!background->on_stage) {
+    join(background);
+    int error = launch(background, interrupt);
+    if (error) {
+      error_push_errno(L, loop, error, "cannot start the loop thread");
+      return lua_error(L);
+    }
+    if (interrupt && !loop->current) follow(L, loop, 0);
+  }
+  background->running = true;
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+static int event_loop_stop(lua_State *L) {
+  Loop *loop = loop_of(L);
+  if (loop_forked(loop)) return loop_refuse(L, loop);
+  if (loop->background) stop(loop->background);
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+static int event_loop_running(lua_State *L) {
+  Loop *loop = loop_of(L);
+  lua_pushboolean(L, !loop_forked(loop) && loop->background && loop->background->running);
+  return 1;
+}
+
+static int exclusive_ended(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  Loop *loop = loop_of(L);
+  /* Main code that is hardly ever outside `exclusive` must still give tasks their share. */
+  if (loop->driver.follow) safe_points_offer(&loop->background->safe_points, L);
+  return lua_gettop(L);
+}
+
+/* It only has to be on the stack: a safe point looks for it there. */
+int background_exclusive(lua_State *L) {
+  loop_enter(L);
+  check_callable(L, 1);
+  lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, exclusive_ended);
+  return exclusive_ended(L, LUA_OK, 0);
+}
+
+const luaL_Reg background_functions[] = {{"event_loop_start", event_loop_start},
+                                         {"event_loop_stop", event_loop_stop},
+                                         {"event_loop_running", event_loop_running},
+                                         {"exclusive", background_exclusive},
+                                         {NULL, NULL}};

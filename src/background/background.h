@@ -1,0 +1,52 @@
+/* Background mode: the loop thread, and how main code shares the state lock with it. */
+#ifndef EVLOOP_BACKGROUND_BACKGROUND_H
+#define EVLOOP_BACKGROUND_BACKGROUND_H
+
+#include "background/safepoint.h"
+#include "scheduler/blocking.h"
+
+BEGIN_INTERNAL
+
+/* A thread that has let go of the lock until its blocked call is over. */
+typedef struct Parked {
+  Link link;
+  const Blocker *blocker;
+  Ticket ticket;
+} Parked;
+
+/* It is made by the first start, and lasts until the state closes. The state lock guards all but
+ * the atomic fields. */
+typedef struct Background {
+  Loop *loop;
+  StateLock lock;
+  SafePoints safe_points;
+
+  Thread thread;
+  bool joinable;
+  bool running;  /* false from the moment that it is told to stop */
+  bool on_stage; /* the loop thread holds the lock */
+  Ticket ticket; /* the loop thread's */
+  atomic_bool dismissed;
+
+  List parked;
+  Waker waker; /* for the first of them */
+  bool waker_in_use;
+  bool faulted; /* a turn's error lies on the loop's coroutine, for main code to raise */
+
+  atomic_uint attendance; /* counts the turns that main code takes itself */
+} Background;
+
+/* The body of the loop thread. */
+void *loop_thread_run(void *background);
+
+/* Queues the parked threads whose calls are over, or all of them. */
+void background_wake_parked(Background *background, bool all);
+
+/* The Lua function `exclusive`. */
+int background_exclusive(lua_State *L);
+
+extern const luaL_Reg background_functions[];
+
+END_INTERNAL
+
+#endif

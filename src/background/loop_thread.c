@@ -1,0 +1,102 @@
+/* The loop thread sleeps, without the lock, until there is something to do. Then it gets the lock,
+ * takes turns, and lets go. While main code is parked and nobody wants the lock, it keeps it and
+ * sleeps inside the turn, which costs no more than cooperative mode does. */
+#include "background/background.h"
+
+#include "scheduler/shutdown.h"
+#include "scheduler/turn.h"
+
+/* The longest that tasks run while somebody waits for the lock. */
+#define SLICE (2 * MILLISECOND)
+
+#define FIRST_RETRY MILLISECOND
+#define LAST_RETRY (32 * MILLISECOND)
+
+typedef struct Pace {
+  Nanos main_until;    /* main code is owed the time until then */
+  unsigned attendance; /* as last seen */
+} Pace;
+
+/* Main code that takes turns itself needs no interrupting. */
+static bool main_code_attends(Background *background, Pace *pace) {
+  unsigned before = pace->attendance;
+  pace->attendance = atomic_load_explicit(&background->attendance, memory_order_relaxed);
+  return pace->attendance != before;
+}
+
+/* An armed hook can be lost, or its safe point refused, so the request is repeated. Arming takes
+ * long on a deep stack, so the repeats get rarer. Returns false if the thread is dismissed. */
+static bool acquire(Background *background, Pace *pace) {
+  StateLock *lock = &background->lock;
+  Ticket *ticket = &background->ticket;
+  state_lock_request(lock, ticket);
+  Nanos retry = FIRST_RETRY;
+  for (Nanos next = pace->main_until; !state_lock_wait(lock, ticket, next);) {
+    if (background->dismissed) return false;
+    if (main_code_attends(background, pace)) {
+      retry = FIRST_RETRY;
+      next = clock_now() + retry;
+    } else if (safe_points_request(&background->safe_points)) {
+      if (thread_spin_until(&ticket->granted)) break;
+      next = clock_now() + retry;
+      retry = earlier(retry * 2, LAST_RETRY);
+    } else {
+      next = NEVER;
+    }
+  }
+  return true;
+}
+
+/* Returns false if the turn raised an error. */
+static bool take_turn(Background *background, Turn turn) {
+  Loop *loop = background->loop;
+  if (background->faulted) lua_pop(loop->co, 1);
+  background->faulted = turn_take(loop, turn) != LUA_OK;
+  if (loop_forked(loop)) return false;
+  background_wake_parked(background, background->faulted);
+  return !background->faulted;
+}
+
+static void work(Background *background) {
+  Loop *loop = background->loop;
+  StateLock *lock = &background->lock;
+  Nanos stop_at = lock->contended ? clock_now() + SLICE : NEVER;
+  Turn turn = {.sleep_until = AT_ONCE, .stop_at = stop_at};
+  while (take_turn(background, turn) && background->running) {
+    turn.sleep_until = AT_ONCE;
+    if (lock->contended) {
+      /* Only main code that stands at a safe point is kept waiting, and only for its slice. */
+      if (stop_at == NEVER || clock_now() >= stop_at || !turn_is_due(loop)) return;
+    } else if (turn_deadline(loop) != AT_ONCE) {
+      if (!background->parked || !state_lock_doze(lock)) return;
+      turn.sleep_until = NEVER;
+    }
+  }
+}
+
+void *loop_thread_run(void *argument) {
+  Background *background = argument;
+  Loop *loop = background->loop;
+  Pace pace = {.attendance = background->attendance};
+  for (bool running = true; running;) {
+    reactor_observe(&loop->reactor);
+    if (!acquire(background, &pace)) break;
+    background->on_stage = true;
+    reactor_withdraw(&loop->reactor);
+    Nanos borrowed_at = safe_points_served(&background->safe_points);
+
+    work(background);
+
+    if (loop_forked(loop)) break;
+    shutdown_stay_first(loop->co, loop);
+    running = background->running;
+    background_wake_parked(background, !running);
+    if (running) reactor_publish(&loop->reactor, turn_deadline(loop));
+    if (borrowed_at != NEVER) pace.main_until = 2 * clock_now() - borrowed_at;
+    pace.attendance = background->attendance;
+    background->on_stage = false;
+    background->ticket.granted = false;
+    state_lock_release(&background->lock);
+  }
+  return NULL;
+}

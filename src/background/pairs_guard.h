@@ -1,0 +1,16 @@
+/* Adding a key to a table upsets a traversal of it. So before tasks interrupt a `pairs` loop, its
+ * hidden `next` is replaced by an iterator over the keys that were still to come. Values are still
+ * read live, and keys that have been removed are skipped. */
+#ifndef EVLOOP_BACKGROUND_PAIRS_GUARD_H
+#define EVLOOP_BACKGROUND_PAIRS_GUARD_H
+
+#include "scheduler/loop.h"
+
+BEGIN_INTERNAL
+
+/* Guards each such loop in one frame of `co`, which has two free slots. May raise on L. */
+void pairs_guard(lua_State *L, Loop *loop, lua_State *co, const lua_Debug *frame);
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,170 @@
+#include "background/safepoint.h"
+
+#include "background/background.h"
+#include "background/stack_check.h"
+
+#include <errno.h>
+
+/* How long the hook waits for the start of a loop iteration. */
+#define MOST_EVENTS 100
+#define LONGEST_WAIT MILLISECOND
+
+static void on_event(lua_State *L, lua_Debug *event);
+
+static bool hook_is_foreign(lua_State *L) { return lua_gethook(L) && lua_gethook(L) != on_event; }
+
+/* A count hook would split a statement, and a line hook does not. The return event comes first
+ * after a long C call, so that the line after that call is not the one that gets skipped. */
+static void arm(lua_State *L) {
+  if (!hook_is_foreign(L)) lua_sethook(L, on_event, LUA_MASKLINE | LUA_MASKRET, 0);
+}
+
+static void disarm(lua_State *L) {
+  if (lua_gethook(L) == on_event) lua_sethook(L, NULL, 0, 0);
+}
+
+/* Runs in the signal handler, on the thread that holds the lock. */
+static void on_interrupt(void *argument) {
+  SafePoints *points = argument;
+  lua_State *main = points->loop->main, *followed = points->followed;
+  if (hook_is_foreign(main)) return;
+  points->rearmed = true;
+  arm(main);
+  if (followed != main) arm(followed);
+}
+
+static bool wanted(const SafePoints *points) {
+  const Loop *loop = points->loop;
+  return points->requested_at != NEVER && !loop->current && !loop->turning && !loop_forked(loop);
+}
+
+static void lend(SafePoints *points, lua_State *L, int level) {
+  Nanos start = clock_now();
+  bool allowed = !in_finaliser(L) && !hook_is_foreign(points->loop->main) && !hook_is_foreign(L) &&
+                 stack_check(L, points->loop, level);
+  points->events = 0;
+  points->frame = NULL;
+  points->hooked = NULL;
+  if (allowed && wanted(points)) {
+    int saved_errno = errno;
+    points->lent_at = start;
+    safe_points_leave(points);
+    state_lock_yield(points->lock);
+    safe_points_arrive(points);
+    points->lent_at = NEVER;
+    errno = saved_errno;
+  } else {
+    /* The check takes long on a deep stack, and must not come round before main code has had as
+     * much time for itself. */
+    points->refused_until = 2 * clock_now() - start;
+  }
+}
+
+/* Whether this line begins a loop iteration: it is not after the last one of the same call. */
+static bool starts_iteration(SafePoints *points, const lua_Debug *event) {
+  if (points->frame && points->frame != event->i_ci) return false;
+  bool again = points->frame && event->currentline <= points->line;
+  points->frame = event->i_ci;
+  points->line = event->currentline;
+  return again;
+}
+
+static bool is_good_place(SafePoints *points, lua_State *L, lua_Debug *event) {
+  /* Lua does not track lines without a hook, so the first event may be anywhere in one. */
+  bool first = atomic_exchange(&points->rearmed, false) || points->hooked != L;
+  points->hooked = L;
+  points->events++;
+  if (event->event != LUA_HOOKLINE) {
+    if (points->frame == event->i_ci) points->frame = NULL;
+    return false;
+  }
+  bool iteration = starts_iteration(points, event);
+  if (first) return false;
+  if (!iteration && points->events < MOST_EVENTS &&
+      clock_now() - points->requested_at < LONGEST_WAIT)
+    return false;
+  lua_getinfo(L, "S", event);
+  return !loop_owns_source(L, points->loop, event);
+}
+
+static void on_event(lua_State *L, lua_Debug *event) {
+  Loop *loop = loop_find(L);
+  lua_pop(L, 1);
+  SafePoints *points = loop->driver.follow ? &loop->background->safe_points : NULL;
+  /* A new coroutine inherits the hook of the one that made it. */
+  if (!points || !wanted(points) || (L != loop->main && L != points->followed)) {
+    disarm(L);
+  } else if (is_good_place(points, L, event)) {
+    disarm(L);
+    if (clock_now() >= points->refused_until) lend(points, L, 0);
+  }
+}
+
+void safe_points_offer(SafePoints *points, lua_State *L) {
+  if (wanted(points) && clock_now() >= points->refused_until) lend(points, L, 1);
+}
+
+void safe_points_follow(SafePoints *points, lua_State *L, int index) {
+  interrupt_aim_here(points->interrupt);
+  lua_State *co = index ? lua_tothread(L, index) : L;
+  if (co == atomic_load_explicit(&points->followed, memory_order_relaxed)) return;
+  /* The handler must never see a coroutine that the slot does not hold. */
+  atomic_store_explicit(&points->followed, points->loop->main, memory_order_relaxed);
+  atomic_signal_fence(memory_order_seq_cst);
+  if (index)
+    lua_pushvalue(L, index);
+  else
+    lua_pushthread(L);
+  lua_rawseti(L, LUA_REGISTRYINDEX, points->followed_slot);
+  atomic_signal_fence(memory_order_seq_cst);
+  atomic_store_explicit(&points->followed, co, memory_order_relaxed);
+  if (wanted(points) && lua_gethook(points->loop->main) == on_event) arm(co);
+}
+
+void safe_points_init(SafePoints *points, Loop *loop, StateLock *lock, int slot) {
+  *points = (SafePoints){.loop = loop,
+                         .lock = lock,
+                         .requested_at = NEVER,
+                         .followed = loop->main,
+                         .followed_slot = slot,
+                         .lent_at = NEVER};
+}
+
+int safe_points_enable(SafePoints *points) {
+  points->interrupt = interrupt_open(on_interrupt, points);
+  if (!points->interrupt) return ENOMEM;
+  safe_points_arrive(points);
+  return 0;
+}
+
+void safe_points_disable(SafePoints *points) {
+  if (!points->interrupt) return;
+  interrupt_close(points->interrupt);
+  points->interrupt = NULL;
+  points->requested_at = NEVER;
+  disarm(points->loop->main);
+  disarm(points->followed);
+}
+
+void safe_points_leave(SafePoints *points) {
+  if (!points->interrupt) return;
+  interrupt_dodge(points->interrupt);
+  disarm(points->loop->main);
+  disarm(points->followed);
+}
+
+void safe_points_arrive(SafePoints *points) {
+  if (points->interrupt) interrupt_aim_here(points->interrupt);
+}
+
+bool safe_points_request(SafePoints *points) {
+  if (!points->interrupt) return false;
+  if (points->requested_at == NEVER) points->requested_at = clock_now();
+  interrupt_send(points->interrupt);
+  return true;
+}
+
+Nanos safe_points_served(SafePoints *points) {
+  points->requested_at = NEVER;
+  return points->lent_at;
+}

@@ -1,0 +1,104 @@
+#include "io/readiness.h"
+
+#include "platform/descriptor.h"
+#include "scheduler/error.h"
+#include "scheduler/promise.h"
+
+#include <errno.h>
+#include <limits.h>
+
+/* Its first user value keeps a Lua file, if that is what it was given, from being collected. */
+typedef struct Readiness {
+  Promise promise;
+  Watch watch;
+  unsigned interest;
+} Readiness;
+
+static void fail(lua_State *L, Loop *loop, Readiness *readiness, int error) {
+  promise_push(L, &readiness->promise);
+  const char *action = lua_pushfstring(L, "cannot watch descriptor %d", readiness->watch.fd);
+  error_push_errno(L, loop, error, action);
+  promise_reject(L, loop, &readiness->promise);
+  lua_pop(L, 2);
+}
+
+static void conclude(lua_State *L, Loop *loop, Readiness *readiness, unsigned events) {
+  if (events & IO_BROKEN)
+    fail(L, loop, readiness, EBADF);
+  else if (events)
+    promise_fulfil(L, loop, &readiness->promise, 0);
+}
+
+static void on_event(Loop *loop, Watch *watch, unsigned events) {
+  conclude(loop->co, loop, OWNER_OF(watch, Readiness, watch), events);
+}
+
+static void asked(lua_State *L, Loop *loop, Promise *promise) {
+  Readiness *readiness = (Readiness *)promise;
+  conclude(L, loop, readiness, descriptor_probe(readiness->watch.fd, readiness->interest));
+}
+
+static void wanted(lua_State *L, Loop *loop, Promise *promise) {
+  Readiness *readiness = (Readiness *)promise;
+  if (link_in_use(&readiness->watch.sharing)) return;
+  /* This also keeps a wild number from sizing the table of descriptors. */
+  asked(L, loop, promise);
+  if (!promise_pending(promise)) return;
+  int error = watch_set(&loop->reactor.watches, &readiness->watch, readiness->interest);
+  if (error)
+    fail(L, loop, readiness, error);
+  else
+    reactor_suspect(&loop->reactor);
+}
+
+static void stop(lua_State *L, Loop *loop, Promise *promise) {
+  (void)L;
+  watch_stop(&loop->reactor.watches, &((Readiness *)promise)->watch);
+}
+
+static void describe(lua_State *L, Loop *loop, Promise *promise) {
+  (void)loop;
+  const Readiness *readiness = (Readiness *)promise;
+  lua_pushfstring(L, "descriptor %d", readiness->watch.fd);
+}
+
+#define KIND(title)                                                                                \
+  {                                                                                                \
+    .name = (title), .flags = PASSIVE | EXTERNAL, .wanted = wanted, .asked = asked,                \
+    .deserted = stop, .settled = stop, .describe = describe                                        \
+  }
+
+static int check_descriptor(lua_State *L) {
+  const luaL_Stream *file = luaL_testudata(L, 1, LUA_FILEHANDLE);
+  if (file) {
+    luaL_argcheck(L, file->closef, 1, "the file is closed");
+    return descriptor_of_file(file->f);
+  }
+  luaL_argexpected(L, lua_type(L, 1) == LUA_TNUMBER, 1, "descriptor or file");
+  lua_Integer fd = luaL_checkinteger(L, 1);
+  return fd < 0 || fd > INT_MAX ? -1 : (int)fd;
+}
+
+static int new_readiness(lua_State *L, const Kind *kind, unsigned interest) {
+  Loop *loop = loop_enter(L);
+  int fd = check_descriptor(L);
+  Readiness *readiness = promise_new(L, loop, kind, sizeof *readiness, 1);
+  readiness->watch = (Watch){.fd = fd, .foreign = true, .fire = on_event};
+  readiness->interest = interest;
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, 1);
+  return 1;
+}
+
+static int readable(lua_State *L) {
+  static const Kind kind = KIND("readable");
+  return new_readiness(L, &kind, IO_READ);
+}
+
+static int writable(lua_State *L) {
+  static const Kind kind = KIND("writable");
+  return new_readiness(L, &kind, IO_WRITE);
+}
+
+const luaL_Reg readiness_functions[] = {
+    {"readable", readable}, {"writable", writable}, {NULL, NULL}};

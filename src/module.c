@@ -1,0 +1,53 @@
+/* The entry point of evloop.core, the C module beneath lua/evloop/. */
+#include "background/background.h"
+#include "background/stack_check.h"
+#include "io/readiness.h"
+#include "scheduler/await.h"
+#include "scheduler/combinators.h"
+#include "scheduler/error.h"
+#include "scheduler/failures.h"
+#include "scheduler/generator.h"
+#include "scheduler/promise_api.h"
+#include "scheduler/shutdown.h"
+#include "scheduler/sleep.h"
+#include "scheduler/timeout.h"
+
+static const luaL_Reg *const libraries[] = {
+    loop_functions,     promise_functions,    task_functions,       await_functions,
+    sleep_functions,    timeout_functions,    combinator_functions, failure_functions,
+    blocking_functions, background_functions, readiness_functions,
+};
+
+static Loop *make_loop(lua_State *L) {
+  Loop *loop = loop_create(L);
+  loop->driver.block = blocking_take_turn;
+  loop->allowance = ALLOWANCE;
+  error_init(L, loop);
+  promise_api_init(L, loop);
+  await_init(L, loop);
+  stack_check_init(L, loop);
+  shutdown_init(L, loop);
+  loop_open(L, loop);
+  return loop;
+}
+
+static void push_build(lua_State *L) {
+  lua_createtable(L, 0, 2);
+  lua_pushstring(L, poller_name);
+  lua_setfield(L, -2, "poller");
+  lua_pushboolean(L, HAS_THREADS);
+  lua_setfield(L, -2, "threads");
+}
+
+EXPORTED int luaopen_evloop_core(lua_State *L) {
+  luaL_checkversion(L);
+  Loop *loop = loop_find(L);
+  if (!loop) loop = make_loop(L);
+  lua_newtable(L);
+  for (size_t i = 0; i < COUNT_OF(libraries); i++) loop_register(L, loop, libraries[i]);
+  generator_push_library(L, loop);
+  lua_setfield(L, -2, "coroutine");
+  push_build(L);
+  lua_setfield(L, -2, "build");
+  return 1;
+}

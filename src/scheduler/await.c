@@ -1,0 +1,136 @@
+#include "scheduler/await.h"
+
+#include "scheduler/blocking.h"
+#include "scheduler/cancel.h"
+#include "scheduler/failures.h"
+#include "scheduler/trace.h"
+
+/* How often a task may catch its cancellation before it is closed. */
+#define PATIENCE 100
+
+int await_deliver(lua_State *L, Loop *loop, Promise *promise) {
+  int count = promise_push_values(L, loop, promise, 1);
+  if (!RARELY(promise->flags & REJECTED)) return count;
+  failure_observe(L, loop, promise, 1);
+  if (loop->current) trace_note_cause(L, loop, 1);
+  return lua_error(L);
+}
+
+bool await_resumed_properly(lua_State *L, Loop *loop, const Task *task) {
+  if (loop->current == task && loop->leaf == L) return true;
+  lua_settop(L, 1);
+  if (loop->gate != library_forks) return false;
+  lua_pushliteral(L, "the coroutine of a waiting task was resumed by hand; it goes on waiting");
+  trace_push_stack(L, loop, L, "it waits at:");
+  failure_report(L, loop);
+  return false;
+}
+
+static int resumed(lua_State *L, int status, lua_KContext context) {
+  (void)status;
+  Loop *loop = loop_of(L);
+  Task *task = (Task *)context;
+  if (RARELY(!await_resumed_properly(L, loop, task))) return lua_yieldk(L, 0, context, resumed);
+  if (RARELY(task->promise.flags & INTERRUPTED)) {
+    task->promise.flags &= ~INTERRUPTED;
+    task->cancellations_raised++;
+    loop_push(L, loop, KEPT_CANCELLED);
+    return lua_error(L);
+  }
+  return await_deliver(L, loop, lua_touserdata(L, 1));
+}
+
+/* A cancelled task yields before it raises, or one that catches the error in a loop would never
+ * let anything else run. */
+static void refuse_wait(lua_State *L, Loop *loop, Task *task, Promise *promise) {
+  task->waiter.on = promise;
+  promise_leave(L, loop, &task->waiter);
+  lua_pushvalue(L, 1);
+  cancel_pass_down(L, loop, task->promise.id);
+  task->promise.flags |= INTERRUPTED;
+  if (task->cancellations_raised >= PATIENCE)
+    task->phase = TASK_STUBBORN;
+  else
+    task_wake(loop, task);
+}
+
+static int await_in_task(lua_State *L, Loop *loop, Task *task, Promise *promise) {
+  if (promise_pending(promise) && !task_doomed(task)) promise_want(L, loop, promise, 1);
+  if (RARELY(task_doomed(task))) {
+    refuse_wait(L, loop, task, promise);
+  } else if (promise_pending(promise)) {
+    task->phase = TASK_WAITING;
+    promise_join(L, loop, promise, &task->waiter);
+  } else if (--loop->allowance > 0) {
+    return await_deliver(L, loop, promise);
+  } else {
+    failure_observe(L, loop, promise, 1);
+    task_wake_next_turn(loop, task);
+  }
+  return lua_yieldk(L, 0, (lua_KContext)task, resumed);
+}
+
+static int explain_refusal(lua_State *L, Loop *loop) {
+  if (loop->phase != LOOP_OPEN) return loop_refuse(L, loop);
+  if (in_finaliser(L)) return luaL_error(L, "cannot await in a finaliser: spawn a task from it");
+  if (!lua_isyieldable(L) || !loop->leaf)
+    return luaL_error(L, "cannot await across a C call that cannot yield (such as require, gsub "
+                         "or table.sort): await before the call, or spawn a task");
+  return luaL_error(L, "cannot await in a stock coroutine inside a task: make and resume it with "
+                       "evloop.coroutine, outside any C call that cannot yield");
+}
+
+int await_promise(lua_State *L, Loop *loop, Promise *promise) {
+  if (await_suspends(L, loop)) return await_in_task(L, loop, loop->current, promise);
+  if (loop->current) return explain_refusal(L, loop);
+  return blocking_await(L, loop, promise);
+}
+
+int await_value(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Promise *promise = promise_test(L, loop, 1);
+  if (RARELY(!promise) && !(lua_gettop(L) && (promise = promise_coerce(L, loop, 1))))
+    return lua_gettop(L);
+  lua_settop(L, 1);
+  return await_promise(L, loop, promise);
+}
+
+/* A shield ends through a to-be-closed slot, not a protected call, so that an error keeps the
+ * traceback of where it was raised. */
+static int lower_shield(lua_State *L) {
+  Task *task = loop_of(L)->current;
+  if (task && task->shields) task->shields--;
+  return 0;
+}
+
+static int shielded_call_ended(lua_State *L, int status, lua_KContext slots_below) {
+  (void)status;
+  return lua_gettop(L) - (int)slots_below;
+}
+
+static int shield(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  check_callable(L, 1);
+  int count = lua_gettop(L) - 1;
+  Task *task = loop->current;
+  if (task) {
+    if (task->shields == UINT16_MAX) return luaL_error(L, "shields are nested too deep");
+    loop_push(L, loop, KEPT_SHIELD);
+    lua_insert(L, 1);
+    lua_toclose(L, 1);
+    task->shields++;
+  }
+  lua_callk(L, count, LUA_MULTRET, task != NULL, shielded_call_ended);
+  return shielded_call_ended(L, LUA_OK, task != NULL);
+}
+
+void await_init(lua_State *L, Loop *loop) {
+  lua_newuserdatauv(L, 0, 0);
+  lua_createtable(L, 0, 1);
+  loop_push_function(L, loop, lower_shield);
+  lua_setfield(L, -2, "__close");
+  lua_setmetatable(L, -2);
+  loop_keep(L, loop, KEPT_SHIELD);
+}
+
+const luaL_Reg await_functions[] = {{"await", await_value}, {"shield", shield}, {NULL, NULL}};

@@ -1,0 +1,34 @@
+/* How main code lets the loop advance: a blocking await, run and step. */
+#ifndef EVLOOP_SCHEDULER_BLOCKING_H
+#define EVLOOP_SCHEDULER_BLOCKING_H
+
+#include "scheduler/promise.h"
+
+BEGIN_INTERNAL
+
+/* Main code that is blocked. It lives on that code's C stack. */
+typedef struct Blocker {
+  Promise promise; /* only there to own the waiter */
+  Waiter waiter;   /* `on` is NULL for a `run` without a function */
+  bool until_idle; /* it is a `run` */
+  lua_Hook hook;   /* the foreign hook that it has let run */
+} Blocker;
+
+/* Whether the blocked call has its result, or never will. L is any coroutine with a few free slots.
+ */
+bool blocker_over(lua_State *L, const Loop *loop, const Blocker *blocker);
+
+/* The scheduler's own way to block: it takes a turn. */
+int blocking_take_turn(lua_State *L, Loop *loop, Blocker *blocker);
+
+/* Awaits the promise at index 1, outside any task. */
+int blocking_await(lua_State *L, Loop *loop, Promise *promise);
+
+/* The call hook that somebody has set on the main coroutine, as `lua` does for Ctrl-C, or NULL. */
+lua_Hook blocking_foreign_hook(const Loop *loop);
+
+extern const luaL_Reg blocking_functions[];
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,264 @@
+#include "scheduler/combinators.h"
+
+#include "scheduler/error.h"
+#include "scheduler/failures.h"
+#include "scheduler/items.h"
+#include "scheduler/sleep.h"
+#include "scheduler/task.h"
+
+enum { VALUES = 1, KEYS, USER_VALUES = KEYS };
+
+#define NONE SIZE_MAX
+
+/* What tells the five apart. */
+typedef struct Rule {
+  Kind kind;
+  unsigned decisive; /* the states in which one input settles the combinator */
+  bool gives_key;
+  /* Replaces an input with its entry in the result, once all have settled and none decided. */
+  void (*entry)(lua_State *L, Loop *loop, const Promise *input);
+} Rule;
+
+typedef struct Combinator {
+  Promise promise;
+  size_t count, remaining;
+  Waiter inputs[]; /* `on` is NULL for a value that is not a promise */
+} Combinator;
+
+static const Rule *rule_of(const Combinator *combinator) {
+  return (const Rule *)combinator->promise.kind;
+}
+
+static unsigned state_of(const Waiter *input) {
+  return input->on ? input->on->flags & SETTLED : FULFILLED;
+}
+
+static void push_item(lua_State *L, const Combinator *combinator, int list, size_t position) {
+  promise_push(L, &combinator->promise);
+  if (lua_getiuservalue(L, -1, list) == LUA_TNIL)
+    lua_pushinteger(L, (lua_Integer)position + 1);
+  else
+    lua_rawgeti(L, -1, (lua_Integer)position + 1);
+  lua_replace(L, -3);
+  lua_pop(L, 1);
+}
+
+/* Outcomes */
+
+static void decide(lua_State *L, Loop *loop, Promise *promise, size_t position) {
+  Combinator *combinator = (Combinator *)promise;
+  const Promise *winner = combinator->inputs[position].on;
+  int count = rule_of(combinator)->gives_key && !(winner && winner->flags & REJECTED);
+  if (count) push_item(L, combinator, KEYS, position);
+  push_item(L, combinator, VALUES, position);
+  if (!winner) {
+    promise_fulfil(L, loop, promise, count + 1);
+  } else if (count) {
+    int values = promise_push_values(L, loop, winner, -1);
+    lua_remove(L, -values - 1);
+    promise_fulfil(L, loop, promise, values + 1);
+  } else {
+    promise_settle_like(L, loop, promise);
+  }
+}
+
+static void entry_first_value(lua_State *L, Loop *loop, const Promise *input) {
+  if (!input) return;
+  promise_push_first(L, loop, input, -1);
+  lua_replace(L, -2);
+}
+
+static void entry_record(lua_State *L, Loop *loop, const Promise *input) {
+  int index = lua_gettop(L);
+  lua_createtable(L, 0, 3);
+  lua_pushstring(L, input && input->flags & REJECTED ? "rejected" : "fulfilled");
+  lua_setfield(L, -2, "status");
+  if (!input) lua_pushvalue(L, index);
+  values_pack(L, input ? promise_push_values(L, loop, input, index) : 1);
+  lua_rawgeti(L, -1, 1);
+  lua_setfield(L, -3, "value");
+  lua_setfield(L, -2, "values");
+  lua_replace(L, index);
+}
+
+/* Replaces the table of errors, whose first is below it. */
+static void wrap_errors(lua_State *L, Loop *loop, size_t count) {
+  error_push(L, loop, "all_failed", "all %I promises failed, the first with: %s",
+             (lua_Integer)count, lua_isstring(L, -2) ? lua_tostring(L, -2) : "an error object");
+  lua_insert(L, -2);
+  lua_setfield(L, -2, "errors");
+}
+
+static void complete(lua_State *L, Loop *loop, Promise *promise) {
+  Combinator *combinator = (Combinator *)promise;
+  const Rule *rule = rule_of(combinator);
+  promise_push(L, promise);
+  int self = lua_gettop(L);
+  lua_getiuservalue(L, self, VALUES);
+  lua_createtable(L, (int)combinator->count, 0);
+  for (size_t i = 0; i < combinator->count; i++) {
+    lua_rawgeti(L, self + 1, (lua_Integer)i + 1);
+    rule->entry(L, loop, promise_test(L, loop, -1));
+    lua_rawseti(L, -2, (lua_Integer)i + 1);
+  }
+  bool failed = rule->decisive == FULFILLED;
+  if (failed) {
+    lua_rawgeti(L, -1, 1);
+    lua_insert(L, -2);
+  }
+  lua_getiuservalue(L, self, KEYS);
+  items_rebuild(L, combinator->count);
+  if (failed) wrap_errors(L, loop, combinator->count);
+  promise_settle(L, loop, promise, self, failed ? REJECTED : FULFILLED, 1);
+  lua_settop(L, self - 1);
+}
+
+/* Waiting */
+
+static void heard(lua_State *L, Loop *loop, Waiter *input) {
+  Combinator *combinator = (Combinator *)input->owner;
+  promise_push(L, input->owner);
+  if (state_of(input) & rule_of(combinator)->decisive)
+    decide(L, loop, input->owner, (size_t)(input - combinator->inputs));
+  else if (--combinator->remaining == 0)
+    complete(L, loop, input->owner);
+  lua_pop(L, 1);
+}
+
+/* A sleep that nobody has waited for does not know that its time has come. */
+static void settle_overdue_sleep(lua_State *L, Loop *loop, Combinator *combinator) {
+  Nanos earliest = NEVER;
+  size_t position = NONE;
+  for (size_t i = 0; i < combinator->count; i++) {
+    const Promise *input = combinator->inputs[i].on;
+    Nanos since = input ? sleep_overdue_since(loop, input) : NEVER;
+    if (since < earliest) earliest = since, position = i;
+  }
+  if (position == NONE) return;
+  push_item(L, combinator, VALUES, position);
+  promise_visit(L, loop, combinator->inputs[position].on->kind->asked);
+}
+
+/* Counts the pending inputs, and finds the first to have settled decisively. */
+static size_t survey(Combinator *combinator) {
+  size_t winner = NONE;
+  combinator->remaining = 0;
+  for (size_t i = 0; i < combinator->count; i++) {
+    const Waiter *input = &combinator->inputs[i];
+    combinator->remaining += !state_of(input);
+    if (!(state_of(input) & rule_of(combinator)->decisive)) continue;
+    const Promise *best = winner == NONE ? NULL : combinator->inputs[winner].on;
+    if (winner == NONE || (best && (!input->on || promise_older(input->on, best)))) winner = i;
+  }
+  return winner;
+}
+
+/* It joins them all before it wants any, so that it hears whatever wanting one sets off. */
+static void join_inputs(lua_State *L, Loop *loop, Combinator *combinator) {
+  Waiter *inputs = combinator->inputs;
+  combinator->promise.flags |= PINNED;
+  promise_push(L, &combinator->promise);
+  lua_getiuservalue(L, -1, VALUES);
+  for (size_t i = 0; i < combinator->count; i++) {
+    if (state_of(&inputs[i])) continue;
+    if (!inputs[i].on->anchor) {
+      lua_rawgeti(L, -1, (lua_Integer)i + 1);
+      promise_anchor(L, loop, inputs[i].on, -1);
+      lua_pop(L, 1);
+    }
+    promise_join(L, loop, inputs[i].on, &inputs[i]);
+  }
+  for (size_t i = 0; i < combinator->count && promise_pending(&combinator->promise); i++) {
+    if (!link_in_use(&inputs[i].link) || !inputs[i].on->kind->wanted) continue;
+    promise_push(L, inputs[i].on);
+    promise_visit(L, loop, promise_tell_wanted);
+  }
+  lua_pop(L, 2);
+}
+
+static void wanted(lua_State *L, Loop *loop, Promise *promise) {
+  Combinator *combinator = (Combinator *)promise;
+  if (promise->flags & PINNED) return;
+  if (rule_of(combinator)->decisive & FULFILLED) settle_overdue_sleep(L, loop, combinator);
+  if (promise->flags & (PINNED | SETTLED)) return;
+  size_t winner = survey(combinator);
+  if (winner != NONE)
+    decide(L, loop, promise, winner);
+  else if (combinator->remaining == 0)
+    complete(L, loop, promise);
+  else
+    join_inputs(L, loop, combinator);
+}
+
+static void deserted(lua_State *L, Loop *loop, Promise *promise) {
+  promise->flags &= ~PINNED;
+  promise_leave_inputs(L, loop, promise);
+}
+
+static Waiter *inputs_of(lua_State *L, Promise *promise, size_t *count) {
+  (void)L;
+  *count = ((Combinator *)promise)->count;
+  return ((Combinator *)promise)->inputs;
+}
+
+static int combine(lua_State *L, const Rule *rule) {
+  Loop *loop = loop_enter(L);
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_settop(L, 1);
+  size_t count = items_push(L, 1); /* the table, its values, their keys */
+  luaL_argcheck(L, count > 0 || !(rule->decisive & FULFILLED), 1,
+                "the table is empty, so nothing could ever win");
+  Combinator *combinator =
+      promise_new(L, loop, &rule->kind, sizeof *combinator + count * sizeof(Waiter), USER_VALUES);
+  Promise *promise = &combinator->promise;
+  combinator->count = 0;
+  for (size_t i = 0; i < count; i++) {
+    lua_rawgeti(L, 2, (lua_Integer)i + 1);
+    Promise *input = promise_coerce(L, loop, -1);
+    combinator->inputs[i] = (Waiter){.on = input, .owner = promise};
+    if (input) promise->flags |= input->flags & TAKES;
+    if (input) failure_observe(L, loop, input, -1);
+    lua_rawseti(L, 2, (lua_Integer)i + 1);
+  }
+  combinator->count = count;
+  lua_replace(L, 1);
+  lua_setiuservalue(L, 1, KEYS);
+  lua_setiuservalue(L, 1, VALUES);
+  if (task_may_begin(loop, promise)) promise_want(L, loop, promise, 1);
+  return 1;
+}
+
+#define KIND(title)                                                                                \
+  {                                                                                                \
+    .name = (title), .wanted = wanted, .asked = wanted, .deserted = deserted, .inputs = inputs_of, \
+    .heard = heard                                                                                 \
+  }
+
+static int await_all(lua_State *L) {
+  static const Rule rule = {KIND("await_all"), .decisive = REJECTED, .entry = entry_first_value};
+  return combine(L, &rule);
+}
+
+static int await_any(lua_State *L) {
+  static const Rule rule = {KIND("await_any"), .decisive = FULFILLED, .entry = entry_first_value};
+  return combine(L, &rule);
+}
+
+static int await_all_settled(lua_State *L) {
+  static const Rule rule = {KIND("await_all_settled"), .entry = entry_record};
+  return combine(L, &rule);
+}
+
+static int race(lua_State *L) {
+  static const Rule rule = {KIND("race"), .decisive = SETTLED};
+  return combine(L, &rule);
+}
+
+static int first(lua_State *L) {
+  static const Rule rule = {KIND("first"), .decisive = SETTLED, .gives_key = true};
+  return combine(L, &rule);
+}
+
+const luaL_Reg combinator_functions[] = {
+    {"await_all", await_all}, {"await_any", await_any}, {"await_all_settled", await_all_settled},
+    {"race", race},           {"first", first},         {NULL, NULL}};

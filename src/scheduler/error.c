@@ -1,0 +1,80 @@
+#include "scheduler/error.h"
+
+#include "platform/errors.h"
+
+#include <stdarg.h>
+#include <string.h>
+
+void error_push(lua_State *L, const Loop *loop, const char *code, const char *format, ...) {
+  lua_createtable(L, 0, 2);
+  lua_pushstring(L, code);
+  lua_setfield(L, -2, "code");
+  va_list arguments;
+  va_start(arguments, format);
+  lua_pushvfstring(L, format, arguments);
+  va_end(arguments);
+  lua_setfield(L, -2, "message");
+  loop_push(L, loop, KEPT_ERROR_METATABLE);
+  lua_setmetatable(L, -2);
+}
+
+void error_push_errno(lua_State *L, const Loop *loop, int error, const char *action) {
+  if (error == EPOLLER_LIMIT)
+    error_push(L, loop, "limit", "%s: its number is past what select can take; build for poll",
+               action);
+  else
+    error_push(L, loop, errno_name(error), "%s: %s", action, strerror(error));
+}
+
+bool error_is_cancellation(lua_State *L, const Loop *loop, int index) {
+  loop_push(L, loop, KEPT_CANCELLED);
+  bool same = lua_rawequal(L, -1, index < 0 ? index - 1 : index);
+  lua_pop(L, 1);
+  return same;
+}
+
+static int to_text(lua_State *L) {
+  luaL_tolstring(L, 1, NULL);
+  return 1;
+}
+
+const char *error_push_text(lua_State *L, int index) {
+  index = lua_absindex(L, index);
+  lua_pushcfunction(L, to_text);
+  lua_pushvalue(L, index);
+  if (lua_pcall(L, 1, 1, 0) == LUA_OK) return lua_tostring(L, -1);
+  lua_pop(L, 1);
+  return lua_pushfstring(L, "(a %s whose __tostring fails)", luaL_typename(L, index));
+}
+
+/* lua_error knows this very string, and raises it with the status LUA_ERRMEM. */
+int raise_no_memory(lua_State *L) {
+  lua_pushliteral(L, "not enough memory");
+  return lua_error(L);
+}
+
+static int error_tostring(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_getfield(L, 1, "message");
+  luaL_tolstring(L, -1, NULL);
+  return 1;
+}
+
+static int error_concat(lua_State *L) {
+  lua_settop(L, 2);
+  luaL_tolstring(L, 1, NULL);
+  luaL_tolstring(L, 2, NULL);
+  lua_concat(L, 2);
+  return 1;
+}
+
+void error_init(lua_State *L, Loop *loop) {
+  static const luaL_Reg metamethods[] = {
+      {"__tostring", error_tostring}, {"__concat", error_concat}, {NULL, NULL}};
+  luaL_newlib(L, metamethods);
+  lua_pushliteral(L, "evloop.error");
+  lua_setfield(L, -2, "__name");
+  loop_keep(L, loop, KEPT_ERROR_METATABLE);
+  error_push(L, loop, "cancelled", "cancelled");
+  loop_keep(L, loop, KEPT_CANCELLED);
+}

@@ -1,0 +1,33 @@
+/* Failures that nobody has observed, and their reports. Nothing here waits for the collector. */
+#ifndef EVLOOP_SCHEDULER_FAILURES_H
+#define EVLOOP_SCHEDULER_FAILURES_H
+
+#include "scheduler/promise.h"
+
+BEGIN_INTERNAL
+
+/* The promise at the absolute `index` has just been rejected. */
+void failure_occurred(lua_State *L, Loop *loop, Promise *promise, int index);
+
+void failure_forget(lua_State *L, Loop *loop, Promise *promise, int index);
+
+/* Somebody will see how the promise at `index` ends, or has ended. */
+static inline void failure_observe(lua_State *L, Loop *loop, Promise *promise, int index) {
+  promise->flags |= OBSERVED;
+  if (RARELY(promise->flags & UNOBSERVED)) failure_forget(L, loop, promise, index);
+}
+
+/* Pops an error and, above it, a traceback, and hands them to on_error or to stderr. */
+void failure_report(lua_State *L, Loop *loop);
+
+/* Pushes a list of the rejected promises that are still unobserved and failed by the given time,
+ * oldest first. They count as observed from then on. */
+void failures_take(lua_State *L, Loop *loop, Nanos until);
+
+void failures_report_all(lua_State *L, Loop *loop);
+
+extern const luaL_Reg failure_functions[];
+
+END_INTERNAL
+
+#endif

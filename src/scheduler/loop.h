@@ -1,0 +1,174 @@
+/* The loop: all that the scheduler knows of one Lua state. The state lock guards every field.
+ *
+ * Each function that Lua can call has the loop as its first upvalue, and starts with loop_enter.
+ *
+ * Creating a Lua object may run finalisers, and they may call the module. So code here creates what
+ * it needs first, and only then looks at the state that it is about to change. That order also
+ * leaves nothing half done when memory runs out. */
+#ifndef EVLOOP_SCHEDULER_LOOP_H
+#define EVLOOP_SCHEDULER_LOOP_H
+
+#include "platform/library.h"
+#include "reactor/reactor.h"
+
+#include <lauxlib.h>
+#include <lua.h>
+
+BEGIN_INTERNAL
+
+/* Values that the loop keeps in the registry, under integer keys. */
+typedef enum Kept {
+  KEPT_LOOP,
+  KEPT_TURN_COROUTINE,
+  KEPT_PROMISE_METATABLE,
+  KEPT_ERROR_METATABLE,
+  KEPT_CANCELLED,     /* the one "cancelled" error */
+  KEPT_SHIELD,        /* closing it ends a shield */
+  KEPT_SPARE_VALUES,  /* weak: promise -> value, for promises that have no user value */
+  KEPT_POSTPONED,     /* see promise_visit */
+  KEPT_UNOBSERVED,    /* promise -> when it failed */
+  KEPT_ERROR_HANDLER, /* on_error's function */
+  KEPT_TRACES,        /* weak: promise -> trace of its failure */
+  KEPT_CAUSES,        /* weak: task -> trace of the last failure that it awaited */
+  KEPT_OWN_SOURCES,   /* the set of evloop's own Lua files */
+  KEPT_SENTINEL,      /* see shutdown.c */
+  KEPT_SENTINEL_METATABLE,
+  KEPT_NEXT,           /* the stock `next` */
+  KEPT_REQUIRE,        /* the stock `require` */
+  KEPT_OUTER_REQUIRES, /* the set of modules that were loading when the loop thread started */
+  KEPT_COUNT
+} Kept;
+
+typedef enum LoopPhase { LOOP_OPEN, LOOP_CLOSING, LOOP_CLOSED } LoopPhase;
+
+/* Registry slots that keep objects alive while C points to them. See anchor.h. */
+typedef struct Anchors {
+  int *spare;
+  size_t spare_count, count, capacity;
+  int highest;
+} Anchors;
+
+struct Blocker;
+struct Loop;
+struct Task;
+
+/* What the layer above puts in place of the scheduler's own ways. */
+typedef struct Driver {
+  /* Lets the loop advance on behalf of blocked main code. Returns LUA_OK, or pushes an error. */
+  int (*block)(lua_State *L, struct Loop *loop, struct Blocker *blocker);
+  /* Main code is about to run on the coroutine at `index`, or on L itself if that is 0. Optional.
+   */
+  void (*follow)(lua_State *L, struct Loop *loop, int index);
+  /* A turn is about to start on main code's thread. Optional. */
+  void (*attend)(struct Loop *loop);
+  /* The state is closing. Optional. */
+  void (*close)(struct Loop *loop);
+} Driver;
+
+typedef struct Loop {
+  unsigned gate;        /* equals library_forks while calls are allowed */
+  struct Task *current; /* the running task */
+  lua_State *leaf;      /* the coroutine from which `await` can suspend that task */
+  int allowance;        /* how many more ready awaits until that task, or main code, gives way */
+  const void *promise_metatable;
+  uint32_t serial; /* numbers promises as they are made and as they settle */
+  Anchors anchors;
+  Driver driver;
+
+  List ready;   /* tasks to run in this turn */
+  List yielded; /* tasks to run in the next */
+  List ticks;   /* sleep(0) promises */
+  size_t ready_count;
+  size_t alive;    /* operations that keep the loop alive */
+  bool has_unrefs; /* something has been unref'd, at some time */
+
+  int depth; /* of promise_visit */
+  int postponed_first, postponed_end;
+  uintptr_t spawn_stack; /* where the outermost running task began on the C stack */
+
+  lua_State *main;
+  lua_State *co; /* turns run here, and the reactor's callbacks use it */
+  bool turning;
+  unsigned turns;
+  unsigned resumes, sentinel_resumes;
+
+  Timer failure_timer;
+  size_t unobserved;
+  unsigned failures_printed;
+
+  LoopPhase phase;
+  unsigned forks;
+  struct Background *background;
+  int kept[KEPT_COUNT];
+  Reactor reactor;
+} Loop;
+
+/* Pushes the state's loop, or nil. */
+Loop *loop_find(lua_State *L);
+
+/* Makes the state's loop, closed, and pushes it. */
+Loop *loop_create(lua_State *L);
+
+/* Acquires the loop's descriptors and opens it to calls. Raises if it cannot. */
+void loop_open(lua_State *L, Loop *loop);
+void loop_close(Loop *loop);
+
+/* Raises the reason why the loop takes no calls. */
+int loop_refuse(lua_State *L, Loop *loop);
+
+static inline bool loop_forked(const Loop *loop) { return loop->forks != library_forks; }
+
+static inline Loop *loop_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
+
+static inline Loop *loop_enter(lua_State *L) {
+  Loop *loop = loop_of(L);
+  if (RARELY(loop->gate != library_forks)) loop_refuse(L, loop);
+  if (!loop->current && loop->driver.follow) loop->driver.follow(L, loop, 0);
+  return loop;
+}
+
+static inline int loop_push(lua_State *L, const Loop *loop, Kept which) {
+  return lua_rawgeti(L, LUA_REGISTRYINDEX, loop->kept[which]);
+}
+
+/* Pops a value and keeps it. Never nil: the registry's integer keys must stay a sequence. */
+static inline void loop_keep(lua_State *L, const Loop *loop, Kept which) {
+  lua_rawseti(L, LUA_REGISTRYINDEX, loop->kept[which]);
+}
+
+/* For the kept tables: replaces the key on top with its value, and returns that value's type. */
+int loop_lookup(lua_State *L, const Loop *loop, Kept table);
+
+/* For the kept tables: pops a key and, above it, its new value. */
+void loop_store(lua_State *L, const Loop *loop, Kept table);
+
+/* Adds functions to the table on top. */
+void loop_register(lua_State *L, const Loop *loop, const luaL_Reg *functions);
+
+/* Pushes a function that has the loop as its upvalue. */
+void loop_push_function(lua_State *L, const Loop *loop, lua_CFunction function);
+
+/* Whether the function at `index` is one of the module's C functions. */
+bool loop_owns_function(lua_State *L, const Loop *loop, int index);
+
+/* Whether a frame, with its "S" fields filled in, runs evloop's own Lua code. */
+bool loop_owns_source(lua_State *L, const Loop *loop, const lua_Debug *frame);
+
+/* Reads an argument in milliseconds. A negative one is 0, and a huge one NEVER. */
+Nanos check_duration(lua_State *L, int argument);
+
+static inline Nanos time_after(Nanos start, Nanos duration) {
+  return duration == NEVER ? NEVER : start + duration;
+}
+
+static inline Nanos loop_deadline(const Loop *loop, Nanos duration) {
+  return time_after(reactor_now(&loop->reactor), duration);
+}
+
+static inline bool in_finaliser(lua_State *L) { return lua_gc(L, LUA_GCISRUNNING) < 0; }
+
+extern const luaL_Reg loop_functions[];
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,19 @@
+/* Reading a table of options. A wrong name or type raises an error that says which. */
+#ifndef EVLOOP_SCHEDULER_OPTIONS_H
+#define EVLOOP_SCHEDULER_OPTIONS_H
+
+#include "scheduler/loop.h"
+
+BEGIN_INTERNAL
+
+/* `known` ends with NULL. Only string keys are looked at. */
+void check_option_names(lua_State *L, int argument, const char *const *known);
+
+/* Pushes the option and returns true, or pushes nothing if it is nil. */
+bool push_option(lua_State *L, int argument, const char *name, int type);
+
+bool opt_boolean_field(lua_State *L, int argument, const char *name, bool fallback);
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,258 @@
+#include "scheduler/promise.h"
+
+#include "scheduler/failures.h"
+#include "scheduler/liveness.h"
+#include "scheduler/task.h"
+#include "scheduler/trace.h"
+
+#define DEEPEST_VISIT 64
+#define SLOTS_PER_VISIT 12
+
+void *promise_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values) {
+  Promise *promise = lua_newuserdatauv(L, size, user_values);
+  if (RARELY(++loop->serial == 0)) loop->serial++;
+  *promise = (Promise){.kind = kind,
+                       .flags = kind->flags,
+                       .starter = loop->current ? loop->current->promise.id : 0,
+                       .id = loop->serial};
+  loop_push(L, loop, KEPT_PROMISE_METATABLE);
+  lua_setmetatable(L, -2);
+  return promise;
+}
+
+Promise *promise_coerce(lua_State *L, const Loop *loop, int index) {
+  Promise *promise = promise_test(L, loop, index);
+  if (promise) return promise;
+  index = lua_absindex(L, index);
+  if (!luaL_callmeta(L, index, "__await")) return NULL;
+  promise = promise_test(L, loop, -1);
+  if (!promise) luaL_error(L, "__await must return a promise, not a %s", luaL_typename(L, -1));
+  lua_replace(L, index);
+  return promise;
+}
+
+void promise_pin(lua_State *L, Loop *loop, Promise *promise, int index) {
+  promise_anchor(L, loop, promise, index);
+  promise->flags |= PINNED;
+  liveness_count(loop, promise);
+}
+
+/* Visits */
+
+static void postpone(lua_State *L, Loop *loop, PromiseHook *hook) {
+  loop_push(L, loop, KEPT_POSTPONED);
+  lua_insert(L, -2);
+  lua_rawseti(L, -2, loop->postponed_end + 1);
+  lua_pushinteger(L, (lua_Integer)(uintptr_t)hook);
+  lua_rawseti(L, -2, loop->postponed_end + 2);
+  lua_pop(L, 1);
+  loop->postponed_end += 2;
+}
+
+static void visit_now(lua_State *L, Loop *loop, PromiseHook *hook) {
+  luaL_checkstack(L, SLOTS_PER_VISIT, NULL);
+  Promise *promise = lua_touserdata(L, -1);
+  promise_anchor(L, loop, promise, -1);
+  lua_pop(L, 1);
+  uint32_t outer_visit = promise->flags & VISITED;
+  promise->flags |= VISITED;
+  loop->depth++;
+  hook(L, loop, promise);
+  loop->depth--;
+  promise->flags = (promise->flags & ~VISITED) | outer_visit;
+  promise_loosen(L, loop, promise);
+}
+
+static void take_postponed(lua_State *L, Loop *loop) {
+  loop_push(L, loop, KEPT_POSTPONED);
+  lua_rawgeti(L, -1, ++loop->postponed_first);
+  lua_pushboolean(L, false);
+  lua_rawseti(L, -3, loop->postponed_first);
+  lua_rawgeti(L, -2, ++loop->postponed_first);
+  PromiseHook *hook = (PromiseHook *)(uintptr_t)lua_tointeger(L, -1);
+  lua_pop(L, 1);
+  lua_remove(L, -2);
+  if (loop->postponed_first == loop->postponed_end) loop->postponed_first = loop->postponed_end = 0;
+  visit_now(L, loop, hook);
+}
+
+void promise_resume_visits(lua_State *L, Loop *loop) {
+  loop->depth = 0;
+  while (loop->postponed_end) take_postponed(L, loop);
+}
+
+void promise_visit(lua_State *L, Loop *loop, PromiseHook *hook) {
+  if (RARELY(loop->depth >= DEEPEST_VISIT)) {
+    postpone(L, loop, hook);
+    return;
+  }
+  visit_now(L, loop, hook);
+  if (RARELY(loop->postponed_end) && loop->depth == 0) promise_resume_visits(L, loop);
+}
+
+/* Waiters */
+
+void promise_tell_wanted(lua_State *L, Loop *loop, Promise *promise) {
+  if (promise_pending(promise) && promise->waiters && promise->kind->wanted)
+    promise->kind->wanted(L, loop, promise);
+}
+
+void promise_join(lua_State *L, Loop *loop, Promise *promise, Waiter *waiter) {
+  waiter->on = promise;
+  list_append(&promise->waiters, &waiter->link);
+  if (RARELY(loop->has_unrefs)) liveness_joined(L, loop, waiter);
+  if (promise->flags & EXTERNAL) liveness_count(loop, promise);
+}
+
+static void tell_deserted(lua_State *L, Loop *loop, Promise *promise) {
+  if (promise_pending(promise) && !promise->waiters) promise->kind->deserted(L, loop, promise);
+  liveness_count(loop, promise);
+}
+
+void promise_leave(lua_State *L, Loop *loop, Waiter *waiter) {
+  Promise *promise = waiter->on;
+  list_discard(&promise->waiters, &waiter->link);
+  /* One that has settled is loosened once its waiters have heard. */
+  if (!promise_pending(promise) || !promise->anchor) return;
+  promise_push(L, promise);
+  if (RARELY(loop->has_unrefs)) liveness_left(L, loop, waiter);
+  if (!promise->waiters && promise->kind->deserted) {
+    promise_visit(L, loop, tell_deserted);
+    return;
+  }
+  liveness_count(loop, promise);
+  promise_loosen(L, loop, promise);
+  lua_pop(L, 1);
+}
+
+static void tell_waiters(lua_State *L, Loop *loop, Promise *promise) {
+  for (Link *link; (link = list_pop(&promise->waiters));) {
+    Waiter *waiter = OWNER_OF(link, Waiter, link);
+    waiter->owner->kind->heard(L, loop, waiter);
+  }
+}
+
+/* Waking a task sets nothing else off, so it needs no visit. */
+static void notify(lua_State *L, Loop *loop, Promise *promise) {
+  while (promise->waiters) {
+    Waiter *waiter = OWNER_OF(promise->waiters, Waiter, link);
+    if (waiter->owner->kind != &task_kind) {
+      promise_push(L, promise);
+      promise_visit(L, loop, tell_waiters);
+      return;
+    }
+    list_remove(&promise->waiters, &waiter->link);
+    task_wake(loop, (Task *)waiter->owner);
+  }
+  promise_loosen(L, loop, promise);
+}
+
+/* Outcomes */
+
+void promise_leave_inputs(lua_State *L, Loop *loop, Promise *promise) {
+  size_t count;
+  Waiter *inputs = promise->kind->inputs(L, promise, &count);
+  for (size_t i = 0; i < count; i++)
+    if (inputs[i].on) promise_leave(L, loop, &inputs[i]);
+}
+
+/* Pops the outcome into the promise at the absolute `index`. */
+static void store_outcome(lua_State *L, Loop *loop, const Promise *promise, int index) {
+  if (promise->flags & SLIM) {
+    lua_pushvalue(L, index);
+    lua_insert(L, -2);
+    loop_store(L, loop, KEPT_SPARE_VALUES);
+  } else {
+    lua_setiuservalue(L, index, 1);
+  }
+}
+
+static void push_outcome(lua_State *L, const Loop *loop, int index) {
+  if (RARELY(lua_getiuservalue(L, index, 1) == LUA_TNONE)) {
+    lua_copy(L, index < 0 ? index - 1 : index, -1);
+    loop_lookup(L, loop, KEPT_SPARE_VALUES);
+  }
+}
+
+/* What the outcome holds, if anything, is on top. */
+static void conclude(lua_State *L, Loop *loop, Promise *promise, int index, unsigned outcome) {
+  const Kind *kind = promise->kind;
+  promise->flags = (promise->flags & ~(PINNED | UNDER_WAY)) | outcome;
+  promise->id = ++loop->serial;
+  if (promise->flags & COUNTED) liveness_count(loop, promise);
+  if (kind->inputs) promise_leave_inputs(L, loop, promise);
+  if (kind->settled) kind->settled(L, loop, promise);
+
+  bool has_value = outcome & (ONE_VALUE | MANY_VALUES);
+  if (has_value || kind->inputs) {
+    if (!has_value) lua_pushnil(L);
+    if (!index) {
+      promise_push(L, promise);
+      lua_insert(L, -2);
+    }
+    int place = index ? index : lua_gettop(L) - 1;
+    store_outcome(L, loop, promise, place);
+    if (RARELY(outcome & REJECTED)) failure_occurred(L, loop, promise, place);
+    if (!index) lua_pop(L, 1);
+  }
+  notify(L, loop, promise);
+}
+
+void values_pack(lua_State *L, int count) {
+  lua_createtable(L, count, 1);
+  lua_insert(L, -count - 1);
+  for (int i = count; i > 0; i--) lua_rawseti(L, -i - 1, i);
+  lua_pushinteger(L, count);
+  lua_setfield(L, -2, "n");
+}
+
+bool promise_settle(lua_State *L, Loop *loop, Promise *promise, int index, unsigned state,
+                    int count) {
+  if (count > 1) values_pack(L, count);
+  if (RARELY(!promise_pending(promise))) {
+    lua_pop(L, count > 0);
+    return false;
+  }
+  conclude(L, loop, promise, index, state | (count > 1 ? MANY_VALUES : count ? ONE_VALUE : 0));
+  return true;
+}
+
+void promise_settle_like(lua_State *L, Loop *loop, Promise *promise) {
+  Promise *source = lua_touserdata(L, -1);
+  unsigned outcome = source->flags & OUTCOME;
+  if (outcome & REJECTED) {
+    failure_observe(L, loop, source, -1);
+    trace_forward(L, loop, promise);
+  }
+  if (outcome & (ONE_VALUE | MANY_VALUES)) {
+    push_outcome(L, loop, -1);
+    lua_replace(L, -2);
+  } else {
+    lua_pop(L, 1);
+  }
+  conclude(L, loop, promise, 0, outcome);
+}
+
+int promise_push_values(lua_State *L, const Loop *loop, const Promise *promise, int index) {
+  if (!(promise->flags & (ONE_VALUE | MANY_VALUES))) return 0;
+  push_outcome(L, loop, index);
+  if (promise->flags & ONE_VALUE) return 1;
+  lua_getfield(L, -1, "n");
+  int count = (int)lua_tointeger(L, -1);
+  lua_pop(L, 1);
+  luaL_checkstack(L, count + SLOTS_PER_VISIT, "too many values in a promise");
+  for (int i = 1; i <= count; i++) lua_rawgeti(L, -i, i);
+  lua_remove(L, -count - 1);
+  return count;
+}
+
+void promise_push_first(lua_State *L, const Loop *loop, const Promise *promise, int index) {
+  if (!(promise->flags & (ONE_VALUE | MANY_VALUES))) {
+    lua_pushnil(L);
+    return;
+  }
+  push_outcome(L, loop, index);
+  if (promise->flags & ONE_VALUE) return;
+  lua_rawgeti(L, -1, 1);
+  lua_replace(L, -2);
+}

@@ -1,0 +1,192 @@
+/* Promises, and the one way to wait.
+ *
+ * A promise is one userdata with no finaliser. Its first user value holds its outcome and, until
+ * then, whatever its kind needs. Whoever waits for it (a task, a combinator, blocked main code)
+ * joins it with a Waiter, and hears once when it settles, unless it leaves first. Its kind is told
+ * when a waiter comes and when the last one leaves.
+ *
+ * A promise is anchored while it has waiters or is pinned. Pin it for as long as C points to it. */
+#ifndef EVLOOP_SCHEDULER_PROMISE_H
+#define EVLOOP_SCHEDULER_PROMISE_H
+
+#include "scheduler/anchor.h"
+
+BEGIN_INTERNAL
+
+enum {
+  /* Its outcome. */
+  FULFILLED = 1 << 0,
+  REJECTED = 1 << 1,
+  ONE_VALUE = 1 << 2,
+  MANY_VALUES = 1 << 3, /* held in a table with an `n` */
+  SETTLED = FULFILLED | REJECTED,
+  OUTCOME = SETTLED | ONE_VALUE | MANY_VALUES,
+
+  /* Its nature. */
+  PASSIVE = 1 << 4,    /* cancellation never passes down to it */
+  TAKES = 1 << 5,      /* waiting for it takes something, that only its waiter gets */
+  EXTERNAL = 1 << 6,   /* the reactor will settle it, if somebody waits */
+  UNDER_WAY = 1 << 7,  /* the reactor will settle it, waited for or not */
+  RESOLVABLE = 1 << 8, /* Lua code may settle it */
+  AUTHOR = 1 << 9,     /* it has run Lua code, so what it waits for is its own work */
+  REPORTER = 1 << 10,  /* it runs the on_error handler */
+  SLIM = 1 << 11,      /* it has no user value, as it hardly ever has an outcome to hold */
+
+  /* What has happened to it. */
+  PINNED = 1 << 12,
+  VISITED = 1 << 13,
+  BEGUN = 1 << 14, /* a task whose coroutine has been resumed */
+  SHARED = 1 << 15,
+  CANCELLED = 1 << 16,
+  INTERRUPTED = 1 << 17, /* a task whose wait was ended by its cancellation */
+  OBSERVED = 1 << 18,
+  UNOBSERVED = 1 << 19, /* it is among the failures to report */
+  UNREFERENCED = 1 << 20,
+  WEAK = 1 << 21,    /* unref'd, or waited for only on behalf of such */
+  COUNTED = 1 << 22, /* in the loop's `alive` */
+  MARKED = 1 << 23,  /* during a search */
+};
+
+typedef struct Promise {
+  const struct Kind *kind;
+  List waiters;
+  uint32_t flags;
+  int anchor;
+  uint32_t starter; /* the id of the task that made it; 0 for main code */
+  uint32_t id;      /* counts up as promises are made, and is renewed as they settle */
+} Promise;
+
+typedef struct Waiter {
+  Link link;
+  Promise *on;
+  Promise *owner;
+} Waiter;
+
+typedef void PromiseHook(lua_State *L, Loop *loop, Promise *promise);
+
+/* Every hook is optional, and runs with the promise anchored. */
+typedef struct Kind {
+  const char *name;
+  uint32_t flags; /* a new promise's */
+
+  /* A waiter is coming, or Lua code asks for the state. Either may settle the promise. */
+  PromiseHook *wanted, *asked;
+  /* It has no waiter left; it has settled. Neither may settle a promise or create a Lua object. */
+  PromiseHook *deserted, *settled;
+  /* Replaces the usual cancellation, which passes down to the inputs and then rejects. */
+  PromiseHook *cancel;
+
+  /* For a promise that waits for others. While it has left an input, its first user value holds
+   * that input, or a list of them all. Settling leaves every input. */
+  Waiter *(*inputs)(lua_State *L, Promise *promise, size_t *count);
+  void (*heard)(lua_State *L, Loop *loop, Waiter *waiter);
+
+  /* Pushes a few words on what it waits for. */
+  PromiseHook *describe;
+} Kind;
+
+/* Pushes a new promise of `size` bytes. Only its Promise part is initialised. */
+void *promise_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values);
+
+static inline bool promise_pending(const Promise *promise) { return !(promise->flags & SETTLED); }
+
+static inline Promise *promise_test(lua_State *L, const Loop *loop, int index) {
+  Promise *promise = lua_touserdata(L, index);
+  if (!promise || !lua_getmetatable(L, index)) return NULL;
+  bool matches = lua_topointer(L, -1) == loop->promise_metatable;
+  lua_pop(L, 1);
+  return matches ? promise : NULL;
+}
+
+static inline Promise *promise_check(lua_State *L, const Loop *loop, int argument) {
+  Promise *promise = promise_test(L, loop, argument);
+  if (RARELY(!promise)) luaL_typeerror(L, argument, "promise");
+  return promise;
+}
+
+/* As promise_test, but first replaces an object with what its __await metamethod gives. */
+Promise *promise_coerce(lua_State *L, const Loop *loop, int index);
+
+/* For an anchored promise. */
+static inline void promise_push(lua_State *L, const Promise *promise) {
+  anchor_push(L, promise->anchor);
+}
+
+static inline void promise_anchor(lua_State *L, Loop *loop, Promise *promise, int index) {
+  if (!promise->anchor) promise->anchor = anchor_new(L, loop, index);
+}
+
+/* Drops the anchor if nothing needs it. The promise may be collected from then on. */
+static inline void promise_loosen(lua_State *L, Loop *loop, Promise *promise) {
+  if (!promise->anchor || promise->waiters || promise->flags & (PINNED | VISITED)) return;
+  anchor_drop(L, loop, promise->anchor);
+  promise->anchor = 0;
+}
+
+/* Keeps the promise at `index` anchored until it settles, or PINNED is cleared. */
+void promise_pin(lua_State *L, Loop *loop, Promise *promise, int index);
+
+/* Settles a promise as FULFILLED or REJECTED with the top `count` values, which it pops. `index` is
+ * the promise's absolute place on the stack, or 0 if it is anchored. Returns whether it was
+ * pending. Unless it is on the stack, the promise may be gone afterwards. */
+bool promise_settle(lua_State *L, Loop *loop, Promise *promise, int index, unsigned state,
+                    int count);
+
+static inline bool promise_fulfil(lua_State *L, Loop *loop, Promise *promise, int count) {
+  return promise_settle(L, loop, promise, 0, FULFILLED, count);
+}
+
+static inline bool promise_reject(lua_State *L, Loop *loop, Promise *promise) {
+  return promise_settle(L, loop, promise, 0, REJECTED, 1);
+}
+
+/* Replaces the top `count` values with a list of them that has an `n`. */
+void values_pack(lua_State *L, int count);
+
+/* Settles an anchored promise just as the one on top has settled, and pops that. */
+void promise_settle_like(lua_State *L, Loop *loop, Promise *promise);
+
+/* Pushes all the values, or the error, of the settled promise at `index`. Returns their number. */
+int promise_push_values(lua_State *L, const Loop *loop, const Promise *promise, int index);
+
+/* Pushes the first of them, or nil. */
+void promise_push_first(lua_State *L, const Loop *loop, const Promise *promise, int index);
+
+/* Anchors the pending promise at `index`, and tells its kind that a waiter is coming. Join it next,
+ * unless that has settled it. */
+static inline void promise_want(lua_State *L, Loop *loop, Promise *promise, int index) {
+  promise_anchor(L, loop, promise, index);
+  if (promise->kind->wanted) promise->kind->wanted(L, loop, promise);
+}
+
+/* Adds a waiter to an anchored, pending promise. */
+void promise_join(lua_State *L, Loop *loop, Promise *promise, Waiter *waiter);
+
+/* Takes a waiter away from `waiter->on`, which stays set. It need not have joined. */
+void promise_leave(lua_State *L, Loop *loop, Waiter *waiter);
+
+PromiseHook promise_leave_inputs;
+
+/* Pops a promise and calls the hook on it, anchored. Promises can depend on each other to any
+ * depth, so a visit that is nested too deep for the C stack is postponed until the outermost one
+ * ends; the hook must check that there is still a reason for it. */
+void promise_visit(lua_State *L, Loop *loop, PromiseHook *hook);
+
+/* Takes up the visits that an error has cut off. */
+void promise_resume_visits(lua_State *L, Loop *loop);
+
+/* The hook that calls a pending promise's `wanted`. */
+PromiseHook promise_tell_wanted;
+
+/* The task, by id, for which this promise's inputs would have been started. */
+static inline uint32_t promise_author(const Promise *promise) {
+  return promise->flags & AUTHOR ? promise->id : promise->starter;
+}
+
+static inline bool promise_older(const Promise *a, const Promise *b) {
+  return (int32_t)(a->id - b->id) < 0;
+}
+
+END_INTERNAL
+
+#endif

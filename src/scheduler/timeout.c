@@ -1,0 +1,127 @@
+#include "scheduler/timeout.h"
+
+#include "scheduler/cancel.h"
+#include "scheduler/error.h"
+#include "scheduler/failures.h"
+#include "scheduler/liveness.h"
+#include "scheduler/promise_api.h"
+#include "scheduler/task.h"
+
+#include <stdio.h>
+
+/* Its first user value is its input. */
+typedef struct Timeout {
+  Promise promise;
+  Waiter input;
+  Timer timer;
+  Nanos duration;
+} Timeout;
+
+static void push_input(lua_State *L, const Promise *promise) {
+  promise_push(L, promise);
+  lua_getiuservalue(L, -1, 1);
+  lua_replace(L, -2);
+}
+
+static void expire(lua_State *L, Loop *loop, Promise *promise) {
+  Timeout *timeout = (Timeout *)promise;
+  char duration[32];
+  snprintf(duration, sizeof duration, "%.14g", (double)timeout->duration / MILLISECOND);
+  error_push(L, loop, "timeout", "timeout after %s ms", duration);
+  if (promise_pending(promise) && !promise_pending(timeout->input.on)) {
+    push_input(L, promise);
+    promise_settle_like(L, loop, promise);
+  }
+  if (promise_pending(promise)) cancel_inputs(L, loop, promise);
+  promise_reject(L, loop, promise);
+}
+
+static void timeout_fire(Loop *loop, Timer *timer) {
+  promise_push(loop->co, &OWNER_OF(timer, Timeout, timer)->promise);
+  promise_visit(loop->co, loop, expire);
+}
+
+static void timeout_wanted(lua_State *L, Loop *loop, Promise *promise) {
+  Timeout *timeout = (Timeout *)promise;
+  if (promise->flags & UNDER_WAY) return;
+  Promise *input = timeout->input.on;
+  push_input(L, promise);
+  if (!promise_pending(input)) {
+    promise_settle_like(L, loop, promise);
+    return;
+  }
+  promise_anchor(L, loop, input, -1);
+  promise->flags |= PINNED;
+  if (!timer_running(&timeout->timer) && !timer_start(&loop->reactor, &timeout->timer))
+    raise_no_memory(L);
+  promise->flags |= UNDER_WAY;
+  liveness_count(loop, promise);
+  if (!link_in_use(&timeout->input.link)) promise_join(L, loop, input, &timeout->input);
+  if (input->kind->wanted)
+    promise_visit(L, loop, promise_tell_wanted);
+  else
+    lua_pop(L, 1);
+}
+
+static void timeout_stop(lua_State *L, Loop *loop, Promise *promise) {
+  (void)L;
+  timer_stop(&loop->reactor, &((Timeout *)promise)->timer);
+}
+
+/* With nobody to hand it to, nothing may be taken. The timer goes on if it has work to cancel. */
+static void timeout_deserted(lua_State *L, Loop *loop, Promise *promise) {
+  Timeout *timeout = (Timeout *)promise;
+  if (!timeout->input.on) return;
+  uint32_t nature = timeout->input.on->flags;
+  promise->flags &= ~UNDER_WAY;
+  if (nature & (PASSIVE | TAKES)) promise_leave(L, loop, &timeout->input);
+  if (nature & PASSIVE) {
+    timeout_stop(L, loop, promise);
+    promise->flags &= ~PINNED;
+  }
+}
+
+static Waiter *timeout_inputs(lua_State *L, Promise *promise, size_t *count) {
+  (void)L;
+  *count = 1;
+  return &((Timeout *)promise)->input;
+}
+
+static void timeout_heard(lua_State *L, Loop *loop, Waiter *waiter) {
+  promise_push(L, waiter->on);
+  promise_settle_like(L, loop, waiter->owner);
+}
+
+static const Kind timeout_kind = {.name = "timeout",
+                                  .wanted = timeout_wanted,
+                                  .asked = timeout_wanted,
+                                  .deserted = timeout_deserted,
+                                  .settled = timeout_stop,
+                                  .inputs = timeout_inputs,
+                                  .heard = timeout_heard};
+
+static int new_timeout(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Nanos duration = check_duration(L, 2);
+  lua_settop(L, 1);
+  Promise *input = promise_coerce(L, loop, 1);
+  if (!input) {
+    Promise *same = promise_new_plain(L, loop);
+    lua_pushvalue(L, 1);
+    promise_settle(L, loop, same, 2, FULFILLED, 1);
+    return 1;
+  }
+  Timeout *timeout = promise_new(L, loop, &timeout_kind, sizeof *timeout, 1);
+  timeout->promise.flags |= input->flags & TAKES;
+  timeout->input = (Waiter){.on = input, .owner = &timeout->promise};
+  timeout->duration = duration;
+  Nanos deadline = promise_pending(input) ? loop_deadline(loop, duration) : NEVER;
+  timeout->timer = (Timer){.deadline = deadline, .fire = timeout_fire};
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, 2, 1);
+  failure_observe(L, loop, input, 1);
+  if (task_may_begin(loop, &timeout->promise)) promise_want(L, loop, &timeout->promise, 2);
+  return 1;
+}
+
+const luaL_Reg timeout_functions[] = {{"timeout", new_timeout}, {NULL, NULL}};

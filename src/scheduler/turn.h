@@ -1,0 +1,33 @@
+/* The turn: the only place where tasks are resumed after a wait. */
+#ifndef EVLOOP_SCHEDULER_TURN_H
+#define EVLOOP_SCHEDULER_TURN_H
+
+#include "scheduler/loop.h"
+
+BEGIN_INTERNAL
+
+typedef struct Turn {
+  Nanos sleep_until; /* how long it may wait for something to do */
+  Nanos stop_at;     /* on the real clock; tasks that are still ready then are left for later */
+} Turn;
+
+/* Takes one turn, protected, on the loop's own coroutine. Returns LUA_OK, or leaves an error (no
+ * memory, or a fork) on that coroutine's stack. */
+int turn_take(Loop *loop, Turn turn);
+
+/* The same for main code: the error is moved to L. */
+int turn_take_for(lua_State *L, Loop *loop, Turn turn);
+
+/* When the next turn will have something to do. */
+static inline Nanos turn_deadline(const Loop *loop) {
+  return loop->ready || loop->yielded || loop->ticks ? AT_ONCE : reactor_deadline(&loop->reactor);
+}
+
+static inline bool turn_is_due(const Loop *loop) {
+  Nanos deadline = turn_deadline(loop);
+  return deadline != NEVER && clock_left(deadline) == 0;
+}
+
+END_INTERNAL
+
+#endif
