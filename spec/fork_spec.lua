@@ -1,0 +1,100 @@
+local helpers = require "spec.support.helpers"
+local programs = require "spec.support.programs"
+
+-- `finish(pid, fn)` has the child call `fn` and close its state, and the parent print how it ended.
+local DEFINITIONS = [[
+  local function finish(pid, fn)
+    if pid ~= 0 then return print(sys.waitpid(pid)) end
+    sys.alarm(10)
+    fn()
+    os.exit(7, true)
+  end
+  local function refused(...)
+    local ok, err = pcall(...)
+    return not ok and tostring(err):find "fork" ~= nil
+  end
+]]
+
+describe("after a fork", function()
+  helpers.each_mode(function(mode)
+    local function output(source)
+      return (programs.output(DEFINITIONS .. source, mode))
+    end
+
+    it("the child's calls raise an error that says so", function()
+      local stdout = output [[
+        local p = ev.sleep(600000)
+        local calls = {
+          await = { ev.await, p }, cancel = { p.cancel, p }, promise = { ev.promise },
+          race = { ev.race, { p } }, readable = { ev.readable, 0 }, run = { ev.run },
+          sleep = { ev.sleep, 1 }, spawn = { ev.spawn, print }, start = { ev.event_loop_start },
+          step = { ev.step },
+        }
+        finish(sys.fork(), function()
+          for name, call in pairs(calls) do
+            if not refused(table.unpack(call)) then print(name .. " was not refused") end
+          end
+        end)
+      ]]
+      assert.equal("exit\t7\n", stdout)
+    end)
+
+    it("the parent's timers and descriptor waits outlive the child's state", function()
+      local stdout = output [[
+        local reader, writer = sys.pipe()
+        local reading = ev.spawn(function()
+          ev.await(ev.readable(reader))
+          return sys.read(reader)
+        end)
+        ev.await(ev.sleep(1))
+        local sleeping = ev.spawn(ev.await, ev.sleep(50))
+        finish(sys.fork(), collectgarbage)
+        ev.await(sleeping)
+        sys.write(writer, "still watched")
+        print(ev.await(reading))
+      ]]
+      assert.equal("exit\t7\nstill watched\n", stdout)
+    end)
+
+    it("the child runs none of the parent's tasks, even with a safe point due", function()
+      local stdout = output [[
+        local ticker <close> = busy.ticker()
+        local pid = sys.sleep(10) and sys.fork()
+        if pid == 0 then
+          sys.alarm(10)
+          os.exit(ticker:during(busy.work, 10))
+        end
+        print(sys.waitpid(pid))
+        print(ticker:during(ev.await, ev.sleep(20)) > 0)
+      ]]
+      assert.equal("exit\t0\ntrue\n", stdout)
+    end)
+
+    it("in a task, the child's calls raise and the parent's task goes on", function()
+      local stdout = output [[
+        ev.run(function()
+          ev.await(ev.sleep(5))
+          finish(sys.fork(), function() print(refused(ev.sleep, 1)) end)
+          ev.await(ev.sleep(1))
+          print "went on"
+        end)
+      ]]
+      assert.equal("true\nexit\t7\nwent on\n", stdout)
+    end)
+
+    it("and an exec, the child has none of the loop's descriptors", function()
+      local source = [[
+        local function inherited()
+          local listing <close> = io.popen "ls /proc/self/fd | wc -l"
+          return listing:read "n"
+        end
+        local before = inherited()
+        local ev = require "evloop"
+        if %s then ev.event_loop_start() end
+        ev.await(ev.sleep(1))
+        print(inherited() - before)
+      ]]
+      assert.same({ 0, "0\n", "" }, { helpers.run_lua(source:format(mode == "background")) })
+    end)
+  end)
+end)
