@@ -76,9 +76,10 @@ describe("waiting for a descriptor", function()
         return pending "the limit on descriptors is too low"
       end
       local fds <close> = descriptors()
-      local _, writer = fds:pipe()
-      local high = fds:own(sys.dup(writer, 1500))
-      assert.equal(ev.build.poller == "select" and "limit" or "ready", outcome(ev.writable(high)))
+      local reader, writer = fds:pipe()
+      local task = watch(fds:own(sys.dup(reader, 1500)))
+      sys.write(writer, "x")
+      assert.equal(ev.build.poller == "select" and "limit" or "ready", outcome(task))
     end)
 
     describe("that is closed behind the loop's back", function()
@@ -109,6 +110,16 @@ describe("waiting for a descriptor", function()
           { 0, "EBADF\n", "" },
           { helpers.run_lua(source, { mode = mode, timeout = 10 }) }
         )
+      end)
+
+      it("rejects when a task closes it well into the wait", function()
+        local fds <close> = descriptors()
+        local reader = fds:pipe()
+        local task = watch(reader)
+        sleep(150):next(function()
+          fds:close(reader)
+        end)
+        assert.equal("EBADF", outcome(task))
       end)
 
       it("can still be cancelled", function()

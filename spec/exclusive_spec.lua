@@ -110,6 +110,20 @@ describe("there is no safe point", function()
       end)
     end)
 
+    it("in the middle of a statement that calls exclusive on a C function", function()
+      local exclusive, abs, list, appended = ev.exclusive, math.abs, {}, 0
+      local ticker <close> = busy.ticker(function()
+        list[#list + 1] = 0
+      end)
+      local deadline = busy.deadline()
+      while ticker.count < 50 and sys.now() < deadline do
+        list[#list + 1] = exclusive(abs, 1)
+        appended = appended + 1
+      end
+      assert.is_true(ticker.count >= 50)
+      assert.equal(appended, #list - ticker.count)
+    end)
+
     it("that replaces somebody else's hook", function()
       local _ <close> = busy.ticker()
       under_hook(function()
@@ -153,6 +167,15 @@ if ev.build.threads then
     it("in the function that with_event_loop calls", function()
       local ticker <close> = busy.ticker()
       assert.is_true(ticker:during(ev.with_event_loop, ticker.spin, ticker) > 0)
+    end)
+
+    it("for main code that is hardly ever outside exclusive", function()
+      ev.event_loop_start()
+      local ticker <close> = busy.ticker()
+      busy.wait(function()
+        ev.exclusive(busy.work, 2)
+        return ticker.count >= 10
+      end)
     end)
 
     it("while a task is waiting inside exclusive", function()

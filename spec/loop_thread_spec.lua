@@ -179,6 +179,16 @@ describe("the loop thread", function()
       assert.is_true(ev.event_loop_running())
       assert.not_equal(sys.thread_id(), loop_thread_id())
     end)
+
+    it("takes the new options when it is started again in one turn", function()
+      ev.event_loop_start()
+      await(busy.on_loop_thread(function()
+        ev.event_loop_stop()
+        ev.event_loop_start { interrupt = false }
+      end))
+      local ticker <close> = busy.ticker()
+      assert.equal(0, ticker:during(busy.work, 20))
+    end)
   end)
 
   describe("as a place to run Lua", function()
