@@ -58,7 +58,9 @@ local function expect_nothing_left()
   assert(goes_quiet(), "the spec left the loop alive")
   ev.run()
   if reports[1] then
-    error(("the spec left an unobserved failure: %s\n%s"):format(reports[1].err, reports[1].traceback))
+    error(
+      ("the spec left an unobserved failure: %s\n%s"):format(reports[1].err, reports[1].traceback)
+    )
   end
 end
 
@@ -95,7 +97,10 @@ function helpers.run_lua(source, options)
   options = options or {}
   local script, stdout, stderr = os.tmpname(), os.tmpname(), os.tmpname()
   local file = assert(io.open(script, "wb"))
-  file:write(options.mode == "background" and 'require("evloop").event_loop_start(); ' or "", source)
+  file:write(
+    options.mode == "background" and 'require("evloop").event_loop_start(); ' or "",
+    source
+  )
   file:close()
   local command = ("exec timeout -s KILL %s %s %s </dev/null >%s 2>%s"):format(
     options.timeout or 60,
