@@ -185,15 +185,12 @@ describe("a task", function()
       assert.equal(500, descend(500))
     end)
 
-    -- Under ThreadSanitizer, Lua itself is very slow to overflow a stack.
-    if os.getenv "EVLOOP_SANITIZE" ~= "thread" then
-      it("is rejected when it overflows its stack", function()
-        local function forever()
-          return 1 + forever()
-        end
-        assert.matches("stack overflow", failure_of(spawn(forever)))
-      end)
-    end
+    it("is rejected when it overflows its stack", function()
+      local function forever()
+        return 1 + forever()
+      end
+      assert.matches("stack overflow", failure_of(spawn(forever)))
+    end)
 
     it("survives collection while it waits, with no reference to it", function()
       local gate, done = ev.promise(), ev.promise()
