@@ -20,7 +20,7 @@ static const luaL_Reg *const libraries[] = {
 
 static Loop *make_loop(lua_State *L) {
   Loop *loop = loop_create(L);
-  loop->driver.block = blocking_take_turn;
+  loop->driver.block = blocking_take_turns;
   loop->allowance = ALLOWANCE;
   error_init(L, loop);
   promise_api_init(L, loop);

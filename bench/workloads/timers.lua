@@ -8,46 +8,51 @@ local workload = { unit = "CPU ns a sleep", must = 2, goal = 4 }
 
 local woken = 0
 
--- Drawn before the clock starts, from a fixed seed, so that every version gets the same delays.
-local function draw_delays(units_per_ms)
-  math.randomseed(1)
-  local delays, longest_total = {}, 0
-  for task = 1, TASKS do
-    local total = 0
-    for index = (task - 1) * SLEEPS + 1, task * SLEEPS do
-      local ms = math.random(LONGEST_MS)
-      delays[index], total = ms * units_per_ms, total + ms
-    end
-    longest_total = math.max(longest_total, total)
-  end
-  return delays, longest_total
+-- Every version gets the same delays. They are computed as it goes: a table of them all would cost
+-- a cache miss a sleep, which is no part of the work.
+local function next_seed(seed)
+  return (seed * 1103515245 + 12345) & 0x7fffffff
 end
 
-local function measure(longest_total, run)
+local function longest_total()
+  local longest = 0
+  for task = 1, TASKS do
+    local seed, total = task, 0
+    for _ = 1, SLEEPS do
+      seed = next_seed(seed)
+      total = total + (seed >> 8) % LONGEST_MS + 1
+    end
+    longest = math.max(longest, total)
+  end
+  return longest
+end
+
+local function measure(run)
   local started = meter.now()
   local cost = meter.cpu_ns(TASKS * SLEEPS, run)
+  local elapsed = meter.now() - started
   assert(woken == TASKS * SLEEPS, "some sleeps never ended")
   -- A clock of whole milliseconds can end each sleep up to one of them early.
-  assert(meter.now() - started >= longest_total - SLEEPS, "the sleeps were too short")
+  assert(elapsed >= longest_total() - SLEEPS, "the sleeps were too short")
   return cost
 end
 
 function workload.evloop()
   local ev = require "evloop"
   local await, sleep = ev.await, ev.sleep
-  local delays, longest_total = draw_delays(1)
 
-  local function sleeper(offset)
-    for index = offset + 1, offset + SLEEPS do
-      await(sleep(delays[index]))
+  local function sleeper(seed)
+    for _ = 1, SLEEPS do
+      seed = next_seed(seed)
+      await(sleep((seed >> 8) % LONGEST_MS + 1))
       woken = woken + 1
     end
   end
 
-  return measure(longest_total, function()
+  return measure(function()
     ev.run(function()
-      for task = 0, TASKS - 1 do
-        ev.spawn(sleeper, task * SLEEPS)
+      for task = 1, TASKS do
+        ev.spawn(sleeper, task)
       end
     end)
   end)
@@ -56,20 +61,20 @@ end
 function workload.luv()
   local uv, tasks = require "luv", require "support.luv_tasks"
   local sleep = tasks.sleep
-  local delays, longest_total = draw_delays(1)
 
-  local function sleeper(offset)
-    for index = offset + 1, offset + SLEEPS do
-      sleep(delays[index])
+  local function sleeper(seed)
+    for _ = 1, SLEEPS do
+      seed = next_seed(seed)
+      sleep((seed >> 8) % LONGEST_MS + 1)
       woken = woken + 1
     end
   end
 
-  return measure(longest_total, function()
+  return measure(function()
     uv.update_time()
     tasks.run(function()
-      for task = 0, TASKS - 1 do
-        tasks.detach(sleeper, task * SLEEPS)
+      for task = 1, TASKS do
+        tasks.detach(sleeper, task)
       end
     end)
   end)
@@ -78,19 +83,19 @@ end
 function workload.cqueues()
   local cqueues = require "cqueues"
   local poll = cqueues.poll
-  local delays, longest_total = draw_delays(0.001)
 
-  local function sleeper(offset)
-    for index = offset + 1, offset + SLEEPS do
-      poll(delays[index])
+  local function sleeper(seed)
+    for _ = 1, SLEEPS do
+      seed = next_seed(seed)
+      poll(((seed >> 8) % LONGEST_MS + 1) / 1000)
       woken = woken + 1
     end
   end
 
-  return measure(longest_total, function()
+  return measure(function()
     local queue = cqueues.new()
-    for task = 0, TASKS - 1 do
-      queue:wrap(sleeper, task * SLEEPS)
+    for task = 1, TASKS do
+      queue:wrap(sleeper, task)
     end
     assert(queue:loop())
   end)

@@ -51,12 +51,9 @@ static int block(lua_State *L, Loop *loop, Blocker *blocker) {
     lua_xmove(loop->co, L, 1);
     return LUA_ERRRUN;
   }
-  if (!background->running) {
-    join(background);
-    return blocking_take_turn(L, loop, blocker);
-  }
-  if (turn_deadline(loop) == AT_ONCE)
-    return turn_take_for(L, loop, (Turn){.sleep_until = AT_ONCE, .stop_at = NEVER});
+  if (!loop->threaded) join(background);
+  if (!loop->threaded || turn_deadline(loop) == AT_ONCE)
+    return blocking_take_turns(L, loop, blocker);
   park(background, blocker);
   return LUA_OK;
 }
@@ -67,13 +64,21 @@ static void attend(Loop *loop) {
                         memory_order_relaxed);
 }
 
-static void follow(lua_State *L, Loop *loop, int index) {
+static void follow(lua_State *L, Loop *loop) {
   Background *background = loop->background;
-  if (!background->on_stage && !loop->turning)
-    safe_points_follow(&background->safe_points, L, index);
+  if (!background->on_stage && !loop->turning) safe_points_follow(&background->safe_points, L);
 }
 
 /* Starting and stopping */
+
+/* Returns 0 or an errno value. */
+static int set_interrupts(Background *background, bool on) {
+  safe_points_disable(&background->safe_points);
+  int error = on ? safe_points_enable(&background->safe_points) : 0;
+  background->loop->driver.follow = on && !error ? follow : NULL;
+  if (!background->on_stage) safe_points_arrive(&background->safe_points);
+  return error;
+}
 
 /* Not for the loop thread itself. */
 static void join(Background *background) {
@@ -85,12 +90,11 @@ static void join(Background *background) {
   thread_join(background->thread);
   background->joinable = false;
   reactor_dismiss_observer(reactor);
-  safe_points_disable(&background->safe_points);
-  background->loop->driver.follow = NULL;
+  set_interrupts(background, false);
 }
 
 static void stop(Background *background) {
-  background->running = false;
+  background->loop->threaded = false;
   if (background->on_stage) return;
   join(background);
   background_wake_parked(background, true);
@@ -99,13 +103,14 @@ static void stop(Background *background) {
 static void close_background(Loop *loop) {
   Background *background = loop->background;
   loop->driver.follow = NULL;
-  /* After a fork the threads are gone, and may have held any mutex. After os.exit in a task, main
-   * code's thread is still waiting on all this. */
-  if (loop_forked(loop)) return;
-  stop(background);
-  if (background->on_stage) return;
+  if (loop_forked(loop)) { /* the other threads are gone, and may have held any mutex */
+    safe_points_leave(&background->safe_points);
+  } else {
+    stop(background);
+    if (background->on_stage) return; /* os.exit in a task: main code still waits on all this */
+    state_lock_destroy(&background->lock);
+  }
   waker_close(&background->waker);
-  state_lock_destroy(&background->lock);
   free(background);
   loop->background = NULL;
 }
@@ -128,22 +133,23 @@ static Background *background_of(lua_State *L, Loop *loop) {
 /* Returns 0 or an errno value. */
 static int launch(Background *background, bool interrupt) {
   Loop *loop = background->loop;
+  join(background);
   int error = background->waker.read_fd < 0 ? waker_open(&background->waker) : 0;
   if (!error) error = reactor_admit_observer(&loop->reactor);
   if (error) return error;
   reactor_publish(&loop->reactor, turn_deadline(loop));
   background->ticket = (Ticket){0};
   background->dismissed = false;
-  if (interrupt) error = safe_points_enable(&background->safe_points);
-  if (!error) error = thread_start(&background->thread, loop_thread_run, background);
+  error = set_interrupts(background, interrupt);
+  if (!error)
+    error =
+        thread_start(&background->thread, loop_thread_run, background, &background->signal_mask);
   if (error) {
-    safe_points_disable(&background->safe_points);
+    set_interrupts(background, false);
     reactor_dismiss_observer(&loop->reactor);
-    return error;
   }
-  background->joinable = true;
-  loop->driver.follow = interrupt ? follow : NULL;
-  return 0;
+  background->joinable = !error;
+  return error;
 }
 
 static bool read_interrupt_option(lua_State *L) {
@@ -154,28 +160,27 @@ static bool read_interrupt_option(lua_State *L) {
   return opt_boolean_field(L, 1, "interrupt", true);
 }
 
+static void start(lua_State *L, Loop *loop, bool interrupt) {
+  Background *background = background_of(L, loop);
+  /* A task on the loop thread takes back a stop that has not yet had its effect. */
+  int error =
+      background->on_stage ? set_interrupts(background, interrupt) : launch(background, interrupt);
+  if (error) {
+    error_push_errno(L, loop, error, "cannot start the loop thread");
+    lua_error(L);
+  }
+  loop->threaded = true;
+  if (interrupt && !loop->current) follow(L, loop);
+}
+
 static int event_loop_start(lua_State *L) {
   Loop *loop = loop_enter(L);
   bool interrupt = read_interrupt_option(L);
   if (loop->phase != LOOP_OPEN) return loop_refuse(L, loop);
-  Background *background = HAS_THREADS ? background_of(L, loop) : NULL;
-  if (background && !background->running) stack_note_requires(L, loop);
-  if (!background || background->running) {
-    lua_pushboolean(L, false);
-    return 1;
-  }
-  /* A task on the loop thread takes back a stop that has not yet had its effect. */
-  if (!background->on_stage) {
-    join(background);
-    int error = launch(background, interrupt);
-    if (error) {
-      error_push_errno(L, loop, error, "cannot start the loop thread");
-      return lua_error(L);
-    }
-    if (interrupt && !loop->current) follow(L, loop, 0);
-  }
-  background->running = true;
-  lua_pushboolean(L, true);
+  if (!loop->threaded) stack_note_requires(L, loop);
+  bool starts = HAS_THREADS && !loop->threaded;
+  if (starts) start(L, loop, interrupt);
+  lua_pushboolean(L, starts);
   return 1;
 }
 
@@ -189,7 +194,7 @@ static int event_loop_stop(lua_State *L) {
 
 static int event_loop_running(lua_State *L) {
   Loop *loop = loop_of(L);
-  lua_pushboolean(L, !loop_forked(loop) && loop->background && loop->background->running);
+  lua_pushboolean(L, !loop_forked(loop) && loop->threaded);
   return 1;
 }
 

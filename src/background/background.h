@@ -22,8 +22,8 @@ typedef struct Background {
   SafePoints safe_points;
 
   Thread thread;
+  SignalMask signal_mask;
   bool joinable;
-  bool running;  /* false from the moment that it is told to stop */
   bool on_stage; /* the loop thread holds the lock */
   Ticket ticket; /* the loop thread's */
   atomic_bool dismissed;
@@ -36,8 +36,8 @@ typedef struct Background {
   atomic_uint attendance; /* counts the turns that main code takes itself */
 } Background;
 
-/* The body of the loop thread. */
-void *loop_thread_run(void *background);
+/* The body of the loop thread. Its argument is the Background. */
+void *loop_thread_run(void *argument);
 
 /* Queues the parked threads whose calls are over, or all of them. */
 void background_wake_parked(Background *background, bool all);

@@ -47,31 +47,25 @@ static bool acquire(Background *background, Pace *pace) {
   return true;
 }
 
-/* Returns false if the turn raised an error. */
-static bool take_turn(Background *background, Turn turn) {
-  Loop *loop = background->loop;
-  if (background->faulted) lua_pop(loop->co, 1);
-  background->faulted = turn_take(loop, turn) != LUA_OK;
-  if (loop_forked(loop)) return false;
-  background_wake_parked(background, background->faulted);
-  return !background->faulted;
+static bool keep_working(Loop *loop, Turn *turn) {
+  Background *background = loop->background;
+  StateLock *lock = &background->lock;
+  background_wake_parked(background, false);
+  turn->sleep_until = AT_ONCE;
+  if (!loop->threaded) return false;
+  /* Only main code that stands at a safe point is kept waiting, and only for one slice. */
+  if (lock->contended)
+    return turn->stop_at != NEVER && clock_now() < turn->stop_at && turn_is_due(loop);
+  if (turn_deadline(loop) == AT_ONCE) return true;
+  turn->sleep_until = NEVER;
+  return background->parked && state_lock_doze(lock);
 }
 
 static void work(Background *background) {
   Loop *loop = background->loop;
-  StateLock *lock = &background->lock;
-  Nanos stop_at = lock->contended ? clock_now() + SLICE : NEVER;
-  Turn turn = {.sleep_until = AT_ONCE, .stop_at = stop_at};
-  while (take_turn(background, turn) && background->running) {
-    turn.sleep_until = AT_ONCE;
-    if (lock->contended) {
-      /* Only main code that stands at a safe point is kept waiting, and only for its slice. */
-      if (stop_at == NEVER || clock_now() >= stop_at || !turn_is_due(loop)) return;
-    } else if (turn_deadline(loop) != AT_ONCE) {
-      if (!background->parked || !state_lock_doze(lock)) return;
-      turn.sleep_until = NEVER;
-    }
-  }
+  Nanos stop_at = background->lock.contended ? clock_now() + SLICE : NEVER;
+  if (background->faulted) lua_pop(loop->co, 1);
+  background->faulted = turn_take(loop, &(Turn){AT_ONCE, stop_at, keep_working}) != LUA_OK;
 }
 
 void *loop_thread_run(void *argument) {
@@ -85,12 +79,15 @@ void *loop_thread_run(void *argument) {
     reactor_withdraw(&loop->reactor);
     Nanos borrowed_at = safe_points_served(&background->safe_points);
 
+    /* Only while it has the lock: a handler may touch the Lua state, as that for Ctrl-C does. */
+    thread_restore_signals(&background->signal_mask);
     work(background);
-
     if (loop_forked(loop)) break;
     shutdown_stay_first(loop->co, loop);
-    running = background->running;
-    background_wake_parked(background, !running);
+    thread_block_signals();
+
+    running = loop->threaded;
+    background_wake_parked(background, !running || background->faulted);
     if (running) reactor_publish(&loop->reactor, turn_deadline(loop));
     if (borrowed_at != NEVER) pace.main_until = 2 * clock_now() - borrowed_at;
     pace.attendance = background->attendance;

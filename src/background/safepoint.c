@@ -15,22 +15,29 @@ static bool hook_is_foreign(lua_State *L) { return lua_gethook(L) && lua_gethook
 
 /* A count hook would split a statement, and a line hook does not. The return event comes first
  * after a long C call, so that the line after that call is not the one that gets skipped. */
-static void arm(lua_State *L) {
-  if (!hook_is_foreign(L)) lua_sethook(L, on_event, LUA_MASKLINE | LUA_MASKRET, 0);
+static void arm(SafePoints *points, lua_State *L) {
+  if (!L || hook_is_foreign(L)) return;
+  if (!lua_gethook(L)) points->rearmed = true;
+  lua_sethook(L, on_event, LUA_MASKLINE | LUA_MASKRET, 0);
 }
 
 static void disarm(lua_State *L) {
-  if (lua_gethook(L) == on_event) lua_sethook(L, NULL, 0, 0);
+  if (L && lua_gethook(L) == on_event) lua_sethook(L, NULL, 0, 0);
 }
 
 /* Runs in the signal handler, on the thread that holds the lock. */
 static void on_interrupt(void *argument) {
   SafePoints *points = argument;
-  lua_State *main = points->loop->main, *followed = points->followed;
-  if (hook_is_foreign(main)) return;
-  points->rearmed = true;
-  arm(main);
-  if (followed != main) arm(followed);
+  if (hook_is_foreign(points->loop->main)) return;
+  arm(points, points->loop->main);
+  arm(points, points->loop->generator);
+  arm(points, points->followed);
+}
+
+static void disarm_all(SafePoints *points) {
+  disarm(points->loop->main);
+  disarm(points->loop->generator);
+  disarm(points->followed);
 }
 
 static bool wanted(const SafePoints *points) {
@@ -38,10 +45,10 @@ static bool wanted(const SafePoints *points) {
   return points->requested_at != NEVER && !loop->current && !loop->turning && !loop_forked(loop);
 }
 
-static void lend(SafePoints *points, lua_State *L, int level) {
+static void lend(SafePoints *points, lua_State *L) {
   Nanos start = clock_now();
   bool allowed = !in_finaliser(L) && !hook_is_foreign(points->loop->main) && !hook_is_foreign(L) &&
-                 stack_check(L, points->loop, level);
+                 stack_check(L, points->loop);
   points->events = 0;
   points->frame = NULL;
   points->hooked = NULL;
@@ -92,49 +99,38 @@ static void on_event(lua_State *L, lua_Debug *event) {
   lua_pop(L, 1);
   SafePoints *points = loop->driver.follow ? &loop->background->safe_points : NULL;
   /* A new coroutine inherits the hook of the one that made it. */
-  if (!points || !wanted(points) || (L != loop->main && L != points->followed)) {
+  if (!points || !wanted(points) ||
+      (L != loop->main && L != loop->generator && L != points->followed)) {
     disarm(L);
   } else if (is_good_place(points, L, event)) {
     disarm(L);
-    if (clock_now() >= points->refused_until) lend(points, L, 0);
+    if (clock_now() >= points->refused_until) lend(points, L);
   }
 }
 
 void safe_points_offer(SafePoints *points, lua_State *L) {
-  if (wanted(points) && clock_now() >= points->refused_until) lend(points, L, 1);
+  if (wanted(points)) arm(points, L);
 }
 
-void safe_points_follow(SafePoints *points, lua_State *L, int index) {
+void safe_points_follow(SafePoints *points, lua_State *L) {
   interrupt_aim_here(points->interrupt);
-  lua_State *co = index ? lua_tothread(L, index) : L;
-  if (co == atomic_load_explicit(&points->followed, memory_order_relaxed)) return;
+  if (L == points->loop->main || L == points->followed) return;
   /* The handler must never see a coroutine that the slot does not hold. */
-  atomic_store_explicit(&points->followed, points->loop->main, memory_order_relaxed);
-  atomic_signal_fence(memory_order_seq_cst);
-  if (index)
-    lua_pushvalue(L, index);
-  else
-    lua_pushthread(L);
+  points->followed = NULL;
+  lua_pushthread(L);
   lua_rawseti(L, LUA_REGISTRYINDEX, points->followed_slot);
-  atomic_signal_fence(memory_order_seq_cst);
-  atomic_store_explicit(&points->followed, co, memory_order_relaxed);
-  if (wanted(points) && lua_gethook(points->loop->main) == on_event) arm(co);
+  points->followed = L;
+  if (lua_gethook(points->loop->main) == on_event) safe_points_offer(points, L);
 }
 
 void safe_points_init(SafePoints *points, Loop *loop, StateLock *lock, int slot) {
-  *points = (SafePoints){.loop = loop,
-                         .lock = lock,
-                         .requested_at = NEVER,
-                         .followed = loop->main,
-                         .followed_slot = slot,
-                         .lent_at = NEVER};
+  *points = (SafePoints){
+      .loop = loop, .lock = lock, .requested_at = NEVER, .followed_slot = slot, .lent_at = NEVER};
 }
 
 int safe_points_enable(SafePoints *points) {
   points->interrupt = interrupt_open(on_interrupt, points);
-  if (!points->interrupt) return ENOMEM;
-  safe_points_arrive(points);
-  return 0;
+  return points->interrupt ? 0 : ENOMEM;
 }
 
 void safe_points_disable(SafePoints *points) {
@@ -142,15 +138,13 @@ void safe_points_disable(SafePoints *points) {
   interrupt_close(points->interrupt);
   points->interrupt = NULL;
   points->requested_at = NEVER;
-  disarm(points->loop->main);
-  disarm(points->followed);
+  disarm_all(points);
 }
 
 void safe_points_leave(SafePoints *points) {
   if (!points->interrupt) return;
   interrupt_dodge(points->interrupt);
-  disarm(points->loop->main);
-  disarm(points->followed);
+  disarm_all(points);
 }
 
 void safe_points_arrive(SafePoints *points) {

@@ -19,7 +19,7 @@ typedef struct SafePoints {
   _Atomic Nanos requested_at; /* NEVER if there is no request */
 
   /* These belong to main code's thread and its signal handler. */
-  lua_State *_Atomic followed; /* the coroutine where main code was last seen */
+  lua_State *_Atomic followed; /* the last coroutine from which main code called the module */
   atomic_bool rearmed;         /* the hook's next event may be in the middle of a line */
   int followed_slot;           /* in the registry; keeps `followed` alive */
 
@@ -33,7 +33,7 @@ typedef struct SafePoints {
 
 void safe_points_init(SafePoints *points, Loop *loop, StateLock *lock, int slot);
 
-/* Returns 0 or an errno value. Call these while there is no loop thread. */
+/* Returns 0 or an errno value. Call these on the loop thread, or while there is none. */
 int safe_points_enable(SafePoints *points);
 void safe_points_disable(SafePoints *points);
 
@@ -41,10 +41,10 @@ void safe_points_disable(SafePoints *points);
 void safe_points_leave(SafePoints *points);
 void safe_points_arrive(SafePoints *points);
 
-/* Main code runs on the coroutine at `index`, or on L if that is 0. */
-void safe_points_follow(SafePoints *points, lua_State *L, int index);
+/* Main code runs on L. */
+void safe_points_follow(SafePoints *points, lua_State *L);
 
-/* Takes a safe point in the running C function's caller, if one is wanted and allowed. */
+/* Arms L if a safe point is wanted, without waiting for the request to be repeated. */
 void safe_points_offer(SafePoints *points, lua_State *L);
 
 /* For the loop thread. Returns false if safe points are off. */

@@ -12,7 +12,6 @@
 
 typedef struct Walk {
   Loop *loop;
-  int first_level; /* of the running coroutine */
   /* Has the frame's function on top of L. Returns false to end the walk. */
   bool (*visit)(lua_State *L, Loop *loop, lua_State *co, lua_Debug *frame);
 } Walk;
@@ -55,7 +54,7 @@ static lua_State *resumed_by(lua_State *L, lua_State *co) {
 static bool walk_coroutine(lua_State *L, const Walk *walk, lua_State *co) {
   lua_Debug frame;
   if (lua_getstack(co, DEEPEST_STACK, &frame)) return false;
-  for (int level = co == L ? walk->first_level : 0; lua_getstack(co, level, &frame); level++) {
+  for (int level = 0; lua_getstack(co, level, &frame); level++) {
     push_function(L, co, &frame);
     bool go_on = walk->visit(L, walk->loop, co, &frame);
     lua_pop(L, 1);
@@ -111,9 +110,9 @@ static int check(lua_State *L) {
   return 1;
 }
 
-bool stack_check(lua_State *L, Loop *loop, int level) {
+bool stack_check(lua_State *L, Loop *loop) {
   if (!lua_checkstack(L, 2)) return false;
-  Walk walk = {.loop = loop, .first_level = level + 1, .visit = allows_tasks};
+  Walk walk = {.loop = loop, .visit = allows_tasks};
   lua_pushcfunction(L, check);
   lua_pushlightuserdata(L, &walk);
   bool allowed = lua_pcall(L, 1, 1, 0) == LUA_OK && lua_toboolean(L, -1);

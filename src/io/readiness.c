@@ -16,9 +16,10 @@ typedef struct Readiness {
 
 static void fail(lua_State *L, Loop *loop, Readiness *readiness, int error) {
   promise_push(L, &readiness->promise);
+  int index = lua_gettop(L);
   const char *action = lua_pushfstring(L, "cannot watch descriptor %d", readiness->watch.fd);
   error_push_errno(L, loop, error, action);
-  promise_reject(L, loop, &readiness->promise);
+  promise_settle(L, loop, &readiness->promise, index, REJECTED, 1);
   lua_pop(L, 2);
 }
 

@@ -2,10 +2,20 @@
 
 #include <limits.h>
 
-Nanos clock_now(void) {
+static Nanos read_clock(clockid_t clock) {
   struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
+  clock_gettime(clock, &now);
   return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+Nanos clock_now(void) { return read_clock(CLOCK_MONOTONIC); }
+
+Nanos clock_ceiling(void) {
+#if HAS_LINUX
+  return read_clock(CLOCK_MONOTONIC_COARSE) + 50 * MILLISECOND; /* it lags by a tick or two */
+#else
+  return clock_now();
+#endif
 }
 
 Nanos clock_left(Nanos deadline) {

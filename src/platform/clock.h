@@ -20,6 +20,9 @@ typedef int64_t Nanos;
 
 Nanos clock_now(void);
 
+/* A bound that clock_now has not passed, at most 50 ms ahead of it, and quicker to read. */
+Nanos clock_ceiling(void);
+
 /* The time left until a deadline; 0 once it has passed. */
 Nanos clock_left(Nanos deadline);
 

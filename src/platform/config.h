@@ -38,6 +38,10 @@
 #define EXPORTED __attribute__((visibility("default")))
 
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+#define FLATTEN __attribute__((flatten)) /* inlines all that the function calls in its file */
+#define PREFETCH(address) __builtin_prefetch((const void *)(address))
+#define UNREACHABLE() __builtin_unreachable()
 #define STACK_POSITION() ((uintptr_t)__builtin_frame_address(0))
 
 /* The struct of which `pointer` is the given member. */

@@ -26,7 +26,7 @@ typedef struct Poller Poller;
 extern const char poller_name[];
 
 /* Returns 0 or an errno value. */
-int poller_open(Poller **poller);
+int poller_open(Poller **result);
 
 /* Changes nothing that a parent process shares, so a forked child may call it. */
 void poller_close(Poller *poller);

@@ -8,12 +8,25 @@
 #define STACK_BYTES ((size_t)8 << 20)
 #define SPIN_TIME (50 * MICROSECOND)
 
-int thread_start(Thread *thread, void *(*body)(void *), void *argument) {
+static void block_signals(SignalMask *before) {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, before);
+}
+
+void thread_block_signals(void) { block_signals(NULL); }
+void thread_restore_signals(const SignalMask *mask) { pthread_sigmask(SIG_SETMASK, mask, NULL); }
+
+int thread_start(Thread *thread, void *(*body)(void *), void *argument, SignalMask *mask) {
+  SignalMask own;
+  block_signals(&own);
+  if (mask) *mask = own;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
   int error = pthread_create(thread, &attributes, body, argument);
   pthread_attr_destroy(&attributes);
+  thread_restore_signals(&own);
   return error;
 }
 
@@ -63,7 +76,11 @@ void condition_wait(Condition *condition, Mutex *mutex, Nanos deadline) {
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-int thread_start(Thread *thread, void *(*body)(void *), void *argument) { return ENOSYS; }
+int thread_start(Thread *thread, void *(*body)(void *), void *argument, SignalMask *mask) {
+  return ENOSYS;
+}
+void thread_restore_signals(const SignalMask *mask) {}
+void thread_block_signals(void) {}
 void thread_join(Thread thread) {}
 bool thread_is_current(Thread thread) { return false; }
 bool thread_spin_until(atomic_bool *flag) { return atomic_load(flag); }

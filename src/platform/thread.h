@@ -7,10 +7,13 @@
 
 #if HAS_THREADS
 #include <pthread.h>
+#include <signal.h>
+typedef sigset_t SignalMask;
 typedef pthread_t Thread;
 typedef pthread_mutex_t Mutex;
 typedef pthread_cond_t Condition;
 #else
+typedef char SignalMask;
 typedef char Thread;
 typedef char Mutex;
 typedef char Condition;
@@ -18,8 +21,14 @@ typedef char Condition;
 
 BEGIN_INTERNAL
 
-/* Returns 0 or an errno value. The new thread has the caller's signal mask. */
-int thread_start(Thread *thread, void *(*body)(void *), void *argument);
+/* Returns 0 or an errno value. The new thread starts with signals blocked. If `mask` is not NULL,
+ * it gets the caller's signal mask. */
+int thread_start(Thread *thread, void *(*body)(void *), void *argument, SignalMask *mask);
+
+/* Lua runs with the mask that the program chose, because its child processes inherit it. */
+void thread_restore_signals(const SignalMask *mask);
+void thread_block_signals(void);
+
 void thread_join(Thread thread);
 bool thread_is_current(Thread thread);
 

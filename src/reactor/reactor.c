@@ -33,9 +33,9 @@ void reactor_close(Reactor *reactor, bool forked) {
   if (!forked) {
     discard_mail(reactor->mail);
     discard_mail(inbox_close(reactor->inbox));
-    inbox_release(reactor->inbox);
     mutex_destroy(&reactor->mutex);
   }
+  inbox_release(reactor->inbox);
   waker_close(&reactor->recall);
   poller_close(reactor->watches.poller);
   watches_free(&reactor->watches);

@@ -63,6 +63,18 @@ Timer *timers_take_due(Timers *timers, Nanos now) {
   return timer;
 }
 
+size_t timers_peek_due(const Timers *timers, Nanos now, Timer **due) {
+  size_t places[MOST_PEEKED], count = 0;
+  if (timers_next(timers) <= now) places[count++] = 0;
+  for (size_t i = 0; i < count; i++) {
+    due[i] = timers->heap[places[i]].timer;
+    size_t first = places[i] * WAYS + 1;
+    for (size_t child = first; child < first + WAYS && child < timers->count; child++)
+      if (timers->heap[child].deadline <= now && count < MOST_PEEKED) places[count++] = child;
+  }
+  return count;
+}
+
 void timers_free(Timers *timers) {
   free(timers->heap);
   *timers = (Timers){0};

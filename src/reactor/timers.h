@@ -36,6 +36,11 @@ void timers_remove(Timers *timers, Timer *timer);
 /* Removes and returns the first timer, if it is due. */
 Timer *timers_take_due(Timers *timers, Nanos now);
 
+#define MOST_PEEKED 512
+
+/* Lists up to MOST_PEEKED timers that are due, in no order, and leaves them in the heap. */
+size_t timers_peek_due(const Timers *timers, Nanos now, Timer **due);
+
 void timers_free(Timers *timers);
 
 static inline bool timer_running(const Timer *timer) { return timer->place != 0; }

@@ -9,6 +9,10 @@
 #define PATIENCE 100
 
 int await_deliver(lua_State *L, Loop *loop, Promise *promise) {
+  if ((promise->flags & (OUTCOME | SLIM)) == (FULFILLED | ONE_VALUE)) {
+    lua_getiuservalue(L, 1, 1);
+    return 1;
+  }
   int count = promise_push_values(L, loop, promise, 1);
   if (!RARELY(promise->flags & REJECTED)) return count;
   failure_observe(L, loop, promise, 1);
@@ -16,8 +20,8 @@ int await_deliver(lua_State *L, Loop *loop, Promise *promise) {
   return lua_error(L);
 }
 
-bool await_resumed_properly(lua_State *L, Loop *loop, const Task *task) {
-  if (loop->current == task && loop->leaf == L) return true;
+bool await_resumed_properly(lua_State *L, Loop *loop) {
+  if (loop->leaf == L) return true;
   lua_settop(L, 1);
   if (loop->gate != library_forks) return false;
   lua_pushliteral(L, "the coroutine of a waiting task was resumed by hand; it goes on waiting");
@@ -26,11 +30,11 @@ bool await_resumed_properly(lua_State *L, Loop *loop, const Task *task) {
   return false;
 }
 
-static int resumed(lua_State *L, int status, lua_KContext context) {
+FLATTEN static int resumed(lua_State *L, int status, lua_KContext context) {
   (void)status;
-  Loop *loop = loop_of(L);
-  Task *task = (Task *)context;
-  if (RARELY(!await_resumed_properly(L, loop, task))) return lua_yieldk(L, 0, context, resumed);
+  Loop *loop = (Loop *)context;
+  if (RARELY(!await_resumed_properly(L, loop))) return lua_yieldk(L, 0, context, resumed);
+  Task *task = loop->current;
   if (RARELY(task->promise.flags & INTERRUPTED)) {
     task->promise.flags &= ~INTERRUPTED;
     task->cancellations_raised++;
@@ -67,7 +71,7 @@ static int await_in_task(lua_State *L, Loop *loop, Task *task, Promise *promise)
     failure_observe(L, loop, promise, 1);
     task_wake_next_turn(loop, task);
   }
-  return lua_yieldk(L, 0, (lua_KContext)task, resumed);
+  return lua_yieldk(L, 0, (lua_KContext)loop, resumed);
 }
 
 static int explain_refusal(lua_State *L, Loop *loop) {
@@ -86,12 +90,13 @@ int await_promise(lua_State *L, Loop *loop, Promise *promise) {
   return blocking_await(L, loop, promise);
 }
 
-int await_value(lua_State *L) {
+FLATTEN int await_value(lua_State *L) {
   Loop *loop = loop_enter(L);
-  Promise *promise = promise_test(L, loop, 1);
-  if (RARELY(!promise) && !(lua_gettop(L) && (promise = promise_coerce(L, loop, 1))))
-    return lua_gettop(L);
-  lua_settop(L, 1);
+  Promise *promise = promise_test_and_trim(L, loop, 1, 1);
+  if (RARELY(!promise)) {
+    if (lua_isnone(L, 1) || !(promise = promise_coerce(L, loop, 1))) return lua_gettop(L);
+    lua_settop(L, 1);
+  }
   return await_promise(L, loop, promise);
 }
 
@@ -112,7 +117,7 @@ static int shield(lua_State *L) {
   Loop *loop = loop_enter(L);
   check_callable(L, 1);
   int count = lua_gettop(L) - 1;
-  Task *task = loop->current;
+  Task *task = L == loop->leaf ? loop->current : NULL; /* anywhere else, nothing can await */
   if (task) {
     if (task->shields == UINT16_MAX) return luaL_error(L, "shields are nested too deep");
     loop_push(L, loop, KEPT_SHIELD);

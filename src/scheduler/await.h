@@ -25,7 +25,7 @@ static inline bool await_suspends(lua_State *L, const Loop *loop) {
 
 /* For the continuation of a yield made on a task's behalf: whether the scheduler has resumed it.
  * If not, the misuse has been reported, and the continuation must yield again. */
-bool await_resumed_properly(lua_State *L, Loop *loop, const Task *task);
+bool await_resumed_properly(lua_State *L, Loop *loop);
 
 extern const luaL_Reg await_functions[];
 

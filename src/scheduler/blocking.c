@@ -17,14 +17,26 @@ static const Kind blocker_kind = {.name = "main code", .heard = ignore};
 bool blocker_over(lua_State *L, const Loop *loop, const Blocker *blocker) {
   Promise *promise = blocker->waiter.on;
   if (promise && promise->flags & (blocker->until_idle ? REJECTED : SETTLED)) return true;
-  if (loop_alive(loop)) return false;
+  if (loop_alive(loop) || loop->postponed_end) return false;
   if (!promise || !promise_pending(promise)) return true;
   return !loop->ready && !(loop->has_unrefs && liveness_reaches(L, promise));
 }
 
-int blocking_take_turn(lua_State *L, Loop *loop, Blocker *blocker) {
-  (void)blocker;
-  return turn_take_for(L, loop, (Turn){.sleep_until = NEVER, .stop_at = NEVER});
+typedef struct BlockedTurn {
+  Turn turn;
+  const Blocker *blocker;
+} BlockedTurn;
+
+static bool still_blocked(Loop *loop, Turn *turn) {
+  const BlockedTurn *blocked = (BlockedTurn *)turn;
+  if (loop->driver.attend) loop->driver.attend(loop);
+  if (turn->sleep_until == AT_ONCE ? turn_deadline(loop) != AT_ONCE : loop->threaded) return false;
+  return !blocker_over(loop->co, loop, blocked->blocker) && !blocking_foreign_hook(loop);
+}
+
+int blocking_take_turns(lua_State *L, Loop *loop, Blocker *blocker) {
+  BlockedTurn blocked = {{loop->threaded ? AT_ONCE : NEVER, NEVER, still_blocked}, blocker};
+  return turn_take_for(L, loop, &blocked.turn);
 }
 
 lua_Hook blocking_foreign_hook(const Loop *loop) {
@@ -93,7 +105,7 @@ static void check_outside_loop(lua_State *L, Loop *loop, const char *action) {
 }
 
 static void take_quick_turn(lua_State *L, Loop *loop, Nanos stop_at) {
-  int status = turn_take_for(L, loop, (Turn){.sleep_until = AT_ONCE, .stop_at = stop_at});
+  int status = turn_take_for(L, loop, &(Turn){.sleep_until = AT_ONCE, .stop_at = stop_at});
   if (status != LUA_OK) lua_error(L);
   loop->allowance = ALLOWANCE;
   shutdown_stay_first(L, loop);
@@ -119,11 +131,11 @@ static int run(lua_State *L) {
     check_callable(L, 1);
     Task *task = task_create(L, loop, lua_gettop(L) - 1);
     promise = &task->promise;
-    promise->flags |= OBSERVED;
     task_start(L, loop, task);
   }
   do { /* the on_error handler may start more work, or fail */
     block(L, loop, promise, true);
+    if (promise) failure_observe(L, loop, promise, 1);
     failures_report_all(L, loop);
   } while (loop->unobserved || (loop_alive(loop) && !(promise && promise->flags & REJECTED)));
 

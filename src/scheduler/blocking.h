@@ -18,8 +18,9 @@ typedef struct Blocker {
  */
 bool blocker_over(lua_State *L, const Loop *loop, const Blocker *blocker);
 
-/* The scheduler's own way to block: it takes a turn. */
-int blocking_take_turn(lua_State *L, Loop *loop, Blocker *blocker);
+/* The scheduler's own way to block: it takes turns. While the loop thread runs, it takes only
+ * those that need no sleep. */
+int blocking_take_turns(lua_State *L, Loop *loop, Blocker *blocker);
 
 /* Awaits the promise at index 1, outside any task. */
 int blocking_await(lua_State *L, Loop *loop, Promise *promise);

@@ -6,6 +6,8 @@
 #include "scheduler/sleep.h"
 #include "scheduler/task.h"
 
+#include <stdio.h>
+
 enum { VALUES = 1, KEYS, USER_VALUES = KEYS };
 
 #define NONE SIZE_MAX
@@ -81,12 +83,32 @@ static void entry_record(lua_State *L, Loop *loop, const Promise *input) {
   lua_replace(L, index);
 }
 
-/* Replaces the table of errors, whose first is below it. */
+/* Replaces the table of errors. Below it is the first that is no cancellation, if there is one. */
 static void wrap_errors(lua_State *L, Loop *loop, size_t count) {
+  if (error_is_cancellation(L, loop, -2)) {
+    lua_pop(L, 1);
+    return;
+  }
+  bool has_text = lua_isstring(L, -2);
+  if (lua_istable(L, -2)) { /* no __tostring: Lua code must not run while promises settle */
+    lua_pushliteral(L, "message");
+    has_text = lua_rawget(L, -3) == LUA_TSTRING;
+    lua_replace(L, -3);
+  }
+  char first[200]; /* cut short, or nested failures would each repeat all those below */
+  snprintf(first, sizeof first, "%s", has_text ? lua_tostring(L, -2) : "a value that is not text");
   error_push(L, loop, "all_failed", "all %I promises failed, the first with: %s",
-             (lua_Integer)count, lua_isstring(L, -2) ? lua_tostring(L, -2) : "an error object");
+             (lua_Integer)count, first);
   lua_insert(L, -2);
   lua_setfield(L, -2, "errors");
+}
+
+static void push_first_failure(lua_State *L, Loop *loop, size_t count) {
+  lua_rawgeti(L, -1, 1);
+  for (size_t i = 2; i <= count && error_is_cancellation(L, loop, -1); i++) {
+    lua_pop(L, 1);
+    lua_rawgeti(L, -1, (lua_Integer)i);
+  }
 }
 
 static void complete(lua_State *L, Loop *loop, Promise *promise) {
@@ -103,7 +125,7 @@ static void complete(lua_State *L, Loop *loop, Promise *promise) {
   }
   bool failed = rule->decisive == FULFILLED;
   if (failed) {
-    lua_rawgeti(L, -1, 1);
+    push_first_failure(L, loop, combinator->count);
     lua_insert(L, -2);
   }
   lua_getiuservalue(L, self, KEYS);
@@ -125,18 +147,25 @@ static void heard(lua_State *L, Loop *loop, Waiter *input) {
   lua_pop(L, 1);
 }
 
-/* A sleep that nobody has waited for does not know that its time has come. */
-static void settle_overdue_sleep(lua_State *L, Loop *loop, Combinator *combinator) {
+static void ask_input(lua_State *L, Loop *loop, Combinator *combinator, size_t position) {
+  push_item(L, combinator, VALUES, position);
+  promise_visit(L, loop, combinator->inputs[position].on->kind->asked);
+}
+
+/* A sleep that nobody has waited for does not know that its time has come. The earliest goes
+ * first, so that it is the one to win. */
+static void settle_overdue_sleeps(lua_State *L, Loop *loop, Combinator *combinator) {
   Nanos earliest = NEVER;
   size_t position = NONE;
   for (size_t i = 0; i < combinator->count; i++) {
     const Promise *input = combinator->inputs[i].on;
     Nanos since = input ? sleep_overdue_since(loop, input) : NEVER;
-    if (since < earliest) earliest = since, position = i;
+    if (since != NEVER && !(rule_of(combinator)->decisive & FULFILLED))
+      ask_input(L, loop, combinator, i);
+    else if (since < earliest)
+      earliest = since, position = i;
   }
-  if (position == NONE) return;
-  push_item(L, combinator, VALUES, position);
-  promise_visit(L, loop, combinator->inputs[position].on->kind->asked);
+  if (position != NONE) ask_input(L, loop, combinator, position);
 }
 
 /* Counts the pending inputs, and finds the first to have settled decisively. */
@@ -179,7 +208,7 @@ static void join_inputs(lua_State *L, Loop *loop, Combinator *combinator) {
 static void wanted(lua_State *L, Loop *loop, Promise *promise) {
   Combinator *combinator = (Combinator *)promise;
   if (promise->flags & PINNED) return;
-  if (rule_of(combinator)->decisive & FULFILLED) settle_overdue_sleep(L, loop, combinator);
+  settle_overdue_sleeps(L, loop, combinator);
   if (promise->flags & (PINNED | SETTLED)) return;
   size_t winner = survey(combinator);
   if (winner != NONE)
@@ -193,6 +222,12 @@ static void wanted(lua_State *L, Loop *loop, Promise *promise) {
 static void deserted(lua_State *L, Loop *loop, Promise *promise) {
   promise->flags &= ~PINNED;
   promise_leave_inputs(L, loop, promise);
+}
+
+static void asked(lua_State *L, Loop *loop, Promise *promise) {
+  if (promise->flags & PINNED) return;
+  wanted(L, loop, promise);
+  if (promise_pending(promise)) deserted(L, loop, promise);
 }
 
 static Waiter *inputs_of(lua_State *L, Promise *promise, size_t *count) {
@@ -230,7 +265,7 @@ static int combine(lua_State *L, const Rule *rule) {
 
 #define KIND(title)                                                                                \
   {                                                                                                \
-    .name = (title), .wanted = wanted, .asked = wanted, .deserted = deserted, .inputs = inputs_of, \
+    .name = (title), .wanted = wanted, .asked = asked, .deserted = deserted, .inputs = inputs_of,  \
     .heard = heard                                                                                 \
   }
 

@@ -48,9 +48,10 @@ const char *error_push_text(lua_State *L, int index) {
 }
 
 /* lua_error knows this very string, and raises it with the status LUA_ERRMEM. */
-int raise_no_memory(lua_State *L) {
+void raise_no_memory(lua_State *L) {
   lua_pushliteral(L, "not enough memory");
-  return lua_error(L);
+  lua_error(L);
+  UNREACHABLE();
 }
 
 static int error_tostring(lua_State *L) {

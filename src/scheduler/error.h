@@ -20,7 +20,7 @@ bool error_is_cancellation(lua_State *L, const Loop *loop, int index);
 const char *error_push_text(lua_State *L, int index);
 
 /* Raises Lua's own memory error. */
-int raise_no_memory(lua_State *L);
+_Noreturn void raise_no_memory(lua_State *L);
 
 END_INTERNAL
 

@@ -36,18 +36,13 @@ lua_State *generator_inside(const Loop *loop, lua_State *co) {
 static bool wrapped(lua_State *L) { return lua_type(L, lua_upvalueindex(2)) == LUA_TTHREAD; }
 
 /* The error is on top. */
-static int fail(lua_State *L, lua_State *co) {
+static int fail(lua_State *L) {
   if (!wrapped(L)) {
     lua_pushboolean(L, false);
     lua_insert(L, -2);
     return 2;
   }
-  int status = lua_status(co);
-  if (status != LUA_OK && status != LUA_YIELD && lua_gettop(co) > 0) {
-    status = lua_resetthread(co);
-    lua_xmove(co, L, 1);
-  }
-  if (status != LUA_ERRMEM && lua_type(L, -1) == LUA_TSTRING) {
+  if (lua_type(L, -1) == LUA_TSTRING && lua_status(lua_tothread(L, 1)) != LUA_ERRMEM) {
     luaL_where(L, 1);
     lua_insert(L, -2);
     lua_concat(L, 2);
@@ -55,15 +50,15 @@ static int fail(lua_State *L, lua_State *co) {
   return lua_error(L);
 }
 
-static int refuse(lua_State *L, lua_State *co, const char *reason) {
+static int refuse(lua_State *L, const char *reason) {
   lua_pushstring(L, reason);
-  return fail(L, co);
+  return fail(L);
 }
 
 static int succeed(lua_State *L, lua_State *co, int count) {
   if (!lua_checkstack(L, count + 1)) {
     lua_pop(co, count);
-    return refuse(L, co, "too many results to resume");
+    return refuse(L, "too many results to resume");
   }
   bool with_flag = !wrapped(L);
   if (with_flag) lua_pushboolean(L, true);
@@ -71,36 +66,59 @@ static int succeed(lua_State *L, lua_State *co, int count) {
   return count + with_flag;
 }
 
-static int unpark(lua_State *L, int status, lua_KContext task);
+/* A generator takes the shields that it is inside with it when it yields, and brings them back. */
 
-static int transfer(lua_State *L, Loop *loop, lua_State *co, int count) {
-  lua_State *leaf = loop->leaf;
-  bool passes_through = await_suspends(L, loop);
-  if (passes_through) loop->leaf = co;
-  if (!loop->current && loop->driver.follow) loop->driver.follow(L, loop, 1);
-  int status = lua_resume(co, L, count, &count);
-  loop->leaf = leaf;
-  if (!loop->current && loop->driver.follow) loop->driver.follow(L, loop, 0);
-
-  if (status != LUA_OK && status != LUA_YIELD) {
-    lua_xmove(co, L, 1);
-    return fail(L, co);
-  }
-  if (passes_through && loop->current->phase != TASK_RUNNING)
-    return lua_yieldk(L, 0, (lua_KContext)loop->current, unpark);
-  return succeed(L, co, count);
+static void take_shields_away(lua_State *L, Loop *loop, int outside) {
+  int share = loop->current->shields - outside;
+  loop->current->shields = (uint16_t)outside;
+  loop->has_shield_shares = true;
+  lua_pushvalue(L, 1);
+  lua_pushinteger(L, share > 0 ? share : 0);
+  loop_store(L, loop, KEPT_SHIELD_SHARES);
 }
 
-static int unpark(lua_State *L, int status, lua_KContext task) {
+static void bring_shields_back(lua_State *L, Loop *loop) {
+  lua_pushvalue(L, 1);
+  if (loop_lookup(L, loop, KEPT_SHIELD_SHARES) == LUA_TNUMBER) {
+    loop->current->shields += (uint16_t)lua_tointeger(L, -1);
+    lua_pushvalue(L, 1);
+    lua_pushnil(L);
+    loop_store(L, loop, KEPT_SHIELD_SHARES);
+  }
+  lua_pop(L, 1);
+}
+
+static int unpark(lua_State *L, int status, lua_KContext shields);
+
+/* `shields` is the number that the task is inside, apart from the generator's. */
+static int transfer(lua_State *L, Loop *loop, lua_State *co, int count, int shields) {
+  Task *task = loop->current;
+  lua_State *leaf = loop->leaf, *generator = loop->generator;
+  bool passes_through = task && await_suspends(L, loop);
+  if (passes_through) loop->leaf = co;
+  if (!task) atomic_store_explicit(&loop->generator, co, memory_order_relaxed);
+  int status = lua_resume(co, L, count, &count);
+  if (!task) atomic_store_explicit(&loop->generator, generator, memory_order_relaxed);
+  loop->leaf = leaf;
+
+  if (passes_through && status == LUA_YIELD && task->phase != TASK_RUNNING)
+    return lua_yieldk(L, 0, shields, unpark);
+  if (task && task->shields != shields) take_shields_away(L, loop, shields);
+  if (status == LUA_OK || status == LUA_YIELD) return succeed(L, co, count);
+  lua_xmove(co, L, 1);
+  return fail(L);
+}
+
+static int unpark(lua_State *L, int status, lua_KContext shields) {
   (void)status;
   Loop *loop = loop_of(L);
-  if (!await_resumed_properly(L, loop, (Task *)task)) return lua_yieldk(L, 0, task, unpark);
-  return transfer(L, loop, lua_tothread(L, 1), 0);
+  if (!await_resumed_properly(L, loop)) return lua_yieldk(L, 0, shields, unpark);
+  return transfer(L, loop, lua_tothread(L, 1), 0, (int)shields);
 }
 
 static lua_State *check_coroutine(lua_State *L) {
   lua_State *co = lua_tothread(L, 1);
-  luaL_argexpected(L, co, 1, "coroutine");
+  luaL_argexpected(L, co, 1, "thread");
   return co;
 }
 
@@ -108,10 +126,12 @@ static int resume(lua_State *L) {
   Loop *loop = loop_of(L);
   lua_State *co = check_coroutine(L);
   int count = lua_gettop(L) - 1;
-  if (is_parked(loop, co)) return refuse(L, co, "cannot resume " PARKED_MESSAGE);
-  if (!lua_checkstack(co, count)) return refuse(L, co, "too many arguments to resume");
+  if (is_parked(loop, co)) return refuse(L, "cannot resume " PARKED_MESSAGE);
+  if (!lua_checkstack(co, count)) return refuse(L, "too many arguments to resume");
   lua_xmove(L, co, count);
-  return transfer(L, loop, co, count);
+  int shields = loop->current ? loop->current->shields : 0;
+  if (RARELY(loop->has_shield_shares) && loop->current) bring_shields_back(L, loop);
+  return transfer(L, loop, co, count, shields);
 }
 
 static int resume_wrapped(lua_State *L) {
@@ -120,11 +140,25 @@ static int resume_wrapped(lua_State *L) {
   return resume(L);
 }
 
+static int wrapped_body_ended(lua_State *L, int status, lua_KContext unused) {
+  (void)unused;
+  return status == LUA_OK || status == LUA_YIELD ? lua_gettop(L) : lua_error(L);
+}
+
+/* The stock `wrap` closes a failed coroutine from outside, where its handlers could not await. */
+static int wrapped_body(lua_State *L) {
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_insert(L, 1);
+  int status = lua_pcallk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, 0, wrapped_body_ended);
+  return wrapped_body_ended(L, status, 0);
+}
+
 static int wrap(lua_State *L) {
   luaL_checktype(L, 1, LUA_TFUNCTION);
   lua_pushvalue(L, lua_upvalueindex(1));
   lua_State *co = lua_newthread(L);
   lua_pushvalue(L, 1);
+  lua_pushcclosure(L, wrapped_body, 1);
   lua_xmove(L, co, 1);
   lua_pushcclosure(L, resume_wrapped, 2);
   return 1;
@@ -146,11 +180,13 @@ static int status_of(lua_State *L) {
 
 static int close_coroutine(lua_State *L) {
   if (argument_is_parked(L)) return luaL_error(L, "cannot close " PARKED_MESSAGE);
+  Loop *loop = loop_of(L);
+  if (loop->has_shield_shares && loop->current && lua_isthread(L, 1)) bring_shields_back(L, loop);
   return call_stock(L);
 }
 
 static void replace_stock(lua_State *L, Loop *loop, const char *name, lua_CFunction function) {
-  loop_push(L, loop, KEPT_LOOP);
+  lua_pushlightuserdata(L, loop);
   lua_getfield(L, -2, name);
   lua_pushcclosure(L, function, 2);
   lua_setfield(L, -2, name);

@@ -34,6 +34,7 @@ static void reweigh(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 void liveness_joined(lua_State *L, Loop *loop, const Waiter *waiter) {
+  liveness_count(loop, waiter->on);
   if (waits_weakly(waiter) == ((waiter->on->flags & WEAK) != 0)) return;
   promise_push(L, waiter->on);
   promise_visit(L, loop, reweigh);

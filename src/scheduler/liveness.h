@@ -22,7 +22,6 @@ static inline void liveness_count(Loop *loop, Promise *promise) {
   loop->alive += counts ? 1 : (size_t)-1;
 }
 
-void liveness_joined(lua_State *L, Loop *loop, const Waiter *waiter);
 void liveness_left(lua_State *L, Loop *loop, const Waiter *waiter);
 
 /* Unrefs the promise at `index`. */

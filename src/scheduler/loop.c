@@ -44,6 +44,7 @@ Loop *loop_create(lua_State *L) {
   loop_keep(L, loop, KEPT_TURN_COROUTINE);
 
   keep_new_table(L, loop, KEPT_SPARE_VALUES, "k");
+  keep_new_table(L, loop, KEPT_SHIELD_SHARES, "k");
   keep_new_table(L, loop, KEPT_TRACES, "k");
   keep_new_table(L, loop, KEPT_CAUSES, "k");
   keep_new_table(L, loop, KEPT_POSTPONED, NULL);
@@ -92,12 +93,12 @@ void loop_store(lua_State *L, const Loop *loop, Kept table) {
 }
 
 void loop_register(lua_State *L, const Loop *loop, const luaL_Reg *functions) {
-  loop_push(L, loop, KEPT_LOOP);
+  lua_pushlightuserdata(L, (void *)loop);
   luaL_setfuncs(L, functions, 1);
 }
 
 void loop_push_function(lua_State *L, const Loop *loop, lua_CFunction function) {
-  loop_push(L, loop, KEPT_LOOP);
+  lua_pushlightuserdata(L, (void *)loop);
   lua_pushcclosure(L, function, 1);
 }
 

@@ -25,6 +25,7 @@ typedef enum Kept {
   KEPT_CANCELLED,     /* the one "cancelled" error */
   KEPT_SHIELD,        /* closing it ends a shield */
   KEPT_SPARE_VALUES,  /* weak: promise -> value, for promises that have no user value */
+  KEPT_SHIELD_SHARES, /* weak: suspended generator -> the shields that it is inside */
   KEPT_POSTPONED,     /* see promise_visit */
   KEPT_UNOBSERVED,    /* promise -> when it failed */
   KEPT_ERROR_HANDLER, /* on_error's function */
@@ -56,9 +57,9 @@ struct Task;
 typedef struct Driver {
   /* Lets the loop advance on behalf of blocked main code. Returns LUA_OK, or pushes an error. */
   int (*block)(lua_State *L, struct Loop *loop, struct Blocker *blocker);
-  /* Main code is about to run on the coroutine at `index`, or on L itself if that is 0. Optional.
+  /* Main code has called the module from L. Optional.
    */
-  void (*follow)(lua_State *L, struct Loop *loop, int index);
+  void (*follow)(lua_State *L, struct Loop *loop);
   /* A turn is about to start on main code's thread. Optional. */
   void (*attend)(struct Loop *loop);
   /* The state is closing. Optional. */
@@ -79,7 +80,8 @@ typedef struct Loop {
   List yielded; /* tasks to run in the next */
   List ticks;   /* sleep(0) promises */
   size_t ready_count;
-  size_t alive;    /* operations that keep the loop alive */
+  size_t alive; /* operations that keep the loop alive */
+  bool has_shield_shares;
   bool has_unrefs; /* something has been unref'd, at some time */
 
   int depth; /* of promise_visit */
@@ -87,8 +89,10 @@ typedef struct Loop {
   uintptr_t spawn_stack; /* where the outermost running task began on the C stack */
 
   lua_State *main;
-  lua_State *co; /* turns run here, and the reactor's callbacks use it */
+  lua_State *_Atomic generator; /* the evloop.coroutine that main code is running */
+  lua_State *co;                /* turns run here, and the reactor's callbacks use it */
   bool turning;
+  bool threaded; /* the loop thread runs, and has not been told to stop */
   unsigned turns;
   unsigned resumes, sentinel_resumes;
 
@@ -123,7 +127,7 @@ static inline Loop *loop_of(lua_State *L) { return lua_touserdata(L, lua_upvalue
 static inline Loop *loop_enter(lua_State *L) {
   Loop *loop = loop_of(L);
   if (RARELY(loop->gate != library_forks)) loop_refuse(L, loop);
-  if (!loop->current && loop->driver.follow) loop->driver.follow(L, loop, 0);
+  if (!loop->current && loop->driver.follow) loop->driver.follow(L, loop);
   return loop;
 }
 

@@ -8,18 +8,6 @@
 #define DEEPEST_VISIT 64
 #define SLOTS_PER_VISIT 12
 
-void *promise_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values) {
-  Promise *promise = lua_newuserdatauv(L, size, user_values);
-  if (RARELY(++loop->serial == 0)) loop->serial++;
-  *promise = (Promise){.kind = kind,
-                       .flags = kind->flags,
-                       .starter = loop->current ? loop->current->promise.id : 0,
-                       .id = loop->serial};
-  loop_push(L, loop, KEPT_PROMISE_METATABLE);
-  lua_setmetatable(L, -2);
-  return promise;
-}
-
 Promise *promise_coerce(lua_State *L, const Loop *loop, int index) {
   Promise *promise = promise_test(L, loop, index);
   if (promise) return promise;
@@ -49,11 +37,7 @@ static void postpone(lua_State *L, Loop *loop, PromiseHook *hook) {
   loop->postponed_end += 2;
 }
 
-static void visit_now(lua_State *L, Loop *loop, PromiseHook *hook) {
-  luaL_checkstack(L, SLOTS_PER_VISIT, NULL);
-  Promise *promise = lua_touserdata(L, -1);
-  promise_anchor(L, loop, promise, -1);
-  lua_pop(L, 1);
+ALWAYS_INLINE void visit_anchored(lua_State *L, Loop *loop, Promise *promise, PromiseHook *hook) {
   uint32_t outer_visit = promise->flags & VISITED;
   promise->flags |= VISITED;
   loop->depth++;
@@ -61,6 +45,13 @@ static void visit_now(lua_State *L, Loop *loop, PromiseHook *hook) {
   loop->depth--;
   promise->flags = (promise->flags & ~VISITED) | outer_visit;
   promise_loosen(L, loop, promise);
+}
+
+static void visit_now(lua_State *L, Loop *loop, PromiseHook *hook) {
+  Promise *promise = lua_touserdata(L, -1);
+  promise_anchor(L, loop, promise, -1);
+  lua_pop(L, 1);
+  visit_anchored(L, loop, promise, hook);
 }
 
 static void take_postponed(lua_State *L, Loop *loop) {
@@ -78,11 +69,11 @@ static void take_postponed(lua_State *L, Loop *loop) {
 
 void promise_resume_visits(lua_State *L, Loop *loop) {
   loop->depth = 0;
-  while (loop->postponed_end) take_postponed(L, loop);
+  while (loop->postponed_end && lua_checkstack(L, SLOTS_PER_VISIT)) take_postponed(L, loop);
 }
 
 void promise_visit(lua_State *L, Loop *loop, PromiseHook *hook) {
-  if (RARELY(loop->depth >= DEEPEST_VISIT)) {
+  if (RARELY(loop->depth >= DEEPEST_VISIT || !lua_checkstack(L, SLOTS_PER_VISIT))) {
     postpone(L, loop, hook);
     return;
   }
@@ -95,13 +86,6 @@ void promise_visit(lua_State *L, Loop *loop, PromiseHook *hook) {
 void promise_tell_wanted(lua_State *L, Loop *loop, Promise *promise) {
   if (promise_pending(promise) && promise->waiters && promise->kind->wanted)
     promise->kind->wanted(L, loop, promise);
-}
-
-void promise_join(lua_State *L, Loop *loop, Promise *promise, Waiter *waiter) {
-  waiter->on = promise;
-  list_append(&promise->waiters, &waiter->link);
-  if (RARELY(loop->has_unrefs)) liveness_joined(L, loop, waiter);
-  if (promise->flags & EXTERNAL) liveness_count(loop, promise);
 }
 
 static void tell_deserted(lua_State *L, Loop *loop, Promise *promise) {
@@ -132,13 +116,22 @@ static void tell_waiters(lua_State *L, Loop *loop, Promise *promise) {
   }
 }
 
+static void visit_waiters(lua_State *L, Loop *loop, Promise *promise) {
+  if (loop->depth > 0 || !lua_checkstack(L, SLOTS_PER_VISIT)) {
+    promise_push(L, promise);
+    promise_visit(L, loop, tell_waiters);
+    return;
+  }
+  visit_anchored(L, loop, promise, tell_waiters);
+  if (RARELY(loop->postponed_end)) promise_resume_visits(L, loop);
+}
+
 /* Waking a task sets nothing else off, so it needs no visit. */
-static void notify(lua_State *L, Loop *loop, Promise *promise) {
+ALWAYS_INLINE void notify(lua_State *L, Loop *loop, Promise *promise) {
   while (promise->waiters) {
     Waiter *waiter = OWNER_OF(promise->waiters, Waiter, link);
     if (waiter->owner->kind != &task_kind) {
-      promise_push(L, promise);
-      promise_visit(L, loop, tell_waiters);
+      visit_waiters(L, loop, promise);
       return;
     }
     list_remove(&promise->waiters, &waiter->link);
@@ -156,15 +149,17 @@ void promise_leave_inputs(lua_State *L, Loop *loop, Promise *promise) {
     if (inputs[i].on) promise_leave(L, loop, &inputs[i]);
 }
 
-/* Pops the outcome into the promise at the absolute `index`. */
-static void store_outcome(lua_State *L, Loop *loop, const Promise *promise, int index) {
-  if (promise->flags & SLIM) {
+/* Pops the outcome into the promise at `index`, which is absolute or -2. */
+ALWAYS_INLINE void store_outcome(lua_State *L, Loop *loop, Promise *promise, int index) {
+  if (RARELY(promise->flags & SLIM)) {
     lua_pushvalue(L, index);
     lua_insert(L, -2);
     loop_store(L, loop, KEPT_SPARE_VALUES);
   } else {
     lua_setiuservalue(L, index, 1);
   }
+  if (RARELY(promise->flags & REJECTED))
+    failure_occurred(L, loop, promise, index > 0 ? index : lua_gettop(L));
 }
 
 static void push_outcome(lua_State *L, const Loop *loop, int index) {
@@ -175,7 +170,8 @@ static void push_outcome(lua_State *L, const Loop *loop, int index) {
 }
 
 /* What the outcome holds, if anything, is on top. */
-static void conclude(lua_State *L, Loop *loop, Promise *promise, int index, unsigned outcome) {
+ALWAYS_INLINE void conclude(lua_State *L, Loop *loop, Promise *promise, int index,
+                            unsigned outcome) {
   const Kind *kind = promise->kind;
   promise->flags = (promise->flags & ~(PINNED | UNDER_WAY)) | outcome;
   promise->id = ++loop->serial;
@@ -186,14 +182,14 @@ static void conclude(lua_State *L, Loop *loop, Promise *promise, int index, unsi
   bool has_value = outcome & (ONE_VALUE | MANY_VALUES);
   if (has_value || kind->inputs) {
     if (!has_value) lua_pushnil(L);
-    if (!index) {
+    if (index) {
+      store_outcome(L, loop, promise, index);
+    } else {
       promise_push(L, promise);
-      lua_insert(L, -2);
+      lua_pushvalue(L, -2);
+      store_outcome(L, loop, promise, -2);
+      lua_pop(L, 2);
     }
-    int place = index ? index : lua_gettop(L) - 1;
-    store_outcome(L, loop, promise, place);
-    if (RARELY(outcome & REJECTED)) failure_occurred(L, loop, promise, place);
-    if (!index) lua_pop(L, 1);
   }
   notify(L, loop, promise);
 }
@@ -208,9 +204,15 @@ void values_pack(lua_State *L, int count) {
 
 bool promise_settle(lua_State *L, Loop *loop, Promise *promise, int index, unsigned state,
                     int count) {
-  if (count > 1) values_pack(L, count);
+  if (count > 1) { /* a finaliser must not take the anchor away meanwhile */
+    uint32_t outer_visit = promise->flags & VISITED;
+    promise->flags |= VISITED;
+    values_pack(L, count);
+    promise->flags = (promise->flags & ~VISITED) | outer_visit;
+  }
   if (RARELY(!promise_pending(promise))) {
     lua_pop(L, count > 0);
+    promise_loosen(L, loop, promise);
     return false;
   }
   conclude(L, loop, promise, index, state | (count > 1 ? MANY_VALUES : count ? ONE_VALUE : 0));
@@ -224,13 +226,9 @@ void promise_settle_like(lua_State *L, Loop *loop, Promise *promise) {
     failure_observe(L, loop, source, -1);
     trace_forward(L, loop, promise);
   }
-  if (outcome & (ONE_VALUE | MANY_VALUES)) {
-    push_outcome(L, loop, -1);
-    lua_replace(L, -2);
-  } else {
-    lua_pop(L, 1);
-  }
+  if (outcome & (ONE_VALUE | MANY_VALUES)) push_outcome(L, loop, -1);
   conclude(L, loop, promise, 0, outcome);
+  lua_pop(L, 1);
 }
 
 int promise_push_values(lua_State *L, const Loop *loop, const Promise *promise, int index) {

@@ -5,6 +5,9 @@
  * joins it with a Waiter, and hears once when it settles, unless it leaves first. Its kind is told
  * when a waiter comes and when the last one leaves.
  *
+ * A finaliser can take a promise's last waiter away, and with it the anchor. So outside a hook,
+ * code that creates an outcome holds the promise on the stack, and settles it by its index.
+ *
  * A promise is anchored while it has waiters or is pinned. Pin it for as long as C points to it. */
 #ifndef EVLOOP_SCHEDULER_PROMISE_H
 #define EVLOOP_SCHEDULER_PROMISE_H
@@ -86,16 +89,32 @@ typedef struct Kind {
 } Kind;
 
 /* Pushes a new promise of `size` bytes. Only its Promise part is initialised. */
-void *promise_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values);
+static inline void *promise_new(lua_State *L, Loop *loop, const Kind *kind, size_t size,
+                                int user_values) {
+  Promise *promise = lua_newuserdatauv(L, size, user_values);
+  if (RARELY(++loop->serial == 0)) loop->serial++;
+  /* A task begins with its promise. */
+  const Promise *starter = (const Promise *)loop->current;
+  *promise = (Promise){
+      .kind = kind, .flags = kind->flags, .starter = starter ? starter->id : 0, .id = loop->serial};
+  loop_push(L, loop, KEPT_PROMISE_METATABLE);
+  lua_setmetatable(L, -2);
+  return promise;
+}
 
 static inline bool promise_pending(const Promise *promise) { return !(promise->flags & SETTLED); }
 
-static inline Promise *promise_test(lua_State *L, const Loop *loop, int index) {
+/* If the value is a promise, also sets the top of the stack: -2 leaves it as it was. */
+static inline Promise *promise_test_and_trim(lua_State *L, const Loop *loop, int index, int top) {
   Promise *promise = lua_touserdata(L, index);
   if (!promise || !lua_getmetatable(L, index)) return NULL;
   bool matches = lua_topointer(L, -1) == loop->promise_metatable;
-  lua_pop(L, 1);
+  lua_settop(L, matches ? top : -2);
   return matches ? promise : NULL;
+}
+
+static inline Promise *promise_test(lua_State *L, const Loop *loop, int index) {
+  return promise_test_and_trim(L, loop, index, -2);
 }
 
 static inline Promise *promise_check(lua_State *L, const Loop *loop, int argument) {
@@ -159,8 +178,15 @@ static inline void promise_want(lua_State *L, Loop *loop, Promise *promise, int 
   if (promise->kind->wanted) promise->kind->wanted(L, loop, promise);
 }
 
+/* Brings the loop's liveness up to date with a waiter that has just joined. */
+void liveness_joined(lua_State *L, Loop *loop, const Waiter *waiter);
+
 /* Adds a waiter to an anchored, pending promise. */
-void promise_join(lua_State *L, Loop *loop, Promise *promise, Waiter *waiter);
+static inline void promise_join(lua_State *L, Loop *loop, Promise *promise, Waiter *waiter) {
+  waiter->on = promise;
+  list_append(&promise->waiters, &waiter->link);
+  if (loop->has_unrefs || promise->flags & EXTERNAL) liveness_joined(L, loop, waiter);
+}
 
 /* Takes a waiter away from `waiter->on`, which stays set. It need not have joined. */
 void promise_leave(lua_State *L, Loop *loop, Waiter *waiter);
@@ -172,7 +198,7 @@ PromiseHook promise_leave_inputs;
  * ends; the hook must check that there is still a reason for it. */
 void promise_visit(lua_State *L, Loop *loop, PromiseHook *hook);
 
-/* Takes up the visits that an error has cut off. */
+/* Takes up the visits that an error, or a full stack, has left over. */
 void promise_resume_visits(lua_State *L, Loop *loop);
 
 /* The hook that calls a pending promise's `wanted`. */

@@ -78,6 +78,21 @@ Nanos sleep_overdue_since(const Loop *loop, const Promise *promise) {
   return deadline <= reactor_now(&loop->reactor) ? deadline : NEVER;
 }
 
+void sleep_warm_up(const Loop *loop, Nanos now) {
+  Timer *due[MOST_PEEKED];
+  size_t count = timers_peek_due(&loop->reactor.timers, now, due);
+  for (size_t i = 0; i < count; i++) {
+    PREFETCH((uintptr_t)due[i] - 64);
+    PREFETCH((uintptr_t)due[i] + 8);
+  }
+  for (size_t i = 0; i < count; i++) {
+    if (due[i]->fire != sleep_fire) continue;
+    uintptr_t waiter = (uintptr_t)OWNER_OF(due[i], Sleep, timer)->promise.waiters;
+    PREFETCH(waiter - 32);
+    PREFETCH(waiter + 32);
+  }
+}
+
 void sleep_fire_ticks(lua_State *L, Loop *loop) {
   while (loop->ticks) promise_fulfil(L, loop, &OWNER_OF(loop->ticks, Tick, link)->promise, 0);
 }

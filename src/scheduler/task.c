@@ -12,6 +12,12 @@
 /* How much C stack nested spawns may use: about a hundred of them. */
 #define SPAWN_STACK_BYTES ((uintptr_t)128 << 10)
 
+/* Tasks that become ready during a turn run in it too, up to this many, so that a hand-over between
+ * two of them needs no poll. It is a count, not a time, to keep the order repeatable. */
+#define LATECOMERS 64
+
+#define WARM_BATCH 16
+
 /* The bottom frame of a task's coroutine holds these, and then the function and its arguments. */
 enum { SLOT_SPAWNER = 1, SLOT_HANDLER, SLOTS_BELOW_BODY = SLOT_HANDLER };
 
@@ -75,7 +81,7 @@ Task *task_create(lua_State *L, Loop *loop, int count) {
 
 /* Ending */
 
-static void succeed(lua_State *L, Loop *loop, Task *task, int count) {
+ALWAYS_INLINE void succeed(lua_State *L, Loop *loop, Task *task, int count) {
   if (RARELY(count > 4) && !lua_checkstack(L, count + LUA_MINSTACK)) {
     lua_pushliteral(L, "too many results from a task");
     promise_reject(L, loop, &task->promise);
@@ -85,7 +91,7 @@ static void succeed(lua_State *L, Loop *loop, Task *task, int count) {
   int index = lua_gettop(L);
   lua_xmove(task->co, L, count);
   promise_resolve(L, loop, &task->promise, index, count);
-  lua_pop(L, 1);
+  lua_settop(L, index - 1);
 }
 
 static void fail(lua_State *L, Loop *loop, Task *task) {
@@ -94,7 +100,7 @@ static void fail(lua_State *L, Loop *loop, Task *task) {
   promise_reject(L, loop, &task->promise);
 }
 
-static void finish(lua_State *L, Loop *loop, Task *task, int status, int count) {
+ALWAYS_INLINE void finish(lua_State *L, Loop *loop, Task *task, int status, int count) {
   if (status != LUA_OK)
     fail(L, loop, task);
   else if (RARELY(task->cancellations_raised))
@@ -137,7 +143,9 @@ static void close_stubborn(lua_State *L, Loop *loop, Task *task) {
 
 /* Running */
 
-static void resume(lua_State *L, Loop *loop, Task *task, int arguments) {
+/* A yield is a longjmp, after which the processor mispredicts every return. Inlining spares some.
+ */
+ALWAYS_INLINE void resume(lua_State *L, Loop *loop, Task *task, int arguments) {
   Task *outer = loop->current;
   lua_State *outer_leaf = loop->leaf;
   int outer_allowance = loop->allowance;
@@ -165,7 +173,7 @@ static void resume(lua_State *L, Loop *loop, Task *task, int arguments) {
   }
 }
 
-static void begin(lua_State *L, Loop *loop, Task *task) {
+ALWAYS_INLINE void begin(lua_State *L, Loop *loop, Task *task) {
   task->promise.flags |= BEGUN;
   resume(L, loop, task, lua_gettop(task->co) - 1);
 }
@@ -177,20 +185,52 @@ void task_start(lua_State *L, Loop *loop, Task *task) {
     begin(L, loop, task);
 }
 
-void task_run(lua_State *L, Loop *loop, Task *task) {
+/* For a ready task that cannot simply be resumed. */
+static void begin_or_end(lua_State *L, Loop *loop, Task *task) {
   if (task->promise.flags & BEGUN) {
-    if (lua_status(task->co) == LUA_YIELD) {
-      resume(L, loop, task, 0);
-      return;
-    }
     lua_pushliteral(L, "the coroutine of this task was resumed or closed by hand");
     promise_reject(L, loop, &task->promise);
-  } else if (!task->co) {
-    if (chain_load(L, loop, task)) begin(L, loop, task);
-  } else if (task->promise.flags & CANCELLED) {
+  } else if (task->co && task->promise.flags & CANCELLED) {
     cancel_reject(L, loop, &task->promise);
-  } else {
+  } else if (task->co || chain_load(L, loop, task)) {
     begin(L, loop, task);
+  }
+}
+
+static Task *task_of(Link *link) { return OWNER_OF(link, Task, waiter.link); }
+
+/* Among thousands of tasks, resuming one is mostly a row of cache misses: its coroutine, its call
+ * frames, its stack (which tends to follow the coroutine in memory). Each pass here touches one of
+ * those for a whole batch, so the misses overlap. */
+static void warm_up(List ready) {
+  lua_State *batch[WARM_BATCH];
+  int count = 0;
+  for (int i = 0; i < WARM_BATCH; i++, ready = ready->next) {
+    const Task *task = task_of(ready);
+    if (!(task->promise.flags & BEGUN)) continue;
+    batch[count++] = task->co;
+    for (int offset = 0; offset < 576; offset += 64) PREFETCH((char *)task->co + offset);
+  }
+  lua_Debug frame;
+  for (int level = 0; level < 2; level++)
+    for (int i = 0; i < count; i++)
+      if (lua_getstack(batch[i], level, &frame)) {
+        PREFETCH(frame.i_ci);
+        PREFETCH((char *)frame.i_ci + 63);
+      }
+  for (int i = 0; i < count; i++) (void)lua_type(batch[i], 1);
+}
+
+void task_run_ready(lua_State *L, Loop *loop, Nanos stop_at) {
+  for (size_t most = loop->ready_count + LATECOMERS; loop->ready && most > 0; most--) {
+    if (RARELY(most % WARM_BATCH == 0 && loop->ready_count >= WARM_BATCH)) warm_up(loop->ready);
+    loop->ready_count--;
+    Task *task = task_of(list_pop(&loop->ready));
+    if (task->promise.flags & BEGUN && lua_status(task->co) == LUA_YIELD)
+      resume(L, loop, task, 0);
+    else
+      begin_or_end(L, loop, task);
+    if (stop_at != NEVER && clock_now() >= stop_at) break;
   }
 }
 
@@ -231,20 +271,20 @@ void check_callable(lua_State *L, int argument) {
   lua_pop(L, 1);
 }
 
-static int spawn_from_stack(lua_State *L, Loop *loop) {
+ALWAYS_INLINE int spawn_from_stack(lua_State *L, Loop *loop) {
   Task *task = task_create(L, loop, lua_gettop(L) - 1);
   task_start(L, loop, task);
   if (!loop->current && promise_pending(&task->promise)) shutdown_stay_first(L, loop);
   return 1;
 }
 
-static int spawn(lua_State *L) {
+FLATTEN static int spawn(lua_State *L) {
   Loop *loop = loop_enter(L);
   check_callable(L, 1);
   return spawn_from_stack(L, loop);
 }
 
-static int call_async(lua_State *L) {
+FLATTEN static int call_async(lua_State *L) {
   Loop *loop = loop_enter(L);
   lua_pushvalue(L, lua_upvalueindex(2));
   lua_insert(L, 1);

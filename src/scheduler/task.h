@@ -45,8 +45,8 @@ Task *task_create(lua_State *L, Loop *loop, int count);
 /* Runs a loaded task up to its first wait, or queues it if the C stack is deep. */
 void task_start(lua_State *L, Loop *loop, Task *task);
 
-/* Runs a task that has been taken from the `ready` list. */
-void task_run(lua_State *L, Loop *loop, Task *task);
+/* The last phase of a turn. `stop_at` is on the real clock. */
+void task_run_ready(lua_State *L, Loop *loop, Nanos stop_at);
 
 /* Ends a suspended task without resuming it: its <close> handlers run, and cannot wait. */
 void task_close(lua_State *L, Loop *loop, Task *task);

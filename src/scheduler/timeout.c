@@ -41,26 +41,31 @@ static void timeout_fire(Loop *loop, Timer *timer) {
   promise_visit(loop->co, loop, expire);
 }
 
-static void timeout_wanted(lua_State *L, Loop *loop, Promise *promise) {
-  Timeout *timeout = (Timeout *)promise;
-  if (promise->flags & UNDER_WAY) return;
-  Promise *input = timeout->input.on;
-  push_input(L, promise);
+/* The promise is anchored, and its input is at `index`. */
+static void begin(lua_State *L, Loop *loop, Timeout *timeout, int index) {
+  Promise *promise = &timeout->promise, *input = timeout->input.on;
   if (!promise_pending(input)) {
+    lua_pushvalue(L, index);
     promise_settle_like(L, loop, promise);
     return;
   }
-  promise_anchor(L, loop, input, -1);
+  promise_anchor(L, loop, input, index);
   promise->flags |= PINNED;
   if (!timer_running(&timeout->timer) && !timer_start(&loop->reactor, &timeout->timer))
     raise_no_memory(L);
   promise->flags |= UNDER_WAY;
   liveness_count(loop, promise);
   if (!link_in_use(&timeout->input.link)) promise_join(L, loop, input, &timeout->input);
-  if (input->kind->wanted)
-    promise_visit(L, loop, promise_tell_wanted);
-  else
-    lua_pop(L, 1);
+  if (!input->kind->wanted) return;
+  lua_pushvalue(L, index);
+  promise_visit(L, loop, promise_tell_wanted);
+}
+
+static void timeout_wanted(lua_State *L, Loop *loop, Promise *promise) {
+  if (promise->flags & UNDER_WAY) return;
+  push_input(L, promise);
+  begin(L, loop, (Timeout *)promise, -1);
+  lua_pop(L, 1);
 }
 
 static void timeout_stop(lua_State *L, Loop *loop, Promise *promise) {
@@ -81,6 +86,14 @@ static void timeout_deserted(lua_State *L, Loop *loop, Promise *promise) {
   }
 }
 
+static void timeout_asked(lua_State *L, Loop *loop, Promise *promise) {
+  if (promise->flags & UNDER_WAY) return;
+  timeout_wanted(L, loop, promise);
+  if (((Timeout *)promise)->timer.deadline <= reactor_now(&loop->reactor)) expire(L, loop, promise);
+  if (promise_pending(promise)) timeout_deserted(L, loop, promise);
+  liveness_count(loop, promise);
+}
+
 static Waiter *timeout_inputs(lua_State *L, Promise *promise, size_t *count) {
   (void)L;
   *count = 1;
@@ -94,7 +107,7 @@ static void timeout_heard(lua_State *L, Loop *loop, Waiter *waiter) {
 
 static const Kind timeout_kind = {.name = "timeout",
                                   .wanted = timeout_wanted,
-                                  .asked = timeout_wanted,
+                                  .asked = timeout_asked,
                                   .deserted = timeout_deserted,
                                   .settled = timeout_stop,
                                   .inputs = timeout_inputs,
@@ -103,9 +116,9 @@ static const Kind timeout_kind = {.name = "timeout",
 static int new_timeout(lua_State *L) {
   Loop *loop = loop_enter(L);
   Nanos duration = check_duration(L, 2);
-  lua_settop(L, 1);
-  Promise *input = promise_coerce(L, loop, 1);
-  if (!input) {
+  Promise *input = promise_test_and_trim(L, loop, 1, 1);
+  if (!input) lua_settop(L, 1);
+  if (!input && !(input = promise_coerce(L, loop, 1))) {
     Promise *same = promise_new_plain(L, loop);
     lua_pushvalue(L, 1);
     promise_settle(L, loop, same, 2, FULFILLED, 1);
@@ -120,7 +133,9 @@ static int new_timeout(lua_State *L) {
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, 2, 1);
   failure_observe(L, loop, input, 1);
-  if (task_may_begin(loop, &timeout->promise)) promise_want(L, loop, &timeout->promise, 2);
+  if (!task_may_begin(loop, &timeout->promise)) return 1;
+  promise_anchor(L, loop, &timeout->promise, 2);
+  begin(L, loop, timeout, 1);
   return 1;
 }
 

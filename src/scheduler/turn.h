@@ -9,14 +9,17 @@ BEGIN_INTERNAL
 typedef struct Turn {
   Nanos sleep_until; /* how long it may wait for something to do */
   Nanos stop_at;     /* on the real clock; tasks that are still ready then are left for later */
+  /* Optional. Says, after each turn, whether to take another; it may change the two times. That is
+   * much cheaper than a new protected call. */
+  bool (*again)(Loop *loop, struct Turn *turn);
 } Turn;
 
-/* Takes one turn, protected, on the loop's own coroutine. Returns LUA_OK, or leaves an error (no
+/* Takes a turn, protected, on the loop's own coroutine. Returns LUA_OK, or leaves an error (no
  * memory, or a fork) on that coroutine's stack. */
-int turn_take(Loop *loop, Turn turn);
+int turn_take(Loop *loop, Turn *turn);
 
 /* The same for main code: the error is moved to L. */
-int turn_take_for(lua_State *L, Loop *loop, Turn turn);
+int turn_take_for(lua_State *L, Loop *loop, Turn *turn);
 
 /* When the next turn will have something to do. */
 static inline Nanos turn_deadline(const Loop *loop) {
