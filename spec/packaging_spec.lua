@@ -8,6 +8,7 @@ local RANK = {
   reactor = 2,
   scheduler = 3,
   background = 4,
+  sync = 5,
   io = 5,
   worker = 5,
   embed = 5,

@@ -4,6 +4,7 @@
 #include "io/readiness.h"
 #include "scheduler/await.h"
 #include "scheduler/combinators.h"
+#include "scheduler/diagnosis.h"
 #include "scheduler/error.h"
 #include "scheduler/failures.h"
 #include "scheduler/generator.h"
@@ -11,11 +12,16 @@
 #include "scheduler/shutdown.h"
 #include "scheduler/sleep.h"
 #include "scheduler/timeout.h"
+#include "sync/channel.h"
+#include "sync/group.h"
+#include "sync/map.h"
+#include "sync/semaphore.h"
 
 static const luaL_Reg *const libraries[] = {
     loop_functions,     promise_functions,    task_functions,       await_functions,
     sleep_functions,    timeout_functions,    combinator_functions, failure_functions,
-    blocking_functions, background_functions, readiness_functions,
+    blocking_functions, background_functions, readiness_functions,  diagnosis_functions,
+    channel_functions,  semaphore_functions,  group_functions,      map_functions,
 };
 
 static Loop *make_loop(lua_State *L) {

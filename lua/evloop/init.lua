@@ -141,6 +141,54 @@ ev.race = core.race
 ---@type fun(inputs: table): evloop.Promise
 ev.first = core.first
 
+-- Structure
+
+---What the body of `group` gets.
+---@class evloop.Group
+---As `spawn`, but the group waits for the task, and fails if it does.
+---@field spawn fun(self: evloop.Group, fn: function, ...: any): evloop.Promise
+---Cancels the body and every child. That is no failure of the group.
+---@field cancel fun(self: evloop.Group)
+
+---Runs `body(g, ...)` as a task. The promise settles, with the body's results, once the body and
+---every `g:spawn` have ended. The first failure cancels the rest and is the group's.
+---@type fun(body: fun(g: evloop.Group, ...: any): (...), ...: any): evloop.Promise
+ev.group = core.group
+
+---A promise of `fn(value, key)` for each entry of `t`, under its key. Each call is a task, and at
+---most `limit` exist at a time. The first failure cancels the rest.
+---@type fun(t: table, fn: fun(value: any, key: any): (...), options?: { limit?: integer }): evloop.Promise
+ev.map = core.map
+
+---Beats that a slow call has overrun are skipped.
+---@param ms number
+---@param fn function
+local function repeat_forever(ms, fn)
+  local start, beat = core.now(), 0
+  while true do
+    beat = math.max(beat + 1, math.ceil((core.now() - start) / ms))
+    core.await(core.sleep(start + beat * ms - core.now()))
+    local result = fn()
+    if core.is_promise(result) then
+      core.await(result)
+    end
+  end
+end
+
+---Calls `fn` every `ms`, without drift or overlap, until it fails or the promise is cancelled.
+---@param ms number
+---@param fn function
+---@return evloop.Promise
+function ev.every(ms, fn)
+  if math.type(ms) == nil or not (ms > 0) then -- luacheck: ignore 581 (NaN must fail too)
+    error("bad argument #1 to 'every' (positive number of milliseconds expected)", 2)
+  elseif type(fn) ~= "function" then
+    error(("bad argument #2 to 'every' (function expected, got %s)"):format(type(fn)), 2)
+  end
+  local task = core.spawn_for_caller(repeat_forever, ms, fn)
+  return task
+end
+
 -- The loop
 
 ---Spawns `fn(...)` and runs until nothing keeps the loop alive. Returns the results of `fn`, or

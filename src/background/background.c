@@ -89,6 +89,7 @@ static void join(Background *background) {
   reactor_publish(reactor, AT_ONCE);
   thread_join(background->thread);
   background->joinable = false;
+  handle_remove(background->loop, &background->handle);
   reactor_dismiss_observer(reactor);
   set_interrupts(background, false);
 }
@@ -110,6 +111,7 @@ static void close_background(Loop *loop) {
     if (background->on_stage) return; /* os.exit in a task: main code still waits on all this */
     state_lock_destroy(&background->lock);
   }
+  handle_remove(loop, &background->handle);
   waker_close(&background->waker);
   free(background);
   loop->background = NULL;
@@ -149,6 +151,8 @@ static int launch(Background *background, bool interrupt) {
     reactor_dismiss_observer(&loop->reactor);
   }
   background->joinable = !error;
+  static const HandleKind kind = {.name = "loop thread", .internal = true};
+  if (!error) handle_add(loop, &background->handle, &kind);
   return error;
 }
 

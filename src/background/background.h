@@ -4,6 +4,7 @@
 
 #include "background/safepoint.h"
 #include "scheduler/blocking.h"
+#include "scheduler/handle.h"
 
 BEGIN_INTERNAL
 
@@ -21,6 +22,7 @@ typedef struct Background {
   StateLock lock;
   SafePoints safe_points;
 
+  Handle handle; /* listed while the thread runs */
   Thread thread;
   SignalMask signal_mask;
   bool joinable;

@@ -65,7 +65,8 @@ static void work(Background *background) {
   Loop *loop = background->loop;
   Nanos stop_at = background->lock.contended ? clock_now() + SLICE : NEVER;
   if (background->faulted) lua_pop(loop->co, 1);
-  background->faulted = turn_take(loop, &(Turn){AT_ONCE, stop_at, keep_working}) != LUA_OK;
+  background->faulted =
+      turn_take(loop, &(Turn){.stop_at = stop_at, .again = keep_working}) != LUA_OK;
 }
 
 void *loop_thread_run(void *argument) {

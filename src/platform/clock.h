@@ -34,6 +34,10 @@ struct timespec clock_timespec(Nanos time);
 static inline Nanos earlier(Nanos a, Nanos b) { return a < b ? a : b; }
 static inline Nanos later(Nanos a, Nanos b) { return a > b ? a : b; }
 
+static inline Nanos time_after(Nanos start, Nanos duration) {
+  return duration == NEVER ? NEVER : start + duration;
+}
+
 END_INTERNAL
 
 #endif

@@ -6,6 +6,9 @@
 #define REST_PER_TIMER (25 * MICROSECOND)
 #define LONGEST_REST MILLISECOND
 
+/* This leaves room to add the longest delay without overflow. */
+#define END_OF_VIRTUAL_TIME (INT64_MAX / 2)
+
 #define AUDIT_DELAY (50 * MILLISECOND)
 #define AUDIT_DELAY_PER_WATCH (100 * MICROSECOND)
 
@@ -44,7 +47,7 @@ void reactor_close(Reactor *reactor, bool forked) {
 
 Nanos reactor_deadline(const Reactor *reactor) {
   if (reactor->watches.ready || reactor->mail || reactor->inbox->has_mail) return AT_ONCE;
-  return later(timers_next(&reactor->timers), reactor->rest_until);
+  return later(reactor_next_timer(reactor), reactor->rest_until);
 }
 
 static void sleep_on_poller(Reactor *reactor, Nanos deadline) {
@@ -65,8 +68,37 @@ void reactor_poll(Reactor *reactor, Nanos limit) {
   if (!reactor->mail) reactor->mail = inbox_take(reactor->inbox);
 }
 
+void reactor_freeze(Reactor *reactor) {
+  /* On a whole millisecond, differences of the time come out exact in floating point. */
+  if (!reactor->frozen) reactor->frozen_at = (reactor_now(reactor) / MILLISECOND + 1) * MILLISECOND;
+  reactor->frozen++;
+  reactor->frozen_since = clock_now();
+  reactor->rest_until = AT_ONCE;
+}
+
+void reactor_thaw(Reactor *reactor) {
+  if (!reactor->frozen || --reactor->frozen) return;
+  reactor->lead = reactor->frozen_at - clock_now();
+  reactor_expect(reactor, reactor_next_timer(reactor));
+}
+
+void reactor_poll_virtually(Reactor *reactor, Nanos limit, bool jump) {
+  Nanos next = timers_next(&reactor->timers);
+  Nanos left = next > END_OF_VIRTUAL_TIME ? NEVER : later(next - reactor->frozen_at, 0);
+  jump = jump && left != NEVER;
+  reactor_poll(reactor, jump ? AT_ONCE : earlier(limit, time_after(reactor->frozen_since, left)));
+  Nanos now = clock_now();
+  if (!jump)
+    reactor->frozen_at += earlier(now - reactor->frozen_since, left);
+  else if (!reactor->watches.ready && !reactor->mail)
+    reactor->frozen_at += left;
+  reactor->frozen_since = now;
+}
+
 void reactor_rest(Reactor *reactor, Nanos now, size_t fired) {
-  if (fired > 1) reactor->rest_until = now + earlier((Nanos)fired * REST_PER_TIMER, LONGEST_REST);
+  if (fired > 1 && !reactor->frozen)
+    reactor->rest_until =
+        now - reactor->lead + earlier((Nanos)fired * REST_PER_TIMER, LONGEST_REST);
 }
 
 static void audit(struct Loop *loop, Timer *timer) {
@@ -89,8 +121,9 @@ Mail *reactor_take_mail(Reactor *reactor) {
 
 bool timer_start(Reactor *reactor, Timer *timer) {
   timer_stop(reactor, timer);
-  reactor_expect(reactor, timer->deadline);
-  return timers_add(&reactor->timers, timer);
+  if (!timers_add(&reactor->timers, timer)) return false;
+  if (RARELY(reactor->alarm != AT_ONCE)) reactor_expect(reactor, reactor_next_timer(reactor));
+  return true;
 }
 
 int reactor_admit_observer(Reactor *reactor) {

@@ -18,6 +18,10 @@ typedef struct Reactor {
   Inbox *inbox;
   List mail; /* taken from the inbox and not yet delivered */
 
+  Nanos lead; /* of the timers' clock over the real one */
+  int frozen;
+  Nanos frozen_at, frozen_since; /* its reading, and when on the real clock that last changed */
+
   Timer audit;      /* see reactor_suspect */
   Nanos rest_until; /* see reactor_rest */
   bool stirred;     /* the observer saw an event, so the next poll cannot be skipped */
@@ -35,10 +39,25 @@ int reactor_open(Reactor *reactor);
 /* In a forked child, other threads' mail and locks are left as they are. */
 void reactor_close(Reactor *reactor, bool forked);
 
+/* The clock of the timers. Every other time here is on the real clock. */
 static inline Nanos reactor_now(const Reactor *reactor) {
-  (void)reactor;
-  return clock_now();
+  return RARELY(reactor->frozen) ? reactor->frozen_at : clock_now() + reactor->lead;
 }
+
+/* When the first timer is due. */
+static inline Nanos reactor_next_timer(const Reactor *reactor) {
+  Nanos next = timers_next(&reactor->timers);
+  if (RARELY(reactor->frozen)) return next <= reactor->frozen_at ? AT_ONCE : NEVER;
+  return next == NEVER ? NEVER : later(next - reactor->lead, AT_ONCE);
+}
+
+/* Virtual time: while the clock is frozen, only reactor_poll_virtually moves it. Afterwards it goes
+ * on from where it is, so it never runs backwards. Calls nest. */
+void reactor_freeze(Reactor *reactor);
+void reactor_thaw(Reactor *reactor);
+
+/* As reactor_poll. The clock jumps to the next timer, or else keeps pace with the real one. */
+void reactor_poll_virtually(Reactor *reactor, Nanos limit, bool jump);
 
 /* The deadline of the next thing to do; AT_ONCE if something is waiting to be taken out. */
 Nanos reactor_deadline(const Reactor *reactor);

@@ -5,12 +5,12 @@
 #include "scheduler/cancel.h"
 #include "scheduler/liveness.h"
 
-static Waiter *follower_inputs(lua_State *L, Promise *promise, size_t *count) {
+static Waiter *follower_inputs(lua_State *L, Promise *promise, Waiter *previous) {
+  if (previous) return NULL;
   promise_push(L, promise);
   lua_getiuservalue(L, -1, 1);
   Waiter *waiter = lua_touserdata(L, -1);
   lua_pop(L, 2);
-  *count = 1;
   return waiter;
 }
 
@@ -26,7 +26,7 @@ static void follow(lua_State *L, Loop *loop, Promise *promise, int index, Promis
   Waiter *waiter = lua_touserdata(L, -1);
   promise_anchor(L, loop, source, -2);
   promise->kind = &follower_kind;
-  promise->flags &= ~(RESOLVABLE | EXTERNAL);
+  promise->flags &= ~RESOLVABLE;
   *waiter = (Waiter){.owner = promise};
   lua_setiuservalue(L, index, 1);
   promise_pin(L, loop, promise, index);

@@ -9,6 +9,7 @@
 #define PATIENCE 100
 
 int await_deliver(lua_State *L, Loop *loop, Promise *promise) {
+  promise->flags &= ~UNCLAIMED;
   if ((promise->flags & (OUTCOME | SLIM)) == (FULFILLED | ONE_VALUE)) {
     lua_getiuservalue(L, 1, 1);
     return 1;

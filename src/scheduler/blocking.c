@@ -35,7 +35,9 @@ static bool still_blocked(Loop *loop, Turn *turn) {
 }
 
 int blocking_take_turns(lua_State *L, Loop *loop, Blocker *blocker) {
-  BlockedTurn blocked = {{loop->threaded ? AT_ONCE : NEVER, NEVER, still_blocked}, blocker};
+  BlockedTurn blocked = {
+      {.sleep_until = loop->threaded ? AT_ONCE : NEVER, .stop_at = NEVER, .again = still_blocked},
+      blocker};
   return turn_take_for(L, loop, &blocked.turn);
 }
 
@@ -104,8 +106,8 @@ static void check_outside_loop(lua_State *L, Loop *loop, const char *action) {
     luaL_error(L, "cannot %s inside a task: the loop is running already; use await", action);
 }
 
-static void take_quick_turn(lua_State *L, Loop *loop, Nanos stop_at) {
-  int status = turn_take_for(L, loop, &(Turn){.sleep_until = AT_ONCE, .stop_at = stop_at});
+static void take_quick_turn(lua_State *L, Loop *loop, Turn turn) {
+  int status = turn_take_for(L, loop, &turn);
   if (status != LUA_OK) lua_error(L);
   loop->allowance = ALLOWANCE;
   shutdown_stay_first(L, loop);
@@ -115,7 +117,7 @@ int blocking_await(lua_State *L, Loop *loop, Promise *promise) {
   check_outside_loop(L, loop, "await");
   if (RARELY(--loop->allowance <= 0)) {
     if (!promise_pending(promise)) failure_observe(L, loop, promise, 1);
-    take_quick_turn(L, loop, NEVER);
+    take_quick_turn(L, loop, (Turn){.stop_at = NEVER});
   }
   if (promise_pending(promise)) promise_want(L, loop, promise, 1);
   if (promise_pending(promise)) block(L, loop, promise, false);
@@ -129,7 +131,7 @@ static int run(lua_State *L) {
   Promise *promise = NULL;
   if (lua_gettop(L) > 1 || !lua_isnoneornil(L, 1)) {
     check_callable(L, 1);
-    Task *task = task_create(L, loop, lua_gettop(L) - 1);
+    Task *task = task_create(L, loop, sizeof(Task), 1, lua_gettop(L) - 1);
     promise = &task->promise;
     task_start(L, loop, task);
   }
@@ -151,7 +153,7 @@ static int step(lua_State *L) {
   Nanos stop_at = lua_isnoneornil(L, 1) ? NEVER : time_after(clock_now(), check_duration(L, 1));
   check_outside_loop(L, loop, "step the loop");
   reactor_suspect(&loop->reactor);
-  take_quick_turn(L, loop, stop_at);
+  take_quick_turn(L, loop, (Turn){.stop_at = stop_at, .patient = true});
   lua_pushboolean(L, loop_alive(loop));
   lua_pushboolean(L, turn_is_due(loop));
   return 2;

@@ -20,8 +20,15 @@ void promise_cancel(lua_State *L, Loop *loop, int index) {
   promise_visit(L, loop, cancel);
 }
 
+static bool is_waited_for(const Promise *promise) {
+  LIST_EACH(link, promise->waiters) {
+    if (!(OWNER_OF(link, Waiter, link)->owner->flags & SUPERVISOR)) return true;
+  }
+  return false;
+}
+
 static void cancel_if_abandoned(lua_State *L, Loop *loop, Promise *promise) {
-  if (promise->waiters || promise->flags & (SETTLED | PASSIVE | SHARED)) return;
+  if (promise->flags & (SETTLED | PASSIVE | SHARED) || is_waited_for(promise)) return;
   /* Whoever combined it has gone, and would miss a failure of its clean-up. */
   promise->flags &= ~OBSERVED;
   cancel(L, loop, promise);
@@ -35,27 +42,28 @@ void cancel_pass_down(lua_State *L, Loop *loop, uint32_t author) {
     lua_pop(L, 1);
 }
 
-static void push_input(lua_State *L, const Waiter *input, size_t position) {
+static void push_input(lua_State *L, const Waiter *input, lua_Integer position) {
   if (input->on->anchor) {
     promise_push(L, input->on);
     return;
   }
   promise_push(L, input->owner);
   if (lua_getiuservalue(L, -1, 1) == LUA_TTABLE) {
-    lua_rawgeti(L, -1, (lua_Integer)position + 1);
+    lua_rawgeti(L, -1, position);
     lua_replace(L, -2);
   }
   lua_replace(L, -2);
 }
 
 void cancel_inputs(lua_State *L, Loop *loop, Promise *promise) {
-  size_t count;
-  Waiter *inputs = promise->kind->inputs(L, promise, &count);
-  for (size_t i = 0; i < count && promise_pending(promise); i++) {
-    if (!inputs[i].on) continue;
-    push_input(L, &inputs[i], i);
-    promise_leave(L, loop, &inputs[i]);
-    inputs[i].on = NULL;
+  lua_Integer position = 0;
+  EACH_INPUT(input, L, promise) {
+    position++;
+    if (!input->on) continue;
+    push_input(L, input, position);
+    promise_leave(L, loop, input);
+    input->on = NULL;
     cancel_pass_down(L, loop, promise_author(promise));
+    if (!promise_pending(promise)) return;
   }
 }

@@ -61,12 +61,11 @@ static void add_inputs(lua_State *L, Promise *promise) {
     const char *name;
     const void *address;
   } named[MOST_INPUTS_NAMED];
-  size_t count, found = 0;
-  const Waiter *inputs = promise->kind->inputs(L, promise, &count);
-  for (size_t i = 0; i < count; i++) {
-    if (!link_in_use(&inputs[i].link) || found++ >= MOST_INPUTS_NAMED) continue;
-    named[found - 1].name = inputs[i].on->kind->name;
-    named[found - 1].address = inputs[i].on;
+  size_t found = 0;
+  EACH_INPUT(input, L, promise) {
+    if (!link_in_use(&input->link) || found++ >= MOST_INPUTS_NAMED) continue;
+    named[found - 1].name = input->on->kind->name;
+    named[found - 1].address = input->on;
   }
   for (size_t i = 0; i < found && i < MOST_INPUTS_NAMED; i++) {
     lua_pushfstring(L, "%s %s %p", i ? "," : " for", named[i].name, named[i].address);

@@ -138,7 +138,7 @@ static int chain(lua_State *L, const Kind *kind) {
     lua_pushvalue(L, i);
     lua_setiuservalue(L, index, i);
   }
-  task->spawn_line = task_push_spawner(L);
+  task->spawn_line = task_push_spawner(L, 1);
   lua_setiuservalue(L, index, SPAWNER);
 
   if (promise_pending(source)) promise_want(L, loop, source, 1);

@@ -189,7 +189,7 @@ static void join_inputs(lua_State *L, Loop *loop, Combinator *combinator) {
   promise_push(L, &combinator->promise);
   lua_getiuservalue(L, -1, VALUES);
   for (size_t i = 0; i < combinator->count; i++) {
-    if (state_of(&inputs[i])) continue;
+    if (!inputs[i].on || state_of(&inputs[i])) continue;
     if (!inputs[i].on->anchor) {
       lua_rawgeti(L, -1, (lua_Integer)i + 1);
       promise_anchor(L, loop, inputs[i].on, -1);
@@ -219,9 +219,24 @@ static void wanted(lua_State *L, Loop *loop, Promise *promise) {
     join_inputs(L, loop, combinator);
 }
 
+/* An await_all that will not deliver may have taken a lock or a message already. */
+static void give_back_unclaimed(lua_State *L, Loop *loop, Promise *promise) {
+  Combinator *combinator = (Combinator *)promise;
+  if (!(promise->flags & TAKES) || promise->flags & FULFILLED) return;
+  for (size_t i = combinator->count; i-- > 0;) {
+    push_item(L, combinator, VALUES, i);
+    const Promise *input = promise_test(L, loop, -1);
+    if (input && input->flags & UNCLAIMED)
+      promise_postpone(L, loop, input->kind->give_back);
+    else
+      lua_pop(L, 1);
+  }
+}
+
 static void deserted(lua_State *L, Loop *loop, Promise *promise) {
   promise->flags &= ~PINNED;
   promise_leave_inputs(L, loop, promise);
+  give_back_unclaimed(L, loop, promise);
 }
 
 static void asked(lua_State *L, Loop *loop, Promise *promise) {
@@ -230,10 +245,11 @@ static void asked(lua_State *L, Loop *loop, Promise *promise) {
   if (promise_pending(promise)) deserted(L, loop, promise);
 }
 
-static Waiter *inputs_of(lua_State *L, Promise *promise, size_t *count) {
+static Waiter *inputs_of(lua_State *L, Promise *promise, Waiter *previous) {
   (void)L;
-  *count = ((Combinator *)promise)->count;
-  return ((Combinator *)promise)->inputs;
+  Combinator *combinator = (Combinator *)promise;
+  Waiter *next = previous ? previous + 1 : combinator->inputs;
+  return next < combinator->inputs + combinator->count ? next : NULL;
 }
 
 static int combine(lua_State *L, const Rule *rule) {
@@ -266,7 +282,7 @@ static int combine(lua_State *L, const Rule *rule) {
 #define KIND(title)                                                                                \
   {                                                                                                \
     .name = (title), .wanted = wanted, .asked = asked, .deserted = deserted, .inputs = inputs_of,  \
-    .heard = heard                                                                                 \
+    .heard = heard, .settled = give_back_unclaimed                                                 \
   }
 
 static int await_all(lua_State *L) {

@@ -98,7 +98,7 @@ void failure_report(lua_State *L, Loop *loop) {
     call_handler(L, loop);
   } else {
     lua_insert(L, -3);
-    Task *task = task_create(L, loop, 2);
+    Task *task = task_create(L, loop, sizeof(Task), 1, 2);
     task->promise.flags |= REPORTER;
     task_start(L, loop, task);
     lua_pop(L, 1);

@@ -8,7 +8,8 @@
 /* Work that somebody else started is not made weak by being waited for. */
 static bool waits_weakly(const Waiter *waiter) {
   return waiter->owner->flags & WEAK &&
-         (waiter->on->flags & PASSIVE || waiter->on->starter == promise_author(waiter->owner));
+         (waiter->on->flags & PASSIVE || waiter->owner->flags & SUPERVISOR ||
+          waiter->on->starter == promise_author(waiter->owner));
 }
 
 static bool should_be_weak(const Promise *promise) {
@@ -24,11 +25,9 @@ static void reweigh(lua_State *L, Loop *loop, Promise *promise) {
     return;
   promise->flags ^= WEAK;
   liveness_count(loop, promise);
-  size_t count = 0;
-  Waiter *inputs = promise->kind->inputs ? promise->kind->inputs(L, promise, &count) : NULL;
-  for (size_t i = 0; i < count; i++) {
-    if (!link_in_use(&inputs[i].link)) continue;
-    promise_push(L, inputs[i].on);
+  EACH_INPUT(input, L, promise) {
+    if (!link_in_use(&input->link)) continue;
+    promise_push(L, input->on);
     promise_visit(L, loop, reweigh);
   }
 }
@@ -63,7 +62,7 @@ static bool any_strong(List tasks) {
 }
 
 bool loop_alive(const Loop *loop) {
-  return loop->alive > 0 || any_strong(loop->ready) || any_strong(loop->yielded);
+  return loop->alive > 0 || loop->chores || any_strong(loop->ready) || any_strong(loop->yielded);
 }
 
 typedef struct Search {
@@ -85,11 +84,9 @@ bool liveness_reaches(lua_State *L, Promise *promise) {
   Search search = {0};
   bool found = consider(&search, promise);
   for (size_t next = 0; !found && next < search.count; next++) {
-    Promise *owner = search.seen[next];
-    size_t count = 0;
-    Waiter *inputs = owner->kind->inputs ? owner->kind->inputs(L, owner, &count) : NULL;
-    for (size_t i = 0; !found && i < count; i++)
-      found = link_in_use(&inputs[i].link) && consider(&search, inputs[i].on);
+    EACH_INPUT(input, L, search.seen[next]) {
+      if (!found && link_in_use(&input->link)) found = consider(&search, input->on);
+    }
   }
   for (size_t i = 0; i < search.count; i++) search.seen[i]->flags &= ~MARKED;
   free(search.seen);

@@ -19,7 +19,9 @@ static inline void liveness_count(Loop *loop, Promise *promise) {
   bool counts = promise_active(promise) && !(promise->flags & WEAK);
   if (counts == ((promise->flags & COUNTED) != 0)) return;
   promise->flags ^= COUNTED;
-  loop->alive += counts ? 1 : (size_t)-1;
+  size_t change = counts ? 1 : (size_t)-1;
+  loop->alive += change;
+  if (!(promise->flags & CLOCKED)) loop->outstanding += change;
 }
 
 void liveness_left(lua_State *L, Loop *loop, const Waiter *waiter);

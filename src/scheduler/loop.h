@@ -23,6 +23,7 @@ typedef enum Kept {
   KEPT_PROMISE_METATABLE,
   KEPT_ERROR_METATABLE,
   KEPT_CANCELLED,     /* the one "cancelled" error */
+  KEPT_DONE,          /* a promise that is fulfilled, with no values */
   KEPT_SHIELD,        /* closing it ends a shield */
   KEPT_SPARE_VALUES,  /* weak: promise -> value, for promises that have no user value */
   KEPT_SHIELD_SHARES, /* weak: suspended generator -> the shields that it is inside */
@@ -80,7 +81,11 @@ typedef struct Loop {
   List yielded; /* tasks to run in the next */
   List ticks;   /* sleep(0) promises */
   size_t ready_count;
-  size_t alive; /* operations that keep the loop alive */
+  size_t alive;       /* operations that keep the loop alive */
+  size_t outstanding; /* those of them that are not timers */
+  List handles;
+  List chores;
+  const void *checked_class, *checked_metatable; /* see class.h */
   bool has_shield_shares;
   bool has_unrefs; /* something has been unref'd, at some time */
 
@@ -160,10 +165,6 @@ bool loop_owns_source(lua_State *L, const Loop *loop, const lua_Debug *frame);
 
 /* Reads an argument in milliseconds. A negative one is 0, and a huge one NEVER. */
 Nanos check_duration(lua_State *L, int argument);
-
-static inline Nanos time_after(Nanos start, Nanos duration) {
-  return duration == NEVER ? NEVER : start + duration;
-}
 
 static inline Nanos loop_deadline(const Loop *loop, Nanos duration) {
   return time_after(reactor_now(&loop->reactor), duration);

@@ -32,3 +32,30 @@ bool opt_boolean_field(lua_State *L, int argument, const char *name, bool fallba
   lua_pop(L, 1);
   return value;
 }
+
+static lua_Integer to_range(lua_State *L, int index, int argument, const char *name,
+                            lua_Integer least, lua_Integer most) {
+  int whole;
+  lua_Integer value = lua_tointegerx(L, index, &whole);
+  if (most == LUA_MAXINTEGER && lua_tonumber(L, index) >= (lua_Number)LUA_MAXINTEGER) return most;
+  if (whole && least <= value && value <= most) return value;
+  if (most == LUA_MAXINTEGER)
+    lua_pushfstring(L, "%s must be a whole number, at least %I", name, least);
+  else
+    lua_pushfstring(L, "%s must be a whole number from %I to %I", name, least, most);
+  return luaL_argerror(L, argument, lua_tostring(L, -1));
+}
+
+lua_Integer opt_integer_field(lua_State *L, int argument, const char *name, lua_Integer least,
+                              lua_Integer most, lua_Integer fallback) {
+  if (!push_option(L, argument, name, LUA_TNUMBER)) return fallback;
+  lua_Integer value = to_range(L, -1, argument, name, least, most);
+  lua_pop(L, 1);
+  return value;
+}
+
+lua_Integer check_in_range(lua_State *L, int argument, const char *name, lua_Integer least,
+                           lua_Integer most) {
+  luaL_checktype(L, argument, LUA_TNUMBER);
+  return to_range(L, argument, argument, name, least, most);
+}

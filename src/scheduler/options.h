@@ -14,6 +14,14 @@ bool push_option(lua_State *L, int argument, const char *name, int type);
 
 bool opt_boolean_field(lua_State *L, int argument, const char *name, bool fallback);
 
+/* The option must be a whole number from `least` to `most`. */
+lua_Integer opt_integer_field(lua_State *L, int argument, const char *name, lua_Integer least,
+                              lua_Integer most, lua_Integer fallback);
+
+/* The same for an argument. Where `most` is LUA_MAXINTEGER, math.huge counts as that. */
+lua_Integer check_in_range(lua_State *L, int argument, const char *name, lua_Integer least,
+                           lua_Integer most);
+
 END_INTERNAL
 
 #endif

@@ -27,7 +27,7 @@ void promise_pin(lua_State *L, Loop *loop, Promise *promise, int index) {
 
 /* Visits */
 
-static void postpone(lua_State *L, Loop *loop, PromiseHook *hook) {
+void promise_postpone(lua_State *L, Loop *loop, PromiseHook *hook) {
   loop_push(L, loop, KEPT_POSTPONED);
   lua_insert(L, -2);
   lua_rawseti(L, -2, loop->postponed_end + 1);
@@ -74,7 +74,7 @@ void promise_resume_visits(lua_State *L, Loop *loop) {
 
 void promise_visit(lua_State *L, Loop *loop, PromiseHook *hook) {
   if (RARELY(loop->depth >= DEEPEST_VISIT || !lua_checkstack(L, SLOTS_PER_VISIT))) {
-    postpone(L, loop, hook);
+    promise_postpone(L, loop, hook);
     return;
   }
   visit_now(L, loop, hook);
@@ -143,10 +143,9 @@ ALWAYS_INLINE void notify(lua_State *L, Loop *loop, Promise *promise) {
 /* Outcomes */
 
 void promise_leave_inputs(lua_State *L, Loop *loop, Promise *promise) {
-  size_t count;
-  Waiter *inputs = promise->kind->inputs(L, promise, &count);
-  for (size_t i = 0; i < count; i++)
-    if (inputs[i].on) promise_leave(L, loop, &inputs[i]);
+  EACH_INPUT(input, L, promise) {
+    if (input->on) promise_leave(L, loop, input);
+  }
 }
 
 /* Pops the outcome into the promise at `index`, which is absolute or -2. */

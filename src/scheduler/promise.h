@@ -26,28 +26,31 @@ enum {
   OUTCOME = SETTLED | ONE_VALUE | MANY_VALUES,
 
   /* Its nature. */
-  PASSIVE = 1 << 4,    /* cancellation never passes down to it */
-  TAKES = 1 << 5,      /* waiting for it takes something, that only its waiter gets */
-  EXTERNAL = 1 << 6,   /* the reactor will settle it, if somebody waits */
-  UNDER_WAY = 1 << 7,  /* the reactor will settle it, waited for or not */
-  RESOLVABLE = 1 << 8, /* Lua code may settle it */
-  AUTHOR = 1 << 9,     /* it has run Lua code, so what it waits for is its own work */
-  REPORTER = 1 << 10,  /* it runs the on_error handler */
-  SLIM = 1 << 11,      /* it has no user value, as it hardly ever has an outcome to hold */
+  PASSIVE = 1 << 4,     /* cancellation never passes down to it */
+  TAKES = 1 << 5,       /* waiting for it takes something, that only its waiter gets */
+  EXTERNAL = 1 << 6,    /* the reactor will settle it, if somebody waits */
+  UNDER_WAY = 1 << 7,   /* the reactor will settle it, waited for or not */
+  RESOLVABLE = 1 << 8,  /* Lua code may settle it */
+  AUTHOR = 1 << 9,      /* it has run Lua code, so what it waits for is its own work */
+  REPORTER = 1 << 10,   /* it runs the on_error handler */
+  SLIM = 1 << 11,       /* it has no user value, as it hardly ever has an outcome to hold */
+  CLOCKED = 1 << 12,    /* only the clock settles it */
+  SUPERVISOR = 1 << 13, /* it waits for tasks that are its own, but does not want their results */
 
   /* What has happened to it. */
-  PINNED = 1 << 12,
-  VISITED = 1 << 13,
-  BEGUN = 1 << 14, /* a task whose coroutine has been resumed */
-  SHARED = 1 << 15,
-  CANCELLED = 1 << 16,
-  INTERRUPTED = 1 << 17, /* a task whose wait was ended by its cancellation */
-  OBSERVED = 1 << 18,
-  UNOBSERVED = 1 << 19, /* it is among the failures to report */
-  UNREFERENCED = 1 << 20,
-  WEAK = 1 << 21,    /* unref'd, or waited for only on behalf of such */
-  COUNTED = 1 << 22, /* in the loop's `alive` */
-  MARKED = 1 << 23,  /* during a search */
+  PINNED = 1 << 14,
+  VISITED = 1 << 15,
+  BEGUN = 1 << 16, /* a task whose coroutine has been resumed */
+  SHARED = 1 << 17,
+  CANCELLED = 1 << 18,
+  INTERRUPTED = 1 << 19, /* a task whose wait was ended by its cancellation */
+  OBSERVED = 1 << 20,
+  UNOBSERVED = 1 << 21, /* it is among the failures to report */
+  UNREFERENCED = 1 << 22,
+  WEAK = 1 << 23,      /* unref'd, or waited for only on behalf of such */
+  COUNTED = 1 << 24,   /* in the loop's `alive` */
+  UNCLAIMED = 1 << 25, /* what it took has been seen by nobody but its one waiter */
+  MARKED = 1 << 26,    /* during a search */
 };
 
 typedef struct Promise {
@@ -80,13 +83,24 @@ typedef struct Kind {
   PromiseHook *cancel;
 
   /* For a promise that waits for others. While it has left an input, its first user value holds
-   * that input, or a list of them all. Settling leaves every input. */
-  Waiter *(*inputs)(lua_State *L, Promise *promise, size_t *count);
+   * that input, or a list of them all. Settling leaves every input. `inputs` gives the one after
+   * `previous`, the first if that is NULL, and NULL at the end. */
+  Waiter *(*inputs)(lua_State *L, Promise *promise, Waiter *previous);
   void (*heard)(lua_State *L, Loop *loop, Waiter *waiter);
+
+  /* Returns what it took to where that came from, and makes it pending again. */
+  PromiseHook *give_back;
 
   /* Pushes a few words on what it waits for. */
   PromiseHook *describe;
 } Kind;
+
+static inline Waiter *promise_input(lua_State *L, Promise *promise, Waiter *previous) {
+  return promise->kind->inputs ? promise->kind->inputs(L, promise, previous) : NULL;
+}
+
+#define EACH_INPUT(input, L, promise)                                                              \
+  for (Waiter * (input) = NULL; ((input) = promise_input(L, promise, input));)
 
 /* Pushes a new promise of `size` bytes. Only its Promise part is initialised. */
 static inline void *promise_new(lua_State *L, Loop *loop, const Kind *kind, size_t size,
@@ -197,6 +211,9 @@ PromiseHook promise_leave_inputs;
  * depth, so a visit that is nested too deep for the C stack is postponed until the outermost one
  * ends; the hook must check that there is still a reason for it. */
 void promise_visit(lua_State *L, Loop *loop, PromiseHook *hook);
+
+/* As promise_visit, but always after the outermost visit. */
+void promise_postpone(lua_State *L, Loop *loop, PromiseHook *hook);
 
 /* Takes up the visits that an error, or a full stack, has left over. */
 void promise_resume_visits(lua_State *L, Loop *loop);

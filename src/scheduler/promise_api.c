@@ -13,6 +13,14 @@ Promise *promise_new_plain(lua_State *L, Loop *loop) {
   return promise_new(L, loop, &plain_kind, sizeof(Promise), 1);
 }
 
+void promise_wrap(lua_State *L, Loop *loop, unsigned state) {
+  Promise *promise = promise_new_plain(L, loop);
+  lua_insert(L, -2);
+  int index = lua_gettop(L) - 1;
+  if (state == REJECTED) trace_rejection(L, loop, index, index + 1);
+  promise_settle(L, loop, promise, index, state, 1);
+}
+
 static int new_promise(lua_State *L) {
   promise_new_plain(L, loop_enter(L));
   return 1;
@@ -82,6 +90,7 @@ static int state(lua_State *L) {
     lua_pushvalue(L, 1);
     promise_visit(L, loop, promise->kind->asked);
   }
+  promise->flags &= ~UNCLAIMED;
   lua_pushstring(L, state_name(promise));
   return 1;
 }
@@ -147,6 +156,8 @@ void promise_api_init(lua_State *L, Loop *loop) {
   lua_setfield(L, -2, "__name");
   loop->promise_metatable = lua_topointer(L, -1);
   loop_keep(L, loop, KEPT_PROMISE_METATABLE);
+  promise_new_plain(L, loop)->flags |= FULFILLED;
+  loop_keep(L, loop, KEPT_DONE);
 }
 
 const luaL_Reg promise_functions[] = {{"promise", new_promise},

@@ -11,6 +11,9 @@ void promise_api_init(lua_State *L, Loop *loop);
 /* Pushes a promise that nothing but a call settles. */
 Promise *promise_new_plain(lua_State *L, Loop *loop);
 
+/* Replaces a value with a promise that is FULFILLED or REJECTED with it. */
+void promise_wrap(lua_State *L, Loop *loop, unsigned state);
+
 extern const luaL_Reg promise_functions[];
 
 END_INTERNAL

@@ -2,6 +2,7 @@
 
 #include "scheduler/census.h"
 #include "scheduler/failures.h"
+#include "scheduler/handle.h"
 #include "scheduler/task.h"
 
 #include <stdio.h>
@@ -67,6 +68,7 @@ static int shut_down(lua_State *L) {
     attempt(L, loop, close_tasks);
     attempt(L, loop, report_failures);
   }
+  for (Handle *handle; (handle = handle_first(loop));) handle->kind->abandon(loop, handle);
   loop_close(loop);
   return 0;
 }

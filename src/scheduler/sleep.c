@@ -2,7 +2,7 @@
 
 #include "scheduler/error.h"
 
-#define SLEEP_FLAGS (PASSIVE | EXTERNAL | RESOLVABLE | SLIM)
+#define SLEEP_FLAGS (PASSIVE | EXTERNAL | RESOLVABLE | SLIM | CLOCKED)
 
 typedef struct Sleep {
   Promise promise;

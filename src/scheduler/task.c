@@ -3,6 +3,7 @@
 #include "scheduler/adopt.h"
 #include "scheduler/cancel.h"
 #include "scheduler/chain.h"
+#include "scheduler/chore.h"
 #include "scheduler/error.h"
 #include "scheduler/failures.h"
 #include "scheduler/generator.h"
@@ -44,9 +45,9 @@ Task *task_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user
   return task;
 }
 
-int task_push_spawner(lua_State *L) {
+int task_push_spawner(lua_State *L, int level) {
   lua_Debug frame;
-  for (int level = 1; level <= 3 && lua_getstack(L, level, &frame); level++) {
+  for (int end = level + 3; level < end && lua_getstack(L, level, &frame); level++) {
     lua_getinfo(L, "fl", &frame);
     if (frame.currentline >= 0) return frame.currentline;
     lua_pop(L, 1);
@@ -69,11 +70,11 @@ void task_load(lua_State *L, Task *task, int index, int count) {
   lua_xmove(L, co, count + 1);
 }
 
-Task *task_create(lua_State *L, Loop *loop, int count) {
-  Task *task = task_new(L, loop, &task_kind, sizeof(Task), 1);
+Task *task_create(lua_State *L, Loop *loop, size_t size, int level, int count) {
+  Task *task = task_new(L, loop, &task_kind, size, 1);
   int index = lua_gettop(L) - count - 1;
   lua_insert(L, index);
-  task->spawn_line = task_push_spawner(L);
+  task->spawn_line = task_push_spawner(L, level);
   task_load(L, task, index, count);
   promise_pin(L, loop, &task->promise, index);
   return task;
@@ -127,6 +128,10 @@ void task_close(lua_State *L, Loop *loop, Task *task) {
   loop->current = task;
   loop->leaf = NULL;
   task->promise.flags |= CANCELLED;
+  if (task->phase == TASK_WAITING) { /* its stack is what keeps the input alive */
+    promise_leave_inputs(L, loop, &task->promise);
+    task->phase = TASK_RUNNING;
+  }
   if (task->co) close_coroutines(L, loop, task, task->co);
   loop->current = outer;
   loop->leaf = outer_leaf;
@@ -171,6 +176,7 @@ ALWAYS_INLINE void resume(lua_State *L, Loop *loop, Task *task, int arguments) {
   } else if (RARELY(task->phase == TASK_STUBBORN)) {
     close_stubborn(L, loop, task);
   }
+  if (loop->chores && !outer) chores_run(L, loop);
 }
 
 ALWAYS_INLINE void begin(lua_State *L, Loop *loop, Task *task) {
@@ -183,6 +189,8 @@ void task_start(lua_State *L, Loop *loop, Task *task) {
     task_wake(loop, task);
   else
     begin(L, loop, task);
+  if (!loop->current && !loop->turning && promise_pending(&task->promise))
+    shutdown_stay_first(L, loop);
 }
 
 /* For a ready task that cannot simply be resumed. */
@@ -236,11 +244,10 @@ void task_run_ready(lua_State *L, Loop *loop, Nanos stop_at) {
 
 /* The kind */
 
-Waiter *task_inputs(lua_State *L, Promise *promise, size_t *count) {
+Waiter *task_inputs(lua_State *L, Promise *promise, Waiter *previous) {
   (void)L;
   Task *task = (Task *)promise;
-  *count = task->phase == TASK_WAITING;
-  return &task->waiter;
+  return !previous && task->phase == TASK_WAITING ? &task->waiter : NULL;
 }
 
 static void task_heard(lua_State *L, Loop *loop, Waiter *waiter) {
@@ -271,24 +278,30 @@ void check_callable(lua_State *L, int argument) {
   lua_pop(L, 1);
 }
 
-ALWAYS_INLINE int spawn_from_stack(lua_State *L, Loop *loop) {
-  Task *task = task_create(L, loop, lua_gettop(L) - 1);
+ALWAYS_INLINE int spawn_from_stack(lua_State *L, Loop *loop, int level) {
+  Task *task = task_create(L, loop, sizeof(Task), level, lua_gettop(L) - 1);
   task_start(L, loop, task);
-  if (!loop->current && promise_pending(&task->promise)) shutdown_stay_first(L, loop);
   return 1;
 }
 
 FLATTEN static int spawn(lua_State *L) {
   Loop *loop = loop_enter(L);
   check_callable(L, 1);
-  return spawn_from_stack(L, loop);
+  return spawn_from_stack(L, loop, 1);
+}
+
+/* For evloop's own Lua code, whose caller is to be named as the spawner. */
+static int spawn_for_caller(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  check_callable(L, 1);
+  return spawn_from_stack(L, loop, 2);
 }
 
 FLATTEN static int call_async(lua_State *L) {
   Loop *loop = loop_enter(L);
   lua_pushvalue(L, lua_upvalueindex(2));
   lua_insert(L, 1);
-  return spawn_from_stack(L, loop);
+  return spawn_from_stack(L, loop, 1);
 }
 
 static int async(lua_State *L) {
@@ -300,4 +313,5 @@ static int async(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg task_functions[] = {{"spawn", spawn}, {"async", async}, {NULL, NULL}};
+const luaL_Reg task_functions[] = {
+    {"spawn", spawn}, {"async", async}, {"spawn_for_caller", spawn_for_caller}, {NULL, NULL}};

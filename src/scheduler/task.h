@@ -32,15 +32,16 @@ extern const Kind task_kind;
 /* Pushes a task that has no coroutine yet, and is not pinned. */
 Task *task_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values);
 
-/* Pushes the Lua function that called the module, or nil, and returns its current line. */
-int task_push_spawner(lua_State *L);
+/* Pushes the first Lua function from that level of the stack on, or nil, and returns its line. */
+int task_push_spawner(lua_State *L, int level);
 
 /* Gives the task at the absolute `index` its coroutine. Pops a spawner, a function and
  * `count` arguments. */
 void task_load(lua_State *L, Task *task, int index, int count);
 
-/* Replaces a function and `count` arguments with a task, loaded and pinned. */
-Task *task_create(lua_State *L, Loop *loop, int count);
+/* Replaces a function and `count` arguments with a task, loaded and pinned. `level` is its
+ * spawner's. */
+Task *task_create(lua_State *L, Loop *loop, size_t size, int level, int count);
 
 /* Runs a loaded task up to its first wait, or queues it if the C stack is deep. */
 void task_start(lua_State *L, Loop *loop, Task *task);
@@ -75,7 +76,7 @@ static inline bool task_may_begin(const Loop *loop, const Promise *combinator) {
   return !(combinator->flags & TAKES && loop->current && task_doomed(loop->current));
 }
 
-Waiter *task_inputs(lua_State *L, Promise *promise, size_t *count);
+Waiter *task_inputs(lua_State *L, Promise *promise, Waiter *previous);
 
 /* Chains count too, before they have begun. */
 static inline bool is_task(const Promise *promise) { return promise->kind->inputs == task_inputs; }

@@ -94,10 +94,9 @@ static void timeout_asked(lua_State *L, Loop *loop, Promise *promise) {
   liveness_count(loop, promise);
 }
 
-static Waiter *timeout_inputs(lua_State *L, Promise *promise, size_t *count) {
+static Waiter *timeout_inputs(lua_State *L, Promise *promise, Waiter *previous) {
   (void)L;
-  *count = 1;
-  return &((Timeout *)promise)->input;
+  return previous ? NULL : &((Timeout *)promise)->input;
 }
 
 static void timeout_heard(lua_State *L, Loop *loop, Waiter *waiter) {
@@ -106,6 +105,7 @@ static void timeout_heard(lua_State *L, Loop *loop, Waiter *waiter) {
 }
 
 static const Kind timeout_kind = {.name = "timeout",
+                                  .flags = CLOCKED,
                                   .wanted = timeout_wanted,
                                   .asked = timeout_asked,
                                   .deserted = timeout_deserted,
@@ -119,9 +119,7 @@ static int new_timeout(lua_State *L) {
   Promise *input = promise_test_and_trim(L, loop, 1, 1);
   if (!input) lua_settop(L, 1);
   if (!input && !(input = promise_coerce(L, loop, 1))) {
-    Promise *same = promise_new_plain(L, loop);
-    lua_pushvalue(L, 1);
-    promise_settle(L, loop, same, 2, FULFILLED, 1);
+    promise_wrap(L, loop, FULFILLED);
     return 1;
   }
   Timeout *timeout = promise_new(L, loop, &timeout_kind, sizeof *timeout, 1);

@@ -166,10 +166,11 @@ void trace_rejection(lua_State *L, Loop *loop, int promise, int error) {
 void trace_note_cause(lua_State *L, Loop *loop, int index) {
   promise_push(L, &loop->current->promise);
   lua_pushvalue(L, index);
-  if (loop_lookup(L, loop, KEPT_TRACES) == LUA_TNIL)
-    lua_pop(L, 2);
-  else
-    loop_store(L, loop, KEPT_CAUSES);
+  if (loop_lookup(L, loop, KEPT_TRACES) == LUA_TNIL) { /* an operation failed, not Lua code */
+    lua_pop(L, 1);
+    lua_pushboolean(L, true);
+  }
+  loop_store(L, loop, KEPT_CAUSES);
 }
 
 void trace_forward(lua_State *L, Loop *loop, const Promise *promise) {
@@ -177,6 +178,13 @@ void trace_forward(lua_State *L, Loop *loop, const Promise *promise) {
   lua_pushvalue(L, -2);
   loop_lookup(L, loop, KEPT_TRACES);
   loop_store(L, loop, KEPT_TRACES);
+}
+
+bool trace_raised_here(lua_State *L, Loop *loop, int index) {
+  lua_pushvalue(L, index);
+  bool awaited = loop_lookup(L, loop, KEPT_CAUSES) != LUA_TNIL;
+  lua_pop(L, 1);
+  return !awaited;
 }
 
 void trace_restore_failure(lua_State *L, Loop *loop, const Promise *task) {

@@ -24,6 +24,9 @@ void trace_forward(lua_State *L, Loop *loop, const Promise *promise);
  * happens when a <close> handler awaits, puts that failure back. */
 void trace_restore_failure(lua_State *L, Loop *loop, const Promise *task);
 
+/* Whether the task at `index` failed with an error of its own, not one that it awaited. */
+bool trace_raised_here(lua_State *L, Loop *loop, int index);
+
 /* Each of these pushes text. */
 
 /* The traceback of the rejected promise at `index`; empty if it has none. */

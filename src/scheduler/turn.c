@@ -1,5 +1,6 @@
 #include "scheduler/turn.h"
 
+#include "scheduler/chore.h"
 #include "scheduler/sleep.h"
 #include "scheduler/task.h"
 
@@ -10,7 +11,7 @@ static void wake_yielded(Loop *loop) {
 
 static void fire_timers(Loop *loop) {
   Reactor *reactor = &loop->reactor;
-  if (!reactor->timers.count || timers_next(&reactor->timers) > clock_ceiling()) return;
+  if (!reactor->timers.count || reactor_next_timer(reactor) > clock_ceiling()) return;
   Nanos now = reactor_now(reactor);
   if (timers_next(&reactor->timers) > now) return;
   sleep_warm_up(loop, now);
@@ -30,17 +31,28 @@ static void deliver_mail(Loop *loop) {
   for (Mail *mail; (mail = reactor_take_mail(&loop->reactor));) mail->deliver(loop, mail);
 }
 
-static void one_turn(lua_State *L, Loop *loop, const Turn *turn) {
+static void poll_reactor(Loop *loop, const Turn *turn) {
+  Nanos limit = loop_busy(loop) ? AT_ONCE : turn->sleep_until;
+  if (RARELY(loop->reactor.frozen) && !loop_busy(loop) && (limit != AT_ONCE || turn->patient))
+    reactor_poll_virtually(&loop->reactor, limit, loop->outstanding == 0);
+  else
+    reactor_poll(&loop->reactor, limit);
+}
+
+static void one_turn(lua_State *L, Loop *loop, Turn *turn) {
   unsigned resumes = loop->resumes;
-  bool busy = loop->ready || loop->yielded || loop->ticks || loop->postponed_end;
-  if (RARELY(loop->depth || loop->postponed_end)) promise_resume_visits(L, loop);
-  reactor_poll(&loop->reactor, busy ? AT_ONCE : turn->sleep_until);
+  if (RARELY(loop->depth || loop->postponed_end)) {
+    promise_resume_visits(L, loop);
+    turn->sleep_until = AT_ONCE; /* that may have been what main code waits for */
+  }
+  poll_reactor(loop, turn);
   loop->turns++;
   wake_yielded(loop);
   sleep_fire_ticks(L, loop);
   fire_timers(loop);
   fire_watches(loop);
   deliver_mail(loop);
+  if (loop->chores) chores_run(L, loop);
   task_run_ready(L, loop, turn->stop_at);
   if (loop->resumes != resumes) reactor_suspect(&loop->reactor);
 }

@@ -12,6 +12,7 @@ typedef struct Turn {
   /* Optional. Says, after each turn, whether to take another; it may change the two times. That is
    * much cheaper than a new protected call. */
   bool (*again)(Loop *loop, struct Turn *turn);
+  bool patient; /* main code is stepping, so virtual time may pass though the turn cannot sleep */
 } Turn;
 
 /* Takes a turn, protected, on the loop's own coroutine. Returns LUA_OK, or leaves an error (no
@@ -21,9 +22,13 @@ int turn_take(Loop *loop, Turn *turn);
 /* The same for main code: the error is moved to L. */
 int turn_take_for(lua_State *L, Loop *loop, Turn *turn);
 
+static inline bool loop_busy(const Loop *loop) {
+  return loop->ready || loop->yielded || loop->ticks || loop->chores || loop->postponed_end;
+}
+
 /* When the next turn will have something to do. */
 static inline Nanos turn_deadline(const Loop *loop) {
-  return loop->ready || loop->yielded || loop->ticks ? AT_ONCE : reactor_deadline(&loop->reactor);
+  return loop_busy(loop) ? AT_ONCE : reactor_deadline(&loop->reactor);
 }
 
 static inline bool turn_is_due(const Loop *loop) {

@@ -1,0 +1,51 @@
+/* A handle is something of the system's that the loop has open: a stream, a process, a thread. The
+ * loop lists them, to show them and to close them when the state closes. */
+#ifndef EVLOOP_SCHEDULER_HANDLE_H
+#define EVLOOP_SCHEDULER_HANDLE_H
+
+#include "scheduler/loop.h"
+
+BEGIN_INTERNAL
+
+typedef struct Handle {
+  Link link;
+  const struct HandleKind *kind;
+  bool unreferenced;
+} Handle;
+
+#define DESCRIPTION_SIZE 200
+
+/* The hooks are optional for an internal handle. */
+typedef struct HandleKind {
+  const char *name;
+  bool internal;
+  /* Writes a few words, and returns whether anything is under way. */
+  bool (*describe)(Handle *handle, char text[DESCRIPTION_SIZE]);
+  /* Closes it at once, rejects what waits on it, and removes it from the list. */
+  void (*abort)(lua_State *L, Loop *loop, Handle *handle);
+  /* The state is closing and no Lua code will run again: finishes what it can, lets go of all that
+   * it has, and removes it from the list. In a forked child it only lets go. */
+  void (*abandon)(Loop *loop, Handle *handle);
+} HandleKind;
+
+static inline void handle_add(Loop *loop, Handle *handle, const HandleKind *kind) {
+  handle->kind = kind;
+  list_append(&loop->handles, &handle->link);
+}
+
+static inline void handle_remove(Loop *loop, Handle *handle) {
+  list_discard(&loop->handles, &handle->link);
+}
+
+/* The oldest handle that is not internal. */
+static inline Handle *handle_first(const Loop *loop) {
+  LIST_EACH(link, loop->handles) {
+    Handle *handle = OWNER_OF(link, Handle, link);
+    if (!handle->kind->internal) return handle;
+  }
+  return NULL;
+}
+
+END_INTERNAL
+
+#endif

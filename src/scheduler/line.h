@@ -1,0 +1,65 @@
+/* Operations that take something: receive, acquire, read, accept.
+ *
+ * Each is a *taker* in its source's line. It holds its place from the call, but takes only while
+ * it, or one behind it, is wanted. When its last waiter leaves it steps out of line with nothing,
+ * and it goes to the back if it is wanted again. So no race or time-out loses anything. */
+#ifndef EVLOOP_SCHEDULER_LINE_H
+#define EVLOOP_SCHEDULER_LINE_H
+
+#include "scheduler/promise.h"
+
+BEGIN_INTERNAL
+
+struct Line;
+
+/* Its first user value is the source: the object that holds the line. */
+typedef struct Taker {
+  Promise promise;
+  Link link;
+  struct Line *line;
+  bool wanted;
+} Taker;
+
+typedef struct LineRule {
+  const char *source; /* its name */
+  /* Settles the first taker and returns true, or returns false if there is nothing for it. The
+   * taker is on top of the stack, and its source below it. After creating a Lua object, check
+   * line_is_first before consuming anything. */
+  bool (*take)(lua_State *L, Loop *loop, Taker *taker);
+  /* Optional. What is wanted has changed, or could not be had. It must not settle a promise. */
+  void (*changed)(Loop *loop, struct Line *line);
+  /* Optional. Pops what a taker took, and puts it back in the source below it. */
+  void (*put_back)(lua_State *L, Loop *loop, struct Line *line);
+} LineRule;
+
+typedef struct Line {
+  const LineRule *rule;
+  List takers;
+  size_t wanted; /* how many of them are */
+  unsigned serving_turn;
+  bool serving, unreferenced;
+} Line;
+
+/* Pushes a taker, at the back of the line. The source is at index 1. */
+void *taker_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, Line *line);
+
+/* Lets takers take, for as long as one is wanted and there is something. */
+void line_serve(lua_State *L, Loop *loop, Line *line);
+
+/* Unrefs the takers, and those to come. */
+void line_unref(lua_State *L, Loop *loop, Line *line);
+
+static inline bool line_is_first(const Taker *taker) { return taker->line->takers == &taker->link; }
+
+PromiseHook taker_wanted, taker_deserted, taker_settled, taker_give_back, taker_describe;
+
+#define TAKER_KIND(title, nature)                                                                  \
+  {                                                                                                \
+    .name = (title), .flags = PASSIVE | TAKES | (nature), .wanted = taker_wanted,                  \
+    .asked = taker_wanted, .deserted = taker_deserted, .settled = taker_settled,                   \
+    .give_back = taker_give_back, .describe = taker_describe                                       \
+  }
+
+END_INTERNAL
+
+#endif

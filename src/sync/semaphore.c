@@ -1,0 +1,91 @@
+#include "sync/semaphore.h"
+
+#include "scheduler/class.h"
+#include "scheduler/line.h"
+#include "scheduler/options.h"
+
+typedef struct Semaphore {
+  Line acquirers;
+  lua_Integer free;
+} Semaphore;
+
+/* Its user value is its semaphore. */
+typedef struct Permit {
+  Semaphore *semaphore; /* NULL once it is released */
+} Permit;
+
+static const Class permit_class, semaphore_class;
+
+static void give_up(lua_State *L, Loop *loop, Permit *permit) {
+  Semaphore *semaphore = permit->semaphore;
+  permit->semaphore = NULL;
+  semaphore->free++;
+  line_serve(L, loop, &semaphore->acquirers);
+}
+
+static int release(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Permit *permit = object_check(L, loop, 1, &permit_class);
+  if (!permit->semaphore) return luaL_error(L, "this permit has been released already");
+  give_up(L, loop, permit);
+  return 0;
+}
+
+static int close_permit(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Permit *permit = object_check(L, loop, 1, &permit_class);
+  if (permit->semaphore) give_up(L, loop, permit);
+  return 0;
+}
+
+static bool take(lua_State *L, Loop *loop, Taker *taker) {
+  Semaphore *semaphore = OWNER_OF(taker->line, Semaphore, acquirers);
+  if (semaphore->free == 0) return false;
+  Permit *permit = object_new(L, loop, &permit_class, sizeof *permit, 1);
+  if (!line_is_first(taker) || !taker->line->wanted) return true;
+  lua_pushvalue(L, -3);
+  lua_setiuservalue(L, -2, 1);
+  permit->semaphore = semaphore;
+  semaphore->free--;
+  return promise_fulfil(L, loop, &taker->promise, 1);
+}
+
+static void put_back(lua_State *L, Loop *loop, Line *line) {
+  (void)line;
+  give_up(L, loop, lua_touserdata(L, -1));
+  lua_pop(L, 1);
+}
+
+static int acquire(lua_State *L) {
+  static const Kind kind = TAKER_KIND("acquire", 0);
+  Loop *loop = loop_enter(L);
+  Semaphore *semaphore = object_check(L, loop, 1, &semaphore_class);
+  taker_new(L, loop, &kind, sizeof(Taker), &semaphore->acquirers);
+  return 1;
+}
+
+static const luaL_Reg permit_methods[] = {{"release", release}, {NULL, NULL}};
+static const luaL_Reg permit_metamethods[] = {{"__close", close_permit}, {NULL, NULL}};
+static const Class permit_class = {"permit", permit_methods, permit_metamethods};
+
+static const luaL_Reg semaphore_methods[] = {{"acquire", acquire}, {NULL, NULL}};
+static const Class semaphore_class = {"semaphore", semaphore_methods, NULL};
+
+static int push_semaphore(lua_State *L, const LineRule *rule, lua_Integer count) {
+  Semaphore *semaphore = object_new(L, loop_enter(L), &semaphore_class, sizeof *semaphore, 0);
+  *semaphore = (Semaphore){.acquirers.rule = rule, .free = count};
+  return 1;
+}
+
+static int new_semaphore(lua_State *L) {
+  static const LineRule rule = {.source = "semaphore", .take = take, .put_back = put_back};
+  return push_semaphore(L, &rule, check_in_range(L, 1, "the count", 1, LUA_MAXINTEGER));
+}
+
+static int new_mutex(lua_State *L) {
+  static const LineRule rule = {.source = "mutex", .take = take, .put_back = put_back};
+  return push_semaphore(L, &rule, 1);
+}
+
+const luaL_Reg semaphore_functions[] = {
+    {"semaphore", new_semaphore}, {"mutex", new_mutex}, {NULL, NULL}};
