@@ -81,11 +81,12 @@ local function cancel_all()
 end
 
 local function end_leftovers()
-  local rounds = CLEAN_UP_MS
+  local deadline = core.now() + CLEAN_UP_MS
+  cancel_all()
   core.step()
-  while cancel_all() and rounds > 0 do
+  -- Once the loop is not alive, no clean-up can get any further.
+  while cancel_all() and core.now() < deadline and core.step() do
     core.await(core.sleep(1))
-    rounds = rounds - 1
   end
   for _, handle in ipairs(leftovers()) do
     if handle.promise then
@@ -100,6 +101,9 @@ end
 ---@return evloop.HandleInfo[] leftovers what was still live
 ---@return evloop.Failure[] failures
 function debug.reset()
+  if core.in_task() then
+    error("cannot reset inside a task: call it from main code", 2)
+  end
   local failures = {}
   local previous = core.on_error(function(err, traceback)
     failures[#failures + 1] = { error = err, traceback = traceback }
@@ -110,7 +114,6 @@ function debug.reset()
     end,
   })
   local found = leftovers()
-  cancel_all()
   end_leftovers()
   core.report_unobserved()
   return found, failures

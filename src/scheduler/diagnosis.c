@@ -137,12 +137,30 @@ static int abort_handles(lua_State *L) {
   return 0;
 }
 
+static int in_task(lua_State *L) {
+  lua_pushboolean(L, loop_enter(L)->current != NULL);
+  return 1;
+}
+
+static void unqueue(Loop *loop, Task *task) {
+  task->phase = TASK_RUNNING;
+  LIST_EACH(link, loop->yielded) {
+    if (link != &task->waiter.link) continue;
+    list_remove(&loop->yielded, link);
+    return;
+  }
+  list_remove(&loop->ready, &task->waiter.link);
+  loop->ready_count--;
+}
+
 /* For a task that outlasts its cancellation. */
 static int close_task(lua_State *L) {
   Loop *loop = loop_enter(L);
   Promise *promise = promise_check(L, loop, 1);
-  if (promise_pending(promise) && is_task(promise) && ((Task *)promise)->phase == TASK_WAITING)
-    task_close(L, loop, (Task *)promise);
+  Task *task = (Task *)promise;
+  if (!promise_pending(promise) || !is_task(promise) || task->phase == TASK_RUNNING) return 0;
+  if (task->phase == TASK_READY) unqueue(loop, task);
+  task_close(L, loop, task);
   return 0;
 }
 
@@ -152,5 +170,6 @@ const luaL_Reg diagnosis_functions[] = {{"handles", handles},
                                         {"thaw_clock", thaw_clock},
                                         {"report_unobserved", report_unobserved},
                                         {"abort_handles", abort_handles},
+                                        {"in_task", in_task},
                                         {"close_task", close_task},
                                         {NULL, NULL}};

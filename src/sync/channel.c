@@ -105,10 +105,11 @@ static void push_closed_error(lua_State *L, Loop *loop) {
   error_push(L, loop, "closed", "cannot send: the channel is closed");
 }
 
-/* The channel and the message are the arguments. */
-static void queue_sender(lua_State *L, Loop *loop, Channel *channel) {
+/* The channel and the message are the arguments. Fails if a finaliser closes the channel. */
+static bool queue_sender(lua_State *L, Loop *loop, Channel *channel) {
   static const Kind kind = {.name = "send", .settled = send_settled, .describe = send_describe};
   Send *send = promise_new(L, loop, &kind, sizeof *send, SEND_MESSAGE);
+  if (channel->closed) return false;
   send->link = (Link){0};
   send->channel = channel;
   for (int i = SEND_CHANNEL; i <= SEND_MESSAGE; i++) {
@@ -117,12 +118,12 @@ static void queue_sender(lua_State *L, Loop *loop, Channel *channel) {
   }
   promise_pin(L, loop, &send->promise, -1);
   list_append(&channel->senders, &send->link);
-  /* A finaliser may have closed the channel, or made room. */
-  if (channel->closed ||
-      (channel->senders == &send->link && channel->end - channel->first < channel->capacity)) {
+  /* A finaliser may have made room. */
+  if (channel->senders == &send->link && channel->end - channel->first < channel->capacity) {
     admit(L, channel, 1, &send->link);
     promise_fulfil(L, loop, &send->promise, 0);
   }
+  return true;
 }
 
 static int send(lua_State *L) {
@@ -130,14 +131,12 @@ static int send(lua_State *L) {
   Channel *channel = object_check(L, loop, 1, &channel_class);
   luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "cannot send nil: it stands for a closed channel");
   lua_settop(L, 2);
-  if (channel->closed) {
-    push_closed_error(L, loop);
-    promise_wrap(L, loop, REJECTED);
-  } else if (has_room(channel)) {
+  if (!channel->closed && has_room(channel)) {
     append(L, channel, 1);
     loop_push(L, loop, KEPT_DONE);
-  } else {
-    queue_sender(L, loop, channel);
+  } else if (channel->closed || !queue_sender(L, loop, channel)) {
+    push_closed_error(L, loop);
+    promise_wrap(L, loop, REJECTED);
   }
   line_serve(L, loop, &channel->receivers);
   return 1;

@@ -1,6 +1,5 @@
 #include "sync/group.h"
 
-#include "scheduler/cancel.h"
 #include "scheduler/class.h"
 #include "sync/supervisor.h"
 
@@ -53,11 +52,7 @@ static int group_spawn(lua_State *L) {
   Supervisor *group = check_group(L, loop);
   check_callable(L, 2);
   if (!promise_pending(&group->promise)) return luaL_error(L, "cannot spawn: the group has ended");
-  Task *task = add_child(L, loop, group, lua_gettop(L) - 2);
-  if (group->stopping)
-    cancel_reject(L, loop, &task->promise);
-  else
-    task_start(L, loop, task);
+  supervisor_start(L, loop, group, add_child(L, loop, group, lua_gettop(L) - 2));
   return 1;
 }
 
@@ -86,7 +81,7 @@ static int new_group(lua_State *L) {
   Task *body = add_child(L, loop, group, count);
   lua_pushvalue(L, 2);
   lua_setiuservalue(L, 1, BODY);
-  task_start(L, loop, body);
+  supervisor_start(L, loop, group, body);
   lua_settop(L, 1);
   return 1;
 }

@@ -52,11 +52,13 @@ static void heard(lua_State *L, Loop *loop, Waiter *waiter) {
   promise_push(L, waiter->on);
   promise_push_first(L, loop, waiter->on, -1);
   lua_rawseti(L, index + 1, child->position);
+  lua_settop(L, index);
   supervisor_remove(L, loop, child, true);
-  if (!map->supervisor.busy && has_room(map) && loop->phase == LOOP_OPEN) {
+  while (!map->supervisor.busy && has_room(map) && loop->phase == LOOP_OPEN) {
     map->supervisor.busy++;
     task_wake(loop, add_next(L, loop, map, index));
     map->supervisor.busy--;
+    lua_pop(L, 1);
   }
   supervisor_review(L, loop, &map->supervisor);
   lua_settop(L, index - 1);
@@ -100,7 +102,8 @@ static int new_map(lua_State *L) {
   lua_setiuservalue(L, 1, SPAWNER);
 
   map->supervisor.busy++;
-  for (; has_room(map); lua_pop(L, 1)) task_start(L, loop, add_next(L, loop, map, 1));
+  for (; has_room(map); lua_pop(L, 1))
+    supervisor_start(L, loop, &map->supervisor, add_next(L, loop, map, 1));
   map->supervisor.busy--;
   supervisor_review(L, loop, &map->supervisor);
   return 1;

@@ -52,7 +52,8 @@ static bool take(lua_State *L, Loop *loop, Taker *taker) {
 
 static void put_back(lua_State *L, Loop *loop, Line *line) {
   (void)line;
-  give_up(L, loop, lua_touserdata(L, -1));
+  Permit *permit = lua_touserdata(L, -1);
+  if (permit->semaphore) give_up(L, loop, permit);
   lua_pop(L, 1);
 }
 

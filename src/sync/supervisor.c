@@ -21,6 +21,13 @@ void supervisor_add(lua_State *L, Loop *loop, Supervisor *supervisor, Child *chi
   promise_join(L, loop, &child->task.promise, &child->waiter);
 }
 
+void supervisor_start(lua_State *L, Loop *loop, const Supervisor *supervisor, Task *child) {
+  if (supervisor->stopping)
+    cancel_reject(L, loop, &child->promise);
+  else
+    task_start(L, loop, child);
+}
+
 /* A child may end at once and take others with it, so they are listed first. */
 void supervisor_stop(lua_State *L, Loop *loop, Supervisor *supervisor) {
   if (supervisor->stopping) return;

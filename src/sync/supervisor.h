@@ -35,6 +35,9 @@ void *supervisor_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, in
 /* Makes a task that has not started a child. */
 void supervisor_add(lua_State *L, Loop *loop, Supervisor *supervisor, Child *child);
 
+/* Starts a child, or cancels it if the supervisor is stopping. */
+void supervisor_start(lua_State *L, Loop *loop, const Supervisor *supervisor, Task *child);
+
 /* For the kind's `heard`: takes the child off the list, and deals with its failure. */
 void supervisor_remove(lua_State *L, Loop *loop, Child *child, bool cancellation_spreads);
 
