@@ -1,0 +1,95 @@
+-- Finalisers run at any allocation, and may call the module in the middle of another call.
+local debug = require "evloop.debug"
+local ev = require "evloop"
+local helpers = require "spec.support.helpers"
+local sync = require "evloop.sync"
+
+local await = ev.await
+
+-- Calls `fn` from finalisers, again and again until the result is closed.
+local function meddle(fn)
+  local state, metatable = { calls = 0 }, {}
+  function metatable.__gc()
+    if not state.closed then
+      setmetatable({}, metatable)
+      state.calls = state.calls + 1
+      local ok, err = pcall(fn, state.calls)
+      state.err = state.err or not ok and err
+    end
+  end
+  local mode = collectgarbage "generational"
+  setmetatable({}, metatable)
+  return setmetatable(state, {
+    __close = function()
+      state.closed = true
+      collectgarbage(mode)
+      assert(not state.err, state.err)
+    end,
+  })
+end
+
+local ROUNDS = 40
+
+describe("with finalisers that meddle,", function()
+  helpers.each_mode(function()
+    it("channels deliver every message, and locks keep their permits", function()
+      local channel, lock, sent, received = sync.channel(1), sync.mutex(), 0, 0
+      local function send()
+        local _ <close> = await(lock:acquire())
+        sent = sent + 1
+        await(channel:send(true))
+      end
+      ev.spawn(function()
+        while await(channel:receive()) do
+          received = received + 1
+        end
+      end)
+      ev.run(function()
+        local meddler <close> = meddle(function()
+          ev.spawn(send)
+        end)
+        while meddler.calls < ROUNDS do
+          await(ev.map({ 1, 2, 3 }, send, { limit = 2 }))
+        end
+      end)
+      channel:close()
+      ev.run()
+      assert.equal(sent, received)
+      assert.equal("fulfilled", lock:acquire():state())
+    end)
+
+    it("groups and maps that are listed and cancelled still wait for their children", function()
+      local running = 0
+      local leave = setmetatable({}, {
+        __close = function()
+          running = running - 1
+        end,
+      })
+      local function child()
+        running = running + 1
+        local _ <close> = leave
+        await(ev.sleep(0))
+      end
+      local function body(g)
+        g:spawn(child)
+        child()
+      end
+      ev.run(function()
+        local meddler <close> = meddle(function()
+          for _, handle in ipairs(debug.handles()) do
+            if handle.type == "group" or handle.type == "map" then
+              debug.traceback(handle.promise)
+              handle.promise:cancel()
+            end
+          end
+        end)
+        while meddler.calls < ROUNDS do
+          pcall(await, ev.group(body))
+          pcall(await, ev.map({ 1, 2, 3 }, child, { limit = 2 }))
+          assert(running == 0, "a child outlived its parent")
+        end
+      end)
+      assert.equal(0, running)
+    end)
+  end)
+end)
