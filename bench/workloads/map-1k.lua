@@ -1,0 +1,3 @@
+-- `map` over lists of 1,000 items.
+
+return require "support.mapping"(1000)
