@@ -55,7 +55,7 @@ describe("the public face", function()
     return docs:find("%f[%w_]" .. prefix .. name .. "%f[^%w_]") ~= nil
   end
 
-  for _, path in ipairs(list "find lua/evloop -name '*.lua'") do
+  for _, path in ipairs(list "ls lua/evloop/*.lua") do
     local module = module_name(path)
 
     describe(module, function()

@@ -1,7 +1,15 @@
 /* The entry point of evloop.core, the C module beneath lua/evloop/. */
 #include "background/background.h"
 #include "background/stack_check.h"
+#include "io/addresses.h"
+#include "io/datagrams.h"
+#include "io/files.h"
+#include "io/listener.h"
+#include "io/process.h"
 #include "io/readiness.h"
+#include "io/signal_watch.h"
+#include "io/transports.h"
+#include "io/watcher.h"
 #include "scheduler/await.h"
 #include "scheduler/combinators.h"
 #include "scheduler/diagnosis.h"
@@ -18,10 +26,12 @@
 #include "sync/semaphore.h"
 
 static const luaL_Reg *const libraries[] = {
-    loop_functions,     promise_functions,    task_functions,       await_functions,
-    sleep_functions,    timeout_functions,    combinator_functions, failure_functions,
-    blocking_functions, background_functions, readiness_functions,  diagnosis_functions,
-    channel_functions,  semaphore_functions,  group_functions,      map_functions,
+    loop_functions,      promise_functions,    task_functions,         await_functions,
+    sleep_functions,     timeout_functions,    combinator_functions,   failure_functions,
+    blocking_functions,  background_functions, readiness_functions,    diagnosis_functions,
+    channel_functions,   semaphore_functions,  group_functions,        map_functions,
+    addresses_functions, transports_functions, listener_functions,     datagrams_functions,
+    files_functions,     watcher_functions,    signal_watch_functions, process_functions,
 };
 
 static Loop *make_loop(lua_State *L) {

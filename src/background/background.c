@@ -169,10 +169,7 @@ static void start(lua_State *L, Loop *loop, bool interrupt) {
   /* A task on the loop thread takes back a stop that has not yet had its effect. */
   int error =
       background->on_stage ? set_interrupts(background, interrupt) : launch(background, interrupt);
-  if (error) {
-    error_push_errno(L, loop, error, "cannot start the loop thread");
-    lua_error(L);
-  }
+  if (error) raise_errno(L, loop, error, "cannot start the loop thread");
   loop->threaded = true;
   if (interrupt && !loop->current) follow(L, loop);
 }

@@ -2,6 +2,7 @@
 
 #include "background/background.h"
 #include "background/stack_check.h"
+#include "scheduler/exiting.h"
 
 #include <errno.h>
 
@@ -142,12 +143,14 @@ void safe_points_disable(SafePoints *points) {
 }
 
 void safe_points_leave(SafePoints *points) {
+  loop_let_go(points->loop);
   if (!points->interrupt) return;
   interrupt_dodge(points->interrupt);
   disarm_all(points);
 }
 
 void safe_points_arrive(SafePoints *points) {
+  loop_take_in_hand(points->loop);
   if (points->interrupt) interrupt_aim_here(points->interrupt);
 }
 

@@ -36,7 +36,7 @@ static void on_event(Loop *loop, Watch *watch, unsigned events) {
 
 static void asked(lua_State *L, Loop *loop, Promise *promise) {
   Readiness *readiness = (Readiness *)promise;
-  conclude(L, loop, readiness, descriptor_probe(readiness->watch.fd, readiness->interest));
+  conclude(L, loop, readiness, descriptor_probe(readiness->watch.fd, readiness->interest, AT_ONCE));
 }
 
 static void wanted(lua_State *L, Loop *loop, Promise *promise) {

@@ -31,3 +31,8 @@ int clock_left_ms(Nanos deadline) {
 struct timespec clock_timespec(Nanos time) {
   return (struct timespec){.tv_sec = (time_t)(time / SECOND), .tv_nsec = (long)(time % SECOND)};
 }
+
+void clock_sleep(Nanos duration) {
+  struct timespec time = clock_timespec(duration);
+  nanosleep(&time, NULL);
+}

@@ -29,6 +29,9 @@ Nanos clock_left(Nanos deadline);
 /* The same as a time-out for poll(): milliseconds, rounded up, and -1 for NEVER. */
 int clock_left_ms(Nanos deadline);
 
+/* A signal may cut it short. */
+void clock_sleep(Nanos duration);
+
 struct timespec clock_timespec(Nanos time);
 
 static inline Nanos earlier(Nanos a, Nanos b) { return a < b ? a : b; }

@@ -1,17 +1,49 @@
-/* Plain operations on descriptors. */
+/* Reading and writing descriptors that do not block. No call here raises SIGPIPE, fails with EINTR,
+ * or makes a descriptor that a child process would inherit. */
 #ifndef EVLOOP_PLATFORM_DESCRIPTOR_H
 #define EVLOOP_PLATFORM_DESCRIPTOR_H
 
-#include "platform/config.h"
+#include "platform/clock.h"
 
 #include <stdio.h>
 
 BEGIN_INTERNAL
 
+typedef struct Slice {
+  const char *data;
+  size_t size;
+} Slice;
+
+#define MOST_SLICES 16
+
+/* A count of bytes, or minus an errno value. */
+typedef ptrdiff_t Transfer;
+
+typedef enum DescriptorType { TYPE_FILE, TYPE_PIPE, TYPE_SOCKET, TYPE_TERMINAL } DescriptorType;
+
 int descriptor_of_file(FILE *file);
 
-/* Looks without waiting: which of IO_READ and IO_WRITE hold now, or IO_BROKEN. */
-unsigned descriptor_probe(int fd, unsigned interest);
+/* Waits until the deadline at most: which of IO_READ and IO_WRITE hold, or IO_BROKEN. */
+unsigned descriptor_probe(int fd, unsigned interest, Nanos deadline);
+
+Transfer descriptor_read(int fd, char *buffer, size_t size);
+Transfer descriptor_write(int fd, const Slice *slices, int count);
+
+/* The same for a pipe that blocks, and whose flags are shared with other processes. */
+Transfer shared_pipe_read(int fd, char *buffer, size_t size);
+Transfer shared_pipe_write(int fd, const Slice *slices, int count);
+
+/* The rest return 0 or an errno value. */
+
+int descriptor_close(int fd);
+int descriptor_unblock(int fd);
+
+/* Both ends block. */
+int pipe_open(int fds[2]);
+
+/* Gives a descriptor of our own for standard input, output or error. A terminal is opened anew, so
+ * that it can be unblocked without other processes noticing. */
+int descriptor_open_standard(int standard, int *fd, DescriptorType *type);
 
 END_INTERNAL
 

@@ -9,7 +9,7 @@
 BEGIN_INTERNAL
 
 /* Not the system's: the poller cannot take a descriptor with so high a number. */
-#define EPOLLER_LIMIT (-1)
+#define EPOLLER_LIMIT 100001
 
 /* Such as "ENOENT"; "EUNKNOWN" for a value that has no portable name. */
 const char *errno_name(int error);

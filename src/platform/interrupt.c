@@ -2,6 +2,9 @@
 
 #if HAS_THREADS
 
+#include "platform/library.h"
+#include "platform/thread.h"
+
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
@@ -21,19 +24,17 @@ struct Interrupt {
 
 static Interrupt *_Atomic records;
 
-/* Guards `open`, the rest of these variables, and a target's life while it is signalled. */
-static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+/* The library's lock guards `open`, the rest of these variables, and a target's life while it is
+ * signalled. */
 static int open_count;
 static bool installed;
 static struct sigaction earlier_handler;
 static pthread_key_t farewell;
 
-static uintptr_t this_thread(void) { return (uintptr_t)pthread_self(); }
-
 static void on_signal(int number, siginfo_t *info, void *context) {
   int saved_errno = errno;
   for (Interrupt *record = records; record; record = record->next)
-    if (record->target == this_thread() && atomic_exchange(&record->sent, false))
+    if (record->target == thread_identity() && atomic_exchange(&record->sent, false))
       record->action(record->argument);
   errno = saved_errno;
   if (earlier_handler.sa_handler == SIG_DFL || earlier_handler.sa_handler == SIG_IGN) return;
@@ -61,23 +62,17 @@ static void remove_handler(void) {
               current.sa_handler != SIG_IGN;
 }
 
-static void lock(void) { pthread_mutex_lock(&mutex); }
-static void unlock(void) { pthread_mutex_unlock(&mutex); }
-
 static void on_thread_end(void *unused) {
   (void)unused;
-  lock();
+  library_lock();
   for (Interrupt *record = records; record; record = record->next) {
-    uintptr_t self = this_thread();
+    uintptr_t self = thread_identity();
     atomic_compare_exchange_strong(&record->target, &self, NOBODY);
   }
-  unlock();
+  library_unlock();
 }
 
-static void init_once(void) {
-  pthread_key_create(&farewell, on_thread_end);
-  pthread_atfork(lock, unlock, unlock);
-}
+static void init_once(void) { pthread_key_create(&farewell, on_thread_end); }
 
 static Interrupt *spare_record(void) {
   for (Interrupt *record = records; record; record = record->next)
@@ -92,7 +87,7 @@ static Interrupt *spare_record(void) {
 Interrupt *interrupt_open(void (*action)(void *), void *argument) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, init_once);
-  lock();
+  library_lock();
   Interrupt *record = spare_record();
   if (record) {
     record->open = true;
@@ -102,34 +97,34 @@ Interrupt *interrupt_open(void (*action)(void *), void *argument) {
     open_count++;
     install_handler();
   }
-  unlock();
+  library_unlock();
   return record;
 }
 
 void interrupt_close(Interrupt *interrupt) {
   interrupt_dodge(interrupt);
-  lock();
+  library_lock();
   interrupt->open = false;
   if (--open_count == 0) remove_handler();
-  unlock();
+  library_unlock();
 }
 
 void interrupt_aim_here(Interrupt *interrupt) {
-  if (atomic_load_explicit(&interrupt->target, memory_order_relaxed) == this_thread()) return;
+  if (atomic_load_explicit(&interrupt->target, memory_order_relaxed) == thread_identity()) return;
   pthread_setspecific(farewell, &farewell);
-  interrupt->target = this_thread();
+  interrupt->target = thread_identity();
 }
 
 void interrupt_dodge(Interrupt *interrupt) { interrupt->target = NOBODY; }
 
 void interrupt_send(Interrupt *interrupt) {
-  lock();
+  library_lock();
   uintptr_t target = interrupt->target;
   if (target != NOBODY) {
     interrupt->sent = true;
     pthread_kill((pthread_t)target, SIGURG);
   }
-  unlock();
+  library_unlock();
 }
 
 #else

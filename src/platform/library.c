@@ -5,10 +5,18 @@
 
 unsigned library_forks;
 
-static void count_fork(void) { library_forks++; }
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+void library_lock(void) { pthread_mutex_lock(&mutex); }
+void library_unlock(void) { pthread_mutex_unlock(&mutex); }
+
+static void count_fork(void) {
+  library_forks++;
+  library_unlock();
+}
 
 static void init_once(void) {
-  pthread_atfork(NULL, NULL, count_fork);
+  pthread_atfork(library_lock, library_unlock, count_fork);
   Dl_info self;
   if (dladdr(&library_forks, &self))
     dlopen(self.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);

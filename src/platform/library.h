@@ -13,6 +13,10 @@ extern unsigned library_forks;
  * may outlive the state. Any number of calls is fine. */
 void library_init(void);
 
+/* One lock for all that is process-wide. A fork leaves it usable. */
+void library_lock(void);
+void library_unlock(void);
+
 END_INTERNAL
 
 #endif

@@ -31,7 +31,8 @@ int thread_start(Thread *thread, void *(*body)(void *), void *argument, SignalMa
 }
 
 void thread_join(Thread thread) { pthread_join(thread, NULL); }
-bool thread_is_current(Thread thread) { return pthread_equal(thread, pthread_self()); }
+void thread_detach(Thread thread) { pthread_detach(thread); }
+uintptr_t thread_identity(void) { return (uintptr_t)pthread_self(); }
 
 bool thread_spin_until(atomic_bool *flag) {
   Nanos end = clock_now() + SPIN_TIME;
@@ -56,6 +57,7 @@ void condition_init(Condition *condition) {
 }
 
 void condition_destroy(Condition *condition) { pthread_cond_destroy(condition); }
+void condition_wake_one(Condition *condition) { pthread_cond_signal(condition); }
 void condition_wake_all(Condition *condition) { pthread_cond_broadcast(condition); }
 
 void condition_wait(Condition *condition, Mutex *mutex, Nanos deadline) {
@@ -82,7 +84,13 @@ int thread_start(Thread *thread, void *(*body)(void *), void *argument, SignalMa
 void thread_restore_signals(const SignalMask *mask) {}
 void thread_block_signals(void) {}
 void thread_join(Thread thread) {}
-bool thread_is_current(Thread thread) { return false; }
+void thread_detach(Thread thread) {}
+
+uintptr_t thread_identity(void) { /* a host may still have threads of its own */
+  static _Thread_local char marker;
+  return (uintptr_t)&marker;
+}
+
 bool thread_spin_until(atomic_bool *flag) { return atomic_load(flag); }
 void mutex_init(Mutex *mutex) {}
 void mutex_destroy(Mutex *mutex) {}
@@ -90,6 +98,7 @@ void mutex_lock(Mutex *mutex) {}
 void mutex_unlock(Mutex *mutex) {}
 void condition_init(Condition *condition) {}
 void condition_destroy(Condition *condition) {}
+void condition_wake_one(Condition *condition) {}
 void condition_wake_all(Condition *condition) {}
 void condition_wait(Condition *condition, Mutex *mutex, Nanos deadline) {}
 

@@ -30,7 +30,10 @@ void thread_restore_signals(const SignalMask *mask);
 void thread_block_signals(void);
 
 void thread_join(Thread thread);
-bool thread_is_current(Thread thread);
+void thread_detach(Thread thread);
+
+/* Never 0, and different for each living thread. */
+uintptr_t thread_identity(void);
 
 /* Spins until the flag is set, for about as long as it takes to sleep and be woken. */
 bool thread_spin_until(atomic_bool *flag);
@@ -42,6 +45,7 @@ void mutex_unlock(Mutex *mutex);
 
 void condition_init(Condition *condition);
 void condition_destroy(Condition *condition);
+void condition_wake_one(Condition *condition);
 void condition_wake_all(Condition *condition);
 
 /* May return early. */

@@ -1,7 +1,8 @@
 #include "platform/waker.h"
 
+#include "platform/descriptor.h"
+
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -15,11 +16,10 @@ int waker_open(Waker *waker) {
 #else
 int waker_open(Waker *waker) {
   int fds[2];
-  if (pipe(fds) != 0) return errno;
-  for (int i = 0; i < 2; i++) {
-    fcntl(fds[i], F_SETFD, FD_CLOEXEC);
-    fcntl(fds[i], F_SETFL, O_NONBLOCK);
-  }
+  int error = pipe_open(fds);
+  if (error) return error;
+  descriptor_unblock(fds[0]);
+  descriptor_unblock(fds[1]);
   *waker = (Waker){fds[0], fds[1]};
   return 0;
 }

@@ -32,10 +32,21 @@ static void discard_mail(List list) {
   }
 }
 
+void reactor_discard_mail(Reactor *reactor) {
+  discard_mail(reactor->mail);
+  reactor->mail = NULL;
+  discard_mail(inbox_close(reactor->inbox));
+}
+
+int reactor_submit(Reactor *reactor, Call *call) {
+  if (!reactor->pool) reactor->pool = pool_open(reactor->inbox);
+  return reactor->pool ? pool_submit(reactor->pool, call) : ENOMEM;
+}
+
 void reactor_close(Reactor *reactor, bool forked) {
   if (!forked) {
-    discard_mail(reactor->mail);
-    discard_mail(inbox_close(reactor->inbox));
+    reactor_discard_mail(reactor);
+    if (reactor->pool) pool_close(reactor->pool);
     mutex_destroy(&reactor->mutex);
   }
   inbox_release(reactor->inbox);

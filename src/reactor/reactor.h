@@ -6,7 +6,7 @@
 #ifndef EVLOOP_REACTOR_REACTOR_H
 #define EVLOOP_REACTOR_REACTOR_H
 
-#include "reactor/inbox.h"
+#include "reactor/pool.h"
 #include "reactor/timers.h"
 #include "reactor/watches.h"
 
@@ -16,7 +16,8 @@ typedef struct Reactor {
   Timers timers;
   Watches watches;
   Inbox *inbox;
-  List mail; /* taken from the inbox and not yet delivered */
+  Pool *pool; /* NULL until the first call */
+  List mail;  /* taken from the inbox and not yet delivered */
 
   Nanos lead; /* of the timers' clock over the real one */
   int frozen;
@@ -72,6 +73,12 @@ void reactor_rest(Reactor *reactor, Nanos now, size_t fired);
 /* Says that code has run which may have closed a foreign descriptor. They are checked soon after,
  * once, so that an idle loop stays asleep. */
 void reactor_suspect(Reactor *reactor);
+
+/* Has a blocking call made on the pool. Returns 0 or an errno value. */
+int reactor_submit(Reactor *reactor, Call *call);
+
+/* Closes the inbox, and tells each piece of mail that it will not be delivered. */
+void reactor_discard_mail(Reactor *reactor);
 
 /* Takes the next piece of mail that the last poll found. */
 Mail *reactor_take_mail(Reactor *reactor);

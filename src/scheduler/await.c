@@ -75,7 +75,8 @@ static int await_in_task(lua_State *L, Loop *loop, Task *task, Promise *promise)
   return lua_yieldk(L, 0, (lua_KContext)loop, resumed);
 }
 
-static int explain_refusal(lua_State *L, Loop *loop) {
+static int explain_refusal(lua_State *L, Loop *loop, Promise *promise) {
+  promise_leave(L, loop, &(Waiter){.on = promise});
   if (loop->phase != LOOP_OPEN) return loop_refuse(L, loop);
   if (in_finaliser(L)) return luaL_error(L, "cannot await in a finaliser: spawn a task from it");
   if (!lua_isyieldable(L) || !loop->leaf)
@@ -87,7 +88,7 @@ static int explain_refusal(lua_State *L, Loop *loop) {
 
 int await_promise(lua_State *L, Loop *loop, Promise *promise) {
   if (await_suspends(L, loop)) return await_in_task(L, loop, loop->current, promise);
-  if (loop->current) return explain_refusal(L, loop);
+  if (loop->current) return explain_refusal(L, loop, promise);
   return blocking_await(L, loop, promise);
 }
 
@@ -130,6 +131,37 @@ static int shield(lua_State *L) {
   return shielded_call_ended(L, LUA_OK, task != NULL);
 }
 
+static int closing_ended(lua_State *L, int status, lua_KContext shielded) {
+  Loop *loop = loop_of(L);
+  if (shielded) lower_shield(L);
+  if (status == LUA_OK || status == LUA_YIELD) return 0;
+  Promise *promise = lua_touserdata(L, 1);
+  if (lua_isnil(L, 2) || promise_pending(promise)) return lua_error(L);
+  trace_push_failure(L, loop, 1);
+  failure_report(L, loop);
+  return 0;
+}
+
+int await_closing(lua_State *L, Loop *loop) {
+  const Promise *promise = lua_touserdata(L, 1);
+  if (promise->flags & FULFILLED || (promise->flags & REJECTED && !(promise->flags & UNOBSERVED)))
+    return 0;
+  bool in_task = await_suspends(L, loop);
+  if (!in_task && (loop->current || loop->turning || loop->phase != LOOP_OPEN || in_finaliser(L)))
+    return 0;
+  loop_push_function(L, loop, await_value);
+  lua_pushvalue(L, 1);
+  if (in_task) loop->current->shields++;
+  return closing_ended(L, lua_pcallk(L, 1, 0, 0, in_task, closing_ended), in_task);
+}
+
+static int await_closing_from_lua(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  promise_check(L, loop, 1);
+  lua_settop(L, 2);
+  return await_closing(L, loop);
+}
+
 void await_init(lua_State *L, Loop *loop) {
   lua_newuserdatauv(L, 0, 0);
   lua_createtable(L, 0, 1);
@@ -139,4 +171,7 @@ void await_init(lua_State *L, Loop *loop) {
   loop_keep(L, loop, KEPT_SHIELD);
 }
 
-const luaL_Reg await_functions[] = {{"await", await_value}, {"shield", shield}, {NULL, NULL}};
+const luaL_Reg await_functions[] = {{"await", await_value},
+                                    {"shield", shield},
+                                    {"await_closing", await_closing_from_lua},
+                                    {NULL, NULL}};

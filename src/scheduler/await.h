@@ -18,6 +18,12 @@ int await_promise(lua_State *L, Loop *loop, Promise *promise);
 /* Returns the values of the settled promise at index 1, or raises its error. */
 int await_deliver(lua_State *L, Loop *loop, Promise *promise);
 
+/* For a __close metamethod that has begun to close its object: the stack holds the promise of that,
+ * and then the error that is unwinding, or nil. Waits for the promise, shielded, wherever waiting
+ * is possible. A failure is raised unless it has been seen already or would replace that error. Use
+ * as `return await_closing(...)`. */
+int await_closing(lua_State *L, Loop *loop);
+
 /* Whether `await` on L would suspend the running task. */
 static inline bool await_suspends(lua_State *L, const Loop *loop) {
   return L == loop->leaf && lua_isyieldable(L);

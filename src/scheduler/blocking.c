@@ -114,7 +114,10 @@ static void take_quick_turn(lua_State *L, Loop *loop, Turn turn) {
 }
 
 int blocking_await(lua_State *L, Loop *loop, Promise *promise) {
-  check_outside_loop(L, loop, "await");
+  if (RARELY(loop->phase != LOOP_OPEN || loop->turning || in_finaliser(L))) {
+    promise_leave(L, loop, &(Waiter){.on = promise}); /* a taker steps out of line */
+    check_outside_loop(L, loop, "await");
+  }
   if (RARELY(--loop->allowance <= 0)) {
     if (!promise_pending(promise)) failure_observe(L, loop, promise, 1);
     take_quick_turn(L, loop, (Turn){.stop_at = NEVER});

@@ -26,6 +26,11 @@ void error_push_errno(lua_State *L, const Loop *loop, int error, const char *act
     error_push(L, loop, errno_name(error), "%s: %s", action, strerror(error));
 }
 
+int raise_errno(lua_State *L, const Loop *loop, int error, const char *action) {
+  error_push_errno(L, loop, error, action);
+  return lua_error(L);
+}
+
 bool error_is_cancellation(lua_State *L, const Loop *loop, int index) {
   loop_push(L, loop, KEPT_CANCELLED);
   bool same = lua_rawequal(L, -1, index < 0 ? index - 1 : index);

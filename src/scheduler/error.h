@@ -14,6 +14,9 @@ void error_push(lua_State *L, const Loop *loop, const char *code, const char *fo
 /* Pushes an error such as "open x.txt: No such file or directory", whose code is "ENOENT". */
 void error_push_errno(lua_State *L, const Loop *loop, int error, const char *action);
 
+/* Raises such an error. */
+int raise_errno(lua_State *L, const Loop *loop, int error, const char *action);
+
 bool error_is_cancellation(lua_State *L, const Loop *loop, int index);
 
 /* Pushes any error value as text, even one whose __tostring fails. */

@@ -124,6 +124,19 @@ void failures_report_all(lua_State *L, Loop *loop) {
   if (loop->unobserved) report_until(L, loop, NEVER);
 }
 
+/* Reports the failure of a rejected promise now, for evloop's own Lua code. */
+static int report(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Promise *promise = promise_check(L, loop, 1);
+  luaL_argcheck(L, promise->flags & REJECTED, 1, "rejected promise expected");
+  failure_observe(L, loop, promise, 1);
+  promise_push_first(L, loop, promise, 1);
+  if (error_is_cancellation(L, loop, -1)) return 0;
+  trace_push_failure(L, loop, 1);
+  failure_report(L, loop);
+  return 0;
+}
+
 static int on_error(lua_State *L) {
   Loop *loop = loop_enter(L);
   if (!lua_isnoneornil(L, 1)) check_callable(L, 1);
@@ -137,4 +150,4 @@ static int on_error(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg failure_functions[] = {{"on_error", on_error}, {NULL, NULL}};
+const luaL_Reg failure_functions[] = {{"on_error", on_error}, {"report", report}, {NULL, NULL}};

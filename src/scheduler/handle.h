@@ -10,7 +10,7 @@ BEGIN_INTERNAL
 typedef struct Handle {
   Link link;
   const struct HandleKind *kind;
-  bool unreferenced;
+  bool unreferenced, counted;
 } Handle;
 
 #define DESCRIPTION_SIZE 200
@@ -23,8 +23,12 @@ typedef struct HandleKind {
   bool (*describe)(Handle *handle, char text[DESCRIPTION_SIZE]);
   /* Closes it at once, rejects what waits on it, and removes it from the list. */
   void (*abort)(lua_State *L, Loop *loop, Handle *handle);
-  /* The state is closing and no Lua code will run again: finishes what it can, lets go of all that
-   * it has, and removes it from the list. In a forked child it only lets go. */
+  /* Optional. The state is closing or the process exiting, and no Lua code will run again: blocks
+   * to finish what it can. It gives up at the given time, which it puts off when it makes progress.
+   */
+  void (*finish)(Loop *loop, Handle *handle, Nanos *give_up_at);
+  /* The state is closing: lets go of all that it has, and removes it from the list. In a forked
+   * child, it must change nothing that the parent shares. */
   void (*abandon)(Loop *loop, Handle *handle);
 } HandleKind;
 
@@ -35,6 +39,15 @@ static inline void handle_add(Loop *loop, Handle *handle, const HandleKind *kind
 
 static inline void handle_remove(Loop *loop, Handle *handle) {
   list_discard(&loop->handles, &handle->link);
+}
+
+/* Says whether the handle has work under way, which keeps the loop alive unless it is unref'd. */
+static inline void handle_set_busy(Loop *loop, Handle *handle, bool busy) {
+  bool counts = busy && !handle->unreferenced;
+  size_t change = (size_t)counts - handle->counted;
+  handle->counted = counts;
+  loop->alive += change;
+  loop->outstanding += change;
 }
 
 /* The oldest handle that is not internal. */

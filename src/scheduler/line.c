@@ -53,6 +53,16 @@ void line_serve(lua_State *L, Loop *loop, Line *line) {
   lua_settop(L, top);
 }
 
+void line_reject_all(lua_State *L, Loop *loop, Line *line) {
+  while (line->takers) {
+    Promise *promise = &OWNER_OF(line->takers, Taker, link)->promise;
+    promise->flags |= OBSERVED;
+    lua_pushvalue(L, -1);
+    promise_reject(L, loop, promise);
+  }
+  lua_pop(L, 1);
+}
+
 void line_unref(lua_State *L, Loop *loop, Line *line) {
   line->unreferenced = loop->has_unrefs = true;
   LIST_EACH(link, line->takers) {

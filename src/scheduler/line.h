@@ -46,6 +46,9 @@ void *taker_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, Line *l
 /* Lets takers take, for as long as one is wanted and there is something. */
 void line_serve(lua_State *L, Loop *loop, Line *line);
 
+/* Pops an error, and rejects every taker with it. One that nobody waits for is not reported. */
+void line_reject_all(lua_State *L, Loop *loop, Line *line);
+
 /* Unrefs the takers, and those to come. */
 void line_unref(lua_State *L, Loop *loop, Line *line);
 

@@ -1,6 +1,7 @@
 #include "scheduler/loop.h"
 
 #include "scheduler/error.h"
+#include "scheduler/exiting.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -58,6 +59,7 @@ void loop_open(lua_State *L, Loop *loop) {
   if (error) luaL_error(L, "evloop cannot start: %s", strerror(error));
   loop->phase = LOOP_OPEN;
   loop->gate = loop->forks;
+  exiting_enrol(loop);
   loop_push(L, loop, KEPT_LOOP);
   lua_setfield(L, LUA_REGISTRYINDEX, REGISTRY_KEY);
 }
@@ -66,8 +68,10 @@ void loop_close(Loop *loop) {
   loop->phase = LOOP_CLOSED;
   loop->gate = loop->forks - 1;
   loop->driver = (Driver){0};
+  exiting_withdraw(loop);
   reactor_close(&loop->reactor, loop_forked(loop));
   free(loop->anchors.spare);
+  for (size_t i = 0; i < COUNT_OF(loop->spare_blocks); i++) free(loop->spare_blocks[i]);
 }
 
 int loop_refuse(lua_State *L, Loop *loop) {

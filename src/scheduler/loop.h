@@ -107,6 +107,9 @@ typedef struct Loop {
 
   LoopPhase phase;
   unsigned forks;
+  Link enrolment; /* see exiting.h */
+  _Atomic uintptr_t holder;
+  char *spare_blocks[2]; /* see io/block.h */
   struct Background *background;
   int kept[KEPT_COUNT];
   Reactor reactor;

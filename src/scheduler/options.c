@@ -59,3 +59,11 @@ lua_Integer check_in_range(lua_State *L, int argument, const char *name, lua_Int
   luaL_checktype(L, argument, LUA_TNUMBER);
   return to_range(L, argument, argument, name, least, most);
 }
+
+const char *check_text(lua_State *L, int argument) {
+  size_t length;
+  luaL_checktype(L, argument, LUA_TSTRING);
+  const char *text = lua_tolstring(L, argument, &length);
+  luaL_argcheck(L, strlen(text) == length, argument, "the string holds a zero byte");
+  return text;
+}

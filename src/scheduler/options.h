@@ -22,6 +22,9 @@ lua_Integer opt_integer_field(lua_State *L, int argument, const char *name, lua_
 lua_Integer check_in_range(lua_State *L, int argument, const char *name, lua_Integer least,
                            lua_Integer most);
 
+/* A string that the system will read, and so must not hold a NUL. */
+const char *check_text(lua_State *L, int argument);
+
 END_INTERNAL
 
 #endif

@@ -218,6 +218,11 @@ bool promise_settle(lua_State *L, Loop *loop, Promise *promise, int index, unsig
   return true;
 }
 
+bool promise_fulfil_packed(lua_State *L, Loop *loop, Promise *promise) {
+  conclude(L, loop, promise, 0, FULFILLED | MANY_VALUES);
+  return true;
+}
+
 void promise_settle_like(lua_State *L, Loop *loop, Promise *promise) {
   Promise *source = lua_touserdata(L, -1);
   unsigned outcome = source->flags & OUTCOME;

@@ -176,6 +176,10 @@ static inline bool promise_reject(lua_State *L, Loop *loop, Promise *promise) {
 /* Replaces the top `count` values with a list of them that has an `n`. */
 void values_pack(lua_State *L, int count);
 
+/* Fulfils an anchored, pending promise with the values in such a list, which it pops. Unlike
+ * promise_settle, it runs no finaliser first. */
+bool promise_fulfil_packed(lua_State *L, Loop *loop, Promise *promise);
+
 /* Settles an anchored promise just as the one on top has settled, and pops that. */
 void promise_settle_like(lua_State *L, Loop *loop, Promise *promise);
 

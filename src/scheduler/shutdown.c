@@ -1,6 +1,7 @@
 #include "scheduler/shutdown.h"
 
 #include "scheduler/census.h"
+#include "scheduler/exiting.h"
 #include "scheduler/failures.h"
 #include "scheduler/handle.h"
 #include "scheduler/task.h"
@@ -67,6 +68,7 @@ static int shut_down(lua_State *L) {
     loop->depth = 0;
     attempt(L, loop, close_tasks);
     attempt(L, loop, report_failures);
+    exiting_finish(loop);
   }
   for (Handle *handle; (handle = handle_first(loop));) handle->kind->abandon(loop, handle);
   loop_close(loop);

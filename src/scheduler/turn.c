@@ -1,6 +1,7 @@
 #include "scheduler/turn.h"
 
 #include "scheduler/chore.h"
+#include "scheduler/exiting.h"
 #include "scheduler/sleep.h"
 #include "scheduler/task.h"
 
@@ -49,8 +50,8 @@ static void one_turn(lua_State *L, Loop *loop, Turn *turn) {
   loop->turns++;
   wake_yielded(loop);
   sleep_fire_ticks(L, loop);
+  fire_watches(loop); /* first, so that what has arrived beats its time-out */
   fire_timers(loop);
-  fire_watches(loop);
   deliver_mail(loop);
   if (loop->chores) chores_run(L, loop);
   task_run_ready(L, loop, turn->stop_at);
@@ -70,6 +71,7 @@ int turn_take(Loop *loop, Turn *turn) {
   lua_pushlightuserdata(loop->co, loop);
   lua_pushlightuserdata(loop->co, turn);
   loop->turning = true;
+  loop_take_in_hand(loop);
   int status = lua_pcall(loop->co, 2, 0, 0);
   loop->turning = false;
   loop->current = NULL;

@@ -1,0 +1,66 @@
+local core = require "evloop.core"
+
+core.own_code()
+
+---@class evloop.FileStatus
+---@field type "file"|"directory"|"link"|"socket"|"fifo"|"device"
+---@field size integer
+---@field modified number seconds since the epoch
+---@field mode integer the permission bits
+---@field inode integer
+
+---@class evloop.Change
+---@field name string within the directory
+---@field event "created"|"changed"|"removed"|"overflow" after an overflow, changes were missed
+
+---Changes to a file, or to the entries of a directory. It can be closed with `<close>`.
+---@class evloop.Watcher
+---A promise of the next `evloop.Change`, or of `nil` once the directory is gone.
+---@field receive fun(self: evloop.Watcher): evloop.Promise
+---@field close fun(self: evloop.Watcher)
+---Stops the watcher from keeping the loop alive, and returns it.
+---@field unref fun(self: evloop.Watcher): evloop.Watcher
+
+---Files, without blocking the loop. All but `watch` return a promise.
+---@class evloop.fs
+local fs = {}
+
+---The whole of a file. The default limit is 1 GiB.
+---@type fun(path: string, limit?: integer): evloop.Promise
+fs.read_file = core.read_file
+
+---Replaces a file as one step: a reader finds the old content or the new, never a part.
+---@type fun(path: string, content: string): evloop.Promise
+fs.write_file = core.write_file
+
+---An `evloop.Stream` that reads, writes, appends, or (`"x"`) writes a file that must not exist yet.
+---@type fun(path: string, mode?: "r"|"w"|"a"|"x"): evloop.Promise
+fs.open = core.open_file
+
+---An `evloop.FileStatus`. Links are followed unless `follow` is `false`.
+---@type fun(path: string, options?: { follow?: boolean }): evloop.Promise
+fs.stat = core.stat_file
+
+---The sorted names in a directory.
+---@type fun(path: string): evloop.Promise
+fs.list = core.list_directory
+
+---Makes a directory. With `parents`, it makes those above too, and may exist already.
+---@type fun(path: string, options?: { parents?: boolean }): evloop.Promise
+fs.mkdir = core.make_directory
+
+---@type fun(from: string, to: string): evloop.Promise
+fs.rename = core.rename_file
+
+---Removes a file, or an empty directory.
+---@type fun(path: string): evloop.Promise
+fs.remove = core.remove_file
+
+---Watches a file, or the entries of a directory. Raises an error object if it cannot.
+---@param path string
+---@return evloop.Watcher
+function fs.watch(path)
+  return core.watch_path(path) or require "evloop.internal.polling_watcher"(path)
+end
+
+return fs

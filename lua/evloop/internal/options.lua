@@ -1,0 +1,50 @@
+-- Checks of arguments, for the public modules. Each raises an error that points at the line which
+-- called the public function `name`.
+
+local core = require "evloop.core"
+
+core.own_code()
+
+local options = {}
+
+---@param name string
+---@param problem string
+local function raise(name, problem)
+  error(("bad argument to '%s' (%s)"):format(name, problem), 4)
+end
+
+---@param name string
+---@param condition any
+---@param problem string
+function options.refuse(name, condition, problem)
+  if condition then
+    raise(name, problem)
+  end
+end
+
+---@param name string
+---@param given any
+---@param types table<string, string> each option's type, or its types with `|` between them
+function options.check(name, given, types)
+  if type(given) ~= "table" then
+    raise(name, "table expected, got " .. type(given))
+  end
+  for key, value in pairs(given) do
+    if not types[key] then
+      raise(name, ("unknown option '%s'"):format(tostring(key)))
+    elseif not types[key]:find(type(value), 1, true) then
+      raise(name, ("option '%s' must be a %s, not a %s"):format(key, types[key], type(value)))
+    end
+  end
+end
+
+---@param name string
+---@param port any
+---@param least integer
+function options.check_port(name, port, least)
+  if not (math.type(port) and port >= least and port <= 65535 and port % 1 == 0) then
+    raise(name, ("the port must be a whole number from %d to 65535"):format(least))
+  end
+end
+
+return options

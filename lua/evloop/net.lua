@@ -1,0 +1,307 @@
+local core = require "evloop.core"
+local options = require "evloop.internal.options"
+
+core.own_code()
+
+local await, sleep = core.await, core.sleep
+
+-- How long one address may keep a connection waiting before the next is tried beside it.
+local HEAD_START_MS = 250
+
+-- How long `serve` waits after it could not accept, such as for lack of descriptors.
+local ACCEPT_RETRY_MS = 50
+
+---A two-way flow of bytes over TCP, a Unix socket or TLS, or a one-way flow over a pipe or a file.
+---It can be closed with `<close>`. Every read gives a promise, of `nil` at a clean end of input.
+---@class evloop.Stream
+---Whatever has arrived, up to `max` bytes.
+---@field read fun(self: evloop.Stream, max?: integer): evloop.Promise
+---Exactly `count` bytes. If the input ends first it rejects with `"eof"`, and the bytes stay.
+---@field read_exactly fun(self: evloop.Stream, count: integer): evloop.Promise
+---A line without its `\n` or `\r\n`. The default limit is 16 MiB.
+---@field read_line fun(self: evloop.Stream, limit?: integer): evloop.Promise
+---The bytes before `separator`, which is dropped. The default limit is 16 MiB.
+---@field read_until fun(self: evloop.Stream, separator: string, limit?: integer): evloop.Promise
+---All the rest. The default limit is 1 GiB.
+---@field read_all fun(self: evloop.Stream, limit?: integer): evloop.Promise
+---An iterator that awaits each line.
+---@field lines fun(self: evloop.Stream, limit?: integer): fun(): string?
+---Queues the bytes. The promise is pending only while more than 64 KiB are queued.
+---@field write fun(self: evloop.Stream, ...: string|number): evloop.Promise
+---A promise that the system has every byte queued so far.
+---@field flush fun(self: evloop.Stream): evloop.Promise
+---Sends what is queued and then the end of input. Reading goes on.
+---@field shutdown fun(self: evloop.Stream): evloop.Promise
+---Sends what is queued, and closes. It gives up after `ms`, or else after 5 s without progress.
+---@field close fun(self: evloop.Stream, ms?: number): evloop.Promise
+---Closes at once, and returns the number of bytes that were not sent.
+---@field abort fun(self: evloop.Stream): integer
+---Stops the stream from keeping the loop alive, and returns it.
+---@field unref fun(self: evloop.Stream): evloop.Stream
+---This end of a socket: a host and a port, or a path.
+---@field address fun(self: evloop.Stream): string?, integer?
+---The other end.
+---@field peer fun(self: evloop.Stream): string?, integer?
+
+---A listening socket. It can be closed with `<close>`.
+---@class evloop.Listener
+---A promise of the next connection's stream.
+---@field accept fun(self: evloop.Listener): evloop.Promise
+---A host and a port, or a path.
+---@field address fun(self: evloop.Listener): string, integer?
+---Stops listening. Connections that have been accepted stay open.
+---@field close fun(self: evloop.Listener)
+---Stops the listener from keeping the loop alive, and returns it.
+---@field unref fun(self: evloop.Listener): evloop.Listener
+local Listener = core.listener_methods()
+
+---A UDP socket. It can be closed with `<close>`.
+---@class evloop.Udp
+---A promise of the next datagram, and of its sender's host and port.
+---@field receive fun(self: evloop.Udp): evloop.Promise
+---The host and the port that it is bound to.
+---@field address fun(self: evloop.Udp): string, integer
+---@field close fun(self: evloop.Udp)
+---Stops the socket from keeping the loop alive, and returns it.
+---@field unref fun(self: evloop.Udp): evloop.Udp
+local Udp = core.udp_methods()
+
+---@class evloop.ConnectOptions
+---@field host? string|string[] a name or an IP address, or a list of addresses to try
+---@field port? integer
+---@field path? string of a Unix socket
+
+---@class evloop.ListenOptions
+---@field host? string the default is `"127.0.0.1"`; `"0.0.0.0"` or `"::"` is every interface
+---@field port? integer the default, 0, is any free one
+---@field path? string of a Unix socket, which is removed again on closing
+---@field reuse_port? boolean lets several listeners share the port
+
+---@class evloop.UdpOptions
+---@field host? string the default is `"127.0.0.1"`
+---@field port? integer the default, 0, is any free one
+---@field reuse_port? boolean
+---@field broadcast? boolean
+
+---TCP, Unix sockets, UDP and names.
+---@class evloop.net
+local net = {}
+
+---A promise of the list of a name's IP addresses.
+---@type fun(name: string): evloop.Promise
+net.resolve = core.resolve_name
+
+---Awaits the look-up of a name, and prefers IPv4, which more peers can reach.
+---@param host string
+---@return string
+local function one_address(host)
+  if core.is_ip(host) then
+    return host
+  end
+  local addresses = await(net.resolve(host))
+  for _, address in ipairs(addresses) do
+    if not address:find(":", 1, true) then
+      return address
+    end
+  end
+  return addresses[1]
+end
+
+-- Connecting
+
+local Attempts = {}
+
+---Ends every attempt but the winner.
+function Attempts:__close()
+  for _, attempt in ipairs(self) do
+    if not attempt:cancel() and attempt:state() == "fulfilled" then
+      attempt:next(function(stream)
+        if stream ~= self.winner then
+          stream:abort()
+        end
+      end)
+    end
+  end
+end
+
+---@param hosts string|string[]
+---@param port integer
+---@return evloop.Stream
+local function connect_to_any(hosts, port)
+  local addresses = type(hosts) == "table" and hosts or await(net.resolve(hosts --[[@as string]]))
+  local attempts <close> = setmetatable({}, Attempts)
+  local failure
+  for index, address in ipairs(addresses) do
+    attempts[index] = core.connect(address, port)
+    local any = core.await_any { table.unpack(attempts) }
+    local ok, result =
+      pcall(await, core.race { any, addresses[index + 1] and sleep(HEAD_START_MS) })
+    if ok and result then
+      attempts.winner = result
+      return result
+    elseif not ok and result.code ~= "all_failed" then
+      error(result)
+    end
+    failure = not ok and result.errors[index]
+  end
+  error(failure)
+end
+
+---A promise of a stream. Each address of a name is tried, until one answers.
+---@param host string|evloop.ConnectOptions
+---@param port? integer
+---@return evloop.Promise
+function net.connect(host, port)
+  ---@type string|string[]|nil
+  local hosts = host --[[@as string]]
+  if type(host) == "table" then
+    options.check("connect", host, { host = "string|table", port = "number", path = "string" })
+    if host.path then
+      options.refuse("connect", host.host or host.port, "give a path, or a host and a port")
+      return core.connect(host.path)
+    end
+    hosts, port = host.host or "127.0.0.1", host.port
+    options.refuse("connect", type(hosts) == "table" and not hosts[1], "the list of hosts is empty")
+  else
+    options.refuse("connect", type(host) ~= "string", "host or table expected, got " .. type(host))
+  end
+  options.check_port("connect", port, 1)
+  if type(hosts) == "string" and core.is_ip(hosts) then
+    return core.connect(hosts, port)
+  end
+  local task = core.spawn_for_caller(connect_to_any, hosts, port)
+  return task
+end
+
+-- Listening
+
+---Listens on a port or a path. Raises an error object if it cannot.
+---@param where? evloop.ListenOptions
+---@return evloop.Listener
+function net.listen(where)
+  where = where or {}
+  options.check(
+    "listen",
+    where,
+    { host = "string", port = "number", path = "string", reuse_port = "boolean" }
+  )
+  if where.path then
+    options.refuse("listen", where.host or where.port, "give a path, or a host and a port")
+    return core.listen(where.path)
+  end
+  options.check_port("listen", where.port or 0, 0)
+  return core.listen(one_address(where.host or "127.0.0.1"), where.port or 0, where.reuse_port)
+end
+
+---@param handler function
+---@param stream evloop.Stream
+local function handle(handler, stream)
+  local _ <close> = stream
+  await((handler(stream)))
+end
+
+---The handler's failure is reported in place of being the group's.
+---@param handler function
+---@param stream evloop.Stream
+local function supervise(handler, stream)
+  local task = core.spawn(handle, handler, stream)
+  if not pcall(await, task) then
+    core.shield(pcall, await, task)
+    if task:state() == "rejected" then
+      core.report(task)
+    end
+  end
+end
+
+---@param group evloop.Group
+---@param listener evloop.Listener
+---@param handler function
+local function accept_all(group, listener, handler)
+  local _ <close> = listener
+  local failing = false
+  while true do
+    local accepting = listener:accept()
+    local ok, result = pcall(await, accepting)
+    if ok then
+      failing = false
+      group:spawn(supervise, handler, result)
+    elseif result.code == "closed" or result.code == "cancelled" then
+      return
+    else
+      if not failing then
+        core.report(accepting)
+      end
+      failing = true
+      await(sleep(ACCEPT_RETRY_MS))
+    end
+  end
+end
+
+---Runs `handler(stream)` as a task for each connection, and closes the stream when that ends. A
+---handler's failure is reported, and the server goes on. The promise settles once the listener is
+---closed and the handlers have ended. Cancelling it closes the listener and cancels them.
+---@param handler fun(stream: evloop.Stream)
+---@return evloop.Promise
+function Listener:serve(handler)
+  core.check_listener(self)
+  options.refuse("serve", type(handler) ~= "function", "function expected, got " .. type(handler))
+  return core.group(accept_all, self, handler)
+end
+
+-- UDP
+
+---Opens a UDP socket. Raises an error object if it cannot.
+---@param where? evloop.UdpOptions
+---@return evloop.Udp
+function net.udp(where)
+  where = where or {}
+  options.check(
+    "udp",
+    where,
+    { host = "string", port = "number", reuse_port = "boolean", broadcast = "boolean" }
+  )
+  options.check_port("udp", where.port or 0, 0)
+  local host = one_address(where.host or "127.0.0.1")
+  return core.udp(host, where.port or 0, where.reuse_port, where.broadcast)
+end
+
+---The system's buffer for datagrams empties at the speed of the link, whatever the peer does.
+---@param socket evloop.Udp
+---@param data string
+---@param host? string
+---@param port? integer
+---@return evloop.Promise
+local function send_when_possible(socket, data, host, port)
+  host = host and one_address(host)
+  while true do
+    local sent = core.udp_try_send(socket, data, host, port)
+    if sent then
+      return sent
+    end
+    await(sleep(1))
+  end
+end
+
+---Sends one datagram. The promise settles once the system has it.
+---@param data string
+---@param host? string not needed after `connect`
+---@param port? integer
+---@return evloop.Promise
+function Udp:send(data, host, port)
+  if host ~= nil then
+    options.check_port("send", port, 1)
+  end
+  local sent = (host == nil or core.is_ip(host)) and core.udp_try_send(self, data, host, port)
+    or core.spawn_for_caller(send_when_possible, self, data, host, port)
+  return sent
+end
+
+---Talks to one peer only, or with no arguments to any again.
+---@param host? string
+---@param port? integer
+---@return nil
+function Udp:connect(host, port)
+  core.udp_set_peer(self, host and one_address(host), port)
+end
+
+return net

@@ -1,0 +1,148 @@
+local core = require "evloop.core"
+local options = require "evloop.internal.options"
+
+core.own_code()
+
+local await = core.await
+
+---@alias evloop.Wiring "pipe"|"inherit"|"null"
+
+---The program and its arguments, which no shell sees, and the options.
+---@class evloop.Command
+---@field [integer] string|number
+---@field cwd? string
+---@field env? table<string, string|number|false> variables to set, or with `false` to remove
+---@field clear_env? boolean inherit no variable
+---@field stdin? evloop.Wiring
+---@field stdout? evloop.Wiring
+---@field stderr? evloop.Wiring|"stdout"
+---@field group? boolean start a process group, so that signals reach the child's children too
+---@field input? string for `run`: what the child reads
+
+---@class evloop.Exit
+---@field code? integer if it exited
+---@field signal? string the name of the signal, if one ended it
+---@field stdout? string from `run`
+---@field stderr? string from `run`
+
+---A child process. It can be closed with `<close>`.
+---@class evloop.Process
+---@field pid integer
+---@field stdin? evloop.Stream
+---@field stdout? evloop.Stream
+---@field stderr? evloop.Stream
+---@field package handle any
+local Process = { __name = "process" }
+Process.__index = Process
+
+---A promise of the `evloop.Exit`. Cancelling it, as a time-out does, ends the child.
+---@return evloop.Promise
+function Process:wait()
+  return self.handle:wait()
+end
+
+---Sends a signal, `"TERM"` by default. Returns `false` if the child has been reaped.
+---@param signal? string|integer
+---@return boolean
+function Process:kill(signal)
+  return self.handle:kill(signal)
+end
+
+---Closes the pipes, and ends the child with TERM, and with KILL after 2 s. Returns `wait()`.
+---@return evloop.Promise
+function Process:close()
+  self.handle:terminate()
+  if self.stdin then
+    self.stdin:close(0)
+  end
+  for _, stream in pairs { self.stdout, self.stderr } do
+    stream:abort()
+  end
+  return self:wait()
+end
+
+---Stops the child and its pipes from keeping the loop alive, and returns it.
+---@return evloop.Process
+function Process:unref()
+  self.handle:unref()
+  for _, stream in pairs { self.stdin, self.stdout, self.stderr } do
+    stream:unref()
+  end
+  return self
+end
+
+---@param err any
+function Process:__close(err)
+  core.await_closing(self:close(), err)
+end
+
+---Child processes.
+---@class evloop.process
+local process = {}
+
+---Starts a child, which inherits the standard streams unless told otherwise. Raises an error object
+---if it cannot.
+---@param command evloop.Command
+---@return evloop.Process
+function process.spawn(command)
+  local handle, pid, stdin, stdout, stderr = core.spawn_process(command)
+  return setmetatable(
+    { handle = handle, pid = pid, stdin = stdin, stdout = stdout, stderr = stderr },
+    Process
+  )
+end
+
+---A child may end without reading its input. That is no failure.
+---@param stdin evloop.Stream
+---@param input string
+local function feed(stdin, input)
+  stdin:write(input)
+  pcall(await, stdin:shutdown())
+  stdin:abort()
+end
+
+---@param command evloop.Command
+---@param input? string
+---@return evloop.Exit
+local function run(command, input)
+  local child <close> = process.spawn(command)
+  local stdin = child.stdin
+  child.stdin = nil
+  local _ <close> = stdin
+    and setmetatable({}, {
+      __close = function()
+        stdin:abort()
+      end,
+    })
+  if stdin then
+    core.spawn(feed, stdin, input or "")
+  end
+  local results = await(core.await_all {
+    exit = child:wait(),
+    stdout = child.stdout and child.stdout:read_all(),
+    stderr = child.stderr and child.stderr:read_all(),
+  })
+  results.exit.stdout, results.exit.stderr = results.stdout, results.stderr
+  return results.exit
+end
+
+---Runs a child to its end, and gives a promise of the `evloop.Exit` with its output. Its input is
+---`input`, or empty. Cancelling the promise ends the child.
+---@param command evloop.Command
+---@return evloop.Promise
+function process.run(command)
+  options.refuse("run", type(command) ~= "table", "table expected, got " .. type(command))
+  local input = command.input
+  options.refuse("run", input ~= nil and type(input) ~= "string", "option 'input' must be a string")
+  options.refuse("run", input and command.stdin, "give 'input' or 'stdin', not both")
+  local full = { stdin = input and "pipe" or "null", stdout = "pipe", stderr = "pipe" }
+  for key, value in pairs(command) do
+    full[key] = value
+  end
+  full.input = nil
+  core.check_command(full)
+  local task = core.spawn_for_caller(run, full, input)
+  return task
+end
+
+return process

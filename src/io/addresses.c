@@ -1,0 +1,93 @@
+#include "io/addresses.h"
+
+#include "io/pooled.h"
+#include "scheduler/error.h"
+#include "scheduler/options.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void write_label(char label[ADDRESS_LABEL_SIZE], const char *host, int port) {
+  const char *format = port < 0 ? "%.112s" : strchr(host, ':') ? "[%.112s]:%d" : "%.112s:%d";
+  snprintf(label, ADDRESS_LABEL_SIZE, format, host, port);
+}
+
+int address_check(lua_State *L, int argument, Address *address, char label[ADDRESS_LABEL_SIZE]) {
+  const char *host = check_text(L, argument);
+  if (lua_isnoneornil(L, argument + 1)) {
+    write_label(label, host, -1);
+    return address_from_path(address, host, strlen(host));
+  }
+  int port = (int)check_in_range(L, argument + 1, "the port", 0, UINT16_MAX);
+  write_label(label, host, port);
+  luaL_argcheck(L, address_from_ip(address, host, port), argument, "IP address expected");
+  return 0;
+}
+
+int address_push(lua_State *L, const Address *address) {
+  char host[ADDRESS_TEXT_SIZE];
+  int port = address_to_text(address, host);
+  lua_pushstring(L, host);
+  if (port < 0) return 1;
+  lua_pushinteger(L, port);
+  return 2;
+}
+
+int address_push_of(lua_State *L, Loop *loop, int fd, bool peer) {
+  Address address;
+  int error = socket_address(fd, peer, &address);
+  return error ? raise_errno(L, loop, error, "cannot get the address") : address_push(L, &address);
+}
+
+void address_label_of(int fd, bool peer, char label[ADDRESS_LABEL_SIZE]) {
+  Address address;
+  if (socket_address(fd, peer, &address) != 0) return;
+  char host[ADDRESS_TEXT_SIZE];
+  int port = address_to_text(&address, host);
+  write_label(label, host, port);
+}
+
+static int is_ip(lua_State *L) {
+  Address address;
+  lua_pushboolean(L, address_from_ip(&address, check_text(L, 1), 0));
+  return 1;
+}
+
+typedef struct Lookup {
+  Pooled pooled;
+  size_t count;
+  const char *failure;
+  bool temporary;
+} Lookup;
+
+static void look_up(Pooled *pooled) {
+  Lookup *lookup = (Lookup *)pooled;
+  Address *found = NULL;
+  lookup->failure = address_resolve(pooled->subject, &found, &lookup->count, &lookup->temporary);
+  pooled->memory = found;
+}
+
+static int push_found(lua_State *L, Loop *loop, Pooled *pooled) {
+  const Lookup *lookup = (Lookup *)pooled;
+  if (lookup->failure) {
+    error_push(L, loop, lookup->temporary ? "EAI_AGAIN" : "EAI_NONAME", "cannot resolve %s: %s",
+               pooled->subject, lookup->failure);
+    return POOLED_FAILED;
+  }
+  lua_createtable(L, (int)lookup->count, 0);
+  for (size_t i = 0; i < lookup->count; i++) {
+    lua_pop(L, address_push(L, (const Address *)pooled->memory + i) - 1);
+    lua_rawseti(L, -2, (lua_Integer)i + 1);
+  }
+  return 1;
+}
+
+static int resolve_name(lua_State *L) {
+  static const PooledKind kind = {POOLED_KIND("resolve"), .work = look_up, .push = push_found};
+  Loop *loop = loop_enter(L);
+  pooled_submit(L, loop, pooled_new(L, loop, &kind, sizeof(Lookup), check_text(L, 1), (Slice){0}));
+  return 1;
+}
+
+const luaL_Reg addresses_functions[] = {
+    {"is_ip", is_ip}, {"resolve_name", resolve_name}, {NULL, NULL}};

@@ -1,0 +1,13 @@
+/* The functions beneath evloop.fs. Each is one call on the pool. */
+#ifndef EVLOOP_IO_FILES_H
+#define EVLOOP_IO_FILES_H
+
+#include "scheduler/loop.h"
+
+BEGIN_INTERNAL
+
+extern const luaL_Reg files_functions[];
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,86 @@
+#include "io/input.h"
+
+#include "io/block.h"
+#include "platform/array.h"
+
+#include <string.h>
+
+#define LEAST_ROOM (BLOCK_SIZE / 4)
+
+static Cut found(const Request *request, size_t size, size_t consumed) {
+  return (Cut){size > request->size ? CUT_PAST_LIMIT : CUT_FOUND, size, consumed};
+}
+
+static Cut cut_line(Input *input, const Request *request, bool ended) {
+  const char *bytes = input_bytes(input);
+  size_t size = input_size(input);
+  const char *newline = memchr(bytes + input->searched, '\n', size - input->searched);
+  if (newline) {
+    size_t length = (size_t)(newline - bytes);
+    return found(request, length - (length > 0 && newline[-1] == '\r'), length + 1);
+  }
+  input->searched = size;
+  if (ended) return found(request, size, size);
+  bool too_long = size - (bytes[size - 1] == '\r') > request->size;
+  return (Cut){.verdict = too_long ? CUT_PAST_LIMIT : CUT_NEEDS_MORE};
+}
+
+static Cut cut_until(Input *input, const Request *request, bool ended) {
+  const char *bytes = input_bytes(input);
+  size_t size = input_size(input), width = request->separator_size;
+  const char *at =
+      memmem(bytes + input->searched, size - input->searched, request->separator, width);
+  if (at) return found(request, (size_t)(at - bytes), (size_t)(at - bytes) + width);
+  input->searched = size < width ? 0 : size - width + 1;
+  if (input->searched > request->size) return (Cut){.verdict = CUT_PAST_LIMIT};
+  return (Cut){.verdict = ended ? CUT_SHORT : CUT_NEEDS_MORE};
+}
+
+Cut input_cut(Input *input, const Request *request, bool ended) {
+  size_t size = input_size(input), wanted = request->size;
+  if (request->way == READ_EXACTLY && size >= wanted) return found(request, wanted, wanted);
+  if (size == 0) return (Cut){.verdict = ended ? CUT_END : CUT_NEEDS_MORE};
+  switch (request->way) {
+  case READ_LINE:
+    return cut_line(input, request, ended);
+  case READ_UNTIL:
+    return cut_until(input, request, ended);
+  case READ_SOME:
+    size = size < wanted ? size : wanted;
+    return found(request, size, size);
+  case READ_ALL:
+    return ended || size > wanted ? found(request, size, size) : (Cut){.verdict = CUT_NEEDS_MORE};
+  default:
+    return (Cut){.verdict = ended ? CUT_SHORT : CUT_NEEDS_MORE};
+  }
+}
+
+void input_free(Loop *loop, Input *input) {
+  if (input->capacity == BLOCK_SIZE)
+    block_give(loop, input->data);
+  else
+    free(input->data);
+  *input = (Input){0};
+}
+
+void input_consume(Loop *loop, Input *input, size_t size) {
+  input->start += size;
+  input->searched = 0;
+  if (input->start == input->end) input_free(loop, input);
+}
+
+bool input_reserve(Loop *loop, Input *input) {
+  if (!input->data) {
+    input->data = block_take(loop);
+    input->capacity = input->data ? BLOCK_SIZE : 0;
+    return input->data != NULL;
+  }
+  if (input->capacity - input->end >= LEAST_ROOM) return true;
+  /* Moving the bytes down pays only if it frees at least as much as it moves. */
+  if (input->start >= input_size(input)) {
+    memmove(input->data, input_bytes(input), input_size(input));
+    input->end -= input->start;
+    input->start = 0;
+  }
+  return ARRAY_RESERVE(input->data, input->capacity, input->end + LEAST_ROOM);
+}

@@ -1,0 +1,57 @@
+/* A stream's buffer of bytes that have been read, and how each way of reading cuts its result from
+ * them. Nothing here does I/O or knows Lua. */
+#ifndef EVLOOP_IO_INPUT_H
+#define EVLOOP_IO_INPUT_H
+
+#include "scheduler/loop.h"
+
+BEGIN_INTERNAL
+
+typedef struct Input {
+  char *data;
+  size_t start, end, capacity;
+  size_t searched; /* this many bytes are known not to begin the separator that is looked for */
+} Input;
+
+typedef enum ReadWay { READ_SOME, READ_EXACTLY, READ_LINE, READ_UNTIL, READ_ALL } ReadWay;
+
+typedef struct Request {
+  ReadWay way;
+  size_t size; /* the exact size, or the most that is allowed */
+  const char *separator;
+  size_t separator_size;
+} Request;
+
+typedef enum Verdict {
+  CUT_FOUND,
+  CUT_NEEDS_MORE,
+  CUT_PAST_LIMIT,
+  CUT_SHORT, /* the input has ended in the middle */
+  CUT_END,
+} Verdict;
+
+typedef struct Cut {
+  Verdict verdict;
+  size_t size, consumed; /* of the result, and of that with its separator */
+} Cut;
+
+static inline size_t input_size(const Input *input) { return input->end - input->start; }
+
+static inline const char *input_bytes(const Input *input) {
+  return input->data ? input->data + input->start : "";
+}
+
+/* Set `searched` to 0 before a request other than the last. */
+Cut input_cut(Input *input, const Request *request, bool ended);
+
+void input_consume(Loop *loop, Input *input, size_t size);
+
+/* Makes room after `end`. Returns false if there is no memory. */
+bool input_reserve(Loop *loop, Input *input);
+
+/* Lets go of the memory, and of any bytes in it. */
+void input_free(Loop *loop, Input *input);
+
+END_INTERNAL
+
+#endif

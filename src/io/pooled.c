@@ -1,0 +1,109 @@
+#include "io/pooled.h"
+
+#include "scheduler/error.h"
+#include "scheduler/exiting.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct PooledPromise {
+  Promise promise;
+  Pooled *pooled;
+} PooledPromise;
+
+static void release(Pooled *pooled) {
+  if (pooled->fd >= 0) descriptor_close(pooled->fd);
+  free(pooled->memory);
+  free(pooled);
+}
+
+static int settle(lua_State *L) {
+  Loop *loop = lua_touserdata(L, 1);
+  Pooled *pooled = lua_touserdata(L, 2);
+  Promise *promise = &pooled->promise->promise;
+  promise_push(L, promise);
+  int count = POOLED_FAILED;
+  if (pooled->error)
+    error_push_errno(L, loop, pooled->error,
+                     lua_pushfstring(L, "cannot %s %s", promise->kind->name, pooled->subject));
+  else
+    count = pooled->kind->push ? pooled->kind->push(L, loop, pooled) : 0;
+  promise_settle(L, loop, promise, 3, count < 0 ? REJECTED : FULFILLED, abs(count));
+  return 0;
+}
+
+/* A result that is too large for Lua's memory fails its own promise, and not the turn. */
+static void deliver(Loop *loop, Mail *mail) {
+  Pooled *pooled = OWNER_OF(mail, Pooled, call.mail);
+  Promise *promise = loop && pooled->promise ? &pooled->promise->promise : NULL;
+  if (!loop && pooled->error && pooled->call.changes_files && !pooled->call.skip)
+    fprintf(stderr, "evloop: unobserved failure: cannot %s %s: %s\n", pooled->kind->kind.name,
+            pooled->subject, strerror(pooled->error));
+  bool failed = false;
+  if (promise) {
+    lua_pushcfunction(loop->co, settle);
+    lua_pushlightuserdata(loop->co, loop);
+    lua_pushlightuserdata(loop->co, pooled);
+    failed = lua_pcall(loop->co, 2, 0, 0) != LUA_OK;
+  }
+  bool unsettled = failed && pooled->promise;
+  if (unsettled) pooled->promise->pooled = NULL;
+  release(pooled);
+  if (unsettled)
+    promise_reject(loop->co, loop, promise);
+  else if (failed)
+    lua_error(loop->co);
+}
+
+void pooled_settled(lua_State *L, Loop *loop, Promise *promise) {
+  (void)L, (void)loop;
+  Pooled *pooled = ((PooledPromise *)promise)->pooled;
+  if (!pooled) return;
+  pooled->promise = NULL;
+  pooled->call.skip = true;
+}
+
+void pooled_describe(lua_State *L, Loop *loop, Promise *promise) {
+  (void)loop;
+  lua_pushstring(L, ((PooledPromise *)promise)->pooled->subject);
+}
+
+static void work(Call *call) {
+  Pooled *pooled = OWNER_OF(call, Pooled, call);
+  pooled->kind->work(pooled);
+}
+
+void *pooled_new(lua_State *L, Loop *loop, const PooledKind *kind, size_t size, const char *subject,
+                 Slice data) {
+  PooledPromise *promise = promise_new(L, loop, &kind->kind, sizeof *promise, 1);
+  promise->pooled = NULL;
+  promise_anchor(L, loop, &promise->promise, -1);
+  size_t subject_size = strlen(subject) + 1;
+  Pooled *pooled = malloc(size + subject_size + data.size + 1);
+  if (!pooled) {
+    promise_loosen(L, loop, &promise->promise);
+    raise_no_memory(L);
+  }
+  memset(pooled, 0, size);
+  pooled->subject = memcpy((char *)pooled + size, subject, subject_size);
+  char *copy = pooled->subject + subject_size;
+  if (data.size) memcpy(copy, data.data, data.size);
+  copy[data.size] = '\0';
+  pooled->data = (Slice){copy, data.size};
+  pooled->call.mail.deliver = deliver;
+  pooled->call.work = work;
+  pooled->call.changes_files = kind->changes_files;
+  pooled->kind = kind;
+  pooled->promise = promise;
+  pooled->fd = -1;
+  return promise->pooled = pooled;
+}
+
+void pooled_submit(lua_State *L, Loop *loop, Pooled *pooled) {
+  promise_pin(L, loop, &pooled->promise->promise, -1);
+  loop_take_in_hand(loop);
+  int error = reactor_submit(&loop->reactor, &pooled->call);
+  if (!error) return;
+  pooled->error = error;
+  inbox_post(loop->reactor.inbox, &pooled->call.mail);
+}

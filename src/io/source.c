@@ -1,0 +1,128 @@
+#include "io/source.h"
+
+#include "io/addresses.h"
+#include "scheduler/error.h"
+
+#include <errno.h>
+
+static const SourceKind *kind_of(const Source *source) {
+  return OWNER_OF(source->line.rule, const SourceKind, line);
+}
+
+static void on_event(Loop *loop, Watch *watch, unsigned events) {
+  Source *source = OWNER_OF(watch, Source, watch);
+  if (events & IO_BROKEN) source->error = EBADF;
+  line_serve(loop->co, loop, &source->line);
+}
+
+static void on_chore(lua_State *L, Loop *loop, Chore *chore) {
+  line_serve(L, loop, &OWNER_OF(chore, Source, chore)->line);
+}
+
+void *source_new(lua_State *L, Loop *loop, const Class *type, const SourceKind *kind, size_t size) {
+  Source *source = object_new(L, loop, type, size, 0);
+  source->line.rule = &kind->line;
+  source->watch = (Watch){.fd = -1, .fire = on_event};
+  source->chore.run = on_chore;
+  return source;
+}
+
+void source_attach(Loop *loop, Source *source, int fd) {
+  source->watch.fd = fd;
+  handle_add(loop, &source->handle, &kind_of(source)->handle);
+}
+
+void source_changed(Loop *loop, Line *line) {
+  Source *source = OWNER_OF(line, Source, line);
+  unsigned wanted = line->wanted ? IO_READ : 0;
+  if (!source_is_open(source) || wanted == source->watch.wanted) return;
+  int error = watch_set(&loop->reactor.watches, &source->watch, wanted);
+  if (!error) return;
+  source->error = error;
+  chore_add(loop, &source->chore);
+}
+
+static void push_closed(lua_State *L, Loop *loop, const Source *source) {
+  error_push(L, loop, "closed", "the %s is closed", source->line.rule->source);
+}
+
+bool source_take(lua_State *L, Loop *loop, Taker *taker) {
+  Source *source = OWNER_OF(taker->line, Source, line);
+  const SourceKind *kind = kind_of(source);
+  if (!source_is_open(source)) {
+    push_closed(L, loop, source);
+    line_reject_all(L, loop, &source->line);
+    return true;
+  }
+  int count = kind->peek(L, loop, source);
+  if (count == -EAGAIN && !source->error) return false;
+  if (count < 0) error_push_errno(L, loop, count == -EAGAIN ? source->error : -count, kind->action);
+  if (count > 1) values_pack(L, count);
+  if (!line_is_first(taker) || !source->line.wanted) return true;
+  if (count < 0) return promise_reject(L, loop, &taker->promise);
+  kind->consume(L, loop, source);
+  return count > 1 ? promise_fulfil_packed(L, loop, &taker->promise)
+                   : promise_fulfil(L, loop, &taker->promise, count);
+}
+
+void source_release(Loop *loop, Source *source) {
+  if (!source_is_open(source)) return;
+  if (!loop_forked(loop)) watch_stop(&loop->reactor.watches, &source->watch);
+  chore_drop(loop, &source->chore);
+  handle_remove(loop, &source->handle);
+  kind_of(source)->release(loop, source);
+  source->watch.fd = -1;
+}
+
+void source_close(lua_State *L, Loop *loop, Source *source) {
+  source_release(loop, source);
+  if (!source->line.takers) return;
+  promise_push(L, &OWNER_OF(source->line.takers, Taker, link)->promise);
+  lua_getiuservalue(L, -1, 1); /* the source itself, which its takers are about to let go of */
+  push_closed(L, loop, source);
+  line_reject_all(L, loop, &source->line);
+  lua_pop(L, 2);
+}
+
+void source_check_open(lua_State *L, Loop *loop, const Source *source) {
+  if (source_is_open(source)) return;
+  push_closed(L, loop, source);
+  lua_error(L);
+}
+
+bool source_describe_socket(Handle *handle, char text[DESCRIPTION_SIZE]) {
+  const Source *source = OWNER_OF(handle, Source, handle);
+  address_label_of(source->watch.fd, false, text);
+  return source->line.wanted > 0;
+}
+
+void source_abort(lua_State *L, Loop *loop, Handle *handle) {
+  source_close(L, loop, OWNER_OF(handle, Source, handle));
+}
+
+void source_abandon(Loop *loop, Handle *handle) {
+  source_release(loop, OWNER_OF(handle, Source, handle));
+}
+
+int source_close_method(lua_State *L, const Class *type) {
+  Loop *loop = loop_enter(L);
+  source_close(L, loop, object_check(L, loop, 1, type));
+  return 0;
+}
+
+int source_unref_method(lua_State *L, const Class *type) {
+  Loop *loop = loop_enter(L);
+  Source *source = object_check(L, loop, 1, type);
+  source->handle.unreferenced = true;
+  line_unref(L, loop, &source->line);
+  lua_settop(L, 1);
+  return 1;
+}
+
+/* One that is in use is only finalised as the state closes, and is left to the loop's shutdown. */
+int source_collect_method(lua_State *L, const Class *type) {
+  Loop *loop = loop_of(L);
+  Source *source = object_check(L, loop, 1, type);
+  if (!source->line.takers) source_release(loop, source);
+  return 0;
+}

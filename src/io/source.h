@@ -1,0 +1,75 @@
+/* What listeners, UDP sockets and watchers share: a descriptor, and a line of takers that wait for
+ * it to be readable. A source is the start of its userdata. */
+#ifndef EVLOOP_IO_SOURCE_H
+#define EVLOOP_IO_SOURCE_H
+
+#include "scheduler/chore.h"
+#include "scheduler/class.h"
+#include "scheduler/handle.h"
+#include "scheduler/line.h"
+
+BEGIN_INTERNAL
+
+typedef struct Source {
+  Handle handle;
+  Line line;
+  Watch watch; /* its descriptor is -1 while the source is closed */
+  int error;   /* the poller has refused the descriptor */
+  Chore chore;
+} Source;
+
+typedef struct SourceKind {
+  HandleKind handle; /* see SOURCE_HANDLE */
+  LineRule line;     /* see SOURCE_LINE */
+  /* Pushes the next result and returns the number of its values, or returns minus an errno value.
+   * It must give the same result again until `consume` is called. */
+  int (*peek)(lua_State *L, Loop *loop, Source *source);
+  void (*consume)(lua_State *L, Loop *loop, Source *source); /* has that result on top */
+  /* Closes the descriptor, and lets go of all else. */
+  void (*release)(Loop *loop, Source *source);
+  const char *action; /* for errors: "cannot accept" */
+} SourceKind;
+
+/* Pushes a source that is closed. */
+void *source_new(lua_State *L, Loop *loop, const Class *type, const SourceKind *kind, size_t size);
+void source_attach(Loop *loop, Source *source, int fd);
+
+/* Closes the descriptor, and leaves the takers as they are. */
+void source_release(Loop *loop, Source *source);
+
+/* Closes it, and rejects the takers. */
+void source_close(lua_State *L, Loop *loop, Source *source);
+
+static inline bool source_is_open(const Source *source) { return source->watch.fd >= 0; }
+
+/* Raises "closed" unless it is open. */
+void source_check_open(lua_State *L, Loop *loop, const Source *source);
+
+/* The bodies of the methods `close` (and `__close`), `unref` and `__gc`. */
+int source_close_method(lua_State *L, const Class *type);
+int source_unref_method(lua_State *L, const Class *type);
+int source_collect_method(lua_State *L, const Class *type);
+
+bool source_take(lua_State *L, Loop *loop, Taker *taker);
+void source_changed(Loop *loop, Line *line);
+bool source_describe_socket(Handle *handle, char text[DESCRIPTION_SIZE]);
+void source_abort(lua_State *L, Loop *loop, Handle *handle);
+void source_abandon(Loop *loop, Handle *handle);
+
+#define SOURCE_HANDLE(title, describer)                                                            \
+  { .name = (title), .describe = (describer), .abort = source_abort, .abandon = source_abandon }
+
+#define SOURCE_LINE(title)                                                                         \
+  { .source = (title), .take = source_take, .changed = source_changed }
+
+/* Defines close_source, unref_source and the metamethods for a class. */
+#define SOURCE_METHODS(type)                                                                       \
+  static int close_source(lua_State *L) { return source_close_method(L, &(type)); }                \
+  static int unref_source(lua_State *L) { return source_unref_method(L, &(type)); }                \
+  static int collect_source(lua_State *L) { return source_collect_method(L, &(type)); }            \
+  static const luaL_Reg metamethods[] = {                                                          \
+      {"__close", close_source}, {"__gc", collect_source}, {NULL, NULL}}
+
+END_INTERNAL
+
+#endif

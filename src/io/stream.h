@@ -1,0 +1,151 @@
+/* The one stream type. A *transport* moves its bytes: a socket, a pipe, a file, TLS. All else is
+ * the same for each, and is split over stream.c (life and events), stream_read.c and
+ * stream_write.c.
+ *
+ * The stream lives in its userdata. That is kept alive by its readers, and is anchored while there
+ * is output to send, so the finaliser only ever finds an idle stream. */
+#ifndef EVLOOP_IO_STREAM_H
+#define EVLOOP_IO_STREAM_H
+
+#include "io/input.h"
+#include "io/output.h"
+#include "scheduler/chore.h"
+#include "scheduler/class.h"
+#include "scheduler/handle.h"
+#include "scheduler/line.h"
+
+BEGIN_INTERNAL
+
+struct Stream;
+
+/* The transport has its own words for what went wrong. */
+#define ETRANSPORT 100002
+
+/* None of these blocks. One that cannot go on returns EAGAIN, with the stream's `read_needs` or
+ * `write_needs` saying which event to wait for. If that is 0, it calls stream_stir when it can. A
+ * write that is tried again starts with the same bytes. */
+typedef struct Transport {
+  HandleKind kind; /* see STREAM_KIND */
+  bool is_socket;
+  Transfer (*read)(Loop *loop, struct Stream *stream, char *buffer, size_t size);
+  Transfer (*write)(Loop *loop, struct Stream *stream, const Slice *slices, int count);
+  /* These return 0 or an errno value, and wait by `write_needs`. */
+  int (*open)(struct Stream *stream);     /* optional: a connection's or a handshake's next step */
+  int (*shutdown)(struct Stream *stream); /* if there is none, shutting down closes */
+  int (*close)(struct Stream *stream);    /* always lets go of everything */
+  /* Optional: waits for `write` to have a chance, without the loop. */
+  bool (*block)(struct Stream *stream, Nanos deadline);
+  /* Optional: the last words before an orderly close, which are not waited for. */
+  void (*say_goodbye)(struct Stream *stream);
+  /* For ETRANSPORT: gives the code, and returns the message. */
+  const char *(*explain)(struct Stream *stream, const char **code);
+} Transport;
+
+typedef enum Ending { STAYS_OPEN, SHUTTING_DOWN, SHUT_DOWN, CLOSING, CLOSED } Ending;
+
+/* A stream's user values. The first is the rejected promise that stands for a failed write. */
+enum { STREAM_FAILURE = 1, STREAM_LABEL, STREAM_VALUES = STREAM_LABEL };
+
+typedef struct Stream {
+  Handle handle;
+  const Transport *transport;
+  void *state; /* the transport's */
+  Watch watch;
+  int watch_error; /* the poller has refused the descriptor */
+  uint8_t read_needs, write_needs;
+  bool can_read, can_write;
+  Ending ending;
+  int anchor;
+  Chore chore;
+  Timer next_turn;
+  Promise *opening;
+
+  Line readers;
+  Input input;
+  uint32_t tried_reader; /* the id of the last one that found too little */
+  int read_error;
+  bool drained; /* the transport has said, or shown, that a read would find nothing */
+  bool at_end, end_delivered;
+
+  Output output;
+  List writers, flushers, enders; /* promises: for room, for bytes to be sent, for the ending */
+  bool failed;                    /* see STREAM_FAILURE */
+  bool clogged;                   /* a write would block */
+  Timer drain_timer;
+  bool has_deadline;
+  uint64_t sent_at_timer;
+} Stream;
+
+extern const Class stream_class;
+
+/* Pushes a stream that is closed. */
+Stream *stream_new(lua_State *L, Loop *loop);
+
+/* Gives the stream its descriptor. `directions` are IO_READ and IO_WRITE. It cannot fail. */
+void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int fd,
+                   unsigned directions);
+
+/* Replaces the stream on top with a promise of it, for when the transport's `open` is done. If that
+ * fails or is cancelled, the stream is closed. Errors start with the stream's label. */
+void stream_open(lua_State *L, Loop *loop, Stream *stream);
+
+/* The transport may be able to go on. */
+void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned events);
+
+/* Has the stream stirred in the next turn. Returns false if there is no memory. */
+bool stream_stir_next_turn(Loop *loop, Stream *stream);
+
+/* Brings the watch up to date. It settles nothing. */
+void stream_watch(Loop *loop, Stream *stream);
+
+/* Closes the transport, and drops the input. Returns 0 or an errno value. */
+int stream_release(Loop *loop, Stream *stream);
+
+void stream_push_error(lua_State *L, Loop *loop, Stream *stream, int error, const char *action);
+
+static inline Stream *stream_check(lua_State *L, Loop *loop) {
+  return object_check(L, loop, 1, &stream_class);
+}
+
+bool stream_describe(Handle *handle, char text[DESCRIPTION_SIZE]);
+void stream_abort_handle(lua_State *L, Loop *loop, Handle *handle);
+void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at);
+void stream_abandon(Loop *loop, Handle *handle);
+
+#define STREAM_KIND(title)                                                                         \
+  {                                                                                                \
+    .name = (title), .describe = stream_describe, .abort = stream_abort_handle,                    \
+    .finish = stream_finish, .abandon = stream_abandon                                             \
+  }
+
+/* stream_read.c */
+
+extern const LineRule stream_reader_rule;
+
+int stream_read(lua_State *L);
+int stream_read_exactly(lua_State *L);
+int stream_read_line(lua_State *L);
+int stream_read_until(lua_State *L);
+int stream_read_all(lua_State *L);
+int stream_lines(lua_State *L);
+
+/* stream_write.c */
+
+/* Sends what it can, and settles what that fulfils. The stream is anchored, or has nothing to send.
+ */
+void stream_pump(lua_State *L, Loop *loop, Stream *stream);
+
+/* Closes at once, and returns how many bytes were not sent. */
+size_t stream_abort(lua_State *L, Loop *loop, Stream *stream);
+
+/* Pushes a promise of the orderly close of the stream at index 1. With AT_ONCE for a deadline, it
+ * goes on for as long as the peer keeps taking bytes. */
+void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline);
+
+int stream_write(lua_State *L);
+int stream_flush(lua_State *L);
+int stream_shutdown(lua_State *L);
+
+END_INTERNAL
+
+#endif

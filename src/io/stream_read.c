@@ -1,0 +1,208 @@
+#include "io/stream.h"
+
+#include "scheduler/await.h"
+#include "scheduler/error.h"
+#include "scheduler/options.h"
+
+#include <errno.h>
+#include <string.h>
+
+#define LINE_LIMIT ((size_t)16 << 20)
+#define WHOLE_LIMIT ((size_t)1 << 30)
+
+/* A reader that needs more than this at one go lets the loop take a turn in between. */
+#define MOST_READS_IN_A_ROW 32
+
+typedef struct Reader {
+  Taker taker;
+  Request request;
+  char separator[];
+} Reader;
+
+/* Returns false if there is nothing more for now. */
+static bool fill(Loop *loop, Stream *stream) {
+  Input *input = &stream->input;
+  if (stream->watch_error && stream->drained) stream->read_error = stream->watch_error;
+  if (stream->drained || stream->read_error) return stream->read_error != 0;
+  Transfer count = input_reserve(loop, input)
+                       ? stream->transport->read(loop, stream, input->data + input->end,
+                                                 input->capacity - input->end)
+                       : -ENOMEM;
+  if (count > 0) input->end += (size_t)count;
+  if (input_size(input) == 0) input_free(loop, input);
+  if (count == -EAGAIN) stream->drained = true;
+  if (count == 0) stream->at_end = true;
+  if (count < 0 && count != -EAGAIN) stream->read_error = (int)-count;
+  return count != -EAGAIN;
+}
+
+static void push_failure(lua_State *L, Loop *loop, Stream *stream, const Request *request,
+                         Verdict verdict) {
+  if (verdict == CUT_PAST_LIMIT)
+    error_push(L, loop, "limit", "%s is longer than the limit of %I bytes",
+               request->way == READ_LINE ? "a line" : "the input", (lua_Integer)request->size);
+  else if (verdict == CUT_SHORT)
+    error_push(L, loop, "eof", "the input ended %s, with %I bytes left to read",
+               request->way == READ_UNTIL ? "before the separator" : "too soon",
+               (lua_Integer)input_size(&stream->input));
+  else
+    stream_push_error(L, loop, stream, stream->read_error, "cannot read");
+}
+
+static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
+  Stream *stream = OWNER_OF(reader->taker.line, Stream, readers);
+  bool whole = reader->request.way == READ_ALL;
+  unsigned state = FULFILLED;
+  if (cut.verdict == CUT_FOUND || (cut.verdict == CUT_END && whole && !stream->end_delivered)) {
+    lua_pushlstring(L, input_bytes(&stream->input), cut.size);
+  } else if (cut.verdict == CUT_END) {
+    lua_pushnil(L);
+  } else {
+    push_failure(L, loop, stream, &reader->request, cut.verdict);
+    state = REJECTED;
+  }
+  if (!line_is_first(&reader->taker) || !stream->readers.wanted) return true;
+  if (state == FULFILLED) {
+    input_consume(loop, &stream->input, cut.consumed);
+    stream->end_delivered |= whole || cut.verdict == CUT_END;
+  }
+  return promise_settle(L, loop, &reader->taker.promise, 0, state, 1);
+}
+
+static bool take(lua_State *L, Loop *loop, Taker *taker) {
+  Reader *reader = (Reader *)taker;
+  Stream *stream = OWNER_OF(taker->line, Stream, readers);
+  if (stream->ending >= CLOSING) {
+    error_push(L, loop, "closed", "cannot read: the stream is closed");
+    line_reject_all(L, loop, taker->line);
+    return true;
+  }
+  if (stream->tried_reader != taker->promise.id) stream->input.searched = 0;
+  stream->tried_reader = taker->promise.id;
+  for (int reads = 0; !stream->opening; reads++) {
+    Cut cut = input_cut(&stream->input, &reader->request, stream->at_end);
+    if (cut.verdict != CUT_NEEDS_MORE || stream->read_error) return deliver(L, loop, reader, cut);
+    if (reads == MOST_READS_IN_A_ROW && stream_stir_next_turn(loop, stream)) break;
+    if (!fill(loop, stream)) break;
+  }
+  return false;
+}
+
+/* When the first reader steps out of line, the next may be content with what is there. */
+static void changed(Loop *loop, Line *line) {
+  Stream *stream = OWNER_OF(line, Stream, readers);
+  if (line->wanted && OWNER_OF(line->takers, Taker, link)->promise.id != stream->tried_reader &&
+      stream->ending != CLOSED)
+    chore_add(loop, &stream->chore);
+  stream_watch(loop, stream);
+}
+
+const LineRule stream_reader_rule = {.source = "stream", .take = take, .changed = changed};
+
+/* Bytes may have come since the last turn. */
+static void asked(lua_State *L, Loop *loop, Promise *promise) {
+  OWNER_OF(((Taker *)promise)->line, Stream, readers)->drained = false;
+  taker_wanted(L, loop, promise);
+}
+
+static const Kind reader_kind = {.name = "read",
+                                 .flags = PASSIVE | TAKES | EXTERNAL,
+                                 .wanted = taker_wanted,
+                                 .asked = asked,
+                                 .deserted = taker_deserted,
+                                 .settled = taker_settled,
+                                 .describe = taker_describe};
+
+static Stream *check_readable(lua_State *L, Loop *loop) {
+  Stream *stream = stream_check(L, loop);
+  luaL_argcheck(L, stream->can_read, 1, "the stream is only for writing");
+  return stream;
+}
+
+static size_t opt_size(lua_State *L, int argument, lua_Integer least, size_t fallback) {
+  if (lua_isnoneornil(L, argument)) return fallback;
+  lua_Integer size = check_in_range(L, argument, "the number of bytes", least, LUA_MAXINTEGER);
+  return (uint64_t)size > SIZE_MAX ? SIZE_MAX : (size_t)size;
+}
+
+static Promise *push_reader(lua_State *L, Loop *loop, Stream *stream, Request request) {
+  Reader *reader =
+      taker_new(L, loop, &reader_kind, sizeof *reader + request.separator_size, &stream->readers);
+  if (request.separator) memcpy(reader->separator, request.separator, request.separator_size);
+  reader->request = request;
+  reader->request.separator = reader->separator;
+  return &reader->taker.promise;
+}
+
+static int new_reader(lua_State *L, ReadWay way, lua_Integer least, size_t fallback) {
+  Loop *loop = loop_enter(L);
+  Stream *stream = check_readable(L, loop);
+  push_reader(L, loop, stream, (Request){.way = way, .size = opt_size(L, 2, least, fallback)});
+  return 1;
+}
+
+int stream_read(lua_State *L) { return new_reader(L, READ_SOME, 1, SIZE_MAX); }
+int stream_read_line(lua_State *L) { return new_reader(L, READ_LINE, 0, LINE_LIMIT); }
+int stream_read_all(lua_State *L) { return new_reader(L, READ_ALL, 0, WHOLE_LIMIT); }
+
+int stream_read_exactly(lua_State *L) {
+  luaL_checktype(L, 2, LUA_TNUMBER);
+  return new_reader(L, READ_EXACTLY, 0, 0);
+}
+
+int stream_read_until(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Stream *stream = check_readable(L, loop);
+  Request request = {.way = READ_UNTIL, .size = opt_size(L, 3, 0, LINE_LIMIT)};
+  luaL_checktype(L, 2, LUA_TSTRING);
+  request.separator = lua_tolstring(L, 2, &request.separator_size);
+  luaL_argcheck(L, request.separator_size > 0, 2, "the separator is empty");
+  push_reader(L, loop, stream, request);
+  return 1;
+}
+
+/* The iterator. Its upvalues are the loop, the stream and the limit. */
+
+/* Whether an await that is ready would simply return here. */
+static bool may_skip_await(lua_State *L, Loop *loop) {
+  if (loop->current && (!await_suspends(L, loop) || task_doomed(loop->current))) return false;
+  return loop->allowance > 1;
+}
+
+/* A line that is in the buffer needs no promise. Lua copies a string before it runs any finaliser,
+ * so the line can be consumed first, as long as its memory stays. */
+static bool push_buffered_line(lua_State *L, Loop *loop, Stream *stream, const Request *request) {
+  if (stream->readers.takers || stream->ending >= CLOSING || !may_skip_await(L, loop)) return false;
+  Input *input = &stream->input;
+  input->searched = 0;
+  Cut cut = input_cut(input, request, stream->at_end);
+  if (cut.verdict != CUT_FOUND) return false;
+  const char *line = input_bytes(input);
+  input->start += cut.consumed;
+  loop->allowance--;
+  lua_pushlstring(L, line, cut.size);
+  if (input->data) input_consume(loop, input, 0);
+  return true;
+}
+
+static int next_line(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Stream *stream = lua_touserdata(L, lua_upvalueindex(2));
+  Request request = {.way = READ_LINE, .size = (size_t)lua_tointeger(L, lua_upvalueindex(3))};
+  if (push_buffered_line(L, loop, stream, &request)) return 1;
+  lua_settop(L, 0);
+  lua_pushvalue(L, lua_upvalueindex(2));
+  Promise *promise = push_reader(L, loop, stream, request);
+  lua_replace(L, 1);
+  return await_promise(L, loop, promise);
+}
+
+int stream_lines(lua_State *L) {
+  check_readable(L, loop_enter(L));
+  size_t limit = opt_size(L, 2, 0, LINE_LIMIT);
+  lua_pushvalue(L, lua_upvalueindex(1));
+  lua_pushvalue(L, 1);
+  lua_pushinteger(L, (lua_Integer)limit);
+  lua_pushcclosure(L, next_line, 3);
+  return 1;
+}

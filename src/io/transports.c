@@ -1,0 +1,107 @@
+#include "io/transports.h"
+
+#include "io/addresses.h"
+#include "scheduler/error.h"
+#include "scheduler/options.h"
+#include "scheduler/promise_api.h"
+
+/* A read that does not fill the buffer has taken all there was, which spares the read that would
+ * say so. If it is wrong, the poller says so at once. */
+static Transfer note_shortfall(Stream *stream, Transfer count, size_t size) {
+  if (count > 0 && (size_t)count < size) stream->drained = true;
+  return count;
+}
+
+static Transfer read_socket(Loop *loop, Stream *stream, char *buffer, size_t size) {
+  (void)loop;
+  return note_shortfall(stream, socket_receive(stream->watch.fd, buffer, size, NULL), size);
+}
+
+static Transfer write_socket(Loop *loop, Stream *stream, const Slice *slices, int count) {
+  (void)loop;
+  return socket_send(stream->watch.fd, slices, count, NULL);
+}
+
+static int open_socket(Stream *stream) { return socket_connect_result(stream->watch.fd); }
+static int shut_socket_down(Stream *stream) { return socket_shutdown(stream->watch.fd); }
+static int close_socket(Stream *stream) { return socket_close(stream->watch.fd); }
+
+#define SOCKET_TRANSPORT(title)                                                                    \
+  {                                                                                                \
+    .kind = STREAM_KIND(title), .is_socket = true, .read = read_socket, .write = write_socket,     \
+    .open = open_socket, .shutdown = shut_socket_down, .close = close_socket                       \
+  }
+
+const Transport tcp_transport = SOCKET_TRANSPORT("tcp");
+const Transport unix_transport = SOCKET_TRANSPORT("unix");
+
+static Transfer read_pipe(Loop *loop, Stream *stream, char *buffer, size_t size) {
+  (void)loop;
+  return note_shortfall(stream, descriptor_read(stream->watch.fd, buffer, size), size);
+}
+
+static Transfer write_pipe(Loop *loop, Stream *stream, const Slice *slices, int count) {
+  (void)loop;
+  return descriptor_write(stream->watch.fd, slices, count);
+}
+
+static Transfer read_shared(Loop *loop, Stream *stream, char *buffer, size_t size) {
+  (void)loop;
+  return shared_pipe_read(stream->watch.fd, buffer, size);
+}
+
+static Transfer write_shared(Loop *loop, Stream *stream, const Slice *slices, int count) {
+  (void)loop;
+  return shared_pipe_write(stream->watch.fd, slices, count);
+}
+
+static int close_pipe(Stream *stream) { return descriptor_close(stream->watch.fd); }
+
+const Transport pipe_transport = {
+    .kind = STREAM_KIND("pipe"), .read = read_pipe, .write = write_pipe, .close = close_pipe};
+
+static const Transport terminal_transport = {
+    .kind = STREAM_KIND("tty"), .read = read_pipe, .write = write_pipe, .close = close_pipe};
+
+static const Transport shared_pipe_transport = {
+    .kind = STREAM_KIND("pipe"), .read = read_shared, .write = write_shared, .close = close_pipe};
+
+/* Takes an IP address and a port, or a path. */
+static int connect_to(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Address address;
+  char label[ADDRESS_LABEL_SIZE];
+  int fd, error = address_check(L, 1, &address, label);
+  const Transport *transport = lua_isnoneornil(L, 2) ? &unix_transport : &tcp_transport;
+  const char *action = lua_pushfstring(L, "cannot connect to %s", label);
+  Stream *stream = stream_new(L, loop);
+  lua_pushvalue(L, -2);
+  lua_setiuservalue(L, -2, STREAM_LABEL);
+  if (!error) error = socket_connect(&address, &fd);
+  if (error) {
+    error_push_errno(L, loop, error, action);
+    promise_wrap(L, loop, REJECTED);
+    return 1;
+  }
+  stream_attach(loop, stream, transport, fd, IO_READ | IO_WRITE);
+  stream_open(L, loop, stream);
+  return 1;
+}
+
+static int open_standard(lua_State *L) {
+  static const Transport *const transports[] = {[TYPE_FILE] = &file_transport,
+                                                [TYPE_PIPE] = &shared_pipe_transport,
+                                                [TYPE_SOCKET] = &unix_transport,
+                                                [TYPE_TERMINAL] = &terminal_transport};
+  Loop *loop = loop_enter(L);
+  int fd, standard = (int)check_in_range(L, 1, "the descriptor", 0, 2);
+  Stream *stream = stream_new(L, loop);
+  DescriptorType type;
+  int error = descriptor_open_standard(standard, &fd, &type);
+  if (error) return raise_errno(L, loop, error, "cannot open a standard stream");
+  stream_attach(loop, stream, transports[type], fd, standard == 0 ? IO_READ : IO_WRITE);
+  return 1;
+}
+
+const luaL_Reg transports_functions[] = {
+    {"connect", connect_to}, {"open_standard", open_standard}, {NULL, NULL}};

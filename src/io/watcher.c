@@ -1,0 +1,88 @@
+#include "io/watcher.h"
+
+#include "io/source.h"
+#include "platform/notify.h"
+#include "scheduler/error.h"
+#include "scheduler/options.h"
+
+typedef struct Watcher {
+  Source source;
+  char path[DESCRIPTION_SIZE];
+  bool over; /* the directory is gone */
+  Notifier notifier;
+} Watcher;
+
+static const Class watcher_class;
+
+static int peek(lua_State *L, Loop *loop, Source *source) {
+  (void)loop;
+  Watcher *watcher = (Watcher *)source;
+  Change change;
+  int error = notifier_peek(&watcher->notifier, source->watch.fd, &change);
+  if (error) return -error;
+  watcher->over = !change.event;
+  if (watcher->over) {
+    lua_pushnil(L);
+    return 1;
+  }
+  lua_createtable(L, 0, 2);
+  lua_pushstring(L, change.name);
+  lua_setfield(L, -2, "name");
+  lua_pushstring(L, change.event);
+  lua_setfield(L, -2, "event");
+  return 1;
+}
+
+static void consume(lua_State *L, Loop *loop, Source *source) {
+  (void)L, (void)loop;
+  Watcher *watcher = (Watcher *)source;
+  if (!watcher->over) notifier_advance(&watcher->notifier);
+}
+
+static void release(Loop *loop, Source *source) {
+  (void)loop;
+  descriptor_close(source->watch.fd);
+}
+
+static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
+  const Watcher *watcher = OWNER_OF(handle, Watcher, source.handle);
+  snprintf(text, DESCRIPTION_SIZE, "%s", watcher->path);
+  return watcher->source.line.wanted > 0;
+}
+
+static const SourceKind watcher_kind = {SOURCE_HANDLE("watcher", describe),
+                                        SOURCE_LINE("watcher"),
+                                        peek,
+                                        consume,
+                                        release,
+                                        "cannot watch"};
+
+static int receive(lua_State *L) {
+  static const Kind kind = TAKER_KIND("receive", EXTERNAL);
+  Loop *loop = loop_enter(L);
+  Source *source = object_check(L, loop, 1, &watcher_class);
+  taker_new(L, loop, &kind, sizeof(Taker), &source->line);
+  return 1;
+}
+
+SOURCE_METHODS(watcher_class);
+
+static const luaL_Reg methods[] = {
+    {"receive", receive}, {"close", close_source}, {"unref", unref_source}, {NULL, NULL}};
+
+static const Class watcher_class = {"watcher", methods, metamethods};
+
+/* Returns nothing on a system that does not tell of changes. */
+static int watch_path(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  const char *path = check_text(L, 1);
+  if (!HAS_NOTIFY) return 0;
+  Watcher *watcher = source_new(L, loop, &watcher_class, &watcher_kind, sizeof *watcher);
+  int fd, error = notifier_open(&watcher->notifier, path, &fd);
+  if (error) return raise_errno(L, loop, error, lua_pushfstring(L, "cannot watch %s", path));
+  snprintf(watcher->path, sizeof watcher->path, "%s", path);
+  source_attach(loop, &watcher->source, fd);
+  return 1;
+}
+
+const luaL_Reg watcher_functions[] = {{"watch_path", watch_path}, {NULL, NULL}};

@@ -1,0 +1,187 @@
+#include "platform/files.h"
+
+#include "platform/array.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#endif
+
+#define MOST_LINKS 40
+
+static int result_of(int returned) { return returned == 0 ? 0 : errno; }
+
+static int open_with(const char *path, int flags, mode_t mode, int *fd) {
+  do *fd = open(path, flags | O_CLOEXEC | O_NOCTTY, mode);
+  while (*fd < 0 && errno == EINTR);
+  return *fd < 0 ? errno : 0;
+}
+
+int file_open(const char *path, FileMode mode, int *fd) {
+  static const int flags[] = {O_RDONLY, O_WRONLY | O_CREAT | O_TRUNC, O_WRONLY | O_CREAT | O_APPEND,
+                              O_WRONLY | O_CREAT | O_EXCL};
+  return open_with(path, flags[mode], 0666, fd);
+}
+
+Transfer file_read_cached(int fd, char *buffer, size_t size) {
+#if HAS_LINUX && defined(RWF_NOWAIT)
+  ssize_t count = preadv2(fd, &(struct iovec){buffer, size}, 1, -1, RWF_NOWAIT);
+  if (count > 0) return count; /* some kernels give 0 before the end */
+#endif
+  (void)fd, (void)buffer, (void)size;
+  return -EAGAIN;
+}
+
+/* The size is only a hint: the file may grow, and those under /proc claim to be empty. */
+static int read_rest(int fd, size_t limit, Bytes *content) {
+  struct stat status;
+  if (fstat(fd, &status) != 0) return errno;
+  size_t expected = S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
+  for (size_t needed = expected ? expected + 1 : 4096;; needed = content->size + 1) {
+    if (expected > limit || content->size > limit) return EFBIG;
+    if (!ARRAY_RESERVE(content->data, content->capacity, needed)) return ENOMEM;
+    Transfer count =
+        descriptor_read(fd, content->data + content->size, content->capacity - content->size);
+    if (count <= 0) return (int)-count;
+    content->size += (size_t)count;
+  }
+}
+
+int file_read_whole(const char *path, size_t limit, Bytes *content) {
+  int fd, error = file_open(path, FILE_READ, &fd);
+  if (error) return error;
+  error = read_rest(fd, limit, content);
+  close(fd);
+  return error;
+}
+
+int file_write_all(int fd, Slice content) {
+  while (content.size > 0) {
+    Transfer count = descriptor_write(fd, &content, 1);
+    if (count < 0) return (int)-count;
+    content = (Slice){content.data + count, content.size - (size_t)count};
+  }
+  return 0;
+}
+
+static int write_and_close(int fd, Slice content, bool sync) {
+  int error = file_write_all(fd, content);
+  if (!error && sync) error = result_of(fsync(fd));
+  int close_error = descriptor_close(fd);
+  return error ? error : close_error;
+}
+
+static size_t directory_length(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? (size_t)(slash - path) + 1 : 0;
+}
+
+/* Unlike realpath, this also follows a link whose target does not exist yet. */
+static int follow_links(const char *path, char target[PATH_MAX]) {
+  if (snprintf(target, PATH_MAX, "%s", path) >= PATH_MAX) return ENAMETOOLONG;
+  for (int i = 0; i < MOST_LINKS; i++) {
+    char link[PATH_MAX];
+    ssize_t length = readlink(target, link, sizeof link);
+    if (length <= 0) return 0;
+    size_t start = link[0] == '/' ? 0 : directory_length(target);
+    if (start + (size_t)length >= PATH_MAX) return ENAMETOOLONG;
+    memcpy(target + start, link, (size_t)length);
+    target[start + (size_t)length] = '\0';
+  }
+  return ELOOP;
+}
+
+/* Not mkstemp, whose file would not get the permissions that the umask gives a new one. */
+static int open_beside(const char *target, mode_t mode, char temporary[PATH_MAX], int *fd) {
+  static atomic_uint serial;
+  int error;
+  do {
+    int length = snprintf(temporary, PATH_MAX, "%.*s.evloop-%ld-%u", (int)directory_length(target),
+                          target, (long)getpid(), serial++);
+    if (length >= PATH_MAX) return ENAMETOOLONG;
+    error = open_with(temporary, O_WRONLY | O_CREAT | O_EXCL, mode, fd);
+  } while (error == EEXIST);
+  return error;
+}
+
+int file_replace(const char *path, Slice content) {
+  struct stat old;
+  bool exists = stat(path, &old) == 0;
+  int fd, error;
+  if (exists && !S_ISREG(old.st_mode)) { /* a device or a pipe must not be replaced */
+    error = open_with(path, O_WRONLY, 0, &fd);
+    return error ? error : write_and_close(fd, content, false);
+  }
+  if (exists && faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0) return errno;
+  char target[PATH_MAX], temporary[PATH_MAX];
+  error = follow_links(path, target);
+  if (!error) error = open_beside(target, exists ? 0600 : 0666, temporary, &fd);
+  if (error) return error;
+  if (exists) {
+    if (fchown(fd, old.st_uid, old.st_gid) != 0) (void)!fchown(fd, (uid_t)-1, old.st_gid);
+    fchmod(fd, old.st_mode & 0777);
+  }
+  error = write_and_close(fd, content, true);
+  if (!error) error = file_rename(temporary, target);
+  if (error) unlink(temporary);
+  return error;
+}
+
+static const char *type_name(mode_t mode) {
+  if (S_ISREG(mode)) return "file";
+  if (S_ISDIR(mode)) return "directory";
+  if (S_ISLNK(mode)) return "link";
+  if (S_ISSOCK(mode)) return "socket";
+  return S_ISFIFO(mode) ? "fifo" : "device";
+}
+
+int file_status(const char *path, bool follow, FileStatus *status) {
+  struct stat found;
+  if ((follow ? stat(path, &found) : lstat(path, &found)) != 0) return errno;
+  *status = (FileStatus){.type = type_name(found.st_mode),
+                         .size = found.st_size,
+                         .inode = (int64_t)found.st_ino,
+                         .device = (int64_t)found.st_dev,
+                         .modified = (double)found.st_mtim.tv_sec + found.st_mtim.tv_nsec / 1e9,
+                         .mode = (int)(found.st_mode & 07777)};
+  return 0;
+}
+
+int directory_list(const char *path, Bytes *names) {
+  DIR *directory = opendir(path);
+  if (!directory) return errno;
+  for (const struct dirent *entry; errno = 0, (entry = readdir(directory));) {
+    if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0) continue;
+    size_t size = strlen(entry->d_name) + 1;
+    if (!ARRAY_RESERVE(names->data, names->capacity, names->size + size)) break;
+    memcpy(names->data + names->size, entry->d_name, size);
+    names->size += size;
+  }
+  int error = errno;
+  closedir(directory);
+  return error;
+}
+
+int directory_make(char *path, bool with_parents) {
+  for (char *slash = path; with_parents && *slash && (slash = strchr(slash + 1, '/'));) {
+    *slash = '\0';
+    mkdir(path, 0777); /* if this matters, the last one fails too */
+    *slash = '/';
+  }
+  int error = result_of(mkdir(path, 0777));
+  struct stat found;
+  bool there = error == EEXIST && with_parents && stat(path, &found) == 0 && S_ISDIR(found.st_mode);
+  return there ? 0 : error;
+}
+
+int file_rename(const char *from, const char *to) { return result_of(rename(from, to)); }
+int file_remove(const char *path) { return result_of(remove(path)); }

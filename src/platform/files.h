@@ -1,0 +1,52 @@
+/* The file system. These calls block, so they are for the pool. Each returns 0 or an errno value.
+ */
+#ifndef EVLOOP_PLATFORM_FILES_H
+#define EVLOOP_PLATFORM_FILES_H
+
+#include "platform/descriptor.h"
+
+BEGIN_INTERNAL
+
+typedef struct FileStatus {
+  const char *type; /* "file", "directory", "link", "socket", "fifo" or "device" */
+  int64_t size, inode, device;
+  double modified; /* seconds since the epoch */
+  int mode;
+} FileStatus;
+
+/* Bytes to free(). */
+typedef struct Bytes {
+  char *data;
+  size_t size, capacity;
+} Bytes;
+
+typedef enum FileMode { FILE_READ, FILE_WRITE, FILE_APPEND, FILE_CREATE } FileMode;
+
+int file_open(const char *path, FileMode mode, int *fd);
+
+/* The one call here that does not block: gives -EAGAIN unless the system has the bytes in memory.
+ */
+Transfer file_read_cached(int fd, char *buffer, size_t size);
+
+/* Returns EFBIG if there is more than the limit. */
+int file_read_whole(const char *path, size_t limit, Bytes *content);
+
+int file_write_all(int fd, Slice content);
+
+/* Writes a new file beside the old one, and renames it into place once it is on the disk. */
+int file_replace(const char *path, Slice content);
+
+int file_status(const char *path, bool follow, FileStatus *status);
+
+/* Gives the names, but for "." and "..", each with a NUL after it. */
+int directory_list(const char *path, Bytes *names);
+
+int directory_make(char *path, bool with_parents);
+int file_rename(const char *from, const char *to);
+
+/* A file, or an empty directory. */
+int file_remove(const char *path);
+
+END_INTERNAL
+
+#endif

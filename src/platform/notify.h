@@ -1,0 +1,33 @@
+/* Notice of changes in a directory, where the system gives it (inotify). */
+#ifndef EVLOOP_PLATFORM_NOTIFY_H
+#define EVLOOP_PLATFORM_NOTIFY_H
+
+#include "platform/descriptor.h"
+
+BEGIN_INTERNAL
+
+#define HAS_NOTIFY HAS_LINUX
+
+typedef struct Notifier {
+  char only[256]; /* the one name of interest, if a file is watched */
+  size_t start, end;
+  _Alignas(8) char events[4096];
+} Notifier;
+
+typedef struct Change {
+  char name[256];
+  const char
+      *event; /* "created", "changed", "removed" or "overflow"; NULL once the watch is over */
+} Change;
+
+/* Watches a directory, or a file by way of its directory, since editors replace what they save.
+ * Returns 0 or an errno value. */
+int notifier_open(Notifier *notifier, const char *path, int *fd);
+
+/* Gives the next change without taking it. Returns 0 or an errno value, such as EAGAIN. */
+int notifier_peek(Notifier *notifier, int fd, Change *change);
+void notifier_advance(Notifier *notifier);
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,134 @@
+#include "platform/signals.h"
+
+#include "platform/descriptor.h"
+#include "platform/library.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* clang-format off */
+#define NAMED(name) {#name, SIG##name}
+
+static const struct {
+  const char *name;
+  int number;
+} names[] = {
+  NAMED(HUP), NAMED(INT), NAMED(QUIT), NAMED(ILL), NAMED(TRAP), NAMED(ABRT), NAMED(BUS), NAMED(FPE),
+  NAMED(KILL), NAMED(USR1), NAMED(SEGV), NAMED(USR2), NAMED(PIPE), NAMED(ALRM), NAMED(TERM),
+  NAMED(CHLD), NAMED(CONT), NAMED(STOP), NAMED(TSTP), NAMED(TTIN), NAMED(TTOU), NAMED(URG),
+  NAMED(XCPU), NAMED(XFSZ), NAMED(VTALRM), NAMED(PROF), NAMED(WINCH), NAMED(IO), NAMED(SYS),
+};
+/* clang-format on */
+
+int signal_number(const char *name) {
+  if (strncmp(name, "SIG", 3) == 0) name += 3;
+  for (size_t i = 0; i < COUNT_OF(names); i++)
+    if (strcmp(names[i].name, name) == 0) return names[i].number;
+  return 0;
+}
+
+const char *signal_name(int number) {
+  for (size_t i = 0; i < COUNT_OF(names); i++)
+    if (names[i].number == number) return names[i].name;
+  return NULL;
+}
+
+bool signal_can_be_watched(int number) {
+  return number != SIGKILL && number != SIGSTOP && number != SIGSEGV && number != SIGBUS &&
+         number != SIGILL && number != SIGFPE && number != SIGURG;
+}
+
+/* A handler can take no lock, so records are reused but never freed or unlinked. */
+struct Subscription {
+  Subscription *next;
+  atomic_int number; /* 0 while it is spare */
+  atomic_int users;  /* handlers that may be about to write to `fd` */
+  int fd;
+  pid_t process;
+};
+
+static Subscription *_Atomic records;
+
+/* The library's lock guards the making and ending of subscriptions, and these. */
+static struct {
+  int subscribers;
+  struct sigaction earlier;
+} slots[NSIG];
+
+static void on_signal(int number) {
+  int saved_errno = errno;
+  for (Subscription *record = records; record; record = record->next) {
+    record->users++;
+    /* A forked child shares the pipe, and its signals are not the parent's. */
+    if (record->number == number && record->process == getpid()) (void)!write(record->fd, "", 1);
+    record->users--;
+  }
+  errno = saved_errno;
+}
+
+/* The child has no loop to take its signals, so it gets the earlier handlers back. */
+static void after_fork(void) {
+  for (int number = 1; number < NSIG; number++)
+    if (slots[number].subscribers) sigaction(number, &slots[number].earlier, NULL);
+  for (Subscription *record = records; record; record = record->next) record->users = 0;
+}
+
+static void init_once(void) { pthread_atfork(NULL, NULL, after_fork); }
+
+static Subscription *spare_record(void) {
+  for (Subscription *record = records; record; record = record->next)
+    if (!record->number) return record;
+  Subscription *record = calloc(1, sizeof *record);
+  if (!record) return NULL;
+  record->next = records;
+  records = record;
+  return record;
+}
+
+static int subscribe(int number, Subscription **result, int *fd) {
+  Subscription *record = spare_record();
+  int fds[2], error = record ? pipe_open(fds) : ENOMEM;
+  if (error) return error;
+  descriptor_unblock(fds[0]);
+  descriptor_unblock(fds[1]);
+  record->fd = fds[1];
+  record->process = getpid();
+  record->number = number;
+  struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+  sigemptyset(&action.sa_mask);
+  if (slots[number].subscribers++ == 0) sigaction(number, &action, &slots[number].earlier);
+  *result = record;
+  *fd = fds[0];
+  return 0;
+}
+
+int signal_subscribe(int number, Subscription **result, int *fd) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, init_once);
+  library_lock();
+  int error = subscribe(number, result, fd);
+  library_unlock();
+  return error;
+}
+
+/* If somebody has replaced our handler meanwhile, theirs stays. */
+static void restore_handler(int number) {
+  struct sigaction current;
+  sigaction(number, NULL, &current);
+  if (current.sa_handler == on_signal) sigaction(number, &slots[number].earlier, NULL);
+}
+
+void signal_unsubscribe(Subscription *subscription) {
+  library_lock();
+  int number = subscription->number;
+  if (--slots[number].subscribers == 0) restore_handler(number);
+  subscription->number = 0;
+  while (subscription->users > 0) sched_yield();
+  close(subscription->fd);
+  library_unlock();
+}

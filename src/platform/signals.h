@@ -1,0 +1,28 @@
+/* Signals, by name, and as bytes on a pipe. While a signal has subscribers, in any state of the
+ * process, its earlier handler is set aside. */
+#ifndef EVLOOP_PLATFORM_SIGNALS_H
+#define EVLOOP_PLATFORM_SIGNALS_H
+
+#include "platform/config.h"
+
+BEGIN_INTERNAL
+
+typedef struct Subscription Subscription;
+
+/* Takes a name such as "TERM" or "SIGTERM". Returns 0 if there is no such signal. */
+int signal_number(const char *name);
+
+/* Returns NULL for a signal that has no portable name. */
+const char *signal_name(int number);
+
+/* Some cannot be caught, some mean a crash, and SIGURG serves for safe points. */
+bool signal_can_be_watched(int number);
+
+/* Gives a descriptor from which each signal can be read as a byte. It is the caller's to close,
+ * after unsubscribing. Returns 0 or an errno value. */
+int signal_subscribe(int number, Subscription **result, int *fd);
+void signal_unsubscribe(Subscription *subscription);
+
+END_INTERNAL
+
+#endif

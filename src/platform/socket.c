@@ -1,0 +1,190 @@
+#include "platform/socket.h"
+
+#include "platform/poller.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+static struct sockaddr *raw(const Address *address) { return (void *)address->storage; }
+
+static void copy_address(Address *address, const struct addrinfo *info) {
+  memcpy(address->storage, info->ai_addr, info->ai_addrlen);
+  address->size = info->ai_addrlen;
+}
+
+bool address_from_ip(Address *address, const char *host, int port) {
+  struct sockaddr_in *v4 = (void *)address->storage;
+  *v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
+  address->size = sizeof *v4;
+  if (inet_pton(AF_INET, host, &v4->sin_addr) == 1) return true;
+  /* Unlike inet_pton, this knows zones such as %eth0. */
+  struct addrinfo hints = {.ai_family = AF_INET6, .ai_flags = AI_NUMERICHOST}, *info;
+  if (!strchr(host, ':') || getaddrinfo(host, NULL, &hints, &info) != 0) return false;
+  copy_address(address, info);
+  freeaddrinfo(info);
+  ((struct sockaddr_in6 *)(void *)address->storage)->sin6_port = htons((uint16_t)port);
+  return true;
+}
+
+int address_from_path(Address *address, const char *path, size_t length) {
+  struct sockaddr_un *local = (void *)address->storage;
+  if (length >= sizeof local->sun_path) return ENAMETOOLONG;
+  *local = (struct sockaddr_un){.sun_family = AF_UNIX};
+  memcpy(local->sun_path, path, length);
+  address->size = (unsigned)(offsetof(struct sockaddr_un, sun_path) + length + 1);
+  return length ? 0 : ENOENT;
+}
+
+int address_to_text(const Address *address, char text[ADDRESS_TEXT_SIZE]) {
+  text[0] = '\0';
+  if (raw(address)->sa_family == AF_INET) {
+    const struct sockaddr_in *v4 = (const void *)address->storage;
+    inet_ntop(AF_INET, &v4->sin_addr, text, ADDRESS_TEXT_SIZE);
+    return ntohs(v4->sin_port);
+  }
+  if (raw(address)->sa_family == AF_INET6) {
+    getnameinfo(raw(address), address->size, text, ADDRESS_TEXT_SIZE, NULL, 0, NI_NUMERICHOST);
+    return ntohs(((const struct sockaddr_in6 *)(const void *)address->storage)->sin6_port);
+  }
+  int length = (int)address->size - (int)offsetof(struct sockaddr_un, sun_path);
+  const struct sockaddr_un *local = (const void *)address->storage;
+  if (length > 0) snprintf(text, ADDRESS_TEXT_SIZE, "%.*s", length, local->sun_path);
+  return -1;
+}
+
+const char *address_resolve(const char *name, Address **found, size_t *count, bool *temporary) {
+  struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *list;
+  int error = getaddrinfo(name, NULL, &hints, &list);
+  *temporary = error == EAI_AGAIN || error == EAI_SYSTEM || error == EAI_MEMORY;
+  if (error) return gai_strerror(error);
+  size_t room = 1;
+  for (const struct addrinfo *info = list; info; info = info->ai_next) room++;
+  *found = malloc(room * sizeof **found);
+  *count = 0;
+  for (const struct addrinfo *info = list; info && *found; info = info->ai_next)
+    copy_address(&(*found)[(*count)++], info);
+  freeaddrinfo(list);
+  *temporary = true;
+  return *found ? NULL : gai_strerror(EAI_MEMORY);
+}
+
+static int set_option(int fd, int level, int name, int value) {
+  return setsockopt(fd, level, name, &value, sizeof value) == 0 ? 0 : errno;
+}
+
+#if HAS_LINUX
+#define NEW_SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
+static int prepared(int fd) { return fd; }
+static int accept_next(int listener) { return accept4(listener, NULL, NULL, NEW_SOCKET_FLAGS); }
+#else
+#define NEW_SOCKET_FLAGS 0
+static int prepared(int fd) {
+  if (fd < 0) return fd;
+  fcntl(fd, F_SETFD, FD_CLOEXEC);
+  descriptor_unblock(fd);
+  return fd;
+}
+static int accept_next(int listener) { return prepared(accept(listener, NULL, NULL)); }
+#endif
+
+/* An accepted socket inherits TCP_NODELAY from its listener. */
+static int open_socket(const Address *address, bool datagrams, int *fd) {
+  int family = raw(address)->sa_family;
+  *fd = prepared(socket(family, (datagrams ? SOCK_DGRAM : SOCK_STREAM) | NEW_SOCKET_FLAGS, 0));
+  if (*fd < 0) return errno;
+  if (!datagrams && family != AF_UNIX) set_option(*fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  return 0;
+}
+
+static int close_on_error(int *fd, int error) {
+  if (error && *fd >= 0) socket_close(*fd);
+  if (error) *fd = -1;
+  return error;
+}
+
+int socket_bind(const Address *address, SocketOptions options, int *fd) {
+  int error = open_socket(address, options.datagrams, fd);
+  if (error) return error;
+  if (raw(address)->sa_family == AF_INET6) set_option(*fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (!options.datagrams) set_option(*fd, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (options.reuse_port) error = set_option(*fd, SOL_SOCKET, SO_REUSEPORT, 1);
+  if (!error && options.broadcast) error = set_option(*fd, SOL_SOCKET, SO_BROADCAST, 1);
+  if (!error && bind(*fd, raw(address), address->size) != 0) error = errno;
+  /* The system cuts the backlog down to the most that it allows. */
+  if (!error && !options.datagrams && listen(*fd, USHRT_MAX) != 0) error = errno;
+  return close_on_error(fd, error);
+}
+
+int socket_connect(const Address *address, int *fd) {
+  int error = open_socket(address, false, fd);
+  if (!error && connect(*fd, raw(address), address->size) != 0) error = errno;
+  return close_on_error(fd, error == EINPROGRESS || error == EINTR ? 0 : error);
+}
+
+int socket_connect_result(int fd) {
+  if (!descriptor_probe(fd, IO_WRITE, AT_ONCE)) return EAGAIN;
+  int error;
+  socklen_t size = sizeof error;
+  return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
+}
+
+int socket_set_peer(int fd, const Address *address) {
+  struct sockaddr nobody = {.sa_family = AF_UNSPEC};
+  if (address) return connect(fd, raw(address), address->size) == 0 ? 0 : errno;
+  return connect(fd, &nobody, sizeof nobody) == 0 || errno == EAFNOSUPPORT ? 0 : errno;
+}
+
+int socket_accept(int listener, int *fd) {
+  do *fd = accept_next(listener);
+  while (*fd < 0 && (errno == EINTR || errno == ECONNABORTED || errno == EPROTO));
+  return *fd < 0 ? errno : 0;
+}
+
+int socket_address(int fd, bool peer, Address *address) {
+  socklen_t size = sizeof address->storage;
+  memset(address, 0, sizeof *address);
+  int failed = peer ? getpeername(fd, raw(address), &size) : getsockname(fd, raw(address), &size);
+  address->size = size;
+  return failed ? errno : 0;
+}
+
+int socket_shutdown(int fd) { return shutdown(fd, SHUT_WR) == 0 || errno == ENOTCONN ? 0 : errno; }
+
+int socket_close(int fd) { return descriptor_close(fd); }
+
+Transfer socket_receive(int fd, char *buffer, size_t size, Address *from) {
+  socklen_t length = sizeof from->storage;
+  ssize_t count;
+  do
+    count =
+        recvfrom(fd, buffer, size, MSG_DONTWAIT, from ? raw(from) : NULL, from ? &length : NULL);
+  while (count < 0 && errno == EINTR);
+  if (from) from->size = length;
+  return count < 0 ? -errno : count;
+}
+
+static ssize_t send_once(int fd, const Slice *slices, int count, const Address *to) {
+  int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+  if (count == 1)
+    return sendto(fd, slices->data, slices->size, flags, to ? raw(to) : NULL, to ? to->size : 0);
+  struct iovec vectors[MOST_SLICES];
+  for (int i = 0; i < count; i++)
+    vectors[i] = (struct iovec){(void *)slices[i].data, slices[i].size};
+  return sendmsg(fd, &(struct msghdr){.msg_iov = vectors, .msg_iovlen = count}, flags);
+}
+
+Transfer socket_send(int fd, const Slice *slices, int count, const Address *to) {
+  ssize_t sent;
+  do sent = send_once(fd, slices, count, to);
+  while (sent < 0 && errno == EINTR);
+  return sent < 0 ? -errno : sent;
+}

@@ -1,0 +1,53 @@
+/* Sockets and their addresses. Every socket is unblocked, and is not inherited by a child process.
+ * Functions that return an int give 0 or an errno value. */
+#ifndef EVLOOP_PLATFORM_SOCKET_H
+#define EVLOOP_PLATFORM_SOCKET_H
+
+#include "platform/descriptor.h"
+
+BEGIN_INTERNAL
+
+typedef struct Address {
+  _Alignas(8) unsigned char storage[128];
+  unsigned size;
+} Address;
+
+/* Enough for a path, or for an IPv6 address with its zone. */
+#define ADDRESS_TEXT_SIZE 112
+
+typedef struct SocketOptions {
+  bool datagrams, reuse_port, broadcast;
+} SocketOptions;
+
+/* Returns false if the host is not an IPv4 or IPv6 address in numbers. */
+bool address_from_ip(Address *address, const char *host, int port);
+int address_from_path(Address *address, const char *path, size_t length);
+
+/* Writes the host or the path, and returns the port, or -1 for a path. */
+int address_to_text(const Address *address, char text[ADDRESS_TEXT_SIZE]);
+
+/* Blocks. Gives a list to free(), or returns a message that says why there is none. */
+const char *address_resolve(const char *name, Address **found, size_t *count, bool *temporary);
+
+/* A stream socket also listens. */
+int socket_bind(const Address *address, SocketOptions options, int *fd);
+
+/* Begins to connect. socket_connect_result then gives EAGAIN until it is over. */
+int socket_connect(const Address *address, int *fd);
+int socket_connect_result(int fd);
+
+/* For datagrams: sets the one peer; NULL lifts that. */
+int socket_set_peer(int fd, const Address *address);
+
+int socket_accept(int listener, int *fd);
+int socket_address(int fd, bool peer, Address *address);
+int socket_shutdown(int fd);
+int socket_close(int fd);
+
+/* The address is optional in both. */
+Transfer socket_receive(int fd, char *buffer, size_t size, Address *from);
+Transfer socket_send(int fd, const Slice *slices, int count, const Address *to);
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,127 @@
+#include "platform/spawn.h"
+
+#include "platform/descriptor.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#if HAS_LINUX
+#include <sys/syscall.h>
+#endif
+
+#ifndef __linux__
+extern char **environ;
+#endif
+
+typedef posix_spawn_file_actions_t Actions;
+
+char **spawn_environment(void) { return environ; }
+
+/* Lua's own io.open makes descriptors that would be inherited. */
+static int close_the_rest(Actions *actions) {
+#if HAS_LINUX && defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 34)
+  return posix_spawn_file_actions_addclosefrom_np(actions, 3);
+#else
+  DIR *directory = opendir("/dev/fd");
+  if (!directory) return errno;
+  int error = 0;
+  for (const struct dirent *entry; !error && (entry = readdir(directory));) {
+    int fd = (int)strtol(entry->d_name, NULL, 10);
+    if (fd > 2 && fcntl(fd, F_GETFD) == 0) error = posix_spawn_file_actions_addclose(actions, fd);
+  }
+  closedir(directory);
+  return error;
+#endif
+}
+
+/* If a standard descriptor is closed, a pipe may get its number, and be overwritten in the child.
+ */
+static int open_pipe(int standard, int *ours, int *theirs) {
+  int fds[2], error = pipe_open(fds);
+  if (error) return error;
+  *ours = fds[standard == 0];
+  *theirs = fds[standard != 0];
+  descriptor_unblock(*ours);
+  if (*theirs > 2) return 0;
+  int low = *theirs;
+  *theirs = fcntl(low, F_DUPFD_CLOEXEC, 3);
+  error = *theirs < 0 ? errno : 0;
+  close(low);
+  return error;
+}
+
+static int wire(Actions *actions, int standard, Wiring wiring, int *ours, int *theirs) {
+  if (wiring == WIRE_INHERIT) return 0;
+  if (wiring == WIRE_STDOUT) return posix_spawn_file_actions_adddup2(actions, 1, standard);
+  if (wiring == WIRE_NULL)
+    return posix_spawn_file_actions_addopen(actions, standard, "/dev/null", O_RDWR, 0);
+  int error = open_pipe(standard, ours, theirs);
+  return error ? error : posix_spawn_file_actions_adddup2(actions, *theirs, standard);
+}
+
+static int start(const Command *command, const Actions *actions, int *pid) {
+  posix_spawnattr_t attributes;
+  int error = posix_spawnattr_init(&attributes);
+  if (error) return error;
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigaddset(&signals, SIGPIPE); /* servers ignore it, and the programs that they run need it */
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                            (command->own_group ? POSIX_SPAWN_SETPGROUP : 0));
+  pid_t child = 0;
+  error = posix_spawnp(&child, command->arguments[0], actions, &attributes, command->arguments,
+                       command->environment);
+  posix_spawnattr_destroy(&attributes);
+  *pid = child;
+  return error;
+}
+
+int spawn_child(const Command *command, int *pid, int pipes[3]) {
+  int theirs[3] = {-1, -1, -1};
+  pipes[0] = pipes[1] = pipes[2] = -1;
+  Actions actions;
+  int error = posix_spawn_file_actions_init(&actions);
+  if (error) return error;
+  for (int i = 0; i < 3 && !error; i++)
+    error = wire(&actions, i, command->wiring[i], &pipes[i], &theirs[i]);
+  if (!error && command->directory)
+    error = posix_spawn_file_actions_addchdir_np(&actions, command->directory);
+  if (!error) error = close_the_rest(&actions);
+  if (!error) error = start(command, &actions, pid);
+  posix_spawn_file_actions_destroy(&actions);
+  for (int i = 0; i < 3; i++) {
+    if (theirs[i] >= 0) close(theirs[i]);
+    if (error && pipes[i] >= 0) close(pipes[i]);
+  }
+  return error;
+}
+
+int spawn_exit_descriptor(int pid) {
+#if HAS_LINUX && defined(SYS_pidfd_open)
+  return (int)syscall(SYS_pidfd_open, pid, 0);
+#else
+  (void)pid;
+  return -1;
+#endif
+}
+
+int spawn_reap(int pid, Exit *exit) {
+  int status;
+  pid_t found = waitpid(pid, &status, WNOHANG);
+  if (found <= 0) return found == 0 ? EAGAIN : errno;
+  *exit = WIFSIGNALED(status) ? (Exit){.signal = WTERMSIG(status)}
+                              : (Exit){.code = WEXITSTATUS(status)};
+  return 0;
+}
+
+int spawn_signal(int pid, bool whole_group, int signal) {
+  return kill(whole_group ? -pid : pid, signal) == 0 ? 0 : errno;
+}

@@ -1,0 +1,150 @@
+#include "reactor/pool.h"
+
+#include <stdlib.h>
+
+/* Enough that a few slow name look-ups do not hold up the files. */
+#define MOST_THREADS 16
+
+typedef struct Helper {
+  struct Pool *pool;
+  Thread thread;
+  bool busy;
+} Helper;
+
+struct Pool {
+  Inbox *inbox;
+  atomic_bool stirred; /* there is a call, or the pool is closing */
+
+  Mutex mutex; /* guards the rest */
+  Condition has_work, progress;
+  List queue;
+  size_t queued, changes; /* calls that wait; calls that change files and have not ended */
+  int count, idle, holders;
+  bool closing, spinning;
+  Helper helpers[MOST_THREADS];
+};
+
+Pool *pool_open(Inbox *inbox) {
+  Pool *pool = calloc(1, sizeof *pool);
+  if (!pool) return NULL;
+  pool->inbox = inbox_hold(inbox);
+  pool->holders = 1;
+  mutex_init(&pool->mutex);
+  condition_init(&pool->has_work);
+  condition_init(&pool->progress);
+  return pool;
+}
+
+static void unlock_and_release(Pool *pool) {
+  bool last = --pool->holders == 0;
+  mutex_unlock(&pool->mutex);
+  if (!last) return;
+  inbox_release(pool->inbox);
+  condition_destroy(&pool->has_work);
+  condition_destroy(&pool->progress);
+  mutex_destroy(&pool->mutex);
+  free(pool);
+}
+
+static void post_back(Pool *pool, Call *call) {
+  if (!inbox_post(pool->inbox, &call->mail)) call->mail.deliver(NULL, &call->mail);
+}
+
+/* The mutex is held. One thread spins for a moment first: the next call often comes at once, and a
+ * wake-up costs more than most calls do. Returns NULL when the pool closes. */
+static Call *next_call(Pool *pool) {
+  if (!pool->queue && !pool->closing && !pool->spinning) {
+    pool->spinning = true;
+    mutex_unlock(&pool->mutex);
+    thread_spin_until(&pool->stirred);
+    mutex_lock(&pool->mutex);
+    pool->spinning = false;
+  }
+  while (!pool->queue && !pool->closing) condition_wait(&pool->has_work, &pool->mutex, NEVER);
+  Link *link = list_pop(&pool->queue);
+  pool->stirred = pool->queue || pool->closing;
+  return link ? OWNER_OF(link, Call, mail.link) : NULL;
+}
+
+static void *help(void *argument) {
+  Helper *helper = argument;
+  Pool *pool = helper->pool;
+  mutex_lock(&pool->mutex);
+  for (Call *call; (call = next_call(pool));) {
+    pool->queued--;
+    pool->idle--;
+    helper->busy = true;
+    mutex_unlock(&pool->mutex);
+    if (!call->skip) call->work(call);
+    mutex_lock(&pool->mutex);
+    /* With the mutex held, so that whoever hears of it finds this thread idle. */
+    helper->busy = false;
+    pool->idle++;
+    pool->changes -= call->changes_files;
+    if (call->changes_files) condition_wake_all(&pool->progress);
+    post_back(pool, call);
+  }
+  unlock_and_release(pool);
+  return NULL;
+}
+
+static int add_helper(Pool *pool) {
+  Helper *helper = &pool->helpers[pool->count];
+  *helper = (Helper){.pool = pool};
+  int error = thread_start(&helper->thread, help, helper, NULL);
+  if (error) return error;
+  pool->count++;
+  pool->idle++;
+  pool->holders++;
+  return 0;
+}
+
+int pool_submit(Pool *pool, Call *call) {
+  if (!HAS_THREADS) {
+    call->work(call);
+    post_back(pool, call);
+    return 0;
+  }
+  mutex_lock(&pool->mutex);
+  bool short_handed = pool->queued >= (size_t)pool->idle && pool->count < MOST_THREADS;
+  int error = short_handed ? add_helper(pool) : 0;
+  if (pool->count > 0) {
+    error = 0;
+    list_append(&pool->queue, &call->mail.link);
+    pool->changes += call->changes_files;
+    if (++pool->queued > pool->spinning) condition_wake_one(&pool->has_work);
+  }
+  mutex_unlock(&pool->mutex);
+  if (!error) pool->stirred = true;
+  return error;
+}
+
+size_t pool_finish(Pool *pool, Nanos patience) {
+  mutex_lock(&pool->mutex);
+  for (Nanos end = clock_now() + patience; pool->changes && clock_left(end) > 0;) {
+    size_t before = pool->changes;
+    condition_wait(&pool->progress, &pool->mutex, end);
+    if (pool->changes < before) end = clock_now() + patience;
+  }
+  size_t left = pool->changes;
+  mutex_unlock(&pool->mutex);
+  return left;
+}
+
+void pool_close(Pool *pool) {
+  Thread idle[MOST_THREADS];
+  int count = 0;
+  mutex_lock(&pool->mutex);
+  pool->closing = pool->stirred = true;
+  for (Link *link; (link = list_pop(&pool->queue));)
+    post_back(pool, OWNER_OF(link, Call, mail.link));
+  for (int i = 0; i < pool->count; i++) {
+    if (pool->helpers[i].busy)
+      thread_detach(pool->helpers[i].thread);
+    else
+      idle[count++] = pool->helpers[i].thread;
+  }
+  condition_wake_all(&pool->has_work);
+  unlock_and_release(pool);
+  for (int i = 0; i < count; i++) thread_join(idle[i]);
+}

@@ -1,0 +1,53 @@
+#include "scheduler/exiting.h"
+
+#include "scheduler/handle.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Guarded by the library's lock. */
+static List loops;
+static bool registered;
+
+void exiting_finish(Loop *loop) {
+  Nanos give_up_at = clock_now() + PATIENCE_AT_END;
+  LIST_EACH(link, loop->handles) {
+    Handle *handle = OWNER_OF(link, Handle, link);
+    if (handle->kind->finish) handle->kind->finish(loop, handle, &give_up_at);
+  }
+  size_t left = loop->reactor.pool ? pool_finish(loop->reactor.pool, PATIENCE_AT_END) : 0;
+  if (left) fprintf(stderr, "evloop: %zu change(s) to files had not ended in time\n", left);
+}
+
+static Loop *take_own_loop(void) {
+  Loop *found = NULL;
+  library_lock();
+  LIST_EACH(link, loops) {
+    Loop *loop = OWNER_OF(link, Loop, enrolment);
+    if (!found && loop->holder == thread_identity() && !loop_forked(loop)) found = loop;
+  }
+  if (found) list_remove(&loops, &found->enrolment);
+  library_unlock();
+  return found;
+}
+
+static void on_exit_call(void) {
+  for (Loop *loop; (loop = take_own_loop());) {
+    exiting_finish(loop);
+    reactor_discard_mail(&loop->reactor);
+  }
+}
+
+void exiting_enrol(Loop *loop) {
+  loop_take_in_hand(loop);
+  library_lock();
+  if (!registered) registered = atexit(on_exit_call) == 0;
+  list_append(&loops, &loop->enrolment);
+  library_unlock();
+}
+
+void exiting_withdraw(Loop *loop) {
+  library_lock();
+  list_discard(&loops, &loop->enrolment);
+  library_unlock();
+}
