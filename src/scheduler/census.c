@@ -112,7 +112,7 @@ void census_push_line(lua_State *L, Loop *loop, int index) {
   }
   if (still_there(promise) && promise->kind->inputs) add_inputs(L, promise);
   if (still_there(promise) && is_task(promise)) {
-    trace_push_spawn(L, (Task *)promise, ",");
+    trace_push_spawn(L, loop, (Task *)promise, ",");
     lua_concat(L, 2);
   }
 }

@@ -23,6 +23,7 @@ typedef struct Rule {
 
 typedef struct Combinator {
   Promise promise;
+  bool joined;
   size_t count, remaining;
   Waiter inputs[]; /* `on` is NULL for a value that is not a promise */
 } Combinator;
@@ -185,6 +186,7 @@ static size_t survey(Combinator *combinator) {
 /* It joins them all before it wants any, so that it hears whatever wanting one sets off. */
 static void join_inputs(lua_State *L, Loop *loop, Combinator *combinator) {
   Waiter *inputs = combinator->inputs;
+  combinator->joined = true;
   combinator->promise.flags |= PINNED;
   promise_push(L, &combinator->promise);
   lua_getiuservalue(L, -1, VALUES);
@@ -207,9 +209,9 @@ static void join_inputs(lua_State *L, Loop *loop, Combinator *combinator) {
 
 static void wanted(lua_State *L, Loop *loop, Promise *promise) {
   Combinator *combinator = (Combinator *)promise;
-  if (promise->flags & PINNED) return;
+  if (combinator->joined) return;
   settle_overdue_sleeps(L, loop, combinator);
-  if (promise->flags & (PINNED | SETTLED)) return;
+  if (combinator->joined || !promise_pending(promise)) return;
   size_t winner = survey(combinator);
   if (winner != NONE)
     decide(L, loop, promise, winner);
@@ -222,10 +224,11 @@ static void wanted(lua_State *L, Loop *loop, Promise *promise) {
 /* An await_all that will not deliver may have taken a lock or a message already. */
 static void give_back_unclaimed(lua_State *L, Loop *loop, Promise *promise) {
   Combinator *combinator = (Combinator *)promise;
-  if (!(promise->flags & TAKES) || promise->flags & FULFILLED) return;
+  if (!(promise->flags & TAKES)) return;
   for (size_t i = combinator->count; i-- > 0;) {
     push_item(L, combinator, VALUES, i);
-    const Promise *input = promise_test(L, loop, -1);
+    Promise *input = promise_test(L, loop, -1);
+    if (input && promise->flags & FULFILLED) input->flags &= ~UNCLAIMED;
     if (input && input->flags & UNCLAIMED)
       promise_postpone(L, loop, input->kind->give_back);
     else
@@ -234,15 +237,16 @@ static void give_back_unclaimed(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 static void deserted(lua_State *L, Loop *loop, Promise *promise) {
+  ((Combinator *)promise)->joined = false;
   promise->flags &= ~PINNED;
   promise_leave_inputs(L, loop, promise);
   give_back_unclaimed(L, loop, promise);
 }
 
 static void asked(lua_State *L, Loop *loop, Promise *promise) {
-  if (promise->flags & PINNED) return;
+  if (((Combinator *)promise)->joined) return;
   wanted(L, loop, promise);
-  if (promise_pending(promise)) deserted(L, loop, promise);
+  if (!(promise->flags & (SETTLED | TAKES))) deserted(L, loop, promise);
 }
 
 static Waiter *inputs_of(lua_State *L, Promise *promise, Waiter *previous) {
@@ -263,11 +267,12 @@ static int combine(lua_State *L, const Rule *rule) {
       promise_new(L, loop, &rule->kind, sizeof *combinator + count * sizeof(Waiter), USER_VALUES);
   Promise *promise = &combinator->promise;
   combinator->count = 0;
+  combinator->joined = false;
   for (size_t i = 0; i < count; i++) {
     lua_rawgeti(L, 2, (lua_Integer)i + 1);
     Promise *input = promise_coerce(L, loop, -1);
     combinator->inputs[i] = (Waiter){.on = input, .owner = promise};
-    if (input) promise->flags |= input->flags & TAKES;
+    if (input && promise_waits_to_take(input)) promise->flags |= TAKES;
     if (input) failure_observe(L, loop, input, -1);
     lua_rawseti(L, 2, (lua_Integer)i + 1);
   }
@@ -275,7 +280,8 @@ static int combine(lua_State *L, const Rule *rule) {
   lua_replace(L, 1);
   lua_setiuservalue(L, 1, KEYS);
   lua_setiuservalue(L, 1, VALUES);
-  if (task_may_begin(loop, promise)) promise_want(L, loop, promise, 1);
+  promise_pin(L, loop, promise, 1);
+  if (!(promise->flags & TAKES)) wanted(L, loop, promise);
   return 1;
 }
 

@@ -93,8 +93,7 @@ void taker_deserted(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 void taker_settled(lua_State *L, Loop *loop, Promise *promise) {
-  bool one_waiter = promise->waiters && promise->waiters->next == promise->waiters;
-  if (one_waiter && promise->flags & ONE_VALUE && promise->flags & FULFILLED &&
+  if (promise_has_one_waiter(promise) && promise->flags & ONE_VALUE && promise->flags & FULFILLED &&
       ((Taker *)promise)->line->rule->put_back)
     promise->flags |= UNCLAIMED;
   taker_deserted(L, loop, promise);

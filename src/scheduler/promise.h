@@ -230,6 +230,16 @@ static inline uint32_t promise_author(const Promise *promise) {
   return promise->flags & AUTHOR ? promise->id : promise->starter;
 }
 
+/* A combinator over such a promise does not begin until it is wanted itself: until then it is not
+ * known that anybody will get what is taken. */
+static inline bool promise_waits_to_take(const Promise *promise) {
+  return (promise->flags & (TAKES | SETTLED)) == TAKES;
+}
+
+static inline bool promise_has_one_waiter(const Promise *promise) {
+  return promise->waiters && promise->waiters->next == promise->waiters;
+}
+
 static inline bool promise_older(const Promise *a, const Promise *b) {
   return (int32_t)(a->id - b->id) < 0;
 }

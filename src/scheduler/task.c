@@ -117,7 +117,7 @@ static void close_coroutines(lua_State *L, Loop *loop, Task *task, lua_State *co
   if (inner) close_coroutines(L, loop, task, inner);
   if (lua_resetthread(co) == LUA_OK) return;
   lua_xmove(co, L, 1);
-  trace_push_spawn(L, task, "while closing a task");
+  trace_push_spawn(L, loop, task, "while closing a task");
   failure_report(L, loop);
 }
 
@@ -261,6 +261,14 @@ static void task_cancel(lua_State *L, Loop *loop, Promise *promise) {
   if (promise->flags & CANCELLED) return;
   promise->flags |= CANCELLED;
   if (task->phase != TASK_WAITING || task->shields || !promise_pending(task->waiter.on)) return;
+  Promise *input = task->waiter.on;
+  if ((input->flags & (SUPERVISOR | SHARED)) == SUPERVISOR && input->starter == promise->id &&
+      promise_has_one_waiter(input)) { /* its own group ends its wait, once that has cleaned up */
+    promise_push(L, input);
+    promise_cancel(L, loop, -1);
+    lua_pop(L, 1);
+    return;
+  }
   promise->flags |= INTERRUPTED;
   cancel_inputs(L, loop, promise);
   task_wake(loop, task);

@@ -70,12 +70,6 @@ static inline bool task_doomed(const Task *task) {
   return task->promise.flags & CANCELLED && task->shields == 0;
 }
 
-/* Whether a new combinator may wait for its inputs at once. In a task whose next await will raise,
- * it must not take what nobody would get. */
-static inline bool task_may_begin(const Loop *loop, const Promise *combinator) {
-  return !(combinator->flags & TAKES && loop->current && task_doomed(loop->current));
-}
-
 Waiter *task_inputs(lua_State *L, Promise *promise, Waiter *previous);
 
 /* Chains count too, before they have begun. */

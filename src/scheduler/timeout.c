@@ -5,11 +5,11 @@
 #include "scheduler/failures.h"
 #include "scheduler/liveness.h"
 #include "scheduler/promise_api.h"
-#include "scheduler/task.h"
 
 #include <stdio.h>
 
-/* Its first user value is its input. */
+/* Its first user value is its input. If that takes something, so is its second, which outlasts the
+ * outcome. */
 typedef struct Timeout {
   Promise promise;
   Waiter input;
@@ -23,6 +23,26 @@ static void push_input(lua_State *L, const Promise *promise) {
   lua_replace(L, -2);
 }
 
+/* Settles as the input on top has, and pops that. What the input took may still be given back. */
+static void pass_on(lua_State *L, Loop *loop, Promise *promise) {
+  Promise *input = ((Timeout *)promise)->input.on;
+  if (input->flags & UNCLAIMED && promise_has_one_waiter(promise)) promise->flags |= UNCLAIMED;
+  promise_settle_like(L, loop, promise);
+}
+
+static void timeout_give_back(lua_State *L, Loop *loop, Promise *promise) {
+  if (!(promise->flags & UNCLAIMED)) return;
+  Promise *input = ((Timeout *)promise)->input.on;
+  promise->flags &= ~(OUTCOME | UNCLAIMED);
+  input->flags |= UNCLAIMED;
+  promise_push(L, promise);
+  lua_getiuservalue(L, -1, 2);
+  lua_pushvalue(L, -1);
+  lua_setiuservalue(L, -3, 1);
+  promise_visit(L, loop, input->kind->give_back);
+  lua_pop(L, 1);
+}
+
 static void expire(lua_State *L, Loop *loop, Promise *promise) {
   Timeout *timeout = (Timeout *)promise;
   char duration[32];
@@ -30,7 +50,7 @@ static void expire(lua_State *L, Loop *loop, Promise *promise) {
   error_push(L, loop, "timeout", "timeout after %s ms", duration);
   if (promise_pending(promise) && !promise_pending(timeout->input.on)) {
     push_input(L, promise);
-    promise_settle_like(L, loop, promise);
+    pass_on(L, loop, promise);
   }
   if (promise_pending(promise)) cancel_inputs(L, loop, promise);
   promise_reject(L, loop, promise);
@@ -46,7 +66,7 @@ static void begin(lua_State *L, Loop *loop, Timeout *timeout, int index) {
   Promise *promise = &timeout->promise, *input = timeout->input.on;
   if (!promise_pending(input)) {
     lua_pushvalue(L, index);
-    promise_settle_like(L, loop, promise);
+    pass_on(L, loop, promise);
     return;
   }
   promise_anchor(L, loop, input, index);
@@ -80,17 +100,15 @@ static void timeout_deserted(lua_State *L, Loop *loop, Promise *promise) {
   uint32_t nature = timeout->input.on->flags;
   promise->flags &= ~UNDER_WAY;
   if (nature & (PASSIVE | TAKES)) promise_leave(L, loop, &timeout->input);
-  if (nature & PASSIVE) {
-    timeout_stop(L, loop, promise);
-    promise->flags &= ~PINNED;
-  }
+  if (nature & PASSIVE) timeout_stop(L, loop, promise);
+  if (!timer_running(&timeout->timer)) promise->flags &= ~PINNED;
 }
 
 static void timeout_asked(lua_State *L, Loop *loop, Promise *promise) {
   if (promise->flags & UNDER_WAY) return;
   timeout_wanted(L, loop, promise);
   if (((Timeout *)promise)->timer.deadline <= reactor_now(&loop->reactor)) expire(L, loop, promise);
-  if (promise_pending(promise)) timeout_deserted(L, loop, promise);
+  if (!(promise->flags & (SETTLED | TAKES))) timeout_deserted(L, loop, promise);
   liveness_count(loop, promise);
 }
 
@@ -101,7 +119,7 @@ static Waiter *timeout_inputs(lua_State *L, Promise *promise, Waiter *previous) 
 
 static void timeout_heard(lua_State *L, Loop *loop, Waiter *waiter) {
   promise_push(L, waiter->on);
-  promise_settle_like(L, loop, waiter->owner);
+  pass_on(L, loop, waiter->owner);
 }
 
 static const Kind timeout_kind = {.name = "timeout",
@@ -111,7 +129,8 @@ static const Kind timeout_kind = {.name = "timeout",
                                   .deserted = timeout_deserted,
                                   .settled = timeout_stop,
                                   .inputs = timeout_inputs,
-                                  .heard = timeout_heard};
+                                  .heard = timeout_heard,
+                                  .give_back = timeout_give_back};
 
 static int new_timeout(lua_State *L) {
   Loop *loop = loop_enter(L);
@@ -122,7 +141,8 @@ static int new_timeout(lua_State *L) {
     promise_wrap(L, loop, FULFILLED);
     return 1;
   }
-  Timeout *timeout = promise_new(L, loop, &timeout_kind, sizeof *timeout, 1);
+  Timeout *timeout =
+      promise_new(L, loop, &timeout_kind, sizeof *timeout, input->flags & TAKES ? 2 : 1);
   timeout->promise.flags |= input->flags & TAKES;
   timeout->input = (Waiter){.on = input, .owner = &timeout->promise};
   timeout->duration = duration;
@@ -131,9 +151,12 @@ static int new_timeout(lua_State *L) {
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, 2, 1);
   failure_observe(L, loop, input, 1);
-  if (!task_may_begin(loop, &timeout->promise)) return 1;
-  promise_anchor(L, loop, &timeout->promise, 2);
-  begin(L, loop, timeout, 1);
+  promise_pin(L, loop, &timeout->promise, 2);
+  if (input->flags & TAKES) {
+    lua_pushvalue(L, 1);
+    lua_setiuservalue(L, 2, 2);
+  }
+  if (!promise_waits_to_take(input)) begin(L, loop, timeout, 1);
   return 1;
 }
 

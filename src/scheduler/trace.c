@@ -65,7 +65,7 @@ static void push_spawner(lua_State *L, const Task *task) {
     lua_pushnil(L);
 }
 
-void trace_push_spawn(lua_State *L, const Task *task, const char *prefix) {
+void trace_push_spawn(lua_State *L, Loop *loop, const Task *task, const char *prefix) {
   push_spawner(L, task);
   if (!lua_isfunction(L, -1)) {
     lua_pop(L, 1);
@@ -74,7 +74,10 @@ void trace_push_spawn(lua_State *L, const Task *task, const char *prefix) {
   }
   lua_Debug spawner;
   lua_getinfo(L, ">S", &spawner);
-  lua_pushfstring(L, "%s spawned at %s:%d", prefix, spawner.short_src, task->spawn_line);
+  if (loop_owns_source(L, loop, &spawner))
+    lua_pushliteral(L, "");
+  else
+    lua_pushfstring(L, "%s spawned at %s:%d", prefix, spawner.short_src, task->spawn_line);
 }
 
 static lua_State *innermost(Loop *loop, lua_State *co) {
@@ -83,7 +86,7 @@ static lua_State *innermost(Loop *loop, lua_State *co) {
 }
 
 void trace_push_wait(lua_State *L, Loop *loop, const Task *task) {
-  trace_push_spawn(L, task, "\n\tin a task");
+  trace_push_spawn(L, loop, task, "\n\tin a task");
   if (!task->co) {
     lua_pushliteral(L, "waiting to run a handler:");
   } else {
@@ -139,7 +142,7 @@ static void push_origin(lua_State *L, Loop *loop, int error) {
   push_cause(L, loop, error);
   trace_push_stack(L, loop, L, lua_isnil(L, -1) ? "raised at:" : "awaited at:");
   if (loop->current) {
-    trace_push_spawn(L, loop->current, "\n\tin a task");
+    trace_push_spawn(L, loop, loop->current, "\n\tin a task");
     lua_concat(L, 2);
   }
   lua_insert(L, -2);

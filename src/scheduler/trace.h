@@ -42,7 +42,7 @@ void trace_push_wait(lua_State *L, Loop *loop, const Task *task);
 void trace_push_place(lua_State *L, Loop *loop, const Task *task);
 
 /* The prefix and " spawned at file:line", or nothing. */
-void trace_push_spawn(lua_State *L, const Task *task, const char *prefix);
+void trace_push_spawn(lua_State *L, Loop *loop, const Task *task, const char *prefix);
 
 END_INTERNAL
 
