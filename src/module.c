@@ -1,6 +1,7 @@
 /* The entry point of evloop.core, the C module beneath lua/evloop/. */
 #include "background/background.h"
 #include "background/stack_check.h"
+#include "embed/api.h"
 #include "io/addresses.h"
 #include "io/datagrams.h"
 #include "io/files.h"
@@ -32,6 +33,7 @@ static const luaL_Reg *const libraries[] = {
     channel_functions,   semaphore_functions,  group_functions,        map_functions,
     addresses_functions, transports_functions, listener_functions,     datagrams_functions,
     files_functions,     watcher_functions,    signal_watch_functions, process_functions,
+    api_functions,
 };
 
 static Loop *make_loop(lua_State *L) {
@@ -59,6 +61,7 @@ EXPORTED int luaopen_evloop_core(lua_State *L) {
   luaL_checkversion(L);
   Loop *loop = loop_find(L);
   if (!loop) loop = make_loop(L);
+  api_publish(L);
   lua_newtable(L);
   for (size_t i = 0; i < COUNT_OF(libraries); i++) loop_register(L, loop, libraries[i]);
   generator_push_library(L, loop);

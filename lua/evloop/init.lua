@@ -200,6 +200,15 @@ ev.run = core.run
 ---@type fun(budget_ms?: number): boolean, boolean
 ev.step = core.step
 
+---For another event loop to watch: a descriptor that is readable whenever `step` has work, timers
+---included. It is `nil` in a `poll` or `select` build.
+---@type fun(): integer?
+ev.backend_fd = core.backend_fd
+
+---Milliseconds until the next timer; 0 if `step` has work now, and `nil` if there is no timer.
+---@type fun(): number?
+ev.backend_timeout = core.backend_timeout
+
 ---@alias evloop.ErrorHandler fun(err: any, traceback: string)
 
 ---Sends unobserved failures to `handler`, or to stderr if it is `nil`. Returns the previous one.

@@ -6,6 +6,7 @@
 #include "scheduler/task.h"
 #include "scheduler/turn.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 /* Blocking */
@@ -32,13 +33,31 @@ static void park(Background *background, const Blocker *blocker) {
   list_append(&background->parked, &parked.link);
   reactor_expect(&loop->reactor, AT_ONCE);
 
-  safe_points_leave(&background->safe_points);
+  lua_State *generator = safe_points_leave(&background->safe_points);
   state_lock_release(lock);
   while (!state_lock_wait(lock, &parked.ticket, NEVER)) state_lock_request(lock, &parked.ticket);
-  safe_points_arrive(&background->safe_points);
+  safe_points_arrive(&background->safe_points, generator);
 
   list_remove(&background->parked, &parked.link);
   if (takes_waker) background->waker_in_use = false;
+}
+
+void background_unlock(Background *background) {
+  background_wake_parked(background, false);
+  safe_points_leave(&background->safe_points);
+  state_lock_release(&background->lock);
+}
+
+void background_lock(Background *background) {
+  Ticket ticket = {0};
+  state_lock_request(&background->lock, &ticket);
+  if (!thread_spin_until(&ticket.granted)) state_lock_wait(&background->lock, &ticket, NEVER);
+  safe_points_arrive(&background->safe_points, NULL);
+}
+
+/* A host's other threads must not wait for the lock while this one runs tasks. */
+static bool may_take_turns(const Loop *loop) {
+  return !loop->shared || !loop->background->lock.contended;
 }
 
 static void join(Background *background);
@@ -52,16 +71,17 @@ static int block(lua_State *L, Loop *loop, Blocker *blocker) {
     return LUA_ERRRUN;
   }
   if (!loop->threaded) join(background);
-  if (!loop->threaded || turn_deadline(loop) == AT_ONCE)
+  if (!loop->threaded || (turn_deadline(loop) == AT_ONCE && may_take_turns(loop)))
     return blocking_take_turns(L, loop, blocker);
   park(background, blocker);
   return LUA_OK;
 }
 
-static void attend(Loop *loop) {
+static bool attend(Loop *loop) {
   atomic_uint *attendance = &loop->background->attendance;
   atomic_store_explicit(attendance, atomic_load_explicit(attendance, memory_order_relaxed) + 1,
                         memory_order_relaxed);
+  return may_take_turns(loop);
 }
 
 static void follow(lua_State *L, Loop *loop) {
@@ -76,7 +96,8 @@ static int set_interrupts(Background *background, bool on) {
   safe_points_disable(&background->safe_points);
   int error = on ? safe_points_enable(&background->safe_points) : 0;
   background->loop->driver.follow = on && !error ? follow : NULL;
-  if (!background->on_stage) safe_points_arrive(&background->safe_points);
+  if (!background->on_stage)
+    safe_points_arrive(&background->safe_points, background->loop->generator);
   return error;
 }
 
@@ -156,39 +177,60 @@ static int launch(Background *background, bool interrupt) {
   return error;
 }
 
-static bool read_interrupt_option(lua_State *L) {
-  if (lua_isnoneornil(L, 1)) return true;
-  luaL_checktype(L, 1, LUA_TTABLE);
+static bool read_interrupt_option(lua_State *L, const Loop *loop) {
+  bool allowed = !loop->forbidden.interrupts;
+  if (lua_isnoneornil(L, 1)) return allowed;
   static const char *const known[] = {"interrupt", NULL};
   check_option_names(L, 1, known);
-  return opt_boolean_field(L, 1, "interrupt", true);
+  bool interrupt = opt_boolean_field(L, 1, "interrupt", allowed);
+  if (interrupt && !allowed) luaL_error(L, "the host forbids interrupting main code");
+  return interrupt;
 }
 
-static void start(lua_State *L, Loop *loop, bool interrupt) {
+/* Returns 0 or an errno value. */
+static int start(lua_State *L, Loop *loop, bool interrupt) {
   Background *background = background_of(L, loop);
   /* A task on the loop thread takes back a stop that has not yet had its effect. */
   int error =
       background->on_stage ? set_interrupts(background, interrupt) : launch(background, interrupt);
-  if (error) raise_errno(L, loop, error, "cannot start the loop thread");
-  loop->threaded = true;
-  if (interrupt && !loop->current) follow(L, loop);
+  loop->threaded = !error;
+  return error;
+}
+
+bool background_vacate(Loop *loop) {
+  if (loop->shared || (loop->background && loop->background->on_stage)) return false;
+  if (loop->background) stop(loop->background);
+  return true;
+}
+
+int background_share(lua_State *L, Loop *loop) {
+  if (!HAS_THREADS) return ENOSYS;
+  stack_note_requires(L, loop);
+  int error = loop->threaded ? 0 : start(L, loop, !loop->forbidden.interrupts);
+  loop->shared = !error;
+  loop->open_ended |= !error;
+  return error;
 }
 
 static int event_loop_start(lua_State *L) {
   Loop *loop = loop_enter(L);
-  bool interrupt = read_interrupt_option(L);
+  if (loop->forbidden.thread) return luaL_error(L, "the host forbids starting the loop thread");
+  bool interrupt = read_interrupt_option(L, loop);
   if (loop->phase != LOOP_OPEN) return loop_refuse(L, loop);
   if (!loop->threaded) stack_note_requires(L, loop);
-  bool starts = HAS_THREADS && !loop->threaded;
-  if (starts) start(L, loop, interrupt);
+  bool starts = HAS_THREADS && !loop->threaded && !loop->lookout;
+  int error = starts ? start(L, loop, interrupt) : 0;
+  if (error) return raise_errno(L, loop, error, "cannot start the loop thread");
+  if (starts && interrupt && !loop->current) follow(L, loop);
   lua_pushboolean(L, starts);
   return 1;
 }
 
+/* A thread that a host relies on is not a script's to stop. */
 static int event_loop_stop(lua_State *L) {
   Loop *loop = loop_of(L);
   if (loop_forked(loop)) return loop_refuse(L, loop);
-  if (loop->background) stop(loop->background);
+  if (loop->background && !loop->shared) stop(loop->background);
   lua_pushboolean(L, true);
   return 1;
 }

@@ -44,6 +44,16 @@ void *loop_thread_run(void *argument);
 /* Queues the parked threads whose calls are over, or all of them. */
 void background_wake_parked(Background *background, bool all);
 
+/* For a host. Starts the loop thread for good, so that its threads can take turns with the lock.
+ * Returns 0 or an errno value, and may raise for lack of memory. */
+int background_share(lua_State *L, Loop *loop);
+void background_lock(Background *background);
+void background_unlock(Background *background);
+
+/* Stops the loop thread, to make way for another observer. Returns false if that cannot be done
+ * now. */
+bool background_vacate(Loop *loop);
+
 /* The Lua function `exclusive`. */
 int background_exclusive(lua_State *L);
 

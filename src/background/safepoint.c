@@ -56,10 +56,9 @@ static void lend(SafePoints *points, lua_State *L) {
   if (allowed && wanted(points)) {
     int saved_errno = errno;
     points->lent_at = start;
-    safe_points_leave(points);
+    lua_State *generator = safe_points_leave(points);
     state_lock_yield(points->lock);
-    safe_points_arrive(points);
-    points->lent_at = NEVER;
+    safe_points_arrive(points, generator);
     errno = saved_errno;
   } else {
     /* The check takes long on a deep stack, and must not come round before main code has had as
@@ -142,15 +141,18 @@ void safe_points_disable(SafePoints *points) {
   disarm_all(points);
 }
 
-void safe_points_leave(SafePoints *points) {
+lua_State *safe_points_leave(SafePoints *points) {
   loop_let_go(points->loop);
-  if (!points->interrupt) return;
-  interrupt_dodge(points->interrupt);
-  disarm_all(points);
+  if (points->interrupt) {
+    interrupt_dodge(points->interrupt);
+    disarm_all(points);
+  }
+  return atomic_exchange(&points->loop->generator, NULL);
 }
 
-void safe_points_arrive(SafePoints *points) {
+void safe_points_arrive(SafePoints *points, lua_State *generator) {
   loop_take_in_hand(points->loop);
+  points->loop->generator = generator;
   if (points->interrupt) interrupt_aim_here(points->interrupt);
 }
 
@@ -162,6 +164,7 @@ bool safe_points_request(SafePoints *points) {
 }
 
 Nanos safe_points_served(SafePoints *points) {
-  points->requested_at = NEVER;
-  return points->lent_at;
+  Nanos lent_at = points->lent_at;
+  points->requested_at = points->lent_at = NEVER;
+  return lent_at;
 }

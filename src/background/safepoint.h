@@ -37,9 +37,10 @@ void safe_points_init(SafePoints *points, Loop *loop, StateLock *lock, int slot)
 int safe_points_enable(SafePoints *points);
 void safe_points_disable(SafePoints *points);
 
-/* Main code's thread is about to let go of the lock; has taken it. */
-void safe_points_leave(SafePoints *points);
-void safe_points_arrive(SafePoints *points);
+/* Main code's thread is about to let go of the lock; has taken it. The generator that it was
+ * running is its own affair meanwhile. */
+lua_State *safe_points_leave(SafePoints *points);
+void safe_points_arrive(SafePoints *points, lua_State *generator);
 
 /* Main code runs on L. */
 void safe_points_follow(SafePoints *points, lua_State *L);

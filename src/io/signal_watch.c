@@ -80,6 +80,7 @@ static const Class signal_class = {"signal", methods, metamethods};
 
 static int watch_signal(lua_State *L) {
   Loop *loop = loop_enter(L);
+  if (loop->forbidden.signals) return luaL_error(L, "the host forbids watching signals");
   const char *name = check_text(L, 1);
   int number = signal_number(name);
   if (!number) return luaL_argerror(L, 1, lua_pushfstring(L, "unknown signal '%s'", name));

@@ -40,6 +40,12 @@ int poller_set(Poller *poller, int fd, uint16_t tag, unsigned before, unsigned a
  * stay valid until the next call. */
 int poller_wait(Poller *poller, Nanos deadline, const PollEvent **events);
 
+/* A descriptor that is readable whenever a wait would end at once, or -1 if there is none. */
+int poller_descriptor(const Poller *poller);
+
+/* Makes that descriptor readable at the deadline, in place of any earlier one. */
+void poller_set_alarm(Poller *poller, Nanos deadline);
+
 /* Ends the current or next wait. For any thread. */
 void poller_wake(Poller *poller);
 

@@ -71,7 +71,7 @@ int poller_set(Poller *poller, int fd, uint16_t tag, unsigned before, unsigned a
 }
 
 static void set_alarm(Poller *poller, Nanos deadline) {
-  struct itimerspec setting = {.it_value = clock_timespec(deadline)};
+  struct itimerspec setting = {.it_value = clock_timespec(deadline == NEVER ? 0 : deadline)};
   timerfd_settime(poller->timer_fd, TFD_TIMER_ABSTIME, &setting, NULL);
   poller->alarm = deadline;
 }
@@ -98,6 +98,15 @@ int poller_wait(Poller *poller, Nanos deadline, const PollEvent **events) {
   }
   *events = poller->events;
   return count;
+}
+
+int poller_descriptor(const Poller *poller) { return poller->fd; }
+
+void poller_set_alarm(Poller *poller, Nanos deadline) {
+  if (deadline == AT_ONCE)
+    poller_wake(poller);
+  else if (deadline != poller->alarm)
+    set_alarm(poller, deadline);
 }
 
 void poller_wake(Poller *poller) { waker_signal(&poller->waker); }

@@ -102,6 +102,13 @@ int poller_wait(Poller *poller, Nanos deadline, const PollEvent **events) {
   return count;
 }
 
+int poller_descriptor(const Poller *poller) {
+  (void)poller;
+  return -1;
+}
+
+void poller_set_alarm(Poller *poller, Nanos deadline) { (void)poller, (void)deadline; }
+
 void poller_wake(Poller *poller) { waker_signal(&poller->waker); }
 
 /* Returns the length of the copy, which ends with `recall`; 0 if it cannot be made. */

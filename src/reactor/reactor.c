@@ -144,17 +144,27 @@ int reactor_admit_observer(Reactor *reactor) {
 }
 
 void reactor_dismiss_observer(Reactor *reactor) {
-  reactor->inbox->wants_waking = false;
+  reactor->inbox->wants_waking = reactor->exposed;
   reactor->alarm = AT_ONCE;
   waker_close(&reactor->recall);
+  if (reactor->exposed) poller_wake(reactor->watches.poller);
+}
+
+int reactor_expose(Reactor *reactor, Nanos deadline) {
+  int fd = poller_descriptor(reactor->watches.poller);
+  if (fd < 0 || reactor->exposed) return fd;
+  reactor->exposed = reactor->inbox->wants_waking = true;
+  reactor_publish(reactor, reactor->inbox->has_mail ? AT_ONCE : deadline);
+  return fd;
 }
 
 void reactor_publish(Reactor *reactor, Nanos deadline) {
   reactor->alarm = deadline;
+  if (reactor->exposed) poller_set_alarm(reactor->watches.poller, deadline);
   mutex_lock(&reactor->mutex);
+  bool asleep = reactor->observing && deadline < reactor->published;
   reactor->published = deadline;
-  bool asleep = reactor->observing;
-  reactor->observing = false;
+  if (asleep) reactor->observing = false;
   mutex_unlock(&reactor->mutex);
   if (asleep) waker_signal(&reactor->recall);
 }

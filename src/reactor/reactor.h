@@ -25,6 +25,7 @@ typedef struct Reactor {
 
   Timer audit;      /* see reactor_suspect */
   Nanos rest_until; /* see reactor_rest */
+  bool exposed;     /* a host watches the poller's descriptor */
   bool stirred;     /* the observer saw an event, so the next poll cannot be skipped */
   Nanos alarm;      /* the observer need not be told of deadlines from this one on */
 
@@ -86,6 +87,10 @@ Mail *reactor_take_mail(Reactor *reactor);
 /* Returns 0 or an errno value. */
 int reactor_admit_observer(Reactor *reactor);
 void reactor_dismiss_observer(Reactor *reactor);
+
+/* Returns the poller's descriptor, or -1. From now on, what is published also makes that readable.
+ */
+int reactor_expose(Reactor *reactor, Nanos deadline);
 
 /* Gives the observer its next deadline. From then on it is also told of earlier ones. */
 void reactor_publish(Reactor *reactor, Nanos deadline);

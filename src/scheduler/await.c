@@ -79,6 +79,7 @@ static int explain_refusal(lua_State *L, Loop *loop, Promise *promise) {
   promise_leave(L, loop, &(Waiter){.on = promise});
   if (loop->phase != LOOP_OPEN) return loop_refuse(L, loop);
   if (in_finaliser(L)) return luaL_error(L, "cannot await in a finaliser: spawn a task from it");
+  if (!loop->current) return luaL_error(L, "the host forbids waiting outside a task: spawn one");
   if (!lua_isyieldable(L) || !loop->leaf)
     return luaL_error(L, "cannot await across a C call that cannot yield (such as require, gsub "
                          "or table.sort): await before the call, or spawn a task");
@@ -88,7 +89,8 @@ static int explain_refusal(lua_State *L, Loop *loop, Promise *promise) {
 
 int await_promise(lua_State *L, Loop *loop, Promise *promise) {
   if (await_suspends(L, loop)) return await_in_task(L, loop, loop->current, promise);
-  if (loop->current) return explain_refusal(L, loop, promise);
+  if (loop->current || (loop->forbidden.blocking && promise_pending(promise)))
+    return explain_refusal(L, loop, promise);
   return blocking_await(L, loop, promise);
 }
 
@@ -147,7 +149,8 @@ int await_closing(lua_State *L, Loop *loop) {
   if (promise->flags & FULFILLED || (promise->flags & REJECTED && !(promise->flags & UNOBSERVED)))
     return 0;
   bool in_task = await_suspends(L, loop);
-  if (!in_task && (loop->current || loop->turning || loop->phase != LOOP_OPEN || in_finaliser(L)))
+  if (!in_task && (loop->current || loop->turning || loop->forbidden.blocking ||
+                   loop->phase != LOOP_OPEN || in_finaliser(L)))
     return 0;
   loop_push_function(L, loop, await_value);
   lua_pushvalue(L, 1);

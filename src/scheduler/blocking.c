@@ -19,7 +19,7 @@ bool blocker_over(lua_State *L, const Loop *loop, const Blocker *blocker) {
   if (promise && promise->flags & (blocker->until_idle ? REJECTED : SETTLED)) return true;
   if (loop_alive(loop) || loop->postponed_end) return false;
   if (!promise || !promise_pending(promise)) return true;
-  return !loop->ready && !(loop->has_unrefs && liveness_reaches(L, promise));
+  return !loop->ready && !loop->open_ended && !(loop->has_unrefs && liveness_reaches(L, promise));
 }
 
 typedef struct BlockedTurn {
@@ -29,7 +29,7 @@ typedef struct BlockedTurn {
 
 static bool still_blocked(Loop *loop, Turn *turn) {
   const BlockedTurn *blocked = (BlockedTurn *)turn;
-  if (loop->driver.attend) loop->driver.attend(loop);
+  if (loop->driver.attend && !loop->driver.attend(loop)) return false;
   if (turn->sleep_until == AT_ONCE ? turn_deadline(loop) != AT_ONCE : loop->threaded) return false;
   return !blocker_over(loop->co, loop, blocked->blocker) && !blocking_foreign_hook(loop);
 }
@@ -118,7 +118,7 @@ int blocking_await(lua_State *L, Loop *loop, Promise *promise) {
     promise_leave(L, loop, &(Waiter){.on = promise}); /* a taker steps out of line */
     check_outside_loop(L, loop, "await");
   }
-  if (RARELY(--loop->allowance <= 0)) {
+  if (RARELY(--loop->allowance <= 0) && !loop->forbidden.blocking) {
     if (!promise_pending(promise)) failure_observe(L, loop, promise, 1);
     take_quick_turn(L, loop, (Turn){.stop_at = NEVER});
   }
@@ -130,6 +130,8 @@ int blocking_await(lua_State *L, Loop *loop, Promise *promise) {
 static int run(lua_State *L) {
   Loop *loop = loop_enter(L);
   check_outside_loop(L, loop, "run the loop");
+  if (loop->forbidden.blocking)
+    return luaL_error(L, "the host forbids run: it runs the loop itself");
   unsigned printed = loop->failures_printed;
   Promise *promise = NULL;
   if (lua_gettop(L) > 1 || !lua_isnoneornil(L, 1)) {
@@ -151,14 +153,26 @@ static int run(lua_State *L) {
   return lua_error(L);
 }
 
+void blocking_step(lua_State *L, Loop *loop, Nanos budget) {
+  check_outside_loop(L, loop, "step the loop");
+  /* The check would wake a host that sleeps on the loop, whose step would ask for the next one. */
+  if (!loop->lookout && !loop->reactor.exposed) reactor_suspect(&loop->reactor);
+  Nanos stop_at = budget == NEVER ? NEVER : clock_now() + budget;
+  take_quick_turn(L, loop, (Turn){.stop_at = stop_at, .patient = true});
+}
+
+bool blocking_can_skip_step(const Loop *loop) {
+  return loop->lookout && !loop->lookout->saw_work(loop) && !loop_busy(loop) && !loop->current &&
+         !loop->turning && !loop->reactor.frozen;
+}
+
 static int step(lua_State *L) {
   Loop *loop = loop_enter(L);
-  Nanos stop_at = lua_isnoneornil(L, 1) ? NEVER : time_after(clock_now(), check_duration(L, 1));
-  check_outside_loop(L, loop, "step the loop");
-  reactor_suspect(&loop->reactor);
-  take_quick_turn(L, loop, (Turn){.stop_at = stop_at, .patient = true});
+  Nanos budget = lua_isnoneornil(L, 1) ? NEVER : check_duration(L, 1);
+  bool skips = blocking_can_skip_step(loop);
+  if (!skips) blocking_step(L, loop, budget);
   lua_pushboolean(L, loop_alive(loop));
-  lua_pushboolean(L, turn_is_due(loop));
+  lua_pushboolean(L, !skips && turn_is_due(loop));
   return 2;
 }
 

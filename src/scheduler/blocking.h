@@ -25,6 +25,12 @@ int blocking_take_turns(lua_State *L, Loop *loop, Blocker *blocker);
 /* Awaits the promise at index 1, outside any task. */
 int blocking_await(lua_State *L, Loop *loop, Promise *promise);
 
+/* One turn that does not sleep. Raises if the loop is running already. */
+void blocking_step(lua_State *L, Loop *loop, Nanos budget);
+
+/* Whether a lookout vouches that a step would find nothing to do. */
+bool blocking_can_skip_step(const Loop *loop);
+
 /* The call hook that somebody has set on the main coroutine, as `lua` does for Ctrl-C, or NULL. */
 lua_Hook blocking_foreign_hook(const Loop *loop);
 

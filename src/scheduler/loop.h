@@ -61,11 +61,22 @@ typedef struct Driver {
   /* Main code has called the module from L. Optional.
    */
   void (*follow)(lua_State *L, struct Loop *loop);
-  /* A turn is about to start on main code's thread. Optional. */
-  void (*attend)(struct Loop *loop);
+  /* Main code takes a turn itself. Returns whether it may take another. Optional. */
+  bool (*attend)(struct Loop *loop);
   /* The state is closing. Optional. */
   void (*close)(struct Loop *loop);
 } Driver;
+
+/* A thread that watches the loop for a host, which takes the turns itself. */
+typedef struct Lookout {
+  bool (*saw_work)(const struct Loop *loop);
+  void (*turn_ended)(struct Loop *loop);
+} Lookout;
+
+/* What a host does not let its scripts use. */
+typedef struct Forbidden {
+  bool signals, thread, blocking, interrupts;
+} Forbidden;
 
 typedef struct Loop {
   unsigned gate;        /* equals library_forks while calls are allowed */
@@ -98,6 +109,7 @@ typedef struct Loop {
   lua_State *co;                /* turns run here, and the reactor's callbacks use it */
   bool turning;
   bool threaded; /* the loop thread runs, and has not been told to stop */
+  Nanos stop_at; /* the running turn's */
   unsigned turns;
   unsigned resumes, sentinel_resumes;
 
@@ -111,6 +123,11 @@ typedef struct Loop {
   _Atomic uintptr_t holder;
   char *spare_blocks[2]; /* see io/block.h */
   struct Background *background;
+  struct evloop_Loop *host;
+  const Lookout *lookout;
+  Forbidden forbidden;
+  bool shared;     /* a host's threads take the state lock */
+  bool open_ended; /* code that the loop knows nothing of may settle any promise */
   int kept[KEPT_COUNT];
   Reactor reactor;
 } Loop;

@@ -70,7 +70,13 @@ static int shut_down(lua_State *L) {
     attempt(L, loop, report_failures);
     exiting_finish(loop);
   }
-  for (Handle *handle; (handle = handle_first(loop));) handle->kind->abandon(loop, handle);
+  while (loop->handles) {
+    Handle *handle = OWNER_OF(loop->handles, Handle, link);
+    if (handle->kind->abandon)
+      handle->kind->abandon(loop, handle);
+    else
+      handle_remove(loop, handle);
+  }
   loop_close(loop);
   return 0;
 }

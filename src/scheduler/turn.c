@@ -48,6 +48,7 @@ static void one_turn(lua_State *L, Loop *loop, Turn *turn) {
   }
   poll_reactor(loop, turn);
   loop->turns++;
+  loop->stop_at = turn->stop_at;
   wake_yielded(loop);
   sleep_fire_ticks(L, loop);
   fire_watches(loop); /* first, so that what has arrived beats its time-out */
@@ -79,9 +80,19 @@ int turn_take(Loop *loop, Turn *turn) {
   return status;
 }
 
+/* Whether a host sleeps on the loop's behalf, and so must be told what a turn has left to do. */
+static bool host_watches(const Loop *loop) {
+  return (loop->lookout || loop->reactor.exposed) && !loop->threaded && !loop_forked(loop);
+}
+
 int turn_take_for(lua_State *L, Loop *loop, Turn *turn) {
   if (loop->driver.attend) loop->driver.attend(loop);
+  if (host_watches(loop)) reactor_withdraw(&loop->reactor);
   int status = turn_take(loop, turn);
   if (status != LUA_OK) lua_xmove(loop->co, L, 1);
+  if (host_watches(loop)) {
+    reactor_publish(&loop->reactor, turn_deadline(loop));
+    if (loop->lookout) loop->lookout->turn_ended(loop);
+  }
   return status;
 }

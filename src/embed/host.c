@@ -1,0 +1,52 @@
+#include "embed/host.h"
+
+#include "scheduler/error.h"
+
+#include <stdlib.h>
+
+void host_release(Host *host) {
+  if (--host->holders > 0) return;
+  inbox_release(host->inbox);
+  condition_destroy(&host->stepped);
+  mutex_destroy(&host->mutex);
+  free(host->incoming.items);
+  free(host->batch.items);
+  free(host);
+}
+
+static void abandon(Loop *loop, Handle *handle) {
+  Host *host = OWNER_OF(handle, Host, handle);
+  handle_remove(loop, handle);
+  if (!loop_forked(loop)) {
+    host_set_wakeup(host, NULL, NULL);
+    host_close_posts(host);
+  }
+  host->loop = NULL;
+  loop->host = NULL;
+  host_release(host);
+}
+
+static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
+  bool wakes = OWNER_OF(handle, Host, handle)->wake != NULL;
+  snprintf(text, DESCRIPTION_SIZE, "%s", wakes ? "with a wake-up thread" : "");
+  return wakes;
+}
+
+Host *host_of(lua_State *L, Loop *loop) {
+  static const HandleKind kind = {
+      .name = "host", .internal = true, .describe = describe, .abandon = abandon};
+  if (loop->host) return loop->host;
+  lua_newtable(L);
+  int coroutines = luaL_ref(L, LUA_REGISTRYINDEX);
+  if (loop->host) return loop->host; /* a finaliser has attached */
+  Host *host = calloc(1, sizeof *host);
+  if (!host) raise_no_memory(L);
+  host->holders = 1;
+  host->loop = loop;
+  host->inbox = inbox_hold(loop->reactor.inbox);
+  host->coroutines = coroutines;
+  mutex_init(&host->mutex);
+  condition_init(&host->stepped);
+  handle_add(loop, &host->handle, &kind);
+  return loop->host = host;
+}

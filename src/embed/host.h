@@ -1,0 +1,78 @@
+/* What a state's loop keeps for C code that uses evloop.h: the evloop_Loop. It is counted, and
+ * outlives the state for as long as somebody holds it. */
+#ifndef EVLOOP_EMBED_HOST_H
+#define EVLOOP_EMBED_HOST_H
+
+#include "background/background.h"
+
+#include "evloop.h"
+
+BEGIN_INTERNAL
+
+typedef struct Post {
+  evloop_Callback callback;
+  void *data;
+} Post;
+
+typedef struct Posts {
+  Post *items;
+  size_t count, capacity;
+} Posts;
+
+struct evloop_Loop {
+  atomic_int holders;
+  Loop *_Atomic loop; /* NULL once the state is closed */
+  Inbox *inbox;
+
+  /* Posts travel in batches, as one piece of mail. */
+  Mutex mutex; /* guards the next three */
+  Posts incoming;
+  bool mail_in_use, closed;
+  Mail mail;
+  Posts batch; /* the loop's own */
+  size_t delivered;
+
+  /* The wake-up thread. */
+  Thread thread;
+  void (*wake)(void *data); /* NULL while there is no thread */
+  void *wake_data;
+  atomic_bool woken, dismissed; /* changed with the mutex held */
+  Condition stepped;
+
+  /* Coroutines for the threads that take the lock: a table in the registry has those in use as
+   * keys, and lists the spare ones. */
+  int coroutines;
+  Handle handle;
+};
+
+typedef evloop_Loop Host;
+
+/* Raises if there is no memory. */
+Host *host_of(lua_State *L, Loop *loop);
+void host_release(Host *host);
+
+/* Returns NULL if the loop takes no calls. */
+static inline Loop *host_loop(const Host *host) {
+  Loop *loop = host->loop;
+  return loop && loop->gate == library_forks ? loop : NULL;
+}
+
+/* posts.c */
+int host_post(Host *host, evloop_Callback callback, void *data);
+void host_close_posts(Host *host);
+
+/* wakeup.c */
+int host_set_wakeup(Host *host, void (*wake)(void *data), void *data);
+
+/* resolver.c */
+evloop_Resolver *resolver_new(lua_State *L);
+void resolver_settle(evloop_Resolver *resolver, evloop_Callback callback, void *data);
+int resolver_cancelled(const evloop_Resolver *resolver);
+
+/* host_lock.c */
+int host_unlock(Host *host, lua_State *co);
+lua_State *host_lock(Host *host);
+
+END_INTERNAL
+
+#endif

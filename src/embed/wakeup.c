@@ -1,0 +1,75 @@
+/* The wake-up thread only waits. When the loop has work it tells the host, and it does not look
+ * again until the host has taken a turn. Lua never runs on it. */
+#include "embed/host.h"
+
+#include "scheduler/turn.h"
+
+#include <errno.h>
+
+/* Returns false if the thread is dismissed. */
+static bool wait_for_step(Host *host) {
+  mutex_lock(&host->mutex);
+  while (host->woken && !host->dismissed) condition_wait(&host->stepped, &host->mutex, NEVER);
+  mutex_unlock(&host->mutex);
+  return !host->dismissed;
+}
+
+static void *watch_loop(void *argument) {
+  Host *host = argument;
+  Reactor *reactor = &host->loop->reactor;
+  do {
+    reactor_observe(reactor);
+    if (host->dismissed) break;
+    host->woken = true;
+    host->wake(host->wake_data);
+  } while (wait_for_step(host));
+  return NULL;
+}
+
+static bool was_woken(const Loop *loop) { return loop->host->woken; }
+
+/* The new deadline has been published. If the thread saw something after the turn's poll, it sees
+ * that again at once. */
+static void on_turn_ended(Loop *loop) {
+  Host *host = loop->host;
+  if (!host->woken) return;
+  mutex_lock(&host->mutex);
+  host->woken = false;
+  condition_wake_one(&host->stepped);
+  mutex_unlock(&host->mutex);
+}
+
+static void stop(Host *host, Loop *loop) {
+  mutex_lock(&host->mutex);
+  host->dismissed = true;
+  condition_wake_one(&host->stepped);
+  mutex_unlock(&host->mutex);
+  reactor_publish(&loop->reactor, AT_ONCE);
+  thread_join(host->thread);
+  reactor_dismiss_observer(&loop->reactor);
+  host->wake = NULL;
+  loop->lookout = NULL;
+}
+
+int host_set_wakeup(Host *host, void (*wake)(void *data), void *data) {
+  static const Lookout lookout = {was_woken, on_turn_ended};
+  Loop *loop = host_loop(host);
+  if (!loop) return wake ? EBADF : 0;
+  if (host->wake) stop(host, loop);
+  if (!wake) return 0;
+  if (!background_vacate(loop)) return EBUSY;
+  int error = reactor_admit_observer(&loop->reactor);
+  if (error) return error;
+  reactor_publish(&loop->reactor, turn_deadline(loop));
+  host->wake = wake;
+  host->wake_data = data;
+  host->woken = host->dismissed = false;
+  error = thread_start(&host->thread, watch_loop, host, NULL);
+  if (error) {
+    host->wake = NULL;
+    reactor_dismiss_observer(&loop->reactor);
+  } else {
+    loop->lookout = &lookout;
+  }
+  return error;
+}
