@@ -31,12 +31,14 @@ static void heard(lua_State *L, Loop *loop, Waiter *waiter) {
   supervisor_review(L, loop, group);
 }
 
-/* Replaces a function and its arguments with a child that has not started. */
+/* Replaces a function and its arguments with a child that has not started. A finaliser may end the
+ * group meanwhile; supervisor_start then cancels the child. */
 static Task *add_child(lua_State *L, Loop *loop, Supervisor *group, int count) {
-  group->busy++;
   Task *task = task_create(L, loop, sizeof(Child), 1, count);
-  group->busy--;
-  supervisor_add(L, loop, group, (Child *)task);
+  if (promise_pending(&group->promise))
+    supervisor_add(L, loop, group, (Child *)task);
+  else
+    group->stopping = true;
   return task;
 }
 

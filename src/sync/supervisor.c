@@ -31,9 +31,9 @@ void supervisor_start(lua_State *L, Loop *loop, const Supervisor *supervisor, Ta
 /* A child may end at once and take others with it, so they are listed first. */
 void supervisor_stop(lua_State *L, Loop *loop, Supervisor *supervisor) {
   if (supervisor->stopping) return;
+  lua_createtable(L, (int)supervisor->count, 0);
   supervisor->stopping = true;
   supervisor->busy++;
-  lua_createtable(L, (int)supervisor->count, 0);
   lua_Integer count = 0;
   LIST_EACH(link, supervisor->children) {
     promise_push(L, &OWNER_OF(link, Child, link)->task.promise);
