@@ -27,10 +27,10 @@ CFLAGS ?= -O2 -g -fno-plt
 include mk/variant.mk
 include mk/lua.mk
 
-# Debian packages that each goal needs.
+# Debian packages that each goal needs. redis-tools holds the Redis server, without its service.
 BUILD_PACKAGES := gcc libc6-dev pkgconf lua5.4 liblua5.4-dev
-TEST_PACKAGES := $(BUILD_PACKAGES) lua-busted
-BENCH_PACKAGES := $(BUILD_PACKAGES) lua-luv lua-cqueues
+TEST_PACKAGES := $(BUILD_PACKAGES) lua-busted curl procps redis-tools wrk
+BENCH_PACKAGES := $(BUILD_PACKAGES) lua-luv lua-cqueues wrk
 ROCK_PACKAGES := $(BUILD_PACKAGES) luarocks git zip unzip
 LINT_PACKAGES := $(BUILD_PACKAGES) clang-format clang-tidy lua-check
 SETUP_PACKAGES := dpkg-dev $(if $(shell command -v npm 2>/dev/null),,npm)
@@ -54,6 +54,7 @@ LINK = $(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS)
 SYSTEM := $(shell uname -s)
 SHARED := $(if $(filter Darwin,$(SYSTEM)),-bundle -undefined dynamic_lookup,-shared)
 SYSTEM_LIBS := -pthread $(if $(filter Linux,$(SYSTEM)),-ldl) $(LDLIBS)
+BENCH_SERVER := $(if $(filter Linux,$(SYSTEM)),$(BUILD)/bench/server)
 
 # The environment of every Lua program that runs against this build.
 RUN = LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(EXTRA_PATH);' \
@@ -84,6 +85,9 @@ $(HOSTS): $(BUILD)/hosts/%: $(BUILD)/spec/hosts/%.o
 $(SPEC_MODULES): $(BUILD)/%.so: $(BUILD)/spec/support/%.o
 	$(LINK) $(SHARED) -o $@ $< $(SYSTEM_LIBS)
 
+$(BUILD)/bench/server: $(BUILD)/bench/server.o
+	$(LINK) -o $@ $<
+
 # A stamp changes only with its text, so that new flags or a removed source cause a rebuild.
 $(BUILD)/compile.stamp: STAMP = $(COMPILE)
 $(BUILD)/link.stamp: STAMP = $(LINK) $(OBJECTS) $(SYSTEM_LIBS)
@@ -106,7 +110,7 @@ test: need-TEST
 	@$(RUN) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(SPEC)
 
 bench: need-BENCH
-	@$(MAKE) -s all
+	@$(MAKE) -s all $(BENCH_SERVER)
 	@$(RUN) $(LUA) bench/run.lua $(BENCH)
 
 INSTALL_CMOD ?= $(PREFIX)/lib/lua/$(LUA_VERSION)

@@ -2,7 +2,7 @@
 --
 -- A workload is a file in workloads/ that returns a table of:
 --   unit          what the figure measures; less is better
---   must, goal    targets for the best peer's figure divided by evloop's
+--   must, goal    targets for the best peer's figure divided by evloop's; the goal is optional
 --   must_on       optional further targets against single peers, by name
 --   needs_thread  true if the targets hold only with the loop thread on
 --   evloop, luv, cqueues, limit
@@ -147,7 +147,9 @@ local function format_ratio(peer, ours)
 end
 
 local function format_target(target, peer, ours)
-  if not (peer and ours) then
+  if not target then
+    return "-"
+  elseif not (peer and ours) then
     return ("%g"):format(target)
   end
   return ("%g %s"):format(target, peer / ours >= target and "met" or "missed")
