@@ -130,21 +130,22 @@ end
 local function connect_to_any(hosts, port)
   local addresses = type(hosts) == "table" and hosts or await(net.resolve(hosts --[[@as string]]))
   local attempts <close> = setmetatable({}, Attempts)
-  local failure
   for index, address in ipairs(addresses) do
-    attempts[index] = core.connect(address, port)
-    local any = core.await_any { table.unpack(attempts) }
-    local ok, result =
-      pcall(await, core.race { any, addresses[index + 1] and sleep(HEAD_START_MS) })
-    if ok and result then
-      attempts.winner = result
-      return result
-    elseif not ok and result.code ~= "all_failed" then
-      error(result)
+    local attempt = core.connect(address, port)
+    attempts[index] = attempt
+    local outcomes = { core.await_any { table.unpack(attempts) } }
+    if addresses[index + 1] then
+      outcomes[2], outcomes[3] = attempt, sleep(HEAD_START_MS)
     end
-    failure = not ok and result.errors[index]
+    local ok, stream = pcall(await, core.race(outcomes))
+    if ok and stream then
+      attempts.winner = stream
+      return stream
+    elseif not ok and stream.code == "cancelled" then
+      error(stream)
+    end
   end
-  error(failure)
+  return await(attempts[#attempts])
 end
 
 ---A promise of a stream. Each address of a name is tried, until one answers.
@@ -224,7 +225,9 @@ local function accept_all(group, listener, handler)
     local ok, result = pcall(await, accepting)
     if ok then
       failing = false
-      group:spawn(supervise, handler, result)
+      if group:spawn(supervise, handler, result):state() == "rejected" then
+        result:abort() -- the group has been cancelled meanwhile
+      end
     elseif result.code == "closed" or result.code == "cancelled" then
       return
     else
@@ -288,6 +291,7 @@ end
 ---@param port? integer
 ---@return evloop.Promise
 function Udp:send(data, host, port)
+  options.refuse("send", type(data) ~= "string", "string expected, got " .. type(data))
   if host ~= nil then
     options.check_port("send", port, 1)
   end

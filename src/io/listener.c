@@ -48,7 +48,19 @@ static void release(Loop *loop, Source *source) {
   socket_close(source->watch.fd);
 }
 
-static const SourceKind listener_kind = {SOURCE_HANDLE("listener", source_describe_socket),
+/* A file that os.exit left behind would keep the next server from listening. */
+static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
+  (void)loop, (void)give_up_at;
+  Listener *listener = OWNER_OF(handle, Listener, source.handle);
+  if (listener->path[0]) remove_socket_file(listener);
+  listener->path[0] = '\0';
+}
+
+static const SourceKind listener_kind = {{.name = "listener",
+                                          .describe = source_describe_socket,
+                                          .abort = source_abort,
+                                          .finish = finish,
+                                          .abandon = source_abandon},
                                          SOURCE_LINE("listener"),
                                          peek,
                                          consume,

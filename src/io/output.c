@@ -24,17 +24,20 @@ static Chunk *append_chunk(lua_State *L, Output *output, void *memory, size_t si
   return chunk;
 }
 
-static Chunk *chunk_with_room(lua_State *L, Loop *loop, Output *output, size_t size) {
-  Chunk *last = output->chunks ? OWNER_OF(output->chunks->previous, Chunk, link) : NULL;
-  if (last && last->room >= size) return last;
-  /* Between large strings there is seldom more than a header, which is not worth a block. */
-  if (last && last->anchor) {
-    size_t bytes = sizeof(Chunk) + size + 256;
-    return append_chunk(L, output, malloc(bytes), bytes);
-  }
+static Chunk *append_block(lua_State *L, Loop *loop, Output *output) {
   Chunk *chunk = append_chunk(L, output, block_take(loop), BLOCK_SIZE);
   chunk->is_block = true;
   return chunk;
+}
+
+static Chunk *chunk_with_room(lua_State *L, Loop *loop, Output *output, size_t size) {
+  if (!output->chunks) return append_block(L, loop, output);
+  Chunk *last = OWNER_OF(output->chunks->previous, Chunk, link);
+  if (last->room >= size) return last;
+  if (!last->anchor) return append_block(L, loop, output);
+  /* Between large strings there is seldom more than a header, which is not worth a block. */
+  size_t bytes = sizeof(Chunk) + size + 256;
+  return append_chunk(L, output, malloc(bytes), bytes);
 }
 
 void output_add(lua_State *L, Loop *loop, Output *output, int index) {

@@ -119,10 +119,14 @@ int source_unref_method(lua_State *L, const Class *type) {
   return 1;
 }
 
-/* One that is in use is only finalised as the state closes, and is left to the loop's shutdown. */
+/* One that is in use has been taken up by another finaliser, and is marked to be finalised again;
+ * or else the state is closing, and it is left to the loop's shutdown. */
 int source_collect_method(lua_State *L, const Class *type) {
   Loop *loop = loop_of(L);
   Source *source = object_check(L, loop, 1, type);
-  if (!source->line.takers) source_release(loop, source);
+  if (!source->line.takers)
+    source_release(loop, source);
+  else if (lua_getmetatable(L, 1))
+    lua_setmetatable(L, 1);
   return 0;
 }

@@ -1,6 +1,7 @@
 #include "io/stream.h"
 
 #include "io/addresses.h"
+#include "io/drain.h"
 #include "scheduler/await.h"
 #include "scheduler/error.h"
 
@@ -89,11 +90,12 @@ static void on_next_turn(Loop *loop, Timer *timer) {
   stream_stir(loop->co, loop, OWNER_OF(timer, Stream, next_turn), 0);
 }
 
-/* A turn fires the timers that were due when it began, and this one is not among them. */
+/* A turn fires the timers that were due when it began, and this one is not among them. A frozen
+ * clock would never reach it, as the stream's reader is outstanding. */
 bool stream_stir_next_turn(Loop *loop, Stream *stream) {
   if (timer_running(&stream->next_turn)) return true;
   stream->next_turn.fire = on_next_turn;
-  stream->next_turn.deadline = loop_deadline(loop, 1);
+  stream->next_turn.deadline = loop_deadline(loop, loop->reactor.frozen ? 0 : 1);
   return timer_start(&loop->reactor, &stream->next_turn);
 }
 
@@ -127,6 +129,7 @@ void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int f
 int stream_release(Loop *loop, Stream *stream) {
   if (stream->ending == CLOSED) return 0;
   stream->ending = CLOSED;
+  stream->clogged = false;
   if (!loop_forked(loop)) watch_stop(&loop->reactor.watches, &stream->watch);
   timer_stop(&loop->reactor, &stream->drain_timer);
   timer_stop(&loop->reactor, &stream->next_turn);
@@ -211,11 +214,15 @@ static int abort_stream(lua_State *L) {
   return 1;
 }
 
-/* One that is in use is only finalised as the state closes, and is left to the loop's shutdown. */
+/* One that is in use has been taken up by another finaliser, and is marked to be finalised again;
+ * or else the state is closing, and it is left to the loop's shutdown. */
 static int collect(lua_State *L) {
   Loop *loop = loop_of(L);
   Stream *stream = stream_check(L, loop);
-  if (stream->anchor || stream->readers.takers || stream->opening) return 0;
+  if (stream->anchor || stream->readers.takers || stream->opening) {
+    if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
+    return 0;
+  }
   if (stream->ending != CLOSED && !loop_forked(loop) && stream->transport->say_goodbye)
     stream->transport->say_goodbye(stream);
   stream_release(loop, stream);
@@ -228,6 +235,7 @@ static int unref(lua_State *L) {
   stream->handle.unreferenced = true;
   handle_set_busy(loop, &stream->handle, false);
   line_unref(L, loop, &stream->readers);
+  drains_unref(L, loop, stream);
   lua_settop(L, 1);
   return 1;
 }

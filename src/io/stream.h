@@ -1,9 +1,9 @@
 /* The one stream type. A *transport* moves its bytes: a socket, a pipe, a file, TLS. All else is
- * the same for each, and is split over stream.c (life and events), stream_read.c and
- * stream_write.c.
+ * the same for each, and is split over stream.c (life and events), stream_read.c,
+ * stream_write.c and stream_end.c.
  *
  * The stream lives in its userdata. That is kept alive by its readers, and is anchored while there
- * is output to send, so the finaliser only ever finds an idle stream. */
+ * is output to send, so the finaliser only ever closes an idle stream. */
 #ifndef EVLOOP_IO_STREAM_H
 #define EVLOOP_IO_STREAM_H
 
@@ -64,7 +64,8 @@ typedef struct Stream {
   Input input;
   uint32_t tried_reader; /* the id of the last one that found too little */
   int read_error;
-  bool drained; /* the transport has said, or shown, that a read would find nothing */
+  int connection_error; /* a socket tells of it only once, and a write was told */
+  bool drained;         /* the transport has said, or shown, that a read would find nothing */
   bool at_end, end_delivered;
 
   Output output;
@@ -135,6 +136,28 @@ int stream_lines(lua_State *L);
  */
 void stream_pump(lua_State *L, Loop *loop, Stream *stream);
 
+/* The same, even if the poller has not told of room yet. It also brings the watch up to date. */
+void stream_pump_now(lua_State *L, Loop *loop, Stream *stream);
+
+/* Only sends. Returns 0 once all is sent, or an errno value. L is NULL when the state is closing.
+ */
+int stream_send(lua_State *L, Loop *loop, Stream *stream);
+
+/* Fails the output for good. The stream is anchored, and the error on top. */
+void stream_fail(lua_State *L, Loop *loop, Stream *stream);
+
+void stream_drop_output(lua_State *L, Loop *loop, Stream *stream);
+
+/* If the stream at index 1 has failed or is past `most`, pushes a rejected promise that says so. */
+bool stream_refuses(lua_State *L, Loop *loop, const Stream *stream, Ending most);
+
+Stream *stream_check_writable(lua_State *L, Loop *loop);
+
+int stream_write(lua_State *L);
+int stream_flush(lua_State *L);
+
+/* stream_end.c */
+
 /* Closes at once, and returns how many bytes were not sent. */
 size_t stream_abort(lua_State *L, Loop *loop, Stream *stream);
 
@@ -142,8 +165,6 @@ size_t stream_abort(lua_State *L, Loop *loop, Stream *stream);
  * goes on for as long as the peer keeps taking bytes. */
 void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline);
 
-int stream_write(lua_State *L);
-int stream_flush(lua_State *L);
 int stream_shutdown(lua_State *L);
 
 END_INTERNAL

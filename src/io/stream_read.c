@@ -174,7 +174,7 @@ static bool may_skip_await(lua_State *L, Loop *loop) {
 static bool push_buffered_line(lua_State *L, Loop *loop, Stream *stream, const Request *request) {
   if (stream->readers.takers || stream->ending >= CLOSING || !may_skip_await(L, loop)) return false;
   Input *input = &stream->input;
-  input->searched = 0;
+  input->searched = stream->tried_reader = 0;
   Cut cut = input_cut(input, request, stream->at_end);
   if (cut.verdict != CUT_FOUND) return false;
   const char *line = input_bytes(input);

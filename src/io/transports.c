@@ -14,12 +14,15 @@ static Transfer note_shortfall(Stream *stream, Transfer count, size_t size) {
 
 static Transfer read_socket(Loop *loop, Stream *stream, char *buffer, size_t size) {
   (void)loop;
-  return note_shortfall(stream, socket_receive(stream->watch.fd, buffer, size, NULL), size);
+  Transfer count = socket_receive(stream->watch.fd, buffer, size, NULL);
+  return count == 0 ? -stream->connection_error : note_shortfall(stream, count, size);
 }
 
 static Transfer write_socket(Loop *loop, Stream *stream, const Slice *slices, int count) {
   (void)loop;
-  return socket_send(stream->watch.fd, slices, count, NULL);
+  Transfer sent = socket_send(stream->watch.fd, slices, count, NULL);
+  if (socket_is_cut_off(sent)) stream->connection_error = (int)-sent;
+  return sent;
 }
 
 static int open_socket(Stream *stream) { return socket_connect_result(stream->watch.fd); }

@@ -16,6 +16,12 @@
 
 static struct sockaddr *raw(const Address *address) { return (void *)address->storage; }
 
+static in_port_t *port_of(const Address *address) {
+  void *any = raw(address);
+  return raw(address)->sa_family == AF_INET6 ? &((struct sockaddr_in6 *)any)->sin6_port
+                                             : &((struct sockaddr_in *)any)->sin_port;
+}
+
 static void copy_address(Address *address, const struct addrinfo *info) {
   memcpy(address->storage, info->ai_addr, info->ai_addrlen);
   address->size = info->ai_addrlen;
@@ -31,7 +37,7 @@ bool address_from_ip(Address *address, const char *host, int port) {
   if (!strchr(host, ':') || getaddrinfo(host, NULL, &hints, &info) != 0) return false;
   copy_address(address, info);
   freeaddrinfo(info);
-  ((struct sockaddr_in6 *)(void *)address->storage)->sin6_port = htons((uint16_t)port);
+  *port_of(address) = htons((uint16_t)port);
   return true;
 }
 
@@ -53,7 +59,7 @@ int address_to_text(const Address *address, char text[ADDRESS_TEXT_SIZE]) {
   }
   if (raw(address)->sa_family == AF_INET6) {
     getnameinfo(raw(address), address->size, text, ADDRESS_TEXT_SIZE, NULL, 0, NI_NUMERICHOST);
-    return ntohs(((const struct sockaddr_in6 *)(const void *)address->storage)->sin6_port);
+    return ntohs(*port_of(address));
   }
   int length = (int)address->size - (int)offsetof(struct sockaddr_un, sun_path);
   const struct sockaddr_un *local = (const void *)address->storage;
@@ -137,10 +143,21 @@ int socket_connect_result(int fd) {
   return getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
 }
 
-int socket_set_peer(int fd, const Address *address) {
+/* With the peer, Linux takes away a port that it chose itself. */
+static int lift_peer(int fd) {
   struct sockaddr nobody = {.sa_family = AF_UNSPEC};
-  if (address) return connect(fd, raw(address), address->size) == 0 ? 0 : errno;
-  return connect(fd, &nobody, sizeof nobody) == 0 || errno == EAFNOSUPPORT ? 0 : errno;
+  Address before, after;
+  int error = socket_address(fd, false, &before);
+  if (!error && connect(fd, &nobody, sizeof nobody) != 0 && errno != EAFNOSUPPORT) error = errno;
+  if (!error) error = socket_address(fd, false, &after);
+  if (error || *port_of(&after) != 0) return error;
+  *port_of(&after) = *port_of(&before);
+  return bind(fd, raw(&after), after.size) == 0 ? 0 : errno;
+}
+
+int socket_set_peer(int fd, const Address *address) {
+  if (!address) return lift_peer(fd);
+  return connect(fd, raw(address), address->size) == 0 ? 0 : errno;
 }
 
 int socket_accept(int listener, int *fd) {
@@ -187,4 +204,8 @@ Transfer socket_send(int fd, const Slice *slices, int count, const Address *to) 
   do sent = send_once(fd, slices, count, to);
   while (sent < 0 && errno == EINTR);
   return sent < 0 ? -errno : sent;
+}
+
+bool socket_is_cut_off(Transfer sent) {
+  return sent == -ECONNRESET || sent == -ETIMEDOUT || sent == -EHOSTUNREACH || sent == -ENETUNREACH;
 }

@@ -48,6 +48,9 @@ int socket_close(int fd);
 Transfer socket_receive(int fd, char *buffer, size_t size, Address *from);
 Transfer socket_send(int fd, const Slice *slices, int count, const Address *to);
 
+/* Whether a send has failed because the connection was lost before the peer's input had ended. */
+bool socket_is_cut_off(Transfer sent);
+
 END_INTERNAL
 
 #endif
