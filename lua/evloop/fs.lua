@@ -1,4 +1,5 @@
 local core = require "evloop.core"
+local start_polling = require "evloop.internal.polling_watcher"
 
 core.own_code()
 
@@ -60,7 +61,11 @@ fs.remove = core.remove_file
 ---@param path string
 ---@return evloop.Watcher
 function fs.watch(path)
-  return core.watch_path(path) or require "evloop.internal.polling_watcher"(path)
+  local watcher, needs_polling = core.watch_path(path)
+  if needs_polling then
+    start_polling(watcher, path)
+  end
+  return watcher
 end
 
 return fs

@@ -116,7 +116,7 @@ static Transfer write_file(Loop *loop, Stream *stream, const Slice *slices, int 
 static int close_file(Stream *stream) {
   FileCall *file = stream->state;
   bool in_use = file && !file->done;
-  if (in_use) file->owns_descriptor = true;
+  if (in_use) file->call.skip = file->owns_descriptor = true;
   if (file) retire(stream);
   return in_use ? 0 : descriptor_close(stream->watch.fd);
 }

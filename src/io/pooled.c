@@ -20,6 +20,7 @@ static void release(Pooled *pooled) {
 static int settle(lua_State *L) {
   Loop *loop = lua_touserdata(L, 1);
   Pooled *pooled = lua_touserdata(L, 2);
+  if (!pooled->promise) return 0; /* the call may have run a finaliser, which cancelled it */
   Promise *promise = &pooled->promise->promise;
   promise_push(L, promise);
   int count = POOLED_FAILED;
@@ -32,13 +33,18 @@ static int settle(lua_State *L) {
   return 0;
 }
 
+static void report(Call *call) {
+  const Pooled *pooled = OWNER_OF(call, Pooled, call);
+  if (pooled->error && call->changes_files && !atomic_exchange(&call->skip, true))
+    fprintf(stderr, "evloop: unobserved failure: cannot %s %s: %s\n", pooled->kind->kind.name,
+            pooled->subject, strerror(pooled->error));
+}
+
 /* A result that is too large for Lua's memory fails its own promise, and not the turn. */
 static void deliver(Loop *loop, Mail *mail) {
   Pooled *pooled = OWNER_OF(mail, Pooled, call.mail);
   Promise *promise = loop && pooled->promise ? &pooled->promise->promise : NULL;
-  if (!loop && pooled->error && pooled->call.changes_files && !pooled->call.skip)
-    fprintf(stderr, "evloop: unobserved failure: cannot %s %s: %s\n", pooled->kind->kind.name,
-            pooled->subject, strerror(pooled->error));
+  if (!loop) report(&pooled->call);
   bool failed = false;
   if (promise) {
     lua_pushcfunction(loop->co, settle);
@@ -92,6 +98,7 @@ void *pooled_new(lua_State *L, Loop *loop, const PooledKind *kind, size_t size, 
   pooled->data = (Slice){copy, data.size};
   pooled->call.mail.deliver = deliver;
   pooled->call.work = work;
+  pooled->call.report = report;
   pooled->call.changes_files = kind->changes_files;
   pooled->kind = kind;
   pooled->promise = promise;

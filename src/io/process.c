@@ -6,9 +6,11 @@
 #include "platform/signals.h"
 #include "scheduler/cancel.h"
 #include "scheduler/error.h"
+#include "scheduler/liveness.h"
 #include "scheduler/options.h"
 
 #include <errno.h>
+#include <string.h>
 
 /* Between TERM and KILL. */
 #define GRACE (2 * SECOND)
@@ -272,6 +274,11 @@ static int unref(lua_State *L) {
   Process *process = object_check(L, loop, 1, &process_class);
   process->handle.unreferenced = loop->has_unrefs = true;
   handle_set_busy(loop, &process->handle, false);
+  LIST_EACH(link, process->waits) {
+    promise_push(L, &OWNER_OF(link, Wait, link)->promise);
+    liveness_unref(L, loop, lua_gettop(L));
+    lua_pop(L, 1);
+  }
   return 0;
 }
 
@@ -287,7 +294,8 @@ static const Class process_class = {"process", methods, NULL};
 
 static int raise_spawn_error(lua_State *L, Loop *loop, const Command *command, int error) {
   FileStatus status;
-  bool lost = command->directory && file_status(command->directory, true, &status) != 0;
+  bool lost = command->directory && (file_status(command->directory, true, &status) != 0 ||
+                                     strcmp(status.type, "directory") != 0);
   return raise_errno(L, loop, error,
                      lost ? lua_pushfstring(L, "cannot enter %s", command->directory)
                           : lua_pushfstring(L, "cannot run %s", command->arguments[0]));

@@ -20,7 +20,7 @@ static int peek(lua_State *L, Loop *loop, Source *source) {
   Change change;
   int error = notifier_peek(&watcher->notifier, source->watch.fd, &change);
   if (error) return -error;
-  watcher->over = !change.event;
+  watcher->over = !change.event[0];
   if (watcher->over) {
     lua_pushnil(L);
     return 1;
@@ -41,7 +41,7 @@ static void consume(lua_State *L, Loop *loop, Source *source) {
 
 static void release(Loop *loop, Source *source) {
   (void)loop;
-  descriptor_close(source->watch.fd);
+  notifier_close(&((Watcher *)source)->notifier, source->watch.fd);
 }
 
 static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
@@ -72,17 +72,37 @@ static const luaL_Reg methods[] = {
 
 static const Class watcher_class = {"watcher", methods, metamethods};
 
-/* Returns nothing on a system that does not tell of changes. */
+/* Returns the watcher, and whether the caller has to look for its changes and report them. */
 static int watch_path(lua_State *L) {
   Loop *loop = loop_enter(L);
   const char *path = check_text(L, 1);
-  if (!HAS_NOTIFY) return 0;
   Watcher *watcher = source_new(L, loop, &watcher_class, &watcher_kind, sizeof *watcher);
   int fd, error = notifier_open(&watcher->notifier, path, &fd);
   if (error) return raise_errno(L, loop, error, lua_pushfstring(L, "cannot watch %s", path));
   snprintf(watcher->path, sizeof watcher->path, "%s", path);
   source_attach(loop, &watcher->source, fd);
+  lua_pushboolean(L, !HAS_NOTIFY);
+  return 2;
+}
+
+static int watcher_is_open(lua_State *L) {
+  lua_pushboolean(L, source_is_open(object_check(L, loop_enter(L), 1, &watcher_class)));
   return 1;
 }
 
-const luaL_Reg watcher_functions[] = {{"watch_path", watch_path}, {NULL, NULL}};
+/* Takes a watcher, a name and an event; with neither, the watch is over. Returns whether there was
+ * room. */
+static int report_change(lua_State *L) {
+  Watcher *watcher = object_check(L, loop_enter(L), 1, &watcher_class);
+  Change change = {0};
+  snprintf(change.name, sizeof change.name, "%s", luaL_optstring(L, 2, ""));
+  snprintf(change.event, sizeof change.event, "%s", luaL_optstring(L, 3, ""));
+  lua_pushboolean(L,
+                  source_is_open(&watcher->source) && notifier_report(&watcher->notifier, &change));
+  return 1;
+}
+
+const luaL_Reg watcher_functions[] = {{"watch_path", watch_path},
+                                      {"watcher_is_open", watcher_is_open},
+                                      {"report_change", report_change},
+                                      {NULL, NULL}};

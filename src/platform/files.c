@@ -171,13 +171,16 @@ int directory_list(const char *path, Bytes *names) {
   return error;
 }
 
+/* A parent that cannot be made only matters if the directory then has none. */
 int directory_make(char *path, bool with_parents) {
+  int parent_error = 0;
   for (char *slash = path; with_parents && *slash && (slash = strchr(slash + 1, '/'));) {
     *slash = '\0';
-    mkdir(path, 0777); /* if this matters, the last one fails too */
+    if (mkdir(path, 0777) != 0 && errno != EEXIST && errno != ENOENT) parent_error = errno;
     *slash = '/';
   }
   int error = result_of(mkdir(path, 0777));
+  if (error == ENOENT && parent_error) return parent_error;
   struct stat found;
   bool there = error == EEXIST && with_parents && stat(path, &found) == 0 && S_ISDIR(found.st_mode);
   return there ? 0 : error;

@@ -1,12 +1,13 @@
 #include "platform/notify.h"
 
 #include <errno.h>
+#include <string.h>
+#include <unistd.h>
 
 #if HAS_NOTIFY
 
 #include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/inotify.h>
 
 #define CREATED (IN_CREATE | IN_MOVED_TO)
@@ -33,6 +34,16 @@ int notifier_open(Notifier *notifier, const char *path, int *fd) {
   return error;
 }
 
+void notifier_close(Notifier *notifier, int fd) {
+  (void)notifier;
+  descriptor_close(fd);
+}
+
+bool notifier_report(Notifier *notifier, const Change *change) {
+  (void)notifier, (void)change;
+  return false;
+}
+
 static const struct inotify_event *first_event(const Notifier *notifier) {
   return (const void *)(notifier->events + notifier->start);
 }
@@ -43,7 +54,7 @@ void notifier_advance(Notifier *notifier) {
 
 static const char *event_name(uint32_t mask) {
   if (mask & IN_Q_OVERFLOW) return "overflow";
-  if (mask & ENDED) return NULL;
+  if (mask & ENDED) return "";
   return mask & CREATED ? "created" : mask & REMOVED ? "removed" : "changed";
 }
 
@@ -57,7 +68,7 @@ int notifier_peek(Notifier *notifier, int fd, Change *change) {
     }
     const struct inotify_event *event = first_event(notifier);
     snprintf(change->name, sizeof change->name, "%s", event->len ? event->name : "");
-    change->event = event_name(event->mask);
+    snprintf(change->event, sizeof change->event, "%s", event_name(event->mask));
     if (event->mask & (ENDED | IN_Q_OVERFLOW)) return 0;
     if (event->len && (!notifier->only[0] || strcmp(notifier->only, change->name) == 0)) return 0;
   }
@@ -65,10 +76,35 @@ int notifier_peek(Notifier *notifier, int fd, Change *change) {
 
 #else
 
-#pragma GCC diagnostic ignored "-Wunused-parameter"
+int notifier_open(Notifier *notifier, const char *path, int *fd) {
+  if (access(path, F_OK) != 0) return errno;
+  int fds[2], error = pipe_open(fds);
+  if (error) return error;
+  descriptor_unblock(*fd = fds[0]);
+  descriptor_unblock(notifier->feed = fds[1]);
+  return 0;
+}
 
-int notifier_open(Notifier *notifier, const char *path, int *fd) { return ENOSYS; }
-int notifier_peek(Notifier *notifier, int fd, Change *change) { return ENOSYS; }
-void notifier_advance(Notifier *notifier) {}
+void notifier_close(Notifier *notifier, int fd) {
+  descriptor_close(notifier->feed);
+  descriptor_close(fd);
+}
+
+/* A change is smaller than PIPE_BUF, so it is written whole or not at all. */
+bool notifier_report(Notifier *notifier, const Change *change) {
+  return write(notifier->feed, change, sizeof *change) > 0;
+}
+
+int notifier_peek(Notifier *notifier, int fd, Change *change) {
+  if (!notifier->end) {
+    Transfer count = descriptor_read(fd, notifier->events, sizeof *change);
+    if (count < 0) return (int)-count;
+    notifier->end = (size_t)count;
+  }
+  memcpy(change, notifier->events, sizeof *change);
+  return 0;
+}
+
+void notifier_advance(Notifier *notifier) { notifier->end = 0; }
 
 #endif

@@ -71,10 +71,22 @@ static void on_signal(int number) {
   errno = saved_errno;
 }
 
+static bool is_handled_here(int number) {
+  struct sigaction current;
+  return sigaction(number, NULL, &current) == 0 && current.sa_handler == on_signal;
+}
+
+/* If somebody has replaced our handler meanwhile, theirs stays. */
+static void restore_handler(int number) {
+  if (is_handled_here(number)) sigaction(number, &slots[number].earlier, NULL);
+}
+
 /* The child has no loop to take its signals, so it gets the earlier handlers back. */
 static void after_fork(void) {
-  for (int number = 1; number < NSIG; number++)
-    if (slots[number].subscribers) sigaction(number, &slots[number].earlier, NULL);
+  for (int number = 1; number < NSIG; number++) {
+    if (slots[number].subscribers) restore_handler(number);
+    slots[number].subscribers = 0;
+  }
   for (Subscription *record = records; record; record = record->next) record->users = 0;
 }
 
@@ -101,7 +113,8 @@ static int subscribe(int number, Subscription **result, int *fd) {
   record->number = number;
   struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
   sigemptyset(&action.sa_mask);
-  if (slots[number].subscribers++ == 0) sigaction(number, &action, &slots[number].earlier);
+  slots[number].subscribers++;
+  if (!is_handled_here(number)) sigaction(number, &action, &slots[number].earlier);
   *result = record;
   *fd = fds[0];
   return 0;
@@ -116,17 +129,11 @@ int signal_subscribe(int number, Subscription **result, int *fd) {
   return error;
 }
 
-/* If somebody has replaced our handler meanwhile, theirs stays. */
-static void restore_handler(int number) {
-  struct sigaction current;
-  sigaction(number, NULL, &current);
-  if (current.sa_handler == on_signal) sigaction(number, &slots[number].earlier, NULL);
-}
-
 void signal_unsubscribe(Subscription *subscription) {
   library_lock();
   int number = subscription->number;
-  if (--slots[number].subscribers == 0) restore_handler(number);
+  if (subscription->process == getpid() && --slots[number].subscribers == 0)
+    restore_handler(number);
   subscription->number = 0;
   while (subscription->users > 0) sched_yield();
   close(subscription->fd);

@@ -99,7 +99,22 @@ static int add_helper(Pool *pool) {
   return 0;
 }
 
+/* By this, a call is told from other mail. */
+static void deliver_call(struct Loop *loop, Mail *mail) {
+  OWNER_OF(mail, Call, mail)->deliver(loop, mail);
+}
+
+void pool_report(List mail) {
+  LIST_EACH(link, mail) {
+    if (OWNER_OF(link, Mail, link)->deliver != deliver_call) continue;
+    Call *call = OWNER_OF(link, Call, mail.link);
+    if (call->report) call->report(call);
+  }
+}
+
 int pool_submit(Pool *pool, Call *call) {
+  call->deliver = call->mail.deliver;
+  call->mail.deliver = deliver_call;
   if (!HAS_THREADS) {
     call->work(call);
     post_back(pool, call);
@@ -135,7 +150,8 @@ void pool_close(Pool *pool) {
   Thread idle[MOST_THREADS];
   int count = 0;
   mutex_lock(&pool->mutex);
-  pool->closing = pool->stirred = true;
+  pool->closing = true;
+  pool->stirred = true;
   for (Link *link; (link = list_pop(&pool->queue));)
     post_back(pool, OWNER_OF(link, Call, mail.link));
   for (int i = 0; i < pool->count; i++) {

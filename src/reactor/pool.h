@@ -10,8 +10,11 @@ BEGIN_INTERNAL
 typedef struct Call {
   Mail mail; /* its link also serves in the pool's queue */
   void (*work)(struct Call *call);
-  bool changes_files; /* closing the state waits for it */
-  atomic_bool skip;   /* nobody wants it any more; if it has not begun, it is only posted back */
+  /* Optional. It has ended, but the loop may never hear: tells stderr if it has failed. */
+  void (*report)(struct Call *call);
+  void (*deliver)(struct Loop *loop, Mail *mail); /* the pool's copy of that of its mail */
+  bool changes_files;                             /* closing the state waits for it */
+  atomic_bool skip; /* nobody wants it any more; if it has not begun, it is only posted back */
 } Call;
 
 typedef struct Pool Pool;
@@ -25,6 +28,9 @@ int pool_submit(Pool *pool, Call *call);
 /* Waits until no call that changes files is left, or none has ended for `patience`. Returns how
  * many are left. */
 size_t pool_finish(Pool *pool, Nanos patience);
+
+/* Has each call among this mail report. The mail stays as it is. */
+void pool_report(List mail);
 
 /* Ends the idle threads. A busy one is left to end by itself. Close the inbox first. */
 void pool_close(Pool *pool);

@@ -31,10 +31,17 @@ static Loop *take_own_loop(void) {
   return found;
 }
 
+/* Nothing is freed: a host's own exit handler or static destructor may yet close the state. */
+static void report_failed_calls(Reactor *reactor) {
+  List fresh = inbox_take(reactor->inbox);
+  for (Link *link; (link = list_pop(&fresh));) list_append(&reactor->mail, link);
+  pool_report(reactor->mail);
+}
+
 static void on_exit_call(void) {
   for (Loop *loop; (loop = take_own_loop());) {
     exiting_finish(loop);
-    reactor_discard_mail(&loop->reactor);
+    report_failed_calls(&loop->reactor);
   }
 }
 

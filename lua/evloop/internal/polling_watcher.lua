@@ -1,4 +1,5 @@
--- fs.watch for systems that do not tell of changes: a task compares what it finds, again and again.
+-- Feeds a watcher on systems that do not tell of changes: a task compares what it finds, again and
+-- again. That task keeps neither the loop nor the watcher alive.
 
 local core = require "evloop.core"
 
@@ -7,89 +8,117 @@ core.own_code()
 local await = core.await
 
 local INTERVAL_MS = 250
+local RETRY_MS = 5
 
----@class evloop.PollingWatcher: evloop.Watcher
----@field changes evloop.Channel
----@field task evloop.Promise
-local PollingWatcher = {}
-PollingWatcher.__index = PollingWatcher
-
----@param path string
----@return string?
-local function fingerprint(path)
-  local found, status = pcall(await, core.stat_file(path))
-  if not found and status.code == "cancelled" then
-    error(status)
+---The result of a call, or `nil` if its file is not there.
+---@param promise evloop.Promise
+---@return any
+local function unless_missing(promise)
+  local found, result = pcall(await, promise)
+  if found then
+    return result
+  elseif result.code ~= "ENOENT" and result.code ~= "ENOTDIR" then
+    error(result, 0)
   end
-  return found and ("%d %d %d %a"):format(status.inode, status.size, status.mode, status.modified)
-    or nil
 end
 
----Returns each name's fingerprint, or nothing if the directory is gone.
 ---@param path string
----@param is_directory boolean
+---@param follow boolean
+---@return string?
+local function fingerprint(path, follow)
+  local status = unless_missing(core.stat_file(path, { follow = follow }))
+  return status and ("%d %d %d %a"):format(status.inode, status.size, status.mode, status.modified)
+end
+
+---Each name's fingerprint, or `nil` if the directory is gone.
+---@param path string
 ---@return table<string, string>?
-local function survey(path, is_directory)
-  if not is_directory then
-    return { [path:match "[^/]*$"] = fingerprint(path) }
-  end
-  local found, names = pcall(await, core.list_directory(path))
-  if not found then
+local function survey_directory(path)
+  local names = unless_missing(core.list_directory(path))
+  if not names then
     return nil
   end
-  local prints = {}
+  local marks = {}
   for _, name in ipairs(names) do
-    prints[name] = fingerprint(path .. "/" .. name)
+    marks[name] = fingerprint(path .. "/" .. name, false)
   end
-  return prints
+  return marks
 end
 
----@param changes evloop.Channel
 ---@param path string
----@param is_directory boolean
----@param before table<string, string>?
-local function poll(changes, path, is_directory, before)
-  local _ <close> = changes
-  while before do
-    await(core.sleep(INTERVAL_MS))
-    local now = survey(path, is_directory)
-    for name in pairs(before) do
-      if not (now and now[name]) then
-        changes:send { name = name, event = "removed" }
-      end
-    end
-    for name, print in pairs(now or {}) do
-      if print ~= before[name] then
-        changes:send { name = name, event = before[name] and "changed" or "created" }
-      end
-    end
-    before = now
+---@return table<string, string>?
+local function survey_file(path)
+  local directory, name = path:match "^(.-)([^/]*)$"
+  local mark = fingerprint(path, true)
+  return (mark or fingerprint(directory .. ".", true)) and { [name] = mark }
+end
+
+---@param weak evloop.Watcher[]
+---@return boolean
+local function is_open(weak)
+  local watcher = weak[1]
+  return watcher ~= nil and core.watcher_is_open(watcher)
+end
+
+---@param weak evloop.Watcher[]
+---@param name? string
+---@param event? string
+---@return boolean
+local function is_waiting_for_room(weak, name, event)
+  local watcher = weak[1]
+  return is_open(weak) and not core.report_change(watcher, name, event)
+end
+
+---@param weak evloop.Watcher[]
+---@param name? string
+---@param event? string
+local function report(weak, name, event)
+  local delay = RETRY_MS
+  while is_waiting_for_room(weak, name, event) do
+    await(core.sleep(delay))
+    delay = math.min(delay * 2, INTERVAL_MS)
   end
 end
 
----@return evloop.Promise
-function PollingWatcher:receive()
-  return self.changes:receive()
+---@param weak evloop.Watcher[]
+---@param before table<string, string>
+---@param now table<string, string>
+local function report_differences(weak, before, now)
+  for name in pairs(before) do
+    if not now[name] then
+      report(weak, name, "removed")
+    end
+  end
+  for name, mark in pairs(now) do
+    if mark ~= before[name] then
+      report(weak, name, before[name] and "changed" or "created")
+    end
+  end
 end
 
-function PollingWatcher:close()
-  self.task:cancel()
-end
-
-PollingWatcher.__close = PollingWatcher.close
-
----@return evloop.Watcher
-function PollingWatcher:unref()
-  self.task:unref()
-  return self
+---A look that fails, as for want of a descriptor, is made up for by the next.
+---@param weak evloop.Watcher[]
+---@param survey fun(path: string): table<string, string>?
+---@param path string
+---@param before table<string, string>?
+local function poll(weak, survey, path, before)
+  while before and is_open(weak) do
+    await(core.sleep(INTERVAL_MS))
+    local looked, now = pcall(survey, path)
+    if looked then
+      report_differences(weak, before, now or {})
+      before = now
+    end
+  end
+  report(weak)
 end
 
 ---Awaits the first look, so that no later change is missed.
+---@param watcher evloop.Watcher
 ---@param path string
----@return evloop.Watcher
-return function(path)
+return function(watcher, path)
   local is_directory = await(core.stat_file(path)).type == "directory"
-  local changes = core.channel()
-  local task = core.spawn(poll, changes, path, is_directory, survey(path, is_directory))
-  return setmetatable({ changes = changes, task = task }, PollingWatcher)
+  local survey = is_directory and survey_directory or survey_file
+  local weak = setmetatable({ watcher }, { __mode = "v" })
+  core.spawn(poll, weak, survey, path, survey(path)):unref()
 end

@@ -1,0 +1,134 @@
+local ev = require "evloop"
+local folder = require "spec.support.folder"
+local fs = require "evloop.fs"
+local helpers = require "spec.support.helpers"
+local sys = require "sys"
+local system = require "spec.support.system"
+
+local await, failure_of = ev.await, helpers.failure_of
+
+helpers.each_mode(function()
+  describe("a stream from fs.open", function()
+    it("reads in every way", function()
+      local dir <close> = folder()
+      local file <close> = await(fs.open(dir:put("file", "one\r\n1234key=rest\nof it")))
+      assert.equal("one", await(file:read_line()))
+      assert.equal("1234", await(file:read_exactly(4)))
+      assert.equal("key", await(file:read_until "="))
+      assert.equal("re", await(file:read(2)))
+      assert.equal("st\nof it", await(file:read_all()))
+      assert.is_nil(await(file:read()))
+    end)
+
+    it("writes many lines in order, and reads them back", function()
+      local dir <close> = folder()
+      local padding = ("."):rep(500)
+      ev.run(function()
+        local file <close> = await(fs.open(dir / "file", "w"))
+        for i = 1, 5000 do
+          await(file:write(i, padding, "\n"))
+        end
+      end)
+      local file <close> = await(fs.open(dir / "file"))
+      local count = 0
+      for line in file:lines() do
+        count = count + 1
+        assert(line == count .. padding, line)
+      end
+      assert.equal(5000, count)
+    end)
+
+    it("truncates, appends, or insists on a new file", function()
+      local dir <close> = folder()
+      local steps = { { "x", "first", "first" }, { "a", "+", "first+" }, { "w", "2", "2" } }
+      for _, step in ipairs(steps) do
+        local file <close> = await(fs.open(dir / "file", step[1]))
+        file:write(step[2])
+        await(file:flush())
+        assert.equal(step[3], dir:get "file")
+      end
+      assert.equal("EEXIST", failure_of(fs.open(dir / "file", "x")).code)
+    end)
+
+    it("goes only one way", function()
+      local dir <close> = folder()
+      local writer <close> = await(fs.open(dir / "file", "w"))
+      local reader <close> = await(fs.open(dir / "file"))
+      assert.matches("only for writing", failure_of(writer.read, writer))
+      assert.matches("only for reading", failure_of(reader.write, reader, "x"))
+    end)
+
+    it("rejects its close when the disk is full", function()
+      local file = await(fs.open("/dev/full", "a"))
+      file:write "lost"
+      local err = failure_of(file:close())
+      assert.equal("ENOSPC", err.code)
+      assert.equal(4, err.undelivered)
+    end)
+
+    it("rejects a read that fails", function()
+      local dir <close> = folder()
+      local file <close> = await(fs.open(dir.path))
+      assert.equal("EISDIR", failure_of(file:read()).code)
+    end)
+
+    it("shows in print_handles until it is closed", function()
+      local file = await(fs.open "/dev/null")
+      assert.matches("%[R%-%-%] file 0x", system.printed_handles())
+      await(file:close())
+      assert.not_matches("%] file 0x", system.printed_handles())
+    end)
+
+    it("leaves no descriptor when it is dropped, aborted or cancelled", function()
+      local dir <close> = folder()
+      collectgarbage()
+      local before = sys.descriptor_count()
+      ev.run(function()
+        for _ = 1, 20 do
+          await(fs.open(dir / "file", "w"))
+          local file = await(fs.open(dir / "file", "w"))
+          file:write(("x"):rep(200000))
+          file:abort()
+          fs.open(dir / "file"):cancel()
+        end
+      end)
+      system.eventually(function()
+        collectgarbage()
+        return sys.descriptor_count() <= before
+      end)
+    end)
+
+    if ev.build.threads then
+      local function open_fifo(dir)
+        dir:shell "mkfifo fifo"
+        local writer = assert(io.open(dir / "fifo", "r+"))
+        writer:setvbuf "no"
+        return await(fs.open(dir / "fifo")), writer
+      end
+
+      it("keeps what a read that timed out brings", function()
+        local dir <close> = folder()
+        local reader <close>, writer = open_fifo(dir)
+        assert.equal("timeout", failure_of(ev.timeout(reader:read_line(), 10)).code)
+        writer:write("late\n"):close()
+        assert.equal("late", await(reader:read_line()))
+      end)
+
+      it("can be closed while a read is stuck, and lets go of the descriptor after it", function()
+        local dir <close> = folder()
+        collectgarbage()
+        local before = sys.descriptor_count()
+        local reader, writer = open_fifo(dir)
+        local reading = ev.spawn(failure_of, reader:read())
+        await(ev.sleep(10))
+        await(reader:close())
+        assert.equal("closed", await(reading).code)
+        assert.equal("mine", await(fs.read_file(dir:put("file", "mine"))))
+        writer:close()
+        system.eventually(function()
+          return sys.descriptor_count() <= before
+        end)
+      end)
+    end
+  end)
+end)

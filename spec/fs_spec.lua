@@ -1,0 +1,204 @@
+local ev = require "evloop"
+local folder = require "spec.support.folder"
+local fs = require "evloop.fs"
+local helpers = require "spec.support.helpers"
+local programs = require "spec.support.programs"
+
+local await, failure_of = ev.await, helpers.failure_of
+
+helpers.each_mode(function(mode)
+  describe("fs.read_file", function()
+    it("gives any bytes, at any size", function()
+      local dir <close> = folder()
+      for _, content in ipairs { "", "a\0b\r\n\255", ("0123456789"):rep(300001) } do
+        assert.is_true(content == await(fs.read_file(dir:put("file", content))))
+      end
+    end)
+
+    it("reads a file that claims to be empty", function()
+      assert.matches("^Name:", await(fs.read_file "/proc/self/status"))
+    end)
+
+    it("stops at the limit, also where there is no end", function()
+      local dir <close> = folder()
+      local path = dir:put("file", "12345")
+      assert.equal("12345", await(fs.read_file(path, 5)))
+      assert.equal("limit", failure_of(fs.read_file(path, 4)).code)
+      assert.equal("limit", failure_of(fs.read_file("/dev/zero", 100000)).code)
+    end)
+
+    it("gives each of many calls its own result", function()
+      local dir <close> = folder()
+      local reads, expected = {}, {}
+      for i = 1, 200 do
+        expected[i] = tostring(i)
+        reads[i] = fs.read_file(dir:put(expected[i], expected[i]))
+      end
+      assert.same(expected, await(ev.await_all(reads)))
+    end)
+  end)
+
+  describe("fs.write_file", function()
+    it("makes a file as the umask says, and keeps the mode of one that it replaces", function()
+      local dir <close> = folder()
+      await(fs.write_file(dir / "new", "a\0b"))
+      assert.equal("a\0b", dir:get "new")
+      assert.equal(await(fs.stat(dir:put("stock", ""))).mode, await(fs.stat(dir / "new")).mode)
+      dir:shell "chmod 751 new"
+      await(fs.write_file(dir / "new", ""))
+      assert.equal("", dir:get "new")
+      assert.equal(tonumber("751", 8), await(fs.stat(dir / "new")).mode)
+      assert.same({ "new", "stock" }, await(fs.list(dir.path)))
+    end)
+
+    it("writes through links, also to a target that is not there yet", function()
+      local dir <close> = folder()
+      dir:shell "mkdir sub && ln -s ../target sub/inner && ln -s sub/inner outer && ln -s loop loop"
+      for _, content in ipairs { "first", "second" } do
+        await(fs.write_file(dir / "outer", content))
+        assert.equal(content, dir:get "target")
+      end
+      assert.equal("link", await(fs.stat(dir / "outer", { follow = false })).type)
+      assert.equal("ELOOP", failure_of(fs.write_file(dir / "loop", "")).code)
+    end)
+
+    it("writes into a FIFO, and does not replace it", function()
+      local dir <close> = folder()
+      dir:shell "mkfifo fifo"
+      local reader <close> = assert(io.popen(("timeout 20 cat '%s'"):format(dir / "fifo")))
+      await(fs.write_file(dir / "fifo", "through"))
+      assert.equal("through", reader:read "a")
+      assert.equal("fifo", await(fs.stat(dir / "fifo")).type)
+    end)
+
+    it("never shows a reader a part", function()
+      local dir <close> = folder()
+      local versions = { ("a"):rep(500000), ("b"):rep(300000) }
+      local path = dir:put("file", versions[1])
+      for _ = 1, 5 do
+        local writes =
+          ev.await_all { fs.write_file(path, versions[2]), fs.write_file(path, versions[1]) }
+        repeat
+          local found = dir:get "file"
+          assert.is_true(found == versions[1] or found == versions[2])
+          await(ev.sleep(0))
+        until writes:state() ~= "pending"
+        await(writes)
+      end
+    end)
+
+    it("leaves the old file, and nothing else, when it fails half way", function()
+      local dir <close> = folder()
+      dir:put("file", "good")
+      dir:put(
+        "script",
+        [[local ev = require "evloop"
+          local write = require("evloop.fs").write_file("file", ("x"):rep(1e6))
+          print(select(2, pcall(ev.await, write)).code)]]
+      )
+      local output = dir:shell [[trap '' XFSZ && ulimit -f 64 && "$EVLOOP_LUA" script]]
+      assert.equal("EFBIG\n", output)
+      assert.equal("good", dir:get "file")
+      assert.same({ "file", "script" }, await(fs.list(dir.path)))
+    end)
+
+    it("leaves the old file or the new when it is cancelled", function()
+      local dir <close> = folder()
+      dir:put("file", "good")
+      local source = [[
+        local write = require("evloop.fs").write_file(dir .. "/file", ("x"):rep(1e6))
+        write:cancel()]]
+      programs.output(dir:script(source), mode)
+      assert.is_true(dir:get "file" == "good" or #dir:get "file" == 1e6)
+      assert.same({ "file" }, await(fs.list(dir.path)))
+    end)
+  end)
+
+  describe("fs", function()
+    it("stats", function()
+      local dir <close> = folder()
+      dir:put("file", "12345")
+      dir:shell "chmod 640 file && touch -d @1000000000.5 file && ln -s file link"
+      local expected = {
+        type = "file",
+        size = 5,
+        mode = tonumber("640", 8),
+        modified = 1000000000.5,
+        inode = tonumber(dir:shell "stat -c %i file"),
+      }
+      assert.same(expected, await(fs.stat(dir / "link")))
+      assert.equal("directory", await(fs.stat(dir.path)).type)
+      assert.equal("device", await(fs.stat "/dev/null").type)
+    end)
+
+    it("lists names in order", function()
+      local dir <close> = folder()
+      assert.same({}, await(fs.list(dir.path)))
+      dir:shell "touch b .hidden 'a b' C"
+      assert.same({ ".hidden", "C", "a b", "b" }, await(fs.list(dir.path)))
+    end)
+
+    it("makes directories, with their parents if asked", function()
+      local dir <close> = folder()
+      await(fs.mkdir(dir / "a"))
+      assert.equal("EEXIST", failure_of(fs.mkdir(dir / "a")).code)
+      assert.equal("ENOENT", failure_of(fs.mkdir(dir / "a/b/c")).code)
+      for _ = 1, 2 do
+        await(fs.mkdir(dir / "a/b//c/", { parents = true }))
+      end
+      assert.same({ "c" }, await(fs.list(dir / "a/b")))
+      assert.equal("EEXIST", failure_of(fs.mkdir(dir:put("file", ""), { parents = true })).code)
+      assert.equal("ENOTDIR", failure_of(fs.mkdir(dir / "file/x/y", { parents = true })).code)
+    end)
+
+    it("renames, and removes files and empty directories", function()
+      local dir <close> = folder()
+      await(fs.mkdir(dir / "sub"))
+      await(fs.rename(dir:put("file", "moved"), dir / "sub/file"))
+      assert.equal("moved", dir:get "sub/file")
+      assert.equal("ENOTEMPTY", failure_of(fs.remove(dir / "sub")).code)
+      await(fs.remove(dir / "sub/file"))
+      await(fs.remove(dir / "sub"))
+      assert.same({}, await(fs.list(dir.path)))
+    end)
+
+    it("rejects with the code and the path when a file is missing", function()
+      local dir <close> = folder()
+      local path = dir / "no/such"
+      local second = { write_file = "content", rename = dir / "other" }
+      for name in ("read_file write_file open stat list mkdir rename remove"):gmatch "%S+" do
+        local err = failure_of(fs[name](path, second[name]))
+        assert.equal("ENOENT", err.code)
+        assert.matches(path, tostring(err), 1, true)
+      end
+    end)
+
+    it("rejects a file of the wrong type", function()
+      local dir <close> = folder()
+      assert.equal("EISDIR", failure_of(fs.read_file(dir.path)).code)
+      assert.equal("EISDIR", failure_of(fs.write_file(dir.path, "")).code)
+      assert.equal("ENOTDIR", failure_of(fs.list(dir:put("file", ""))).code)
+    end)
+
+    it("reports a failure that nobody awaits", function()
+      local dir <close> = folder()
+      local reports <close> = helpers.collect_reports()
+      fs.remove(dir / "missing")
+      ev.run()
+      assert.equal(1, #reports)
+      assert.equal("ENOENT", reports[1].err.code)
+    end)
+
+    it("raises at once on misuse", function()
+      local dir <close> = folder()
+      local path = dir / "file"
+      assert.matches("string expected", failure_of(fs.read_file))
+      assert.matches("zero", failure_of(fs.remove, path .. "\0x"))
+      assert.matches("zero", failure_of(fs.rename, path, path .. "\0x"))
+      assert.matches("limit", failure_of(fs.read_file, path, -1))
+      assert.matches("string expected", failure_of(fs.write_file, path, {}))
+      assert.matches("invalid option", failure_of(fs.open, path, "r+"))
+      assert.matches("parent", failure_of(fs.mkdir, path, { parent = true }))
+    end)
+  end)
+end)

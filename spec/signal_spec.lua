@@ -1,0 +1,173 @@
+local ev = require "evloop"
+local helpers = require "spec.support.helpers"
+local programs = require "spec.support.programs"
+local signal = require "evloop.signal"
+local sys = require "sys"
+local system = require "spec.support.system"
+
+local await, failure_of = ev.await, helpers.failure_of
+
+local SIGNAL = 'local signal = require "evloop.signal"; '
+
+helpers.each_mode(function(mode)
+  local dispositions, descriptors
+
+  before_each(function()
+    collectgarbage()
+    dispositions, descriptors = sys.dispositions(), sys.descriptor_count()
+  end)
+
+  local function expect_all_as_before()
+    assert.same(dispositions, sys.dispositions())
+    assert.equal(descriptors, sys.descriptor_count())
+  end
+
+  describe("signal.wait", function()
+    it("wakes a sleeping loop, and then brings the earlier handler back", function()
+      local wait = signal.wait "SIGUSR1"
+      local sender = sys.signal_later(20, "USR1")
+      assert.equal("USR1", await(wait))
+      sys.waitpid(sender)
+      expect_all_as_before()
+    end)
+
+    it("takes a signal that comes between the call and the await", function()
+      local wait = signal.wait "USR1"
+      sys.raise "USR1"
+      assert.equal("USR1", await(wait))
+    end)
+
+    it("steps aside when it times out or is cancelled, and can be awaited again", function()
+      signal.wait("USR1"):cancel()
+      local wait = signal.wait "USR1"
+      assert.equal("timeout", failure_of(ev.timeout(wait, 5)).code)
+      expect_all_as_before()
+      local waiting = ev.spawn(await, wait)
+      sys.raise "USR1"
+      assert.equal("USR1", await(waiting))
+      expect_all_as_before()
+    end)
+
+    it("takes Ctrl-C from the interpreter, and gives it back", function()
+      local source = [[
+        local wait = signal.wait "INT"
+        sys.raise "INT"
+        print(ev.await(wait))
+        sys.raise "INT"
+        ev.await(ev.sleep(20000))
+      ]]
+      local stdout, stderr = programs.expect_status(1, programs.run(SIGNAL .. source, mode))
+      assert.equal("INT\n", stdout)
+      assert.matches("interrupted", stderr)
+    end)
+  end)
+
+  describe("signal.watch", function()
+    it("gives each signal to each watch, and loses none to a time-out", function()
+      local first <close>, second = signal.watch "USR1", signal.watch "USR1"
+      assert.equal("timeout", failure_of(ev.timeout(first:receive(), 5)).code)
+      sys.raise "USR1"
+      assert.equal("USR1", await(second:receive()))
+      second:close()
+      sys.raise "USR1"
+      assert.equal("USR1", await(first:receive()))
+      assert.equal("USR1", await(first:receive()))
+      assert.equal("timeout", failure_of(ev.timeout(first:receive(), 5)).code)
+    end)
+
+    it("does not block the handler when nobody receives", function()
+      local watch <close> = signal.watch "USR1"
+      for _ = 1, 70000 do
+        sys.raise "USR1"
+      end
+      assert.equal("USR1", await(watch:receive()))
+    end)
+
+    it("rejects its receivers once it is closed", function()
+      local watch = signal.watch "TERM"
+      local waiting = ev.spawn(failure_of, watch:receive())
+      watch:close()
+      watch:close()
+      assert.equal("closed", await(waiting).code)
+      assert.equal("closed", failure_of(watch:receive()).code)
+      expect_all_as_before()
+    end)
+
+    it("is closed by the collector", function()
+      signal.watch "HUP"
+      collectgarbage()
+      expect_all_as_before()
+    end)
+
+    it("keeps the loop alive only while it has a receiver and is not unref'd", function()
+      local watch <close> = signal.watch "HUP"
+      assert.is_false((ev.step()))
+      ev.spawn(failure_of, watch:receive())
+      assert.is_true((ev.step()))
+      assert.matches("%[RA%-%] signal 0x%x+ SIGHUP", system.printed_handles())
+      assert.equal(watch, watch:unref())
+      assert.is_false((ev.step()))
+    end)
+
+    it("sets an earlier handler aside until it, or the state, is closed", function()
+      local source = [[
+        sys.handle_signal("USR1", "siginfo")
+        local function raise() sys.raise "USR1"; print(sys.signals_counted()) end
+        last = setmetatable({}, { __gc = raise })
+        do
+          local _ <close> = signal.watch "USR1"
+          raise()
+        end
+        raise()
+        kept = signal.watch "USR1"
+        ev.spawn(ev.await, kept:receive()):unref()
+        ev.await(ev.spawn(coroutine.yield))
+      ]]
+      assert.equal("0\n1\n2\n", (programs.output(SIGNAL .. source, mode)))
+    end)
+
+    it("leaves a later handler in place, until another watch is made", function()
+      local source = [[
+        local first = signal.watch "USR1"
+        sys.handle_signal("USR1", "plain")
+        first:close()
+        sys.raise "USR1"
+        print(sys.signals_counted())
+        first = signal.watch "USR1"
+        sys.handle_signal("USR1", "plain")
+        local second = signal.watch "USR1"
+        sys.raise "USR1"
+        print(sys.signals_counted(), ev.await(ev.timeout(second:receive(), 5000)))
+      ]]
+      assert.equal("1\n1\tUSR1\n", (programs.output(SIGNAL .. source, mode)))
+    end)
+
+    it("refuses names that are unknown or cannot be watched, as wait does", function()
+      for _, start in ipairs { signal.watch, signal.wait } do
+        assert.matches("unknown signal", failure_of(start, "NOPE"))
+        assert.matches("string expected", failure_of(start))
+        for _, name in ipairs { "KILL", "STOP", "SEGV", "URG" } do
+          assert.matches("cannot be watched", failure_of(start, name))
+        end
+      end
+    end)
+  end)
+end)
+
+describe("the child of a fork", function()
+  it("has the earlier handler, and its signals do not reach the parent", function()
+    local stdout = programs.output(SIGNAL .. [[
+      sys.handle_signal("USR1", "plain")
+      local watch = signal.watch "USR1"
+      local child = sys.fork()
+      if child == 0 then
+        sys.raise "USR1"
+        os.exit(sys.signals_counted(), true)
+      end
+      print(sys.waitpid(child))
+      print(watch:receive():state())
+      watch:close()
+    ]])
+    assert.equal("exit\t1\npending\n", stdout)
+  end)
+end)

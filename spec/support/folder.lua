@@ -1,0 +1,42 @@
+-- A temporary folder for one spec: `local dir <close> = folder()`, and `dir / "name"` is a path
+-- in it. It does not go through evloop.
+local Folder = {}
+Folder.__index = Folder
+
+function Folder:__div(name)
+  return self.path .. "/" .. name
+end
+
+--- Runs a shell command in the folder, and returns its output.
+function Folder:shell(command)
+  local pipe = assert(io.popen(("cd '%s' && %s"):format(self.path, command)))
+  local output = pipe:read "a"
+  assert(pipe:close())
+  return output
+end
+
+--- Writes a file, and returns its path.
+function Folder:put(name, content, mode)
+  local file <close> = assert(io.open(self / name, mode or "wb"))
+  assert(file:write(content))
+  return self / name
+end
+
+function Folder:get(name)
+  local file <close> = assert(io.open(self / name, "rb"))
+  return file:read "a"
+end
+
+--- Opens a program with a local `dir`, which is the folder's path.
+function Folder:script(source)
+  return ("local dir = %q; "):format(self.path) .. source
+end
+
+function Folder:__close()
+  assert(os.execute(("rm -rf '%s'"):format(self.path)))
+end
+
+return function()
+  local pipe <close> = assert(io.popen "mktemp -d")
+  return setmetatable({ path = assert(pipe:read "l") }, Folder)
+end

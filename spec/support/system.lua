@@ -1,0 +1,58 @@
+-- What the specs of files, processes and signals ask of the loop and of Linux's /proc.
+local ev = require "evloop"
+
+local system = {}
+
+--- Lets the loop run until `condition()` holds. Raises after 20 s.
+function system.eventually(condition)
+  local give_up_at = ev.now() + 20000
+  while not condition() do
+    assert(ev.now() < give_up_at, "the condition never came true")
+    ev.await(ev.sleep(2))
+  end
+end
+
+--- A process's state, such as "S", or "Z" for a zombie; nil if there is no such process.
+function system.state_of(pid)
+  local file <close> = io.open(("/proc/%d/stat"):format(pid))
+  return file and (file:read "a" or ""):match ".*%) (%a)"
+end
+
+--- For a process that is not ours to reap.
+function system.has_ended(pid)
+  return (system.state_of(pid) or "Z") == "Z"
+end
+
+--- What `debug.print_handles` prints.
+function system.printed_handles()
+  local file <close> = assert(io.tmpfile())
+  require("evloop.debug").print_handles(file)
+  file:seek "set"
+  return file:read "a"
+end
+
+--- Calls `fn` with an eager collector, whose finalisers keep calling `meddle`.
+function system.with_meddling_finalisers(meddle, fn)
+  local active = true
+  local function plant()
+    setmetatable({}, {
+      __gc = function()
+        if active then
+          plant()
+          meddle()
+        end
+      end,
+    })
+  end
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      active = false
+      collectgarbage "incremental"
+    end,
+  })
+  collectgarbage "generational"
+  plant()
+  fn()
+end
+
+return system
