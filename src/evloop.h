@@ -5,7 +5,8 @@
  *   const evloop_Api *ev = evloop_api(L);
  *
  * A function that takes a lua_State needs the state lock, which whoever runs the main code holds
- * from the start. Those marked "raises" may raise a Lua error, as Lua's own API does. */
+ * from the start. Those marked "raises" may raise a Lua error, as Lua's own API does. In a
+ * build without threads, "any thread" means only the one that runs the state. */
 #ifndef EVLOOP_H
 #define EVLOOP_H
 
@@ -65,14 +66,15 @@ typedef struct evloop_Api {
    */
   int (*set_wakeup)(evloop_Loop *loop, void (*wake)(void *data), void *data);
 
-  /* Lets go of the lock, and tasks run on the loop thread from then on. `co` is what `lock` gave,
-   * or NULL the first time. Not inside a task or a callback. Returns 0, or an errno value with the
-   * lock still held. */
+  /* Lets go of the lock, and tasks run on the loop thread from then on. `co` is what `lock` gave
+   * this thread, or NULL the first time. Not inside a task or a callback. Returns 0, or an errno
+   * value with the lock still held. */
   int (*unlock)(evloop_Loop *loop, lua_State *co);
 
   /* For any thread, after the first `unlock`: takes the lock, and gives a coroutine that is this
    * thread's own until it unlocks. Use it only under lua_pcall. Returns NULL, without the lock, if
-   * the state is closed or out of memory. Hold the lock to close the state. */
+   * the state is closed or out of memory. Hold the lock to close the state: other threads' waits
+   * then raise "closed", and lua_close waits for those threads to unlock. */
   lua_State *(*lock)(evloop_Loop *loop);
 
   /* Replaces the value on top with what `await` gives, as lua_pcall would, and lets go of the lock
@@ -88,10 +90,12 @@ typedef struct evloop_Api {
   evloop_Resolver *(*promise)(lua_State *L);
 
   /* For any thread, without the lock, once for each resolver, which it frees. The callback pushes
-   * the promise's values and returns their number, or raises its error. NULL gives no values. */
+   * the promise's values and returns their number, or raises its error. NULL gives no values. It
+   * runs after this thread's earlier posts. */
   void (*settle)(evloop_Resolver *resolver, evloop_Callback callback, void *data);
 
-  /* For any thread: whether the promise has been cancelled. It must still be settled. */
+  /* For any thread: whether the promise has been cancelled, or the state closed. It must still be
+   * settled. */
   int (*cancelled)(const evloop_Resolver *resolver);
 } evloop_Api;
 

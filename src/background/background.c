@@ -2,6 +2,7 @@
 
 #include "background/stack_check.h"
 #include "scheduler/error.h"
+#include "scheduler/exiting.h"
 #include "scheduler/options.h"
 #include "scheduler/task.h"
 #include "scheduler/turn.h"
@@ -48,11 +49,16 @@ void background_unlock(Background *background) {
   state_lock_release(&background->lock);
 }
 
-void background_lock(Background *background) {
+bool background_lock(Background *background) {
   Ticket ticket = {0};
   state_lock_request(&background->lock, &ticket);
   if (!thread_spin_until(&ticket.granted)) state_lock_wait(&background->lock, &ticket, NEVER);
+  if (background->closed) {
+    state_lock_release(&background->lock);
+    return false;
+  }
   safe_points_arrive(&background->safe_points, NULL);
+  return true;
 }
 
 /* A host's other threads must not wait for the lock while this one runs tasks. */
@@ -65,15 +71,11 @@ static void join(Background *background);
 /* What is ready runs right here, which spares two threads a wake-up. */
 static int block(lua_State *L, Loop *loop, Blocker *blocker) {
   Background *background = loop->background;
-  if (background->faulted) {
-    background->faulted = false;
-    lua_xmove(loop->co, L, 1);
-    return LUA_ERRRUN;
-  }
   if (!loop->threaded) join(background);
   if (!loop->threaded || (turn_deadline(loop) == AT_ONCE && may_take_turns(loop)))
     return blocking_take_turns(L, loop, blocker);
   park(background, blocker);
+  if (loop->shared && loop->driver.follow) loop->driver.follow(L, loop);
   return LUA_OK;
 }
 
@@ -122,6 +124,35 @@ static void stop(Background *background) {
   background_wake_parked(background, true);
 }
 
+Background *background_hold(Background *background) {
+  background->holders++;
+  return background;
+}
+
+void background_release(Background *background) {
+  if (--background->holders > 0) return;
+  state_lock_destroy(&background->lock);
+  free(background);
+}
+
+/* Whether os.exit is closing the state beneath another thread's call, which must never go on. */
+static bool pulls_the_rug(const Background *background) {
+  const Loop *loop = background->loop;
+  uintptr_t user = background->safe_points.main_user;
+  return background->on_stage ||
+         (loop->shared && (loop->turning || loop->current || (user && user != thread_identity())));
+}
+
+/* The lock is fair, so each of a host's threads that is in the middle of a call gets it once more,
+ * to unwind and unlock. After that the lock only serves to turn latecomers away. */
+static void see_threads_out(Background *background) {
+  background->closed = true;
+  background->loop->phase = LOOP_CLOSING;
+  state_lock_yield(&background->lock);
+  loop_take_in_hand(background->loop);
+  state_lock_release(&background->lock);
+}
+
 static void close_background(Loop *loop) {
   Background *background = loop->background;
   loop->driver.follow = NULL;
@@ -129,13 +160,16 @@ static void close_background(Loop *loop) {
     safe_points_leave(&background->safe_points);
   } else {
     stop(background);
-    if (background->on_stage) return; /* os.exit in a task: main code still waits on all this */
-    state_lock_destroy(&background->lock);
+    if (pulls_the_rug(background)) return;
+    see_threads_out(background);
   }
   handle_remove(loop, &background->handle);
   waker_close(&background->waker);
-  free(background);
   loop->background = NULL;
+  if (loop_forked(loop))
+    free(background);
+  else
+    background_release(background);
 }
 
 static Background *background_of(lua_State *L, Loop *loop) {
@@ -144,6 +178,7 @@ static Background *background_of(lua_State *L, Loop *loop) {
   int slot = luaL_ref(L, LUA_REGISTRYINDEX);
   Background *background = calloc(1, sizeof *background);
   if (!background) raise_no_memory(L);
+  background->holders = 1;
   background->loop = loop;
   background->waker = WAKER_CLOSED;
   state_lock_init(&background->lock, loop->reactor.watches.poller);
@@ -201,6 +236,15 @@ bool background_vacate(Loop *loop) {
   if (loop->shared || (loop->background && loop->background->on_stage)) return false;
   if (loop->background) stop(loop->background);
   return true;
+}
+
+void background_stop_interrupting(Loop *loop) {
+  Background *background = loop->background;
+  if (!loop->threaded || !background->safe_points.interrupt) return;
+  if (background->on_stage)
+    set_interrupts(background, false);
+  else if (launch(background, false) != 0)
+    stop(background);
 }
 
 int background_share(lua_State *L, Loop *loop) {

@@ -15,10 +15,12 @@ typedef struct Parked {
   Ticket ticket;
 } Parked;
 
-/* It is made by the first start, and lasts until the state closes. The state lock guards all but
- * the atomic fields. */
+/* It is made by the first start, and lasts until the state closes and no host can ask for the
+ * lock any more. The state lock guards all but the atomic fields. */
 typedef struct Background {
+  atomic_int holders;
   Loop *loop;
+  bool closed; /* whoever gets the lock from now on must not touch the loop */
   StateLock lock;
   SafePoints safe_points;
 
@@ -33,7 +35,6 @@ typedef struct Background {
   List parked;
   Waker waker; /* for the first of them */
   bool waker_in_use;
-  bool faulted; /* a turn's error lies on the loop's coroutine, for main code to raise */
 
   atomic_uint attendance; /* counts the turns that main code takes itself */
 } Background;
@@ -47,12 +48,20 @@ void background_wake_parked(Background *background, bool all);
 /* For a host. Starts the loop thread for good, so that its threads can take turns with the lock.
  * Returns 0 or an errno value, and may raise for lack of memory. */
 int background_share(lua_State *L, Loop *loop);
-void background_lock(Background *background);
+
+Background *background_hold(Background *background);
+void background_release(Background *background);
+
+/* Returns false, without the lock, if the state is closed. */
+bool background_lock(Background *background);
 void background_unlock(Background *background);
 
 /* Stops the loop thread, to make way for another observer. Returns false if that cannot be done
  * now. */
 bool background_vacate(Loop *loop);
+
+/* Turns safe points off, if the loop thread is using them. */
+void background_stop_interrupting(Loop *loop);
 
 /* The Lua function `exclusive`. */
 int background_exclusive(lua_State *L);

@@ -64,9 +64,9 @@ static bool keep_working(Loop *loop, Turn *turn) {
 static void work(Background *background) {
   Loop *loop = background->loop;
   Nanos stop_at = background->lock.contended ? clock_now() + SLICE : NEVER;
-  if (background->faulted) lua_pop(loop->co, 1);
-  background->faulted =
-      turn_take(loop, &(Turn){.stop_at = stop_at, .again = keep_working}) != LUA_OK;
+  if (turn_take(loop, &(Turn){.stop_at = stop_at, .again = keep_working}) == LUA_OK) return;
+  if (loop->faulted) lua_pop(loop->co, 1);
+  loop->faulted = true;
 }
 
 void *loop_thread_run(void *argument) {
@@ -88,7 +88,7 @@ void *loop_thread_run(void *argument) {
     thread_block_signals();
 
     running = loop->threaded;
-    background_wake_parked(background, !running || background->faulted);
+    background_wake_parked(background, !running || loop->faulted);
     if (running) reactor_publish(&loop->reactor, turn_deadline(loop));
     if (borrowed_at != NEVER) pace.main_until = 2 * clock_now() - borrowed_at;
     pace.attendance = background->attendance;

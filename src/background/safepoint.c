@@ -59,6 +59,7 @@ static void lend(SafePoints *points, lua_State *L) {
     lua_State *generator = safe_points_leave(points);
     state_lock_yield(points->lock);
     safe_points_arrive(points, generator);
+    if (points->loop->shared && points->interrupt) safe_points_follow(points, L);
     errno = saved_errno;
   } else {
     /* The check takes long on a deep stack, and must not come round before main code has had as
@@ -142,6 +143,11 @@ void safe_points_disable(SafePoints *points) {
 }
 
 lua_State *safe_points_leave(SafePoints *points) {
+  lua_Debug frame;
+  if (!lua_getstack(points->loop->main, 0, &frame))
+    points->main_user = 0;
+  else if (!points->main_user)
+    points->main_user = thread_identity();
   loop_let_go(points->loop);
   if (points->interrupt) {
     interrupt_dodge(points->interrupt);

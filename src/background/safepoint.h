@@ -23,6 +23,8 @@ typedef struct SafePoints {
   atomic_bool rearmed;         /* the hook's next event may be in the middle of a line */
   int followed_slot;           /* in the registry; keeps `followed` alive */
 
+  uintptr_t main_user; /* the thread that let go in the middle of a call on the main coroutine */
+
   /* The hook's view of the current request. */
   const lua_State *hooked;
   const void *frame; /* the call whose lines it compares */

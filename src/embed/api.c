@@ -6,10 +6,7 @@
 #include "scheduler/turn.h"
 
 static Host *attach(lua_State *L, unsigned flags) {
-  luaL_checkstack(L, 4, NULL);
-  Loop *loop = loop_find(L);
-  lua_pop(L, 1);
-  if (loop->gate != library_forks) loop_refuse(L, loop);
+  Loop *loop = host_enter(L);
   Host *host = host_of(L, loop);
   loop->open_ended |= (flags & EVLOOP_EXPECT_POSTS) != 0;
   if (!(flags & EVLOOP_GUEST)) {
@@ -17,9 +14,9 @@ static Host *attach(lua_State *L, unsigned flags) {
                                   .thread = flags & EVLOOP_FORBID_THREAD,
                                   .blocking = flags & EVLOOP_FORBID_BLOCKING,
                                   .interrupts = !(flags & EVLOOP_INTERRUPT)};
+    if (loop->forbidden.interrupts) background_stop_interrupting(loop);
   }
-  host->holders++;
-  return host;
+  return host_hold(host);
 }
 
 typedef struct Step {
@@ -41,7 +38,12 @@ static int step(Host *host, lua_State *L, double budget_ms) {
   Step order = {host->loop, budget_ms >= 0 && budget_ms < 1e9 ? (Nanos)(budget_ms * 1e6) : NEVER};
   lua_pushcfunction(L, take_step);
   lua_pushlightuserdata(L, &order);
-  if (lua_pcall(L, 1, 0, 0) != LUA_OK) return EVLOOP_ERROR;
+  if (lua_pcall(L, 1, 0, 0) != LUA_OK) {
+    /* The turn may never have begun, and the wake-up thread must not wait for it for ever. */
+    if (loop && !loop_forked(loop) && loop->lookout && !loop->turning)
+      loop->lookout->turn_ended(loop);
+    return EVLOOP_ERROR;
+  }
   return (loop_alive(order.loop) ? EVLOOP_ALIVE : 0) | (turn_is_due(order.loop) ? EVLOOP_MORE : 0);
 }
 
@@ -59,9 +61,7 @@ static double backend_timeout(Host *host) {
 
 /* What a host forbids its scripts, it may still do itself. */
 static int await_for_host(lua_State *L) {
-  Loop *loop = loop_find(L);
-  lua_pop(L, 1);
-  if (loop->gate != library_forks) return loop_refuse(L, loop);
+  Loop *loop = host_enter(L);
   if (loop->current)
     return luaL_error(L, "C code cannot wait inside a task: return the promise to Lua instead");
   Promise *promise = promise_coerce(L, loop, 1);

@@ -4,8 +4,24 @@
 
 #include <stdlib.h>
 
+Loop *host_enter(lua_State *L) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  evloop_api(L);
+  Loop *loop = loop_find(L);
+  lua_pop(L, 1);
+  if (loop->gate != library_forks) loop_refuse(L, loop);
+  if (!loop->current && loop->driver.follow) loop->driver.follow(L, loop);
+  return loop;
+}
+
+Host *host_hold(Host *host) {
+  host->holders++;
+  return host;
+}
+
 void host_release(Host *host) {
-  if (--host->holders > 0) return;
+  if (host_forked(host) || --host->holders > 0) return;
+  if (host->background) background_release(host->background);
   inbox_release(host->inbox);
   condition_destroy(&host->stepped);
   mutex_destroy(&host->mutex);
@@ -43,6 +59,7 @@ Host *host_of(lua_State *L, Loop *loop) {
   if (!host) raise_no_memory(L);
   host->holders = 1;
   host->loop = loop;
+  host->forks = loop->forks;
   host->inbox = inbox_hold(loop->reactor.inbox);
   host->coroutines = coroutines;
   mutex_init(&host->mutex);

@@ -23,14 +23,18 @@ struct evloop_Loop {
   atomic_int holders;
   Loop *_Atomic loop; /* NULL once the state is closed */
   Inbox *inbox;
+  Background *_Atomic background; /* held, from the first `unlock` on */
+  unsigned forks;
 
   /* Posts travel in batches, as one piece of mail. */
-  Mutex mutex; /* guards the next three */
+  Mutex mutex; /* guards the next four */
   Posts incoming;
+  uint64_t posted;
   bool mail_in_use, closed;
   Mail mail;
-  Posts batch; /* the loop's own */
-  size_t delivered;
+  Posts batch;      /* the loop's own */
+  size_t delivered; /* of the batch */
+  uint64_t retired; /* of all earlier batches */
 
   /* The wake-up thread. */
   Thread thread;
@@ -39,17 +43,24 @@ struct evloop_Loop {
   atomic_bool woken, dismissed; /* changed with the mutex held */
   Condition stepped;
 
-  /* Coroutines for the threads that take the lock: a table in the registry has those in use as
-   * keys, and lists the spare ones. */
+  /* Coroutines for the threads that take the lock: a table in the registry maps each thread to
+   * the one that it uses, and lists the spare ones. */
   int coroutines;
   Handle handle;
 };
 
 typedef evloop_Loop Host;
 
+/* As loop_enter, for C code. It loads the module if need be. */
+Loop *host_enter(lua_State *L);
+
 /* Raises if there is no memory. */
 Host *host_of(lua_State *L, Loop *loop);
+Host *host_hold(Host *host);
 void host_release(Host *host);
+
+/* In the child of a fork, a thread that is gone may have held any of the host's mutexes. */
+static inline bool host_forked(const Host *host) { return host->forks != library_forks; }
 
 /* Returns NULL if the loop takes no calls. */
 static inline Loop *host_loop(const Host *host) {
@@ -60,6 +71,10 @@ static inline Loop *host_loop(const Host *host) {
 /* posts.c */
 int host_post(Host *host, evloop_Callback callback, void *data);
 void host_close_posts(Host *host);
+
+/* How many posts have been taken, for any thread; how many have run, for the loop. */
+uint64_t host_posts_taken(Host *host);
+static inline uint64_t host_posts_run(const Host *host) { return host->retired + host->delivered; }
 
 /* wakeup.c */
 int host_set_wakeup(Host *host, void (*wake)(void *data), void *data);

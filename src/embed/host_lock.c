@@ -6,9 +6,14 @@
 
 #include <errno.h>
 
+static const void *this_thread(void) { return (const void *)thread_identity(); }
+
+/* A thread that let go in the middle of a call has one already. */
 static int take_coroutine(lua_State *L) {
   const Host *host = lua_touserdata(L, 1);
+  lua_settop(L, 1);
   lua_rawgeti(L, LUA_REGISTRYINDEX, host->coroutines);
+  if (lua_rawgetp(L, 2, this_thread()) != LUA_TNIL) return 1;
   lua_Integer spare = (lua_Integer)lua_rawlen(L, 2);
   if (spare > 0) {
     lua_rawgeti(L, 2, spare);
@@ -16,20 +21,22 @@ static int take_coroutine(lua_State *L) {
     lua_rawseti(L, 2, spare);
   } else {
     lua_newthread(L);
-    lua_pushvalue(L, -1);
-    lua_pushboolean(L, true);
-    lua_rawset(L, 2);
   }
+  lua_pushvalue(L, -1);
+  lua_rawsetp(L, 2, this_thread());
   return 1;
 }
 
 static int return_coroutine(lua_State *L) {
   const Host *host = lua_touserdata(L, 1);
+  lua_State *co = lua_touserdata(L, 2);
   lua_rawgeti(L, LUA_REGISTRYINDEX, host->coroutines);
-  lua_pushvalue(L, 2);
-  if (lua_rawget(L, 3) == LUA_TNIL) return 0;
-  lua_settop(lua_tothread(L, 2), 0);
-  lua_pushvalue(L, 2);
+  lua_rawgetp(L, 3, this_thread());
+  lua_Debug frame;
+  if (lua_tothread(L, 4) != co || lua_getstack(co, 0, &frame)) return 0;
+  lua_settop(co, 0);
+  lua_pushnil(L);
+  lua_rawsetp(L, 3, this_thread());
   lua_rawseti(L, 3, (lua_Integer)lua_rawlen(L, 3) + 1);
   return 0;
 }
@@ -46,25 +53,29 @@ static bool attempt(Host *host, lua_CFunction function, lua_State *co) {
   lua_State *L = host->loop->co;
   lua_pushcfunction(L, function);
   lua_pushlightuserdata(L, host);
-  if (co) {
-    lua_pushthread(co);
-    lua_xmove(co, L, 1);
-  }
-  return lua_pcall(L, co ? 2 : 1, 1, 0) == LUA_OK;
+  lua_pushlightuserdata(L, co);
+  return lua_pcall(L, 2, 1, 0) == LUA_OK;
+}
+
+/* Returns 0 or an errno value. */
+static int share(Host *host, Loop *loop) {
+  int error = attempt(host, start_thread, NULL) ? (int)lua_tointeger(loop->co, -1) : ENOMEM;
+  lua_pop(loop->co, 1);
+  if (!error) host->background = background_hold(loop->background);
+  return error;
 }
 
 int host_unlock(Host *host, lua_State *co) {
   Loop *loop = host_loop(host);
+  if (loop && loop->background && loop->background->closed) { /* back to the closing thread */
+    background_unlock(loop->background);
+    return 0;
+  }
   if (!loop || loop->phase != LOOP_OPEN) return EBADF;
   if (loop->current || loop->turning || loop->lookout || in_finaliser(loop->co)) return EBUSY;
-  if (!loop->shared) {
-    int error = attempt(host, start_thread, NULL) ? (int)lua_tointeger(loop->co, -1) : ENOMEM;
-    lua_pop(loop->co, 1);
-    if (error) return error;
-  }
-  /* One that is in the middle of a call belongs to a thread that will come back to it. */
-  lua_Debug frame;
-  if (co && !lua_getstack(co, 0, &frame) && lua_checkstack(co, 1)) {
+  int error = loop->shared ? 0 : share(host, loop);
+  if (error) return error;
+  if (co) {
     attempt(host, return_coroutine, co);
     lua_pop(loop->co, 1);
   }
@@ -74,13 +85,13 @@ int host_unlock(Host *host, lua_State *co) {
 }
 
 lua_State *host_lock(Host *host) {
+  Background *background = host->background;
+  if (!background || host_forked(host) || !background_lock(background)) return NULL;
   Loop *loop = host->loop;
-  if (!loop || loop_forked(loop)) return NULL;
-  background_lock(loop->background);
   lua_State *co = attempt(host, take_coroutine, NULL) ? lua_tothread(loop->co, -1) : NULL;
   lua_pop(loop->co, 1);
   if (!co)
-    background_unlock(loop->background);
+    background_unlock(background);
   else if (loop->driver.follow)
     loop->driver.follow(co, loop);
   return co;

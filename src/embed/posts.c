@@ -40,7 +40,7 @@ static void deliver(Loop *loop, Mail *mail);
 /* The mutex is held. The mail holds the host while it is on its way. */
 static void send_mail(Host *host) {
   host->mail.deliver = deliver;
-  host->holders++;
+  host_hold(host);
   host->mail_in_use = inbox_post(host->inbox, &host->mail);
   if (!host->mail_in_use) host->holders--;
 }
@@ -52,6 +52,7 @@ static void take_batch(Host *host) {
   host->batch = host->incoming;
   host->incoming = spent;
   mutex_unlock(&host->mutex);
+  host->retired += host->delivered;
   host->delivered = 0;
 }
 
@@ -76,13 +77,28 @@ static void deliver(Loop *loop, Mail *mail) {
   failure_report(loop->co, loop);
 }
 
-int host_post(Host *host, evloop_Callback callback, void *data) {
+uint64_t host_posts_taken(Host *host) {
+  mutex_lock(&host->mutex);
+  uint64_t posted = host->posted;
+  mutex_unlock(&host->mutex);
+  return posted;
+}
+
+static bool take_post(Host *host, Post post) {
   mutex_lock(&host->mutex);
   Posts *posts = &host->incoming;
   bool taken = !host->closed && ARRAY_RESERVE(posts->items, posts->capacity, posts->count + 1);
-  if (taken) posts->items[posts->count++] = (Post){callback, data};
-  if (taken && !host->mail_in_use) send_mail(host);
+  if (taken) {
+    posts->items[posts->count++] = post;
+    host->posted++;
+    if (!host->mail_in_use) send_mail(host);
+  }
   mutex_unlock(&host->mutex);
+  return taken;
+}
+
+int host_post(Host *host, evloop_Callback callback, void *data) {
+  bool taken = !host_forked(host) && take_post(host, (Post){callback, data});
   if (!taken) callback(NULL, data);
   return taken;
 }

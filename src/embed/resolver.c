@@ -14,8 +14,9 @@ typedef struct Awaited {
 
 struct evloop_Resolver {
   Mail mail;
-  Inbox *inbox;
-  Awaited *awaited; /* only for the loop; NULL once that has settled */
+  Host *host;
+  uint64_t posts_before; /* it waits for these, so that it cannot overtake its sender's posts */
+  Awaited *awaited;      /* only for the loop; NULL once that has settled */
   atomic_bool cancelled;
   Post outcome;
 };
@@ -43,6 +44,7 @@ static void settle(lua_State *L, Loop *loop, Promise *promise, Post outcome) {
   lua_pushlightuserdata(L, &outcome);
   int status = lua_pcall(L, 1, LUA_MULTRET, 0);
   if (outcome.callback) outcome.callback(NULL, outcome.data); /* there was no memory to call it */
+  if (loop_forked(loop)) loop_refuse(L, loop);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   if (status == LUA_OK)
     promise_resolve(L, loop, promise, index, lua_gettop(L) - index);
@@ -54,8 +56,11 @@ static void settle(lua_State *L, Loop *loop, Promise *promise, Post outcome) {
 static void deliver(Loop *loop, Mail *mail) {
   evloop_Resolver *resolver = OWNER_OF(mail, evloop_Resolver, mail);
   Awaited *awaited = loop ? resolver->awaited : NULL;
+  Host *host = resolver->host;
+  if (awaited && host_posts_run(host) < resolver->posts_before && inbox_post(host->inbox, mail))
+    return;
   Post outcome = resolver->outcome;
-  inbox_release(resolver->inbox);
+  host_release(host);
   free(resolver);
   if (!awaited) {
     if (outcome.callback) outcome.callback(NULL, outcome.data);
@@ -69,17 +74,19 @@ static void deliver(Loop *loop, Mail *mail) {
 
 evloop_Resolver *resolver_new(lua_State *L) {
   static const Kind kind = {.name = "C resolver", .settled = let_go};
-  luaL_checkstack(L, 4, NULL);
-  Loop *loop = loop_find(L);
-  lua_pop(L, 1);
-  if (loop->gate != library_forks || loop->phase != LOOP_OPEN) loop_refuse(L, loop);
+  Loop *loop = host_enter(L);
+  if (loop->phase != LOOP_OPEN) loop_refuse(L, loop);
+  Host *host = host_of(L, loop);
   Awaited *awaited = promise_new(L, loop, &kind, sizeof *awaited, 1);
   awaited->resolver = NULL;
   promise_anchor(L, loop, &awaited->promise, -1);
   evloop_Resolver *resolver = calloc(1, sizeof *resolver);
-  if (!resolver) raise_no_memory(L);
+  if (!resolver) {
+    promise_loosen(L, loop, &awaited->promise);
+    raise_no_memory(L);
+  }
   resolver->mail.deliver = deliver;
-  resolver->inbox = inbox_hold(loop->reactor.inbox);
+  resolver->host = host_hold(host);
   resolver->awaited = awaited;
   awaited->resolver = resolver;
   awaited->promise.flags |= UNDER_WAY;
@@ -87,12 +94,20 @@ evloop_Resolver *resolver_new(lua_State *L) {
   return resolver;
 }
 
-/* Once it is posted the loop may free it, and with it the hold on the inbox. */
+/* Once it is posted the loop may free it, and with it the hold on the host. */
 void resolver_settle(evloop_Resolver *resolver, evloop_Callback callback, void *data) {
-  Inbox *inbox = inbox_hold(resolver->inbox);
+  Host *host = resolver->host;
+  if (host_forked(host)) {
+    if (callback) callback(NULL, data);
+    return;
+  }
+  host_hold(host);
   resolver->outcome = (Post){callback, data};
-  if (!inbox_post(inbox, &resolver->mail)) deliver(NULL, &resolver->mail);
-  inbox_release(inbox);
+  resolver->posts_before = host_posts_taken(host);
+  if (!inbox_post(host->inbox, &resolver->mail)) deliver(NULL, &resolver->mail);
+  host_release(host);
 }
 
-int resolver_cancelled(const evloop_Resolver *resolver) { return resolver->cancelled; }
+int resolver_cancelled(const evloop_Resolver *resolver) {
+  return resolver->cancelled || !resolver->host->loop;
+}

@@ -17,6 +17,7 @@ static const Kind blocker_kind = {.name = "main code", .heard = ignore};
 bool blocker_over(lua_State *L, const Loop *loop, const Blocker *blocker) {
   Promise *promise = blocker->waiter.on;
   if (promise && promise->flags & (blocker->until_idle ? REJECTED : SETTLED)) return true;
+  if (RARELY(loop->phase != LOOP_OPEN)) return true; /* another thread is closing the state */
   if (loop_alive(loop) || loop->postponed_end) return false;
   if (!promise || !promise_pending(promise)) return true;
   return !loop->ready && !loop->open_ended && !(loop->has_unrefs && liveness_reaches(L, promise));
@@ -72,6 +73,12 @@ static int raise_deadlock(lua_State *L, Loop *loop, const Promise *promise) {
   return lua_error(L);
 }
 
+static int raise_fault(lua_State *L, Loop *loop) {
+  loop->faulted = false;
+  lua_xmove(loop->co, L, 1);
+  return lua_error(L);
+}
+
 /* The promise, if there is one, is at index 1. Nothing may raise while the blocker is joined. */
 static void block(lua_State *L, Loop *loop, Promise *promise, bool until_idle) {
   Blocker blocker = {.promise.kind = &blocker_kind, .until_idle = until_idle};
@@ -85,7 +92,7 @@ static void block(lua_State *L, Loop *loop, Promise *promise, bool until_idle) {
   }
 
   int status = LUA_OK;
-  while (status == LUA_OK && !blocker_over(L, loop, &blocker)) {
+  while (status == LUA_OK && !loop->faulted && !blocker_over(L, loop, &blocker)) {
     status = let_hook_run(L, loop, &blocker);
     if (status == LUA_OK) status = loop->driver.block(L, loop, &blocker);
   }
@@ -96,6 +103,9 @@ static void block(lua_State *L, Loop *loop, Promise *promise, bool until_idle) {
   loop->allowance = ALLOWANCE;
   shutdown_stay_first(L, loop);
   if (status != LUA_OK) lua_error(L);
+  if (!until_idle && !promise_pending(promise)) return;
+  if (loop->phase != LOOP_OPEN) loop_refuse(L, loop);
+  if (loop->faulted) raise_fault(L, loop);
   if (joins && promise_pending(promise)) raise_deadlock(L, loop, promise);
 }
 

@@ -109,6 +109,7 @@ typedef struct Loop {
   lua_State *co;                /* turns run here, and the reactor's callbacks use it */
   bool turning;
   bool threaded; /* the loop thread runs, and has not been told to stop */
+  bool faulted;  /* an error of its turn lies on `co`, for the next blocked call to raise */
   Nanos stop_at; /* the running turn's */
   unsigned turns;
   unsigned resumes, sentinel_resumes;

@@ -1,0 +1,29 @@
+local programs = require "spec.support.programs"
+
+for _, mode in ipairs { "cooperative", "background" } do
+  -- How many of the runs, one for each allocation, ended in a memory error, as a fraction.
+  local function share_of_failures(refusals)
+    local arguments = ("spec/scenarios/scarce_memory.lua %s %s"):format(refusals, mode)
+    local output = programs.host_output("failing_allocator", arguments)
+    local runs, failures = output:match "runs=(%d+) failures=(%d+)\n"
+    assert.is_true(tonumber(runs) > 500, output)
+    return failures / runs
+  end
+
+  describe(
+    ("an allocator that fails at the Nth allocation, for every N (%s),"):format(mode),
+    function()
+      it("mostly costs only a collection if it fails once", function()
+        assert.is_true(share_of_failures "once" < 0.5)
+      end)
+
+      it("gives the host a memory error if the second try fails too", function()
+        assert.is_true(share_of_failures "twice" > 0.5)
+      end)
+
+      it("gives the host a memory error if it fails from then on", function()
+        assert.is_true(share_of_failures "always" > 0.5)
+      end)
+    end
+  )
+end
