@@ -2,7 +2,9 @@
 # make demo        run examples/demo.lua
 # make test        run the specs, or those in SPEC=spec/x_spec.lua; BUSTED_FLAGS go to busted
 # make bench       run the benchmarks, or those named in BENCH
-# make install     install under DESTDIR and PREFIX
+# make static      build libevloop.a
+# make hosts       build the programs in examples/hosts/
+# make install     install the module, evloop.h and libevloop.a under DESTDIR and PREFIX
 # make rock        pack a source rock of the last commit, in build/rock/
 # make rockspec    rewrite the rockspec's file lists from the tree
 # make format      format the C and Lua code
@@ -110,7 +112,7 @@ test: need-TEST
 	@$(RUN) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(SPEC)
 
 bench: need-BENCH
-	@$(MAKE) -s all $(BENCH_SERVER)
+	@$(MAKE) -s all $(BENCH_SERVER) $(BENCH_MODULE)
 	@$(RUN) $(LUA) bench/run.lua $(BENCH)
 
 INSTALL_CMOD ?= $(PREFIX)/lib/lua/$(LUA_VERSION)
@@ -149,4 +151,5 @@ clean:
 distclean:
 	rm -rf build
 
+include mk/embed.mk
 include mk/lint.mk

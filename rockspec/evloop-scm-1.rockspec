@@ -129,5 +129,7 @@ build = {
   platforms = {
     linux = { modules = { ["evloop.core"] = { libraries = { "pthread", "dl" } } } },
   },
+  -- LuaRocks has no place for headers: this one goes in `conf`, under the rock's own folder.
+  install = { conf = { "src/evloop.h" } },
   copy_directories = {},
 }

@@ -126,6 +126,9 @@ describe("the sources", function()
       if file.folder == "platform" or not (name:find "^if" or name:find "^el") then
         return false
       end
+      if file.path == "src/evloop.h" and argument == "__cplusplus" then
+        return false
+      end
       local guard = file.path:find "%.h$" and file.text:match "#ifndef ([%w_]+_H)\n#define %1\n"
       return not (name == "ifndef" and argument == guard)
     end)
