@@ -17,7 +17,10 @@
 #include "scheduler/error.h"
 #include "scheduler/failures.h"
 #include "scheduler/generator.h"
+#include "scheduler/idle.h"
+#include "scheduler/items.h"
 #include "scheduler/promise_api.h"
+#include "scheduler/quietly.h"
 #include "scheduler/shutdown.h"
 #include "scheduler/sleep.h"
 #include "scheduler/timeout.h"
@@ -25,6 +28,8 @@
 #include "sync/group.h"
 #include "sync/map.h"
 #include "sync/semaphore.h"
+#include "worker/conduit.h"
+#include "worker/crew.h"
 
 static const luaL_Reg *const libraries[] = {
     loop_functions,      promise_functions,    task_functions,         await_functions,
@@ -33,7 +38,8 @@ static const luaL_Reg *const libraries[] = {
     channel_functions,   semaphore_functions,  group_functions,        map_functions,
     addresses_functions, transports_functions, listener_functions,     datagrams_functions,
     files_functions,     watcher_functions,    signal_watch_functions, process_functions,
-    api_functions,
+    api_functions,       idle_functions,       items_functions,        error_functions,
+    quietly_functions,   conduit_functions,    crew_functions,         member_functions,
 };
 
 static Loop *make_loop(lua_State *L) {

@@ -4,6 +4,9 @@
 
 #if HAS_THREADS
 
+#include <sched.h>
+#include <unistd.h>
+
 /* Lua allows 200 nested C calls, and some, such as gsub, have large frames. */
 #define STACK_BYTES ((size_t)8 << 20)
 #define SPIN_TIME (50 * MICROSECOND)
@@ -31,13 +34,30 @@ int thread_start(Thread *thread, void *(*body)(void *), void *argument, SignalMa
 }
 
 void thread_join(Thread thread) { pthread_join(thread, NULL); }
+void thread_ensure(void (*body)(void *), void (*clean_up)(void *), void *argument) {
+  pthread_cleanup_push(clean_up, argument);
+  body(argument);
+  pthread_cleanup_pop(true);
+}
+
+int thread_cores(void) {
+#if HAS_LINUX
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+#endif
+  long count = sysconf(_SC_NPROCESSORS_ONLN);
+  return count > 0 ? (int)count : 1;
+}
+
 void thread_detach(Thread thread) { pthread_detach(thread); }
 uintptr_t thread_identity(void) { return (uintptr_t)pthread_self(); }
 
 bool thread_spin_until(atomic_bool *flag) {
   Nanos end = clock_now() + SPIN_TIME;
-  while (!atomic_load_explicit(flag, memory_order_acquire))
+  while (!atomic_load_explicit(flag, memory_order_acquire)) {
     if (clock_now() > end) return false;
+    sched_yield(); /* the thread that is to set it may be waiting for this core */
+  }
   return true;
 }
 
@@ -84,6 +104,8 @@ int thread_start(Thread *thread, void *(*body)(void *), void *argument, SignalMa
 void thread_restore_signals(const SignalMask *mask) {}
 void thread_block_signals(void) {}
 void thread_join(Thread thread) {}
+void thread_ensure(void (*body)(void *), void (*clean_up)(void *), void *argument) {}
+int thread_cores(void) { return 1; }
 void thread_detach(Thread thread) {}
 
 uintptr_t thread_identity(void) { /* a host may still have threads of its own */

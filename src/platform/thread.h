@@ -32,6 +32,12 @@ void thread_block_signals(void);
 void thread_join(Thread thread);
 void thread_detach(Thread thread);
 
+/* Calls `body` and then `clean_up`, even if C code ends the thread in between. */
+void thread_ensure(void (*body)(void *), void (*clean_up)(void *), void *argument);
+
+/* How many this process may run on. */
+int thread_cores(void);
+
 /* Never 0, and different for each living thread. */
 uintptr_t thread_identity(void);
 

@@ -32,20 +32,16 @@ static void discard_mail(List list) {
   }
 }
 
-void reactor_discard_mail(Reactor *reactor) {
-  discard_mail(reactor->mail);
-  reactor->mail = NULL;
-  discard_mail(inbox_close(reactor->inbox));
-}
-
 int reactor_submit(Reactor *reactor, Call *call) {
+  reactor->mail_is_near = true;
   if (!reactor->pool) reactor->pool = pool_open(reactor->inbox);
   return reactor->pool ? pool_submit(reactor->pool, call) : ENOMEM;
 }
 
 void reactor_close(Reactor *reactor, bool forked) {
   if (!forked) {
-    reactor_discard_mail(reactor);
+    discard_mail(reactor->mail);
+    discard_mail(inbox_close(reactor->inbox));
     if (reactor->pool) pool_close(reactor->pool);
     mutex_destroy(&reactor->mutex);
   }
@@ -63,6 +59,10 @@ Nanos reactor_deadline(const Reactor *reactor) {
 
 static void sleep_on_poller(Reactor *reactor, Nanos deadline) {
   Inbox *inbox = reactor->inbox;
+  if (reactor->mail_is_near && thread_spin_until(&inbox->has_mail) && !reactor->watches.polled &&
+      !reactor->stirred)
+    return;
+  reactor->mail_is_near = false;
   bool observed = inbox->wants_waking;
   if (!observed) inbox->wants_waking = true;
   watches_poll(&reactor->watches, inbox->has_mail ? AT_ONCE : deadline);

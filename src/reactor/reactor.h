@@ -23,11 +23,12 @@ typedef struct Reactor {
   int frozen;
   Nanos frozen_at, frozen_since; /* its reading, and when on the real clock that last changed */
 
-  Timer audit;      /* see reactor_suspect */
-  Nanos rest_until; /* see reactor_rest */
-  bool exposed;     /* a host watches the poller's descriptor */
-  bool stirred;     /* the observer saw an event, so the next poll cannot be skipped */
-  Nanos alarm;      /* the observer need not be told of deadlines from this one on */
+  Timer audit;       /* see reactor_suspect */
+  Nanos rest_until;  /* see reactor_rest */
+  bool exposed;      /* a host watches the poller's descriptor */
+  bool mail_is_near; /* another thread has just been given work, so spin before the next sleep */
+  bool stirred;      /* the observer saw an event, so the next poll cannot be skipped */
+  Nanos alarm;       /* the observer need not be told of deadlines from this one on */
 
   Waker recall; /* open while there is an observer */
   Mutex mutex;  /* guards these two */
@@ -77,9 +78,6 @@ void reactor_suspect(Reactor *reactor);
 
 /* Has a blocking call made on the pool. Returns 0 or an errno value. */
 int reactor_submit(Reactor *reactor, Call *call);
-
-/* Closes the inbox, and tells each piece of mail that it will not be delivered. */
-void reactor_discard_mail(Reactor *reactor);
 
 /* Takes the next piece of mail that the last poll found. */
 Mail *reactor_take_mail(Reactor *reactor);

@@ -10,9 +10,14 @@ BEGIN_INTERNAL
 /* Adds spare slots. Raises if there is no memory, but runs no finaliser. */
 void anchors_grow(lua_State *L, Anchors *anchors);
 
+/* Makes sure that the next anchor can be had without an error. */
+static inline void anchors_reserve(lua_State *L, Loop *loop) {
+  if (RARELY(loop->anchors.spare_count == 0)) anchors_grow(L, &loop->anchors);
+}
+
 static inline int anchor_new(lua_State *L, Loop *loop, int index) {
   Anchors *anchors = &loop->anchors;
-  if (RARELY(anchors->spare_count == 0)) anchors_grow(L, anchors);
+  anchors_reserve(L, loop);
   int slot = anchors->spare[--anchors->spare_count];
   lua_pushvalue(L, index);
   lua_rawseti(L, LUA_REGISTRYINDEX, slot);

@@ -142,25 +142,10 @@ static int in_task(lua_State *L) {
   return 1;
 }
 
-static void unqueue(Loop *loop, Task *task) {
-  task->phase = TASK_RUNNING;
-  LIST_EACH(link, loop->yielded) {
-    if (link != &task->waiter.link) continue;
-    list_remove(&loop->yielded, link);
-    return;
-  }
-  list_remove(&loop->ready, &task->waiter.link);
-  loop->ready_count--;
-}
-
 /* For a task that outlasts its cancellation. */
 static int close_task(lua_State *L) {
   Loop *loop = loop_enter(L);
-  Promise *promise = promise_check(L, loop, 1);
-  Task *task = (Task *)promise;
-  if (!promise_pending(promise) || !is_task(promise) || task->phase == TASK_RUNNING) return 0;
-  if (task->phase == TASK_READY) unqueue(loop, task);
-  task_close(L, loop, task);
+  task_close_if_suspended(L, loop, promise_check(L, loop, 1));
   return 0;
 }
 

@@ -20,8 +20,8 @@ void error_push(lua_State *L, const Loop *loop, const char *code, const char *fo
 
 void error_push_errno(lua_State *L, const Loop *loop, int error, const char *action) {
   if (error == EPOLLER_LIMIT)
-    error_push(L, loop, "limit", "%s: its number is past what select can take; build for poll",
-               action);
+    error_push(L, loop, "limit",
+               "%s: the descriptor's number is past what select can take; build for poll", action);
   else
     error_push(L, loop, errno_name(error), "%s: %s", action, strerror(error));
 }
@@ -84,3 +84,10 @@ void error_init(lua_State *L, Loop *loop) {
   error_push(L, loop, "cancelled", "cancelled");
   loop_keep(L, loop, KEPT_CANCELLED);
 }
+
+static int new_error(lua_State *L) {
+  error_push(L, loop_of(L), luaL_checkstring(L, 1), "%s", luaL_checkstring(L, 2));
+  return 1;
+}
+
+const luaL_Reg error_functions[] = {{"error", new_error}, {NULL, NULL}};

@@ -25,6 +25,8 @@ const char *error_push_text(lua_State *L, int index);
 /* Raises Lua's own memory error. */
 _Noreturn void raise_no_memory(lua_State *L);
 
+extern const luaL_Reg error_functions[];
+
 END_INTERNAL
 
 #endif

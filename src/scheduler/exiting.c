@@ -1,5 +1,6 @@
 #include "scheduler/exiting.h"
 
+#include "scheduler/failures.h"
 #include "scheduler/handle.h"
 
 #include <stdio.h>
@@ -38,8 +39,18 @@ static void report_failed_calls(Reactor *reactor) {
   pool_report(reactor->mail);
 }
 
+/* No task could finish any more, so the on_error handler is called as it is when the state closes.
+ */
+static void report_unobserved(Loop *loop) {
+  if (!loop->unobserved || loop->phase != LOOP_OPEN || !lua_checkstack(loop->co, 2)) return;
+  loop->phase = LOOP_CLOSING;
+  failures_report_at_end(loop->co, loop);
+  loop->phase = LOOP_OPEN;
+}
+
 static void on_exit_call(void) {
   for (Loop *loop; (loop = take_own_loop());) {
+    report_unobserved(loop);
     exiting_finish(loop);
     report_failed_calls(&loop->reactor);
   }

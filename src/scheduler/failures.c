@@ -124,6 +124,13 @@ void failures_report_all(lua_State *L, Loop *loop) {
   if (loop->unobserved) report_until(L, loop, NEVER);
 }
 
+static int report_all(lua_State *L) {
+  failures_report_all(L, lua_touserdata(L, 1));
+  return 0;
+}
+
+void failures_report_at_end(lua_State *L, Loop *loop) { loop_attempt(L, loop, report_all); }
+
 /* Reports the failure of a rejected promise now, for evloop's own Lua code. */
 static int report(lua_State *L) {
   Loop *loop = loop_enter(L);

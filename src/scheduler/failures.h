@@ -26,6 +26,9 @@ void failures_take(lua_State *L, Loop *loop, Nanos until);
 
 void failures_report_all(lua_State *L, Loop *loop);
 
+/* The same, but it never raises. */
+void failures_report_at_end(lua_State *L, Loop *loop);
+
 extern const luaL_Reg failure_functions[];
 
 END_INTERNAL

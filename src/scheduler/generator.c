@@ -96,9 +96,9 @@ static int transfer(lua_State *L, Loop *loop, lua_State *co, int count, int shie
   lua_State *leaf = loop->leaf, *generator = loop->generator;
   bool passes_through = task && await_suspends(L, loop);
   if (passes_through) loop->leaf = co;
-  if (!task) atomic_store_explicit(&loop->generator, co, memory_order_relaxed);
+  atomic_store_explicit(&loop->generator, co, memory_order_relaxed);
   int status = lua_resume(co, L, count, &count);
-  if (!task) atomic_store_explicit(&loop->generator, generator, memory_order_relaxed);
+  atomic_store_explicit(&loop->generator, generator, memory_order_relaxed);
   loop->leaf = leaf;
 
   if (passes_through && status == LUA_YIELD && task->phase != TASK_RUNNING)

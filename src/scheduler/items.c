@@ -69,3 +69,11 @@ void items_rebuild(lua_State *L, size_t count) {
   lua_replace(L, -3);
   lua_pop(L, 1);
 }
+
+static int items(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_pushinteger(L, (lua_Integer)items_push(L, 1));
+  return 3;
+}
+
+const luaL_Reg items_functions[] = {{"items", items}, {NULL, NULL}};

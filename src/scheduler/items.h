@@ -14,6 +14,8 @@ size_t items_push(lua_State *L, int index);
  * gets an `n`. */
 void items_rebuild(lua_State *L, size_t count);
 
+extern const luaL_Reg items_functions[];
+
 END_INTERNAL
 
 #endif

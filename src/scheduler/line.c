@@ -11,15 +11,20 @@ static void enter(Taker *taker) {
   taker->promise.flags |= PINNED;
 }
 
-void *taker_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, Line *line) {
-  int user_values = line->rule->put_back ? LASTING_SOURCE : SOURCE;
-  Taker *taker = promise_new(L, loop, kind, size, user_values);
+static int source_value(const Line *line) { return line->rule->put_back ? LASTING_SOURCE : SOURCE; }
+
+void taker_init(lua_State *L, Taker *taker, Line *line) {
   taker->link = (Link){0};
   taker->line = line;
   taker->wanted = false;
   if (line->unreferenced) taker->promise.flags |= UNREFERENCED | WEAK;
   lua_pushvalue(L, 1);
-  lua_setiuservalue(L, -2, user_values);
+  lua_setiuservalue(L, -2, source_value(line));
+}
+
+void *taker_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, Line *line) {
+  Taker *taker = promise_new(L, loop, kind, size, source_value(line));
+  taker_init(L, taker, line);
   promise_anchor(L, loop, &taker->promise, -1);
   enter(taker);
   return taker;
@@ -29,7 +34,7 @@ void *taker_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, Line *l
 static int serve(lua_State *L, Loop *loop, Line *line) {
   bool served = true;
   promise_push(L, &OWNER_OF(line->takers, Taker, link)->promise);
-  lua_getiuservalue(L, -1, line->rule->put_back ? LASTING_SOURCE : SOURCE);
+  lua_getiuservalue(L, -1, source_value(line));
   int top = lua_gettop(L);
   while (served && line->wanted) {
     Taker *taker = OWNER_OF(line->takers, Taker, link);
@@ -114,7 +119,7 @@ void taker_describe(lua_State *L, Loop *loop, Promise *promise) {
   (void)loop;
   const LineRule *rule = ((Taker *)promise)->line->rule;
   promise_push(L, promise);
-  lua_getiuservalue(L, -1, rule->put_back ? LASTING_SOURCE : SOURCE);
+  lua_getiuservalue(L, -1, source_value(((Taker *)promise)->line));
   lua_pushfstring(L, "on %s %p", rule->source, lua_topointer(L, -1));
   lua_replace(L, -3);
   lua_pop(L, 1);

@@ -46,6 +46,7 @@ Loop *loop_create(lua_State *L) {
 
   keep_new_table(L, loop, KEPT_SPARE_VALUES, "k");
   keep_new_table(L, loop, KEPT_SHIELD_SHARES, "k");
+  keep_new_table(L, loop, KEPT_CODE, "k");
   keep_new_table(L, loop, KEPT_TRACES, "k");
   keep_new_table(L, loop, KEPT_CAUSES, "k");
   keep_new_table(L, loop, KEPT_POSTPONED, NULL);
@@ -104,6 +105,14 @@ void loop_register(lua_State *L, const Loop *loop, const luaL_Reg *functions) {
 void loop_push_function(lua_State *L, const Loop *loop, lua_CFunction function) {
   lua_pushlightuserdata(L, (void *)loop);
   lua_pushcclosure(L, function, 1);
+}
+
+bool loop_attempt(lua_State *L, Loop *loop, lua_CFunction function) {
+  lua_pushcfunction(L, function);
+  lua_pushlightuserdata(L, loop);
+  bool succeeded = lua_pcall(L, 1, 0, 0) == LUA_OK;
+  if (!succeeded) lua_pop(L, 1);
+  return succeeded;
 }
 
 bool loop_owns_function(lua_State *L, const Loop *loop, int index) {

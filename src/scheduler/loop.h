@@ -38,6 +38,8 @@ typedef enum Kept {
   KEPT_NEXT,           /* the stock `next` */
   KEPT_REQUIRE,        /* the stock `require` */
   KEPT_OUTER_REQUIRES, /* the set of modules that were loading when the loop thread started */
+  KEPT_NAMES,          /* see worker/names.h */
+  KEPT_CODE,           /* weak: function -> its dump */
   KEPT_COUNT
 } Kept;
 
@@ -91,6 +93,7 @@ typedef struct Loop {
   List ready;   /* tasks to run in this turn */
   List yielded; /* tasks to run in the next */
   List ticks;   /* sleep(0) promises */
+  List idlers;
   size_t ready_count;
   size_t alive;       /* operations that keep the loop alive */
   size_t outstanding; /* those of them that are not timers */
@@ -105,7 +108,7 @@ typedef struct Loop {
   uintptr_t spawn_stack; /* where the outermost running task began on the C stack */
 
   lua_State *main;
-  lua_State *_Atomic generator; /* the evloop.coroutine that main code is running */
+  lua_State *_Atomic generator; /* the innermost evloop.coroutine that is running */
   lua_State *co;                /* turns run here, and the reactor's callbacks use it */
   bool turning;
   bool threaded; /* the loop thread runs, and has not been told to stop */
@@ -125,6 +128,8 @@ typedef struct Loop {
   char *spare_blocks[2]; /* see io/block.h */
   struct Background *background;
   struct evloop_Loop *host;
+  struct Member *member; /* if this is a worker's state */
+  uintptr_t names_digest;
   const Lookout *lookout;
   Forbidden forbidden;
   bool shared;     /* a host's threads take the state lock */
@@ -177,6 +182,9 @@ void loop_register(lua_State *L, const Loop *loop, const luaL_Reg *functions);
 
 /* Pushes a function that has the loop as its upvalue. */
 void loop_push_function(lua_State *L, const Loop *loop, lua_CFunction function);
+
+/* Calls a function, protected, with the loop as its argument. Returns false if it raised. */
+bool loop_attempt(lua_State *L, Loop *loop, lua_CFunction function);
 
 /* Whether the function at `index` is one of the module's C functions. */
 bool loop_owns_function(lua_State *L, const Loop *loop, int index);

@@ -43,19 +43,6 @@ static int close_tasks(lua_State *L) {
   return 0;
 }
 
-static int report_failures(lua_State *L) {
-  failures_report_all(L, lua_touserdata(L, 1));
-  return 0;
-}
-
-static bool attempt(lua_State *L, Loop *loop, lua_CFunction stage) {
-  lua_pushcfunction(L, stage);
-  lua_pushlightuserdata(L, loop);
-  bool succeeded = lua_pcall(L, 1, 0, 0) == LUA_OK;
-  if (!succeeded) lua_pop(L, 1);
-  return succeeded;
-}
-
 static int shut_down(lua_State *L) {
   Loop *loop = loop_of(L);
   loop_push(L, loop, KEPT_SENTINEL);
@@ -66,8 +53,8 @@ static int shut_down(lua_State *L) {
     loop->current = NULL; /* os.exit may close the state from inside a task */
     loop->leaf = NULL;
     loop->depth = 0;
-    attempt(L, loop, close_tasks);
-    attempt(L, loop, report_failures);
+    loop_attempt(L, loop, close_tasks);
+    failures_report_at_end(L, loop);
     exiting_finish(loop);
   }
   while (loop->handles) {
@@ -98,7 +85,7 @@ static int replace_sentinel(lua_State *L) {
 
 void shutdown_renew_sentinel(lua_State *L, Loop *loop) {
   /* In a finaliser the state may be closing, and a new object would then never be finalised. */
-  if (!in_finaliser(L) && attempt(L, loop, replace_sentinel))
+  if (!in_finaliser(L) && loop_attempt(L, loop, replace_sentinel))
     loop->sentinel_resumes = loop->resumes;
 }
 

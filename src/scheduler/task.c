@@ -139,6 +139,24 @@ void task_close(lua_State *L, Loop *loop, Task *task) {
   lua_pop(L, 1);
 }
 
+static void unqueue(Loop *loop, Task *task) {
+  task->phase = TASK_RUNNING;
+  LIST_EACH(link, loop->yielded) {
+    if (link != &task->waiter.link) continue;
+    list_remove(&loop->yielded, link);
+    return;
+  }
+  list_remove(&loop->ready, &task->waiter.link);
+  loop->ready_count--;
+}
+
+void task_close_if_suspended(lua_State *L, Loop *loop, Promise *promise) {
+  Task *task = (Task *)promise;
+  if (!promise_pending(promise) || !is_task(promise) || task->phase == TASK_RUNNING) return;
+  if (task->phase == TASK_READY) unqueue(loop, task);
+  task_close(L, loop, task);
+}
+
 static void close_stubborn(lua_State *L, Loop *loop, Task *task) {
   lua_pushliteral(L, "a cancelled task kept catching its cancellation, and was closed");
   trace_push_wait(L, loop, task);
@@ -175,6 +193,8 @@ ALWAYS_INLINE void resume(lua_State *L, Loop *loop, Task *task, int arguments) {
     task_wake_next_turn(loop, task);
   } else if (RARELY(task->phase == TASK_STUBBORN)) {
     close_stubborn(L, loop, task);
+  } else if (RARELY(task->phase == TASK_STOPPED)) {
+    task_close(L, loop, task);
   }
   if (loop->chores && !outer) chores_run(L, loop);
 }

@@ -15,6 +15,7 @@ typedef enum TaskPhase {
   TASK_WAITING,
   TASK_READY,    /* in the loop's `ready` or `yielded` */
   TASK_STUBBORN, /* it keeps swallowing its cancellation, and has yielded to be closed */
+  TASK_STOPPED,  /* a hook has suspended it, to be closed */
 } TaskPhase;
 
 typedef struct Task {
@@ -51,6 +52,9 @@ void task_run_ready(lua_State *L, Loop *loop, Nanos stop_at);
 
 /* Ends a suspended task without resuming it: its <close> handlers run, and cannot wait. */
 void task_close(lua_State *L, Loop *loop, Task *task);
+
+/* The same while the loop goes on, for any promise: it does nothing unless that is such a task. */
+void task_close_if_suspended(lua_State *L, Loop *loop, Promise *promise);
 
 static inline void task_wake(Loop *loop, Task *task) {
   task->phase = TASK_READY;

@@ -109,6 +109,12 @@ void trace_push_place(lua_State *L, Loop *loop, const Task *task) {
     lua_pushliteral(L, "");
 }
 
+void trace_push_where(lua_State *L, Loop *loop) {
+  lua_Debug frame;
+  int level = 1;
+  luaL_where(L, find_frame(L, loop, L, &level, &frame) ? level : 0);
+}
+
 /* Recording */
 
 /* Pops a promise, a text and a cause, and makes the last two the promise's trace. */
@@ -163,6 +169,13 @@ void trace_rejection(lua_State *L, Loop *loop, int promise, int error) {
   if (error_is_cancellation(L, loop, error)) return;
   lua_pushvalue(L, promise);
   push_origin(L, loop, error);
+  record(L, loop, error);
+}
+
+void trace_set(lua_State *L, Loop *loop, int promise, int error) {
+  lua_pushvalue(L, promise);
+  lua_insert(L, -2);
+  lua_pushnil(L);
   record(L, loop, error);
 }
 

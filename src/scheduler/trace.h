@@ -14,6 +14,9 @@ int trace_handler(lua_State *L);
 /* Records where Lua code rejects a promise. Both indices are absolute. */
 void trace_rejection(lua_State *L, Loop *loop, int promise, int error);
 
+/* Pops a text, and makes it the trace of a promise. Both indices are absolute. */
+void trace_set(lua_State *L, Loop *loop, int promise, int error);
+
 /* The running task is about to raise the error of the promise at `index`. */
 void trace_note_cause(lua_State *L, Loop *loop, int index);
 
@@ -40,6 +43,9 @@ void trace_push_wait(lua_State *L, Loop *loop, const Task *task);
 
 /* " at file:line" of that place, or nothing. */
 void trace_push_place(lua_State *L, Loop *loop, const Task *task);
+
+/* As luaL_where, for the innermost frame of the user's code. */
+void trace_push_where(lua_State *L, Loop *loop);
 
 /* The prefix and " spawned at file:line", or nothing. */
 void trace_push_spawn(lua_State *L, Loop *loop, const Task *task, const char *prefix);

@@ -2,6 +2,7 @@
 
 #include "scheduler/chore.h"
 #include "scheduler/exiting.h"
+#include "scheduler/idle.h"
 #include "scheduler/sleep.h"
 #include "scheduler/task.h"
 
@@ -55,6 +56,7 @@ static void one_turn(lua_State *L, Loop *loop, Turn *turn) {
   fire_timers(loop);
   deliver_mail(loop);
   if (loop->chores) chores_run(L, loop);
+  if (loop->idlers) idle_fire(L, loop);
   task_run_ready(L, loop, turn->stop_at);
   if (loop->resumes != resumes) reactor_suspect(&loop->reactor);
 }

@@ -1,0 +1,157 @@
+-- Jobs: their states, and how one is performed in this Lua state.
+
+local core = require "evloop.core"
+
+core.own_code()
+
+local await = core.await
+
+---@alias evloop.JobState "pending"|"busy"|"performed"|"cancelled"
+
+---A function in a worker's queue. Await it for its results.
+---@class evloop.Job
+---@field recurring boolean
+---@field package promise evloop.Promise
+---@field package fn? function nil once a thread has the job
+---@field package arguments? table
+---@field package remote? evloop.Promise that thread's promise of it
+---@field package busy? boolean it is being performed in this state
+local Job = { __name = "job", recurring = false }
+Job.__index = Job
+
+local jobs = { Job = Job, CONTINUE = "continue", DONE = "done" }
+
+---@param fn function
+---@param recurring boolean
+---@return evloop.Job
+function jobs.new(fn, recurring)
+  return setmetatable({ fn = fn, recurring = recurring, promise = core.job_promise() }, Job)
+end
+
+---@return evloop.Promise
+function Job:__await()
+  return self.promise
+end
+
+---A job that has failed counts as performed.
+---@return evloop.JobState
+function Job:state()
+  if self.promise:state() ~= "pending" then
+    return core.is_cancelled(self.promise) and "cancelled" or "performed"
+  end
+  return (self.busy or core.job_is_busy(self.remote or self.promise)) and "busy" or "pending"
+end
+
+---Takes the job out of its queue, or cancels it as a task if it is busy. Returns whether it had not
+---ended yet.
+---@return boolean
+function Job:cancel()
+  local was_pending = self.promise:cancel()
+  local _ = self.remote and self.remote:cancel()
+  return was_pending
+end
+
+---@param job evloop.Job
+---@param word any
+---@return any ...
+local function recur(job, word, ...)
+  if word == jobs.DONE then
+    job.promise:resolve(...)
+  elseif word ~= jobs.CONTINUE then
+    error("a recurring job must return worker.CONTINUE or worker.DONE", 0)
+  end
+end
+
+---@param job evloop.Job
+---@return any ...
+local function call(job)
+  local arguments = job.arguments or { n = 0 }
+  if job.recurring then
+    return recur(job, job.fn(table.unpack(arguments, 1, arguments.n)))
+  end
+  return job.fn(table.unpack(arguments, 1, arguments.n))
+end
+
+---Runs one round of the job as a task, and cancels that if the job is cancelled.
+---@param job evloop.Job
+local function supervise(job)
+  job.busy = true
+  local task = core.spawn(call, job)
+  if task:state() == "pending" then
+    -- Racing the job itself would count as observing its failure.
+    local ended = core.quietly(job.promise)
+    local interrupted = not pcall(await, core.race { core.quietly(task), ended })
+    ended:cancel()
+    if interrupted or core.is_cancelled(job.promise) then
+      task:cancel()
+      core.shield(await, core.quietly(task))
+    end
+  end
+  job.busy = false
+  if not job.recurring or task:state() == "rejected" then
+    job.promise:resolve(task)
+  end
+end
+
+---Returns a promise of the round's end, or nothing if the job is not there to be performed.
+---@param job evloop.Job
+---@return evloop.Promise?
+function jobs.begin(job)
+  if job.fn and not job.busy and job.promise:state() == "pending" then
+    return core.spawn(supervise, job)
+  end
+end
+
+---Performs the job here and now, as a task, if it is pending and no thread has it. A recurring job
+---is performed once.
+---@return evloop.Job
+function Job:perform()
+  jobs.begin(self)
+  return self
+end
+
+---Whether a worker that has performed the job should queue it again.
+---@param job evloop.Job
+---@return boolean
+function jobs.goes_on(job)
+  return job.recurring and job.fn ~= nil and job.promise:state() == "pending"
+end
+
+---@param job evloop.Job
+---@return evloop.Promise
+function jobs.promise_of(job)
+  return job.promise
+end
+
+---Takes a function or a job, and returns the job with its arguments.
+---@param name string of the public function, which is the caller's caller
+---@param job function|evloop.Job
+---@param ... any
+---@return evloop.Job
+function jobs.coerce(name, job, ...)
+  if type(job) == "function" then
+    job = jobs.new(job, false)
+  elseif getmetatable(job) ~= Job then
+    error(("bad argument #1 to '%s' (function or job expected, got %s)"):format(name, type(job)), 4)
+  end
+  if select("#", ...) > 0 and not job.arguments then
+    job.arguments = table.pack(...)
+  end
+  return job
+end
+
+---Hands a job that has not begun to a crew of threads, for good.
+---@param job evloop.Job
+---@param crew any
+---@param front boolean
+function jobs.send(job, crew, front)
+  if not job.fn or job.busy or job.promise:state() ~= "pending" then
+    return
+  end
+  local arguments = job.arguments or { n = 0 }
+  job.remote = crew:submit(front, job.recurring, job.fn, table.unpack(arguments, 1, arguments.n))
+  job.fn, job.arguments = nil, nil
+  job.promise:resolve(job.remote)
+end
+
+return jobs
