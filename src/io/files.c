@@ -69,15 +69,37 @@ static int read_file(lua_State *L) {
                 (Slice){0});
 }
 
+static bool loan_stands(void *pooled) {
+  Inbox *inbox = ((Pooled *)pooled)->inbox;
+  bool open = inbox_lock_open(inbox);
+  if (open) inbox_unlock(inbox);
+  return open;
+}
+
+/* A write to a pipe may outlast the state and cannot be taken back, so it gets a copy. */
+static int overwrite_with_copy(Pooled *pooled) {
+  pooled->memory = malloc(pooled->loan.size + 1);
+  if (!pooled->memory) return ENOMEM;
+  if (!inbox_lock_open(pooled->inbox)) return ETIMEDOUT;
+  memcpy(pooled->memory, pooled->loan.data, pooled->loan.size);
+  inbox_unlock(pooled->inbox);
+  return file_overwrite(pooled->subject, (Slice){pooled->memory, pooled->loan.size});
+}
+
 static void do_write(Pooled *pooled) {
-  pooled->error = file_replace(pooled->subject, pooled->data);
+  pooled->error = file_is_special(pooled->subject)
+                      ? overwrite_with_copy(pooled)
+                      : file_replace(pooled->subject, pooled->loan, loan_stands, pooled);
 }
 
 static int write_file(lua_State *L) {
   static const PooledKind kind = {POOLED_KIND("write"), .changes_files = true, .work = do_write};
-  Slice content;
-  content.data = luaL_checklstring(L, 2, &content.size);
-  return submit(L, &kind, 0, content);
+  Loop *loop = loop_enter(L);
+  luaL_checkstring(L, 2);
+  Pooled *pooled = pooled_new(L, loop, &kind, sizeof *pooled, check_text(L, 1), (Slice){0});
+  pooled_lend(L, loop, pooled, 2);
+  pooled_submit(L, loop, pooled);
+  return 1;
 }
 
 static void do_open(Pooled *pooled) {

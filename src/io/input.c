@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define LEAST_ROOM (BLOCK_SIZE / 4)
+#define SMALL_REST 1024
 
 static Cut found(const Request *request, size_t size, size_t consumed) {
   return (Cut){size > request->size ? CUT_PAST_LIMIT : CUT_FOUND, size, consumed};
@@ -69,12 +70,23 @@ void input_consume(Loop *loop, Input *input, size_t size) {
   if (input->start == input->end) input_free(loop, input);
 }
 
+static bool move_to(Loop *loop, Input *input, char *data, size_t capacity) {
+  if (!data) return false;
+  Input moved = {data, 0, input_size(input), capacity, input->searched};
+  memcpy(data, input_bytes(input), moved.end);
+  input_free(loop, input);
+  *input = moved;
+  return true;
+}
+
+void input_shrink(Loop *loop, Input *input) {
+  size_t size = input_size(input);
+  if (input->capacity >= BLOCK_SIZE && size > 0 && size <= SMALL_REST)
+    move_to(loop, input, malloc(size), size);
+}
+
 bool input_reserve(Loop *loop, Input *input) {
-  if (!input->data) {
-    input->data = block_take(loop);
-    input->capacity = input->data ? BLOCK_SIZE : 0;
-    return input->data != NULL;
-  }
+  if (input->capacity < BLOCK_SIZE) return move_to(loop, input, block_take(loop), BLOCK_SIZE);
   if (input->capacity - input->end >= LEAST_ROOM) return true;
   /* Moving the bytes down pays only if it frees at least as much as it moves. */
   if (input->start >= input_size(input)) {

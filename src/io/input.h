@@ -49,6 +49,9 @@ void input_consume(Loop *loop, Input *input, size_t size);
 /* Makes room after `end`. Returns false if there is no memory. */
 bool input_reserve(Loop *loop, Input *input);
 
+/* Gives the block back if only a few bytes are left in it. */
+void input_shrink(Loop *loop, Input *input);
+
 /* Lets go of the memory, and of any bytes in it. */
 void input_free(Loop *loop, Input *input);
 

@@ -45,6 +45,7 @@ static void deliver(Loop *loop, Mail *mail) {
   Pooled *pooled = OWNER_OF(mail, Pooled, call.mail);
   Promise *promise = loop && pooled->promise ? &pooled->promise->promise : NULL;
   if (!loop) report(&pooled->call);
+  if (loop && pooled->loan_anchor) anchor_drop(loop->co, loop, pooled->loan_anchor);
   bool failed = false;
   if (promise) {
     lua_pushcfunction(loop->co, settle);
@@ -84,6 +85,7 @@ void *pooled_new(lua_State *L, Loop *loop, const PooledKind *kind, size_t size, 
   PooledPromise *promise = promise_new(L, loop, &kind->kind, sizeof *promise, 1);
   promise->pooled = NULL;
   promise_anchor(L, loop, &promise->promise, -1);
+  anchors_reserve(L, loop);
   size_t subject_size = strlen(subject) + 1;
   Pooled *pooled = malloc(size + subject_size + data.size + 1);
   if (!pooled) {
@@ -104,6 +106,12 @@ void *pooled_new(lua_State *L, Loop *loop, const PooledKind *kind, size_t size, 
   pooled->promise = promise;
   pooled->fd = -1;
   return promise->pooled = pooled;
+}
+
+void pooled_lend(lua_State *L, Loop *loop, Pooled *pooled, int index) {
+  pooled->loan.data = lua_tolstring(L, index, &pooled->loan.size);
+  pooled->loan_anchor = anchor_new(L, loop, index);
+  pooled->inbox = loop->reactor.inbox; /* the pool holds it */
 }
 
 void pooled_submit(lua_State *L, Loop *loop, Pooled *pooled) {

@@ -15,6 +15,11 @@ typedef struct Pooled {
   char *subject;                 /* a path or a name */
   Slice data;                    /* with a NUL after it */
 
+  /* A Lua string that is lent instead of copied. It is gone once the inbox has closed. */
+  Slice loan;
+  int loan_anchor;
+  Inbox *inbox;
+
   /* Set by the work. What is still here when the call ends is let go of. */
   int error;
   void *memory;
@@ -36,6 +41,9 @@ typedef struct PooledKind {
  */
 void *pooled_new(lua_State *L, Loop *loop, const PooledKind *kind, size_t size, const char *subject,
                  Slice data);
+
+/* Lends the string at `index` to a new call. It cannot fail. */
+void pooled_lend(lua_State *L, Loop *loop, Pooled *pooled, int index);
 void pooled_submit(lua_State *L, Loop *loop, Pooled *pooled);
 
 PromiseHook pooled_settled, pooled_describe;

@@ -94,6 +94,7 @@ static void changed(Loop *loop, Line *line) {
   if (line->wanted && OWNER_OF(line->takers, Taker, link)->promise.id != stream->tried_reader &&
       stream->ending != CLOSED)
     chore_add(loop, &stream->chore);
+  if (line->wanted) input_shrink(loop, &stream->input);
   stream_watch(loop, stream);
 }
 

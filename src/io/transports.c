@@ -25,7 +25,12 @@ static Transfer write_socket(Loop *loop, Stream *stream, const Slice *slices, in
   return sent;
 }
 
-static int open_socket(Stream *stream) { return socket_connect_result(stream->watch.fd); }
+/* The peer has hardly had the time to say anything. */
+static int open_socket(Stream *stream) {
+  stream->drained = true;
+  return socket_connect_result(stream->watch.fd);
+}
+
 static int shut_socket_down(Stream *stream) { return socket_shutdown(stream->watch.fd); }
 static int close_socket(Stream *stream) { return socket_close(stream->watch.fd); }
 

@@ -113,14 +113,20 @@ static int open_beside(const char *target, mode_t mode, char temporary[PATH_MAX]
   return error;
 }
 
-int file_replace(const char *path, Slice content) {
+bool file_is_special(const char *path) {
+  struct stat found;
+  return stat(path, &found) == 0 && !S_ISREG(found.st_mode);
+}
+
+int file_overwrite(const char *path, Slice content) {
+  int fd, error = open_with(path, O_WRONLY, 0, &fd);
+  return error ? error : write_and_close(fd, content, false);
+}
+
+int file_replace(const char *path, Slice content, bool (*intact)(void *), void *argument) {
   struct stat old;
   bool exists = stat(path, &old) == 0;
   int fd, error;
-  if (exists && !S_ISREG(old.st_mode)) { /* a device or a pipe must not be replaced */
-    error = open_with(path, O_WRONLY, 0, &fd);
-    return error ? error : write_and_close(fd, content, false);
-  }
   if (exists && faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0) return errno;
   char target[PATH_MAX], temporary[PATH_MAX];
   error = follow_links(path, target);
@@ -131,7 +137,7 @@ int file_replace(const char *path, Slice content) {
     fchmod(fd, old.st_mode & 0777);
   }
   error = write_and_close(fd, content, true);
-  if (!error) error = file_rename(temporary, target);
+  if (!error) error = intact(argument) ? file_rename(temporary, target) : ETIMEDOUT;
   if (error) unlink(temporary);
   return error;
 }

@@ -33,8 +33,13 @@ int file_read_whole(const char *path, size_t limit, Bytes *content);
 
 int file_write_all(int fd, Slice content);
 
-/* Writes a new file beside the old one, and renames it into place once it is on the disk. */
-int file_replace(const char *path, Slice content);
+/* Whether the path is a device, a pipe or the like, which is written to and never replaced. */
+bool file_is_special(const char *path);
+int file_overwrite(const char *path, Slice content);
+
+/* Writes a new file beside the old one, and renames it into place once it is on the disk, provided
+ * that `intact` then vouches for the content. Only the system reads the content. */
+int file_replace(const char *path, Slice content, bool (*intact)(void *), void *argument);
 
 int file_status(const char *path, bool follow, FileStatus *status);
 

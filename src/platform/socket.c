@@ -137,6 +137,8 @@ int socket_connect(const Address *address, int *fd) {
 }
 
 int socket_connect_result(int fd) {
+  Address peer;
+  if (socket_address(fd, true, &peer) == 0) return 0;
   if (!descriptor_probe(fd, IO_WRITE, AT_ONCE)) return EAGAIN;
   int error;
   socklen_t size = sizeof error;

@@ -44,6 +44,15 @@ bool inbox_post(Inbox *inbox, Mail *mail) {
   return open;
 }
 
+bool inbox_lock_open(Inbox *inbox) {
+  mutex_lock(&inbox->mutex);
+  bool open = inbox->poller != NULL;
+  if (!open) mutex_unlock(&inbox->mutex);
+  return open;
+}
+
+void inbox_unlock(Inbox *inbox) { mutex_unlock(&inbox->mutex); }
+
 List inbox_take(Inbox *inbox) {
   if (!inbox->has_mail) return NULL;
   mutex_lock(&inbox->mutex);

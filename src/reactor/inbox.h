@@ -39,6 +39,11 @@ void inbox_release(Inbox *inbox);
 /* For any thread. Returns false, and the mail stays the sender's, if the inbox is closed. */
 bool inbox_post(Inbox *inbox, Mail *mail);
 
+/* Keeps the inbox, and so the loop's state, from closing until inbox_unlock. Returns false, with
+ * nothing to unlock, if it has closed already. */
+bool inbox_lock_open(Inbox *inbox);
+void inbox_unlock(Inbox *inbox);
+
 /* Returns all the mail, oldest first. */
 List inbox_take(Inbox *inbox);
 

@@ -13,10 +13,6 @@
 /* How much C stack nested spawns may use: about a hundred of them. */
 #define SPAWN_STACK_BYTES ((uintptr_t)128 << 10)
 
-/* Tasks that become ready during a turn run in it too, up to this many, so that a hand-over between
- * two of them needs no poll. It is a count, not a time, to keep the order repeatable. */
-#define LATECOMERS 64
-
 #define WARM_BATCH 16
 
 /* The bottom frame of a task's coroutine holds these, and then the function and its arguments. */
@@ -249,8 +245,8 @@ static void warm_up(List ready) {
   for (int i = 0; i < count; i++) (void)lua_type(batch[i], 1);
 }
 
-void task_run_ready(lua_State *L, Loop *loop, Nanos stop_at) {
-  for (size_t most = loop->ready_count + LATECOMERS; loop->ready && most > 0; most--) {
+bool task_run_ready(lua_State *L, Loop *loop, size_t latecomers) {
+  for (size_t most = loop->ready_count + latecomers; loop->ready && most > 0; most--) {
     if (RARELY(most % WARM_BATCH == 0 && loop->ready_count >= WARM_BATCH)) warm_up(loop->ready);
     loop->ready_count--;
     Task *task = task_of(list_pop(&loop->ready));
@@ -258,8 +254,9 @@ void task_run_ready(lua_State *L, Loop *loop, Nanos stop_at) {
       resume(L, loop, task, 0);
     else
       begin_or_end(L, loop, task);
-    if (stop_at != NEVER && clock_now() >= stop_at) break;
+    if (loop->stop_at != NEVER && clock_now() >= loop->stop_at) return false;
   }
+  return true;
 }
 
 /* The kind */

@@ -47,8 +47,9 @@ Task *task_create(lua_State *L, Loop *loop, size_t size, int level, int count);
 /* Runs a loaded task up to its first wait, or queues it if the C stack is deep. */
 void task_start(lua_State *L, Loop *loop, Task *task);
 
-/* The last phase of a turn. `stop_at` is on the real clock. */
-void task_run_ready(lua_State *L, Loop *loop, Nanos stop_at);
+/* For the turn: runs the tasks that are ready, and up to so many that become ready meanwhile.
+ * Returns false if the turn's time is up. */
+bool task_run_ready(lua_State *L, Loop *loop, size_t latecomers);
 
 /* Ends a suspended task without resuming it: its <close> handlers run, and cannot wait. */
 void task_close(lua_State *L, Loop *loop, Task *task);

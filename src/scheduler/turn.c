@@ -6,6 +6,10 @@
 #include "scheduler/sleep.h"
 #include "scheduler/task.h"
 
+/* Tasks that become ready during a turn run in it too, up to this many, so that a hand-over between
+ * two of them needs no poll. It is a count, not a time, to keep the order repeatable. */
+#define LATECOMERS 64
+
 static void wake_yielded(Loop *loop) {
   for (Link *link; (link = list_pop(&loop->yielded));)
     task_wake(loop, OWNER_OF(link, Task, waiter.link));
@@ -23,10 +27,13 @@ static void fire_timers(Loop *loop) {
   reactor_rest(reactor, now, fired);
 }
 
-static void fire_watches(Loop *loop) {
+/* The task that an event wakes runs at once, while its socket and buffer are still in the cache. */
+static void fire_watches(lua_State *L, Loop *loop) {
   unsigned events;
-  for (Watch *watch; (watch = watches_take_ready(&loop->reactor.watches, &events));)
+  for (Watch *watch; (watch = watches_take_ready(&loop->reactor.watches, &events));) {
     watch->fire(loop, watch, events);
+    if (!task_run_ready(L, loop, 0)) return;
+  }
 }
 
 static void deliver_mail(Loop *loop) {
@@ -52,12 +59,12 @@ static void one_turn(lua_State *L, Loop *loop, Turn *turn) {
   loop->stop_at = turn->stop_at;
   wake_yielded(loop);
   sleep_fire_ticks(L, loop);
-  fire_watches(loop); /* first, so that what has arrived beats its time-out */
+  fire_watches(L, loop); /* first, so that what has arrived beats its time-out */
   fire_timers(loop);
   deliver_mail(loop);
   if (loop->chores) chores_run(L, loop);
   if (loop->idlers) idle_fire(L, loop);
-  task_run_ready(L, loop, turn->stop_at);
+  task_run_ready(L, loop, LATECOMERS);
   if (loop->resumes != resumes) reactor_suspect(&loop->reactor);
 }
 
