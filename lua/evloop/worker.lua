@@ -8,6 +8,8 @@ core.own_code()
 
 local await = core.await
 
+local MOST_THREADS = 1024
+
 ---Performs one job at a time. `<close>` closes it, or kills it if an error is unwinding.
 ---@class evloop.Worker
 ---Puts a function or a job at the back of the queue, with its arguments, and returns the job.
@@ -23,6 +25,7 @@ local await = core.await
 
 ---A worker of several threads, each of which performs one job at a time.
 ---@class evloop.Pool: evloop.Worker
+---@field size integer the number of threads
 ---As `ev.map`, spread over the threads.
 ---@field map fun(self: evloop.Pool, t: table, fn: fun(value: any, key: any): any): evloop.Promise
 
@@ -39,7 +42,8 @@ end) --[[@as evloop.RunLoop]]
 ---A worker with a thread, a Lua state and a loop of its own.
 ---@param settings? evloop.WorkerOptions
 ---@return evloop.Worker
-function loop:create_worker(settings) -- luacheck: ignore self
+function loop:create_worker(settings)
+  options.refuse("create_worker", self ~= loop, "call it with a colon, on the run loop")
   settings = settings or {}
   options.check("create_worker", settings, { init = "function", thread = "boolean" })
   if settings.thread ~= false then
@@ -88,7 +92,8 @@ end
 ---@param outcome any
 ---@param other evloop.Worker
 ---@return evloop.Promise
-function loop:delegate(outcome, other) -- luacheck: ignore self
+function loop:delegate(outcome, other)
+  options.refuse("delegate", self ~= loop, "call it with a colon, on the run loop")
   local kind = getmetatable(other)
   options.refuse("delegate", kind ~= LocalWorker and kind ~= ThreadWorker, "worker expected")
   local task =
@@ -138,8 +143,11 @@ end
 ---@param settings? { init?: function }
 ---@return evloop.Pool
 function worker.pool(size, settings)
+  size = size or math.min(core.cores(), MOST_THREADS)
+  local fits = math.type(size) and size >= 1 and size <= MOST_THREADS and size % 1 == 0
+  options.refuse("pool", not fits, "the size must be a whole number from 1 to " .. MOST_THREADS)
   options.check("pool", settings or {}, { init = "function" })
-  return ThreadWorker.new(size or core.cores(), settings and settings.init)
+  return ThreadWorker.new(size, settings and settings.init)
 end
 
 ---A channel that can be passed to threads. Its messages are copies.

@@ -173,6 +173,23 @@ static void push_value(Unpacker *unpacker) { push_tagged(unpacker, TAKE(unpacker
 
 /* Bodies. The object is on top. */
 
+/* What an object's finaliser releases belongs to the original, so a copy is not marked for one. */
+static void set_metatable(lua_State *L) {
+  int metatable = lua_gettop(L);
+  lua_pushliteral(L, "__gc");
+  lua_pushvalue(L, -1);
+  bool finalises = lua_rawget(L, metatable) != LUA_TNIL;
+  if (finalises) {
+    lua_pushvalue(L, -2);
+    lua_pushnil(L);
+    lua_rawset(L, metatable);
+  }
+  lua_pushvalue(L, metatable);
+  lua_setmetatable(L, metatable - 1);
+  if (finalises) lua_rawset(L, metatable);
+  lua_settop(L, metatable - 1);
+}
+
 static void fill_table(Unpacker *unpacker, uint32_t number) {
   lua_State *L = unpacker->L;
   lua_rawgeti(L, unpacker->objects + 1, number);
@@ -191,7 +208,7 @@ static void fill_table(Unpacker *unpacker, uint32_t number) {
   if (tag == TAG_NIL) return;
   push_tagged(unpacker, tag);
   if (!lua_istable(L, -1)) damaged(unpacker);
-  lua_setmetatable(L, -2);
+  set_metatable(L);
 }
 
 static void share_upvalue(Unpacker *unpacker, int upvalue) {

@@ -16,6 +16,7 @@ local await = core.await
 ---@field package arguments? table
 ---@field package remote? evloop.Promise that thread's promise of it
 ---@field package busy? boolean it is being performed in this state
+---@field package round? evloop.Promise the end of its latest performance in this state
 local Job = { __name = "job", recurring = false }
 Job.__index = Job
 
@@ -47,8 +48,16 @@ end
 ---@return boolean
 function Job:cancel()
   local was_pending = self.promise:cancel()
-  local _ = self.remote and self.remote:cancel()
+  if self.remote then
+    self.remote:cancel()
+  end
   return was_pending
+end
+
+---@param job evloop.Job
+---@return boolean
+local function can_begin(job)
+  return job.fn ~= nil and not job.busy and job.promise:state() == "pending"
 end
 
 ---@param job evloop.Job
@@ -93,13 +102,15 @@ local function supervise(job)
   end
 end
 
----Returns a promise of the round's end, or nothing if the job is not there to be performed.
+---Returns a promise of the round's end, or nil if the job is not there to be performed.
 ---@param job evloop.Job
 ---@return evloop.Promise?
 function jobs.begin(job)
-  if job.fn and not job.busy and job.promise:state() == "pending" then
-    return core.spawn(supervise, job)
+  if not can_begin(job) then
+    return nil
   end
+  job.round = core.spawn(supervise, job)
+  return job.round
 end
 
 ---Performs the job here and now, as a task, if it is pending and no thread has it. A recurring job
@@ -110,11 +121,21 @@ function Job:perform()
   return self
 end
 
----Whether a worker that has performed the job should queue it again.
+---Puts a recurring job that goes on at the back of a worker's queue. If it is in the middle of a
+---round, that happens afterwards, so the worker neither waits for it nor polls it.
 ---@param job evloop.Job
----@return boolean
-function jobs.goes_on(job)
-  return job.recurring and job.fn ~= nil and job.promise:state() == "pending"
+---@param worker evloop.LocalWorker
+function jobs.queue_again(job, worker)
+  if not (job.recurring and job.fn and job.promise:state() == "pending") then
+    return
+  elseif job.busy and job.round and job.round:state() == "pending" then
+    core.spawn(function()
+      await(core.quietly(job.round))
+      jobs.queue_again(job, worker)
+    end)
+  else
+    worker:enqueue(job, false)
+  end
 end
 
 ---@param job evloop.Job
@@ -134,7 +155,7 @@ function jobs.coerce(name, job, ...)
   elseif getmetatable(job) ~= Job then
     error(("bad argument #1 to '%s' (function or job expected, got %s)"):format(name, type(job)), 4)
   end
-  if select("#", ...) > 0 and not job.arguments then
+  if select("#", ...) > 0 and can_begin(job) then
     job.arguments = table.pack(...)
   end
   return job
@@ -145,7 +166,7 @@ end
 ---@param crew any
 ---@param front boolean
 function jobs.send(job, crew, front)
-  if not job.fn or job.busy or job.promise:state() ~= "pending" then
+  if not can_begin(job) then
     return
   end
   local arguments = job.arguments or { n = 0 }

@@ -34,7 +34,7 @@ end
 function LocalWorker:begin_next()
   local job = self[self.first]
   if not job then
-    return
+    return nil
   end
   self[self.first], self.tickets[self.first] = nil, nil
   self.first = self.first + 1
@@ -45,8 +45,8 @@ end
 function LocalWorker:end_round()
   local job = self.current
   self.current = nil
-  if job and jobs.goes_on(job) then
-    self:enqueue(job, false)
+  if job then
+    jobs.queue_again(job, self)
   end
 end
 
@@ -69,7 +69,7 @@ end
 function LocalWorker:enqueue(job, front)
   local place = front and self.first - 1 or self.last + 1
   self[place] = job
-  self[front and "first" or "last"] = place
+  self.first, self.last = math.min(self.first, place), math.max(self.last, place)
   if self.take_ticket then
     self.tickets[place] = self.take_ticket(front)
   elseif not self.runner then
@@ -105,9 +105,7 @@ end
 function LocalWorker:asap(...)
   local job = accept(self, "asap", ...)
   jobs.begin(job)
-  if jobs.goes_on(job) then
-    self:enqueue(job, false)
-  end
+  jobs.queue_again(job, self)
   return job
 end
 
@@ -127,9 +125,9 @@ function LocalWorker:unfinished()
 end
 
 ---@param self evloop.LocalWorker
----@param rounds evloop.Promise[]
-local function wait_for(self, rounds)
-  for _, promise in ipairs(rounds) do
+---@param promises evloop.Promise[]
+local function wait_for(self, promises)
+  for _, promise in ipairs(promises) do
     await(core.quietly(promise))
   end
   await(self.runner)

@@ -1,5 +1,5 @@
--- The main code of a worker's own Lua state. It returns the function that C calls: once on a thread,
--- and over and over in a build without threads.
+-- The main code of a worker's own Lua state. It returns the function that C calls: once on a
+-- thread, and over and over in a build without threads.
 
 local core = require "evloop.core"
 local ev = require "evloop"

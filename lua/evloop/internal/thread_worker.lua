@@ -13,7 +13,6 @@ local SLICES_PER_THREAD = 16
 
 ---@class evloop.ThreadWorker: evloop.Pool
 ---@field crew any
----@field size integer
 ---@field adopted table<evloop.Promise, true> weak: the promises of jobs that were made beforehand
 ---@field driver? evloop.Promise
 local ThreadWorker = { __name = "worker" }
@@ -80,8 +79,13 @@ local function submit(self, name, front, job, ...)
   return job
 end
 
-function ThreadWorker:work(...)
-  return (submit(self, "work", false, ...))
+-- The parentheses keep these from being tail calls, so that an error finds the caller's line.
+
+function ThreadWorker:work(job, ...)
+  if has_threads and type(job) == "function" then
+    return setmetatable({ promise = self.crew:submit(false, false, job, ...) }, Job)
+  end
+  return (submit(self, "work", false, job, ...))
 end
 
 function ThreadWorker:at_next_step(...)
@@ -126,57 +130,75 @@ function ThreadWorker:__close(err)
   core.await_closing(finish(self, err ~= nil), err)
 end
 
-local Slices = {}
-
-function Slices:__close()
-  for _, job in ipairs(self) do
+---@param slices evloop.Job[]
+local function cancel_all(slices)
+  for _, job in ipairs(slices) do
     job:cancel()
   end
 end
 
+local Slices = { __close = cancel_all }
+
 ---@param slices evloop.Job[]
----@param keys any[][]
+---@param length integer of a slice
+---@param keys? any[] nil for a list
+---@param count integer
 ---@return table
-local function gather(slices, keys)
-  local _ <close> = slices
-  local results, count, holes = {}, 0, false
-  for index, values in ipairs(await(core.await_all(slices))) do
-    for position, key in ipairs(keys[index]) do
-      results[key] = values[position]
-      count, holes = count + 1, holes or values[position] == nil
+local function gather(slices, length, keys, count)
+  local _ <close> = setmetatable(slices, Slices)
+  local parts, results = await(core.await_all(slices)), {}
+  for index = 1, count do
+    local value = parts[(index - 1) // length + 1][(index - 1) % length + 1]
+    if keys then
+      results[keys[index]] = value
+    elseif value == nil then
+      results.n = count
+    else
+      results[index] = value
     end
   end
-  results.n = holes and keys.is_list and count or results.n
   return results
 end
 
-function ThreadWorker:map(t, fn)
-  local values, all_keys, count = core.items(t)
-  if type(fn) ~= "function" then
-    error(("bad argument #2 to 'map' (function expected, got %s)"):format(type(fn)), 2)
-  end
-  local function map_slice(slice_values, slice_keys)
+---@param fn function
+---@return function
+local function slice_mapper(fn)
+  return function(first, last, values, keys)
     local results = {}
-    for position = 1, #slice_keys do
-      results[position] = fn(slice_values[position], slice_keys[position])
+    for position = 1, last - first + 1 do
+      if keys then
+        results[position] = fn(values[position], keys[position])
+      else
+        results[position] = fn(values[position], first + position - 1)
+      end
     end
     return results
   end
+end
+
+function ThreadWorker:map(t, fn)
+  if type(t) ~= "table" then
+    error(("bad argument #1 to 'map' (table expected, got %s)"):format(type(t)), 2)
+  elseif type(fn) ~= "function" then
+    error(("bad argument #2 to 'map' (function expected, got %s)"):format(type(fn)), 2)
+  end
+  local values, keys, count = core.items(t)
   local length = math.max(1, math.ceil(count / (self.size * SLICES_PER_THREAD)))
-  local slices, keys = setmetatable({}, Slices), { is_list = all_keys == nil }
-  local refused <close> = setmetatable({}, Slices)
+  local slices, map_slice = {}, slice_mapper(fn)
   for first = 1, count, length do
-    local last, slice_keys = math.min(count, first + length - 1), {}
-    for position = first, last do
-      slice_keys[position - first + 1] = all_keys and all_keys[position] or position
+    local last = math.min(count, first + length - 1)
+    local some_values = table.move(values, first, last, 1, {})
+    local some_keys = keys and table.move(keys, first, last, 1, {})
+    local ok, job = pcall(self.work, self, map_slice, first, last, some_values, some_keys)
+    if not ok then
+      cancel_all(slices)
+      -- Sent whole, they are refused too, and the culprit is named by its place in `t` or `fn`.
+      self:work(function() end, t, fn):cancel()
+      error(job, 0)
     end
-    keys[#keys + 1] = slice_keys
-    refused[#keys] = self:work(map_slice, table.move(values, first, last, 1, {}), slice_keys)
+    slices[#slices + 1] = job
   end
-  for index = #refused, 1, -1 do
-    slices[index], refused[index] = refused[index], nil
-  end
-  local task = core.spawn_for_caller(gather, slices, keys)
+  local task = core.spawn_for_caller(gather, slices, length, keys, count)
   return task
 end
 

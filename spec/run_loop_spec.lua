@@ -1,0 +1,231 @@
+-- The run loop as a worker: jobs by hand, workers on its idle time, and `delegate`.
+local ev = require "evloop"
+local helpers = require "spec.support.helpers"
+local worker = require "evloop.worker"
+local await, failure_of, in_task = ev.await, helpers.failure_of, helpers.in_task
+
+local loop = worker.current()
+
+helpers.each_mode(function()
+  local function spec(name, body)
+    it(name, in_task(body))
+  end
+
+  describe("a job", function()
+    spec("can be performed by hand, once", function()
+      local calls = 0
+      local job = worker.job(function()
+        calls = calls + 1
+        return "result"
+      end)
+      assert.equal("pending", job:state())
+      assert.equal("performed", job:perform():perform():state())
+      assert.same({ "result", 1 }, { await(job), calls })
+    end)
+
+    spec("is performed a round at a time if it recurs, and not at all if cancelled", function()
+      local rounds = 0
+      local job = worker.recurring(function()
+        rounds = rounds + 1
+        return worker.CONTINUE
+      end)
+      assert.equal("pending", job:perform():perform():state())
+      job:cancel()
+      assert.same({ "cancelled", 2 }, { job:perform():state(), rounds })
+    end)
+
+    spec("is never performed by two workers at once", function()
+      local idler <close> = loop:create_worker { thread = false }
+      local inside, rounds = false, 0
+      local job = worker.recurring(function()
+        assert(not inside)
+        inside, rounds = true, rounds + 1
+        await(ev.sleep(2))
+        inside = false
+        return rounds < 5 and worker.CONTINUE or worker.DONE
+      end)
+      idler:work(loop:work(job)):perform()
+      await(job)
+      assert.equal(5, rounds)
+    end)
+
+    spec("does not keep a second worker busy while it waits", function()
+      local idler <close> = loop:create_worker { thread = false }
+      local gate = ev.promise()
+      local job = loop:work(loop:asap(worker.recurring(function()
+        await(gate)
+        return worker.DONE
+      end)))
+      await(ev.timeout(idler:work(gate.resolve, gate), 10000))
+      await(job)
+      assert.equal("performed", job:state())
+    end)
+
+    spec("stays with the thread that it is given to", function()
+      local first <close>, second = loop:create_worker(), loop:create_worker()
+      local calls = worker.channel(4)
+      local job = first:work(worker.job(function()
+        await(calls:send(tostring(_G)))
+      end))
+      loop:work(second:work(job:perform()))
+      await(ev.await_all { job, second:close(), loop:close() })
+      calls:close()
+      assert.equal(await(first:work(tostring, _G)), await(calls:receive()))
+      assert.is_nil((await(calls:receive())))
+    end)
+
+    spec("can be given again after its arguments were refused", function()
+      local w <close> = loop:create_worker()
+      local job = worker.job(type)
+      assert.matches("file handle", failure_of(w.work, w, job, io.stdout))
+      assert.equal("number", await(w:work(job, 1)))
+    end)
+  end)
+
+  describe("a worker on idle time", function()
+    local function assert_waits_for_idleness(w)
+      local job = w:work(math.abs, -1)
+      for _ = 1, 200 do
+        coroutine.yield()
+        await(loop:work(math.abs, 0))
+      end
+      assert.equal("pending", job:state())
+      assert.equal(1, await(job))
+    end
+
+    spec("makes no progress while the loop has work", function()
+      local w <close> = loop:create_worker { thread = false }
+      assert_waits_for_idleness(w)
+    end)
+
+    if not ev.build.threads then
+      spec("is what a build without threads makes of every worker", function()
+        local w <close> = loop:create_worker()
+        local pool <close> = worker.pool(2)
+        assert_waits_for_idleness(w)
+        assert_waits_for_idleness(pool)
+      end)
+    end
+
+    spec("shares the caller's state, and runs init first", function()
+      local trail = {}
+      local w <close> = loop:create_worker {
+        thread = false,
+        init = function()
+          trail[1] = "init"
+        end,
+      }
+      await(w:work(table.insert, trail, io.stdout))
+      assert.same({ "init", io.stdout }, trail)
+    end)
+
+    spec("takes turns with its like, and lets timers fire", function()
+      local rounds, jobs = { 0, 0 }, {}
+      for index = 1, 2 do
+        jobs[index] = loop:create_worker({ thread = false }):work(worker.recurring(function()
+          rounds[index] = rounds[index] + 1
+          return worker.CONTINUE
+        end))
+      end
+      repeat
+        await(ev.sleep(2))
+      until rounds[1] + rounds[2] > 20
+      jobs[1]:cancel()
+      jobs[2]:cancel()
+      assert.is_true(math.abs(rounds[1] - rounds[2]) <= 2)
+    end)
+  end)
+
+  for name, settings in pairs { ["a thread"] = {}, ["idle time"] = { thread = false } } do
+    describe("delegate, with a worker on " .. name, function()
+      local function delegating(title, body)
+        spec(title, function()
+          local w <close> = loop:create_worker(settings)
+          body(w)
+        end)
+      end
+
+      local function nap(ms)
+        await(ev.sleep(ms))
+      end
+
+      delegating("gives a value, uncopied, after the earlier jobs and no later ones", function(w)
+        local earlier, promise = w:work(nap, 5), loop:delegate(io.stdout, w)
+        local later = w:work(nap, 60000)
+        assert.equal(io.stdout, await(promise))
+        assert.equal("performed", earlier:state())
+        assert.is_true(later:cancel())
+      end)
+
+      delegating("calls a function on the loop", function(w)
+        local job = w:work(worker.job(nap), 5)
+        local promise = loop:delegate(function()
+          return job:state(), worker.current() == loop
+        end, w)
+        assert.same({ "performed", true }, { await(promise) })
+      end)
+
+      delegating("rejects with the first unobserved failure, and reports the rest", function(w)
+        local reports <close> = helpers.collect_reports()
+        w:work(error, "first", 0)
+        w:work(worker.job(error), "second", 0)
+        assert.equal("first", failure_of(loop:delegate(true, w)))
+        assert.is_true(await(loop:delegate(true, w)))
+        assert.same({ 1, "second" }, { #reports, reports[1].err })
+      end)
+
+      delegating("passes over failures that were observed, and cancelled jobs", function(w)
+        local failing = w:work(error, "seen")
+        w:work(nap, 60000):cancel()
+        local promise = loop:delegate(true, w)
+        assert.matches("seen", failure_of(await, failing))
+        assert.is_true(await(promise))
+      end)
+
+      delegating("leaves the jobs alone if it is cancelled", function(w)
+        local job = w:work(nap, 5)
+        loop:delegate(true, w):cancel()
+        await(job)
+        assert.equal("performed", job:state())
+      end)
+    end)
+  end
+end)
+
+describe("misuse of evloop.worker", function()
+  for problem, misuse in pairs {
+    ["'job' %(function expected"] = function()
+      worker.job(1)
+    end,
+    ["'recurring' %(function expected"] = function()
+      worker.recurring()
+    end,
+    ["from 1 to 1024"] = function()
+      worker.pool(0)
+    end,
+    ["whole number"] = function()
+      worker.pool(1.5)
+    end,
+    ["unknown option 'threads'"] = function()
+      loop:create_worker { threads = 2 }
+    end,
+    ["with a colon"] = function()
+      loop.create_worker { thread = false }
+    end,
+    ["worker expected"] = function()
+      loop:delegate(1, {})
+    end,
+    ["upvalue 'file'"] = function()
+      local file = io.stdout
+      loop:create_worker {
+        init = function()
+          return file
+        end,
+      }
+    end,
+  } do
+    it("points at the caller's line: " .. problem, function()
+      assert.matches("^spec/run_loop_spec.lua:%d+: .*" .. problem, failure_of(misuse))
+    end)
+  end
+end)
