@@ -32,7 +32,7 @@ include mk/lua.mk
 # Debian packages that each goal needs. redis-tools holds the Redis server, without its service.
 BUILD_PACKAGES := gcc libc6-dev pkgconf lua5.4 liblua5.4-dev
 TEST_PACKAGES := $(BUILD_PACKAGES) lua-busted curl procps redis-tools wrk
-BENCH_PACKAGES := $(BUILD_PACKAGES) lua-luv lua-cqueues wrk
+BENCH_PACKAGES := $(BUILD_PACKAGES) lua-luv lua-cqueues lua-cjson wrk
 ROCK_PACKAGES := $(BUILD_PACKAGES) luarocks git zip unzip
 LINT_PACKAGES := $(BUILD_PACKAGES) clang-format clang-tidy lua-check
 SETUP_PACKAGES := dpkg-dev $(if $(shell command -v npm 2>/dev/null),,npm)
@@ -153,3 +153,4 @@ distclean:
 
 include mk/embed.mk
 include mk/lint.mk
+include mk/platforms.mk

@@ -37,5 +37,13 @@ return {
   },
   { name = "luv", version = "luv", module = "luv", start = start_luv, peer = true },
   { name = "cqueues", version = "cqueues", module = "cqueues", start = start_cqueues, peer = true },
+  { name = "cjson", version = "cjson", module = "cjson", start = start_evloop, peer = true },
+  {
+    name = "one-thread",
+    version = "one_thread",
+    module = "evloop",
+    start = start_evloop,
+    peer = true,
+  },
   { name = "limit", version = "limit", module = "evloop", start = start_evloop },
 }
