@@ -13,7 +13,7 @@ or on a thread of its own, so that tasks go on while main code computes.]],
   license = "MIT",
 }
 
-supported_platforms = { "unix" }
+supported_platforms = { "unix", "mingw32" }
 
 dependencies = { "lua >= 5.4, < 5.6" }
 
@@ -74,8 +74,10 @@ build = {
         "src/io/transports.c",
         "src/io/watcher.c",
         "src/module.c",
+        "src/platform/address.c",
         "src/platform/array.c",
         "src/platform/clock.c",
+        "src/platform/contents.c",
         "src/platform/descriptor.c",
         "src/platform/errors.c",
         "src/platform/files.c",
@@ -91,6 +93,14 @@ build = {
         "src/platform/spawn.c",
         "src/platform/thread.c",
         "src/platform/waker.c",
+        "src/platform/windows/absent.c",
+        "src/platform/windows/clock.c",
+        "src/platform/windows/errors.c",
+        "src/platform/windows/files.c",
+        "src/platform/windows/library.c",
+        "src/platform/windows/poller_select.c",
+        "src/platform/windows/socket.c",
+        "src/platform/windows/waker.c",
         "src/reactor/inbox.c",
         "src/reactor/pool.c",
         "src/reactor/reactor.c",
@@ -146,6 +156,7 @@ build = {
   },
   platforms = {
     linux = { modules = { ["evloop.core"] = { libraries = { "pthread", "dl" } } } },
+    windows = { modules = { ["evloop.core"] = { libraries = { "ws2_32" } } } },
   },
   -- LuaRocks has no place for headers: this one goes in `conf`, under the rock's own folder.
   install = { conf = { "src/evloop.h" } },

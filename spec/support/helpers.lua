@@ -7,6 +7,14 @@ local helpers = {}
 --- Whether the module under test was built with a sanitizer, and so is slow and large.
 helpers.sanitized = (os.getenv "EVLOOP_SANITIZE" or "") ~= ""
 
+helpers.windows = package.config:sub(1, 1) == "\\"
+
+--- A path for a temporary file. On Windows, `os.tmpname` may give one in the drive's root.
+function helpers.temporary_path()
+  return helpers.windows and os.getenv "TEMP" .. "\\" .. os.tmpname():match "[^\\]*$"
+    or os.tmpname()
+end
+
 --- Sends unobserved failures to a list of `{ err =, traceback = }`. `ev.run()` flushes those that
 --- are not due yet. Closing the list (`<close>`) brings the earlier handler back.
 function helpers.collect_reports()
@@ -85,9 +93,11 @@ local function quote(word)
 end
 
 local function take_file(path)
-  local file <close> = assert(io.open(path, "rb"))
+  local file = assert(io.open(path))
+  local content = file:read "a"
+  file:close()
   os.remove(path)
-  return file:read "a"
+  return content
 end
 
 --- Runs `source` in a child interpreter, and returns its exit status (128 + n after signal n), its
@@ -95,7 +105,8 @@ end
 --- `options.mode == "background"`, the loop thread is started first.
 function helpers.run_lua(source, options)
   options = options or {}
-  local script, stdout, stderr = os.tmpname(), os.tmpname(), os.tmpname()
+  local script = helpers.temporary_path()
+  local stdout, stderr = helpers.temporary_path(), helpers.temporary_path()
   local file = assert(io.open(script, "wb"))
   file:write(
     options.mode == "background" and 'require("evloop").event_loop_start(); ' or "",
@@ -109,6 +120,14 @@ function helpers.run_lua(source, options)
     quote(stdout),
     quote(stderr)
   )
+  if helpers.windows then -- no time limit there
+    command = ('""%s" "%s" <NUL >"%s" 2>"%s""'):format(
+      os.getenv "EVLOOP_LUA",
+      script,
+      stdout,
+      stderr
+    )
+  end
   local _, how, status = os.execute(command)
   os.remove(script)
   return how == "signal" and 128 + status or status, take_file(stdout), take_file(stderr)

@@ -2,6 +2,7 @@
 
 #include "io/block.h"
 #include "platform/array.h"
+#include "platform/search.h"
 
 #include <string.h>
 
@@ -30,7 +31,7 @@ static Cut cut_until(Input *input, const Request *request, bool ended) {
   const char *bytes = input_bytes(input);
   size_t size = input_size(input), width = request->separator_size;
   const char *at =
-      memmem(bytes + input->searched, size - input->searched, request->separator, width);
+      search_bytes(bytes + input->searched, size - input->searched, request->separator, width);
   if (at) return found(request, (size_t)(at - bytes), (size_t)(at - bytes) + width);
   input->searched = size < width ? 0 : size - width + 1;
   if (input->searched > request->size) return (Cut){.verdict = CUT_PAST_LIMIT};

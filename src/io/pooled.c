@@ -1,5 +1,6 @@
 #include "io/pooled.h"
 
+#include "platform/errors.h"
 #include "scheduler/error.h"
 #include "scheduler/exiting.h"
 
@@ -37,7 +38,7 @@ static void report(Call *call) {
   const Pooled *pooled = OWNER_OF(call, Pooled, call);
   if (pooled->error && call->changes_files && !atomic_exchange(&call->skip, true))
     fprintf(stderr, "evloop: unobserved failure: cannot %s %s: %s\n", pooled->kind->kind.name,
-            pooled->subject, strerror(pooled->error));
+            pooled->subject, errno_text(pooled->error));
 }
 
 /* A result that is too large for Lua's memory fails its own promise, and not the turn. */

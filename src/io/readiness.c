@@ -73,6 +73,7 @@ static int check_descriptor(lua_State *L) {
   const luaL_Stream *file = luaL_testudata(L, 1, LUA_FILEHANDLE);
   if (file) {
     luaL_argcheck(L, file->closef, 1, "the file is closed");
+    luaL_argcheck(L, !IS_WINDOWS, 1, "waiting for a file is not available on Windows");
     return descriptor_of_file(file->f);
   }
   luaL_argexpected(L, lua_type(L, 1) == LUA_TNUMBER, 1, "descriptor or file");

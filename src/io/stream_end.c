@@ -1,6 +1,7 @@
 /* The ways in which a stream ends: shutdown, close, abort, and the end of the process. */
 #include "io/drain.h"
 
+#include "platform/errors.h"
 #include "scheduler/error.h"
 #include "scheduler/exiting.h"
 
@@ -137,7 +138,7 @@ void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   if (!error) return;
   const char *code, *reason = error == EAGAIN       ? "the peer did not take them"
                               : error == ETRANSPORT ? stream->transport->explain(stream, &code)
-                                                    : strerror(error);
+                                                    : errno_text(error);
   fprintf(stderr, "evloop: %zu bytes could not be delivered to a %s stream: %s\n",
           output_size(&stream->output), handle->kind->name, reason);
 }

@@ -2,6 +2,22 @@
 
 #include <limits.h>
 
+Nanos clock_left(Nanos deadline) {
+  return deadline <= AT_ONCE ? 0 : later(deadline - clock_now(), 0);
+}
+
+int clock_left_ms(Nanos deadline) {
+  if (deadline == NEVER) return -1;
+  Nanos left = earlier(clock_left(deadline), INT_MAX * MILLISECOND);
+  return (int)((left + MILLISECOND - 1) / MILLISECOND);
+}
+
+struct timespec clock_timespec(Nanos time) {
+  return (struct timespec){.tv_sec = (time_t)(time / SECOND), .tv_nsec = (long)(time % SECOND)};
+}
+
+#if !IS_WINDOWS
+
 static Nanos read_clock(clockid_t clock) {
   struct timespec now;
   clock_gettime(clock, &now);
@@ -18,21 +34,9 @@ Nanos clock_ceiling(void) {
 #endif
 }
 
-Nanos clock_left(Nanos deadline) {
-  return deadline <= AT_ONCE ? 0 : later(deadline - clock_now(), 0);
-}
-
-int clock_left_ms(Nanos deadline) {
-  if (deadline == NEVER) return -1;
-  Nanos left = earlier(clock_left(deadline), INT_MAX * MILLISECOND);
-  return (int)((left + MILLISECOND - 1) / MILLISECOND);
-}
-
-struct timespec clock_timespec(Nanos time) {
-  return (struct timespec){.tv_sec = (time_t)(time / SECOND), .tv_nsec = (long)(time % SECOND)};
-}
-
 void clock_sleep(Nanos duration) {
   struct timespec time = clock_timespec(duration);
   nanosleep(&time, NULL);
 }
+
+#endif

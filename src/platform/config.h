@@ -7,6 +7,19 @@
 #define _GNU_SOURCE
 #endif
 
+/* src/platform/windows/ stands in for each file that is marked !IS_WINDOWS. */
+#ifdef _WIN32
+#define IS_WINDOWS 1
+#define EVLOOP_POLLER_SELECT
+#undef _FILE_OFFSET_BITS
+#define _FILE_OFFSET_BITS 64
+#undef __USE_MINGW_ANSI_STDIO
+#define __USE_MINGW_ANSI_STDIO 1 /* a printf that knows %zu */
+#else
+#define IS_WINDOWS 0
+#endif
+
+/* EVLOOP_PORTABLE turns off, on Linux, all that other Unix systems lack. */
 #if defined(__linux__) && !defined(EVLOOP_PORTABLE)
 #define HAS_LINUX 1
 #else
@@ -21,7 +34,7 @@
 #endif
 #endif
 
-#ifdef EVLOOP_NO_THREADS
+#if defined(EVLOOP_NO_THREADS) || IS_WINDOWS
 #define HAS_THREADS 0
 #else
 #define HAS_THREADS 1
@@ -33,9 +46,15 @@
 #include <stdint.h>
 
 /* Declarations between these two stay out of the library's exports, whatever the compiler flags. */
+#if IS_WINDOWS
+#define BEGIN_INTERNAL
+#define END_INTERNAL
+#define EXPORTED __declspec(dllexport)
+#else
 #define BEGIN_INTERNAL _Pragma("GCC visibility push(hidden)")
 #define END_INTERNAL _Pragma("GCC visibility pop")
 #define EXPORTED __attribute__((visibility("default")))
+#endif
 
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 #define ALWAYS_INLINE static inline __attribute__((always_inline))

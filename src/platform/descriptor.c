@@ -1,5 +1,7 @@
 #include "platform/descriptor.h"
 
+#if !IS_WINDOWS
+
 #include "platform/scan.h"
 
 #include <errno.h>
@@ -71,7 +73,12 @@ Transfer shared_pipe_write(int fd, const Slice *slices, int count) {
 
 int descriptor_close(int fd) { return close(fd) == 0 || errno == EINTR ? 0 : errno; }
 
-int descriptor_unblock(int fd) { return fcntl(fd, F_SETFL, O_NONBLOCK) == 0 ? 0 : errno; }
+int descriptor_unblock(int fd) {
+#ifdef F_SETNOSIGPIPE
+  fcntl(fd, F_SETNOSIGPIPE, 1); /* macOS gives the signal to any thread, not just to the writer */
+#endif
+  return fcntl(fd, F_SETFL, O_NONBLOCK) == 0 ? 0 : errno;
+}
 
 int pipe_open(int fds[2]) {
 #if HAS_LINUX
@@ -103,3 +110,5 @@ int descriptor_open_standard(int standard, int *fd, DescriptorType *type) {
   *fd = fcntl(standard, F_DUPFD_CLOEXEC, 3);
   return *fd < 0 ? errno : 0;
 }
+
+#endif

@@ -1,5 +1,7 @@
 #include "platform/errors.h"
 
+#include <string.h>
+
 /* clang-format off */
 #define NAMED(error) {error, #error}
 
@@ -9,7 +11,7 @@ static const struct {
 } names[] = {
   NAMED(E2BIG), NAMED(EACCES), NAMED(EADDRINUSE), NAMED(EADDRNOTAVAIL), NAMED(EAFNOSUPPORT),
   NAMED(EAGAIN), NAMED(EALREADY), NAMED(EBADF), NAMED(EBUSY), NAMED(ECHILD), NAMED(ECONNABORTED),
-  NAMED(ECONNREFUSED), NAMED(ECONNRESET), NAMED(EDESTADDRREQ), NAMED(EDQUOT), NAMED(EEXIST),
+  NAMED(ECONNREFUSED), NAMED(ECONNRESET), NAMED(EDESTADDRREQ), NAMED(EEXIST),
   NAMED(EFBIG), NAMED(EHOSTUNREACH), NAMED(EINTR), NAMED(EINVAL), NAMED(EIO), NAMED(EISCONN),
   NAMED(EISDIR), NAMED(ELOOP), NAMED(EMFILE), NAMED(EMLINK), NAMED(EMSGSIZE), NAMED(ENAMETOOLONG),
   NAMED(ENETDOWN), NAMED(ENETRESET), NAMED(ENETUNREACH), NAMED(ENFILE), NAMED(ENOBUFS),
@@ -18,6 +20,9 @@ static const struct {
   NAMED(ENOTTY), NAMED(ENXIO), NAMED(EOVERFLOW), NAMED(EPERM), NAMED(EPIPE), NAMED(EPROTO),
   NAMED(EPROTONOSUPPORT), NAMED(EPROTOTYPE), NAMED(ERANGE), NAMED(EROFS), NAMED(ESPIPE),
   NAMED(ESRCH), NAMED(ETIMEDOUT), NAMED(ETXTBSY), NAMED(EXDEV),
+#ifdef EDQUOT
+  NAMED(EDQUOT),
+#endif
 };
 /* clang-format on */
 
@@ -26,3 +31,10 @@ const char *errno_name(int error) {
     if (names[i].error == error) return names[i].name;
   return "EUNKNOWN";
 }
+
+#if !IS_WINDOWS
+const char *errno_text(int error) {
+  if (error != EPOLLER_LIMIT) return strerror(error);
+  return "the descriptor's number is past what select can take; build for poll";
+}
+#endif

@@ -1,4 +1,4 @@
-/* Names for errno values. */
+/* Names and messages for errno values. */
 #ifndef EVLOOP_PLATFORM_ERRORS_H
 #define EVLOOP_PLATFORM_ERRORS_H
 
@@ -13,6 +13,9 @@ BEGIN_INTERNAL
 
 /* Such as "ENOENT"; "EUNKNOWN" for a value that has no portable name. */
 const char *errno_name(int error);
+
+/* As strerror, for Windows' socket errors and EPOLLER_LIMIT too. */
+const char *errno_text(int error);
 
 END_INTERNAL
 

@@ -1,8 +1,7 @@
 #include "platform/files.h"
 
-#include "platform/array.h"
+#if !IS_WINDOWS
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -39,38 +38,6 @@ Transfer file_read_cached(int fd, char *buffer, size_t size) {
 #endif
   (void)fd, (void)buffer, (void)size;
   return -EAGAIN;
-}
-
-/* The size is only a hint: the file may grow, and those under /proc claim to be empty. */
-static int read_rest(int fd, size_t limit, Bytes *content) {
-  struct stat status;
-  if (fstat(fd, &status) != 0) return errno;
-  size_t expected = S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
-  for (size_t needed = expected ? expected + 1 : 4096;; needed = content->size + 1) {
-    if (expected > limit || content->size > limit) return EFBIG;
-    if (!ARRAY_RESERVE(content->data, content->capacity, needed)) return ENOMEM;
-    Transfer count =
-        descriptor_read(fd, content->data + content->size, content->capacity - content->size);
-    if (count <= 0) return (int)-count;
-    content->size += (size_t)count;
-  }
-}
-
-int file_read_whole(const char *path, size_t limit, Bytes *content) {
-  int fd, error = file_open(path, FILE_READ, &fd);
-  if (error) return error;
-  error = read_rest(fd, limit, content);
-  close(fd);
-  return error;
-}
-
-int file_write_all(int fd, Slice content) {
-  while (content.size > 0) {
-    Transfer count = descriptor_write(fd, &content, 1);
-    if (count < 0) return (int)-count;
-    content = (Slice){content.data + count, content.size - (size_t)count};
-  }
-  return 0;
 }
 
 static int write_and_close(int fd, Slice content, bool sync) {
@@ -162,21 +129,6 @@ int file_status(const char *path, bool follow, FileStatus *status) {
   return 0;
 }
 
-int directory_list(const char *path, Bytes *names) {
-  DIR *directory = opendir(path);
-  if (!directory) return errno;
-  for (const struct dirent *entry; errno = 0, (entry = readdir(directory));) {
-    if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0) continue;
-    size_t size = strlen(entry->d_name) + 1;
-    if (!ARRAY_RESERVE(names->data, names->capacity, names->size + size)) break;
-    memcpy(names->data + names->size, entry->d_name, size);
-    names->size += size;
-  }
-  int error = errno;
-  closedir(directory);
-  return error;
-}
-
 /* A parent that cannot be made only matters if the directory then has none. */
 int directory_make(char *path, bool with_parents) {
   int parent_error = 0;
@@ -194,3 +146,5 @@ int directory_make(char *path, bool with_parents) {
 
 int file_rename(const char *from, const char *to) { return result_of(rename(from, to)); }
 int file_remove(const char *path) { return result_of(remove(path)); }
+
+#endif

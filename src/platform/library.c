@@ -1,7 +1,10 @@
 #include "platform/library.h"
 
+#if !IS_WINDOWS
+
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 unsigned library_forks;
 
@@ -26,3 +29,7 @@ void library_init(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, init_once);
 }
+
+bool library_at_exit(void (*handler)(void)) { return atexit(handler) == 0; }
+
+#endif

@@ -13,6 +13,9 @@ extern unsigned library_forks;
  * may outlive the state. Any number of calls is fine. */
 void library_init(void);
 
+/* As atexit. Returns whether it worked. */
+bool library_at_exit(void (*handler)(void));
+
 /* One lock for all that is process-wide. A fork leaves it usable. */
 void library_lock(void);
 void library_unlock(void);

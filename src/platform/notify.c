@@ -1,5 +1,7 @@
 #include "platform/notify.h"
 
+#if !IS_WINDOWS
+
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
@@ -106,5 +108,7 @@ int notifier_peek(Notifier *notifier, int fd, Change *change) {
 }
 
 void notifier_advance(Notifier *notifier) { notifier->end = 0; }
+
+#endif
 
 #endif

@@ -1,7 +1,7 @@
 /* The select back end. */
 #include "platform/poller.h"
 
-#ifdef EVLOOP_POLLER_SELECT
+#if defined(EVLOOP_POLLER_SELECT) && !IS_WINDOWS
 
 #include "platform/scan.h"
 

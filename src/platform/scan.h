@@ -5,11 +5,18 @@
 
 #include "platform/poller.h"
 
+#if IS_WINDOWS
+#include "platform/windows/system.h"
+typedef struct ScanEntry {
+  int fd;
+  short events, revents;
+} ScanEntry;
+#else
 #include <poll.h>
+typedef struct pollfd ScanEntry;
+#endif
 
 BEGIN_INTERNAL
-
-typedef struct pollfd ScanEntry;
 
 static inline short scan_interest(unsigned interest) {
   return (short)((interest & IO_READ ? POLLIN : 0) | (interest & IO_WRITE ? POLLOUT : 0));

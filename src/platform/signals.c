@@ -1,5 +1,7 @@
 #include "platform/signals.h"
 
+#if !IS_WINDOWS
+
 #include "platform/descriptor.h"
 #include "platform/library.h"
 
@@ -139,3 +141,5 @@ void signal_unsubscribe(Subscription *subscription) {
   close(subscription->fd);
   library_unlock();
 }
+
+#endif

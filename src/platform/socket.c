@@ -1,45 +1,20 @@
 #include "platform/socket.h"
 
+#if !IS_WINDOWS
+
+#include "platform/address.h"
 #include "platform/poller.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <netdb.h>
-#include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/un.h>
 
-static struct sockaddr *raw(const Address *address) { return (void *)address->storage; }
-
-static in_port_t *port_of(const Address *address) {
-  void *any = raw(address);
-  return raw(address)->sa_family == AF_INET6 ? &((struct sockaddr_in6 *)any)->sin6_port
-                                             : &((struct sockaddr_in *)any)->sin_port;
-}
-
-static void copy_address(Address *address, const struct addrinfo *info) {
-  memcpy(address->storage, info->ai_addr, info->ai_addrlen);
-  address->size = info->ai_addrlen;
-}
-
-bool address_from_ip(Address *address, const char *host, int port) {
-  struct sockaddr_in *v4 = (void *)address->storage;
-  *v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons((uint16_t)port)};
-  address->size = sizeof *v4;
-  if (inet_pton(AF_INET, host, &v4->sin_addr) == 1) return true;
-  /* Unlike inet_pton, this knows zones such as %eth0. */
-  struct addrinfo hints = {.ai_family = AF_INET6, .ai_flags = AI_NUMERICHOST}, *info;
-  if (!strchr(host, ':') || getaddrinfo(host, NULL, &hints, &info) != 0) return false;
-  copy_address(address, info);
-  freeaddrinfo(info);
-  *port_of(address) = htons((uint16_t)port);
-  return true;
-}
+#ifndef MSG_NOSIGNAL
+#define MSG_NOSIGNAL 0 /* older macOS, where SO_NOSIGPIPE does its work */
+#endif
 
 int address_from_path(Address *address, const char *path, size_t length) {
   struct sockaddr_un *local = (void *)address->storage;
@@ -50,38 +25,17 @@ int address_from_path(Address *address, const char *path, size_t length) {
   return length ? 0 : ENOENT;
 }
 
-int address_to_text(const Address *address, char text[ADDRESS_TEXT_SIZE]) {
-  text[0] = '\0';
-  if (raw(address)->sa_family == AF_INET) {
-    const struct sockaddr_in *v4 = (const void *)address->storage;
-    inet_ntop(AF_INET, &v4->sin_addr, text, ADDRESS_TEXT_SIZE);
-    return ntohs(v4->sin_port);
-  }
-  if (raw(address)->sa_family == AF_INET6) {
-    getnameinfo(raw(address), address->size, text, ADDRESS_TEXT_SIZE, NULL, 0, NI_NUMERICHOST);
-    return ntohs(*port_of(address));
-  }
+void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]) {
   int length = (int)address->size - (int)offsetof(struct sockaddr_un, sun_path);
   const struct sockaddr_un *local = (const void *)address->storage;
   if (length > 0) snprintf(text, ADDRESS_TEXT_SIZE, "%.*s", length, local->sun_path);
-  return -1;
 }
 
-const char *address_resolve(const char *name, Address **found, size_t *count, bool *temporary) {
-  struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *list;
-  int error = getaddrinfo(name, NULL, &hints, &list);
-  *temporary = error == EAI_AGAIN || error == EAI_SYSTEM || error == EAI_MEMORY;
-  if (error) return gai_strerror(error);
-  size_t room = 1;
-  for (const struct addrinfo *info = list; info; info = info->ai_next) room++;
-  *found = malloc(room * sizeof **found);
-  *count = 0;
-  for (const struct addrinfo *info = list; info && *found; info = info->ai_next)
-    copy_address(&(*found)[(*count)++], info);
-  freeaddrinfo(list);
-  *temporary = true;
-  return *found ? NULL : gai_strerror(EAI_MEMORY);
+bool lookup_may_recover(int error) {
+  return error == EAI_AGAIN || error == EAI_SYSTEM || error == EAI_MEMORY;
 }
+
+const char *lookup_failure(int error) { return gai_strerror(error); }
 
 static int set_option(int fd, int level, int name, int value) {
   return setsockopt(fd, level, name, &value, sizeof value) == 0 ? 0 : errno;
@@ -97,6 +51,9 @@ static int prepared(int fd) {
   if (fd < 0) return fd;
   fcntl(fd, F_SETFD, FD_CLOEXEC);
   descriptor_unblock(fd);
+#ifdef SO_NOSIGPIPE
+  set_option(fd, SOL_SOCKET, SO_NOSIGPIPE, 1);
+#endif
   return fd;
 }
 static int accept_next(int listener) { return prepared(accept(listener, NULL, NULL)); }
@@ -211,3 +168,5 @@ Transfer socket_send(int fd, const Slice *slices, int count, const Address *to) 
 bool socket_is_cut_off(Transfer sent) {
   return sent == -ECONNRESET || sent == -ETIMEDOUT || sent == -EHOSTUNREACH || sent == -ENETUNREACH;
 }
+
+#endif

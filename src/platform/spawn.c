@@ -1,5 +1,7 @@
 #include "platform/spawn.h"
 
+#if !IS_WINDOWS
+
 #include "platform/descriptor.h"
 
 #include <dirent.h>
@@ -15,7 +17,10 @@
 #include <sys/syscall.h>
 #endif
 
-#ifndef __linux__
+#ifdef __APPLE__
+#include <crt_externs.h>
+#define environ (*_NSGetEnviron()) /* a loadable module cannot link to the variable */
+#elif !defined(__linux__)
 extern char **environ;
 #endif
 
@@ -25,7 +30,8 @@ char **spawn_environment(void) { return environ; }
 
 /* Lua's own io.open makes descriptors that would be inherited. */
 static int close_the_rest(Actions *actions) {
-#if HAS_LINUX && defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 34)
+#if defined(__FreeBSD__) ||                                                                        \
+    (HAS_LINUX && defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 34))
   return posix_spawn_file_actions_addclosefrom_np(actions, 3);
 #else
   DIR *directory = opendir("/dev/fd");
@@ -37,6 +43,17 @@ static int close_the_rest(Actions *actions) {
   }
   closedir(directory);
   return error;
+#endif
+}
+
+static int change_directory(Actions *actions, const char *path) {
+#if defined(__OpenBSD__) || defined(__DragonFly__)
+  (void)actions, (void)path;
+  return ENOSYS;
+#elif defined(__NetBSD__)
+  return posix_spawn_file_actions_addchdir(actions, path);
+#else
+  return posix_spawn_file_actions_addchdir_np(actions, path);
 #endif
 }
 
@@ -92,8 +109,7 @@ int spawn_child(const Command *command, int *pid, int pipes[3]) {
   if (error) return error;
   for (int i = 0; i < 3 && !error; i++)
     error = wire(&actions, i, command->wiring[i], &pipes[i], &theirs[i]);
-  if (!error && command->directory)
-    error = posix_spawn_file_actions_addchdir_np(&actions, command->directory);
+  if (!error && command->directory) error = change_directory(&actions, command->directory);
   if (!error) error = close_the_rest(&actions);
   if (!error) error = start(command, &actions, pid);
   posix_spawn_file_actions_destroy(&actions);
@@ -125,3 +141,5 @@ int spawn_reap(int pid, Exit *exit) {
 int spawn_signal(int pid, bool whole_group, int signal) {
   return kill(whole_group ? -pid : pid, signal) == 0 ? 0 : errno;
 }
+
+#endif

@@ -2,6 +2,13 @@
 
 #include <errno.h>
 
+#if !IS_WINDOWS
+void mutex_init(Mutex *mutex) { pthread_mutex_init(mutex, NULL); }
+void mutex_destroy(Mutex *mutex) { pthread_mutex_destroy(mutex); }
+void mutex_lock(Mutex *mutex) { pthread_mutex_lock(mutex); }
+void mutex_unlock(Mutex *mutex) { pthread_mutex_unlock(mutex); }
+#endif
+
 #if HAS_THREADS
 
 #include <sched.h>
@@ -61,11 +68,6 @@ bool thread_spin_until(atomic_bool *flag) {
   return true;
 }
 
-void mutex_init(Mutex *mutex) { pthread_mutex_init(mutex, NULL); }
-void mutex_destroy(Mutex *mutex) { pthread_mutex_destroy(mutex); }
-void mutex_lock(Mutex *mutex) { pthread_mutex_lock(mutex); }
-void mutex_unlock(Mutex *mutex) { pthread_mutex_unlock(mutex); }
-
 void condition_init(Condition *condition) {
   pthread_condattr_t attributes;
   pthread_condattr_init(&attributes);
@@ -114,10 +116,6 @@ uintptr_t thread_identity(void) { /* a host may still have threads of its own */
 }
 
 bool thread_spin_until(atomic_bool *flag) { return atomic_load(flag); }
-void mutex_init(Mutex *mutex) {}
-void mutex_destroy(Mutex *mutex) {}
-void mutex_lock(Mutex *mutex) {}
-void mutex_unlock(Mutex *mutex) {}
 void condition_init(Condition *condition) {}
 void condition_destroy(Condition *condition) {}
 void condition_wake_one(Condition *condition) {}

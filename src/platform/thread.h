@@ -1,21 +1,26 @@
-/* Threads, mutexes and condition variables. In a build without threads no thread starts and the
- * rest does nothing, so the layers above need no second version of their code. */
+/* Threads, mutexes and condition variables. In a build without threads no thread starts and
+ * nothing waits, so the layers above need no second version of their code. Mutexes work in every
+ * build, because a host may post from threads of its own. */
 #ifndef EVLOOP_PLATFORM_THREAD_H
 #define EVLOOP_PLATFORM_THREAD_H
 
 #include "platform/clock.h"
 
-#if HAS_THREADS
+#if IS_WINDOWS
+typedef void *Mutex; /* an SRWLOCK */
+#else
 #include <pthread.h>
+typedef pthread_mutex_t Mutex;
+#endif
+
+#if HAS_THREADS
 #include <signal.h>
 typedef sigset_t SignalMask;
 typedef pthread_t Thread;
-typedef pthread_mutex_t Mutex;
 typedef pthread_cond_t Condition;
 #else
 typedef char SignalMask;
 typedef char Thread;
-typedef char Mutex;
 typedef char Condition;
 #endif
 

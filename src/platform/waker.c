@@ -1,5 +1,7 @@
 #include "platform/waker.h"
 
+#if !IS_WINDOWS
+
 #include "platform/descriptor.h"
 
 #include <errno.h>
@@ -48,3 +50,5 @@ bool waker_wait(const Waker *waker) {
   waker_clear(waker);
   return true;
 }
+
+#endif

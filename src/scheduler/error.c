@@ -3,7 +3,6 @@
 #include "platform/errors.h"
 
 #include <stdarg.h>
-#include <string.h>
 
 void error_push(lua_State *L, const Loop *loop, const char *code, const char *format, ...) {
   lua_createtable(L, 0, 2);
@@ -19,11 +18,8 @@ void error_push(lua_State *L, const Loop *loop, const char *code, const char *fo
 }
 
 void error_push_errno(lua_State *L, const Loop *loop, int error, const char *action) {
-  if (error == EPOLLER_LIMIT)
-    error_push(L, loop, "limit",
-               "%s: the descriptor's number is past what select can take; build for poll", action);
-  else
-    error_push(L, loop, errno_name(error), "%s: %s", action, strerror(error));
+  const char *code = error == EPOLLER_LIMIT ? "limit" : errno_name(error);
+  error_push(L, loop, code, "%s: %s", action, errno_text(error));
 }
 
 int raise_errno(lua_State *L, const Loop *loop, int error, const char *action) {

@@ -4,7 +4,6 @@
 #include "scheduler/handle.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 /* Guarded by the library's lock. */
 static List loops;
@@ -59,7 +58,7 @@ static void on_exit_call(void) {
 void exiting_enrol(Loop *loop) {
   loop_take_in_hand(loop);
   library_lock();
-  if (!registered) registered = atexit(on_exit_call) == 0;
+  if (!registered) registered = library_at_exit(on_exit_call);
   list_append(&loops, &loop->enrolment);
   library_unlock();
 }

@@ -1,5 +1,6 @@
 #include "scheduler/loop.h"
 
+#include "platform/errors.h"
 #include "scheduler/error.h"
 #include "scheduler/exiting.h"
 
@@ -57,7 +58,7 @@ Loop *loop_create(lua_State *L) {
 
 void loop_open(lua_State *L, Loop *loop) {
   int error = reactor_open(&loop->reactor);
-  if (error) luaL_error(L, "evloop cannot start: %s", strerror(error));
+  if (error) luaL_error(L, "evloop cannot start: %s", errno_text(error));
   loop->phase = LOOP_OPEN;
   loop->gate = loop->forks;
   exiting_enrol(loop);

@@ -1,0 +1,37 @@
+/* What the Windows build lacks: standard streams, watching files, signals and child processes. Each
+ * fails with ENOSYS, whose message says so. */
+#include "platform/errors.h"
+
+#if IS_WINDOWS
+
+#include "platform/notify.h"
+#include "platform/signals.h"
+#include "platform/spawn.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+int descriptor_of_file(FILE *file) { return -1; }
+int descriptor_open_standard(int standard, int *fd, DescriptorType *type) { return ENOSYS; }
+Transfer shared_pipe_read(int fd, char *buffer, size_t size) { return -ENOSYS; }
+Transfer shared_pipe_write(int fd, const Slice *slices, int count) { return -ENOSYS; }
+
+int notifier_open(Notifier *notifier, const char *path, int *fd) { return ENOSYS; }
+void notifier_close(Notifier *notifier, int fd) {}
+bool notifier_report(Notifier *notifier, const Change *change) { return false; }
+int notifier_peek(Notifier *notifier, int fd, Change *change) { return ENOSYS; }
+void notifier_advance(Notifier *notifier) {}
+
+/* Every name passes, so that the error is the one from subscribing. */
+int signal_number(const char *name) { return 1; }
+const char *signal_name(int number) { return NULL; }
+bool signal_can_be_watched(int number) { return true; }
+int signal_subscribe(int number, Subscription **result, int *fd) { return ENOSYS; }
+void signal_unsubscribe(Subscription *subscription) {}
+
+char **spawn_environment(void) { return NULL; }
+int spawn_child(const Command *command, int *pid, int pipes[3]) { return ENOSYS; }
+int spawn_exit_descriptor(int pid) { return -1; }
+int spawn_reap(int pid, Exit *exit) { return ENOSYS; }
+int spawn_signal(int pid, bool whole_group, int signal) { return ENOSYS; }
+
+#endif

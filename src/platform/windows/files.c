@@ -1,0 +1,147 @@
+/* Files, on the C library's descriptors, which have nothing to do with sockets. Paths are in the
+ * same code page as those of Lua's io library. */
+#include "platform/files.h"
+
+#if IS_WINDOWS
+
+#include "platform/windows/system.h"
+
+#include <fcntl.h>
+#include <io.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define LARGEST_TRANSFER ((size_t)1 << 30)
+#define TEMPORARY_PATH_SIZE 1024
+
+/* A FILETIME counts tenths of a microsecond from 1601. */
+#define TICKS_PER_SECOND 1e7
+#define TICKS_AT_EPOCH 116444736000000000
+
+static int result_of(BOOL succeeded) { return succeeded ? 0 : last_error(); }
+
+static unsigned portion(size_t size) {
+  return (unsigned)(size < LARGEST_TRANSFER ? size : LARGEST_TRANSFER);
+}
+
+static bool is_directory(const char *path) {
+  DWORD attributes = GetFileAttributesA(path);
+  return attributes != INVALID_FILE_ATTRIBUTES && attributes & FILE_ATTRIBUTE_DIRECTORY;
+}
+
+Transfer descriptor_read(int fd, char *buffer, size_t size) {
+  int count = _read(fd, buffer, portion(size));
+  return count < 0 ? -errno : count;
+}
+
+Transfer descriptor_write(int fd, const Slice *slices, int count) {
+  (void)count;
+  int written = _write(fd, slices->data, portion(slices->size));
+  return written < 0 ? -errno : written;
+}
+
+int descriptor_close(int fd) { return _close(fd) == 0 ? 0 : errno; }
+
+int file_open(const char *path, FileMode mode, int *fd) {
+  static const int flags[] = {O_RDONLY, O_WRONLY | O_CREAT | O_TRUNC, O_WRONLY | O_CREAT | O_APPEND,
+                              O_WRONLY | O_CREAT | O_EXCL};
+  *fd = _open(path, flags[mode] | O_BINARY | O_NOINHERIT, S_IREAD | S_IWRITE);
+  if (*fd >= 0) return 0;
+  return errno == EACCES && is_directory(path) ? EISDIR : errno;
+}
+
+Transfer file_read_cached(int fd, char *buffer, size_t size) {
+  (void)fd, (void)buffer, (void)size;
+  return -EAGAIN;
+}
+
+static int write_and_close(int fd, Slice content, bool sync) {
+  int error = file_write_all(fd, content);
+  if (!error && sync && _commit(fd) != 0) error = errno;
+  int close_error = descriptor_close(fd);
+  return error ? error : close_error;
+}
+
+bool file_is_special(const char *path) {
+  FileStatus status;
+  return file_status(path, true, &status) == 0 && strcmp(status.type, "file") != 0;
+}
+
+int file_overwrite(const char *path, Slice content) {
+  int fd, error = file_open(path, FILE_WRITE, &fd);
+  return error ? error : write_and_close(fd, content, false);
+}
+
+static int open_beside(const char *path, char temporary[TEMPORARY_PATH_SIZE], int *fd) {
+  static atomic_uint serial;
+  int error;
+  do {
+    int length = snprintf(temporary, TEMPORARY_PATH_SIZE, "%s.evloop-%lu-%u", path,
+                          GetCurrentProcessId(), serial++);
+    error = length < TEMPORARY_PATH_SIZE ? file_open(temporary, FILE_CREATE, fd) : ENAMETOOLONG;
+  } while (error == EEXIST);
+  return error;
+}
+
+int file_replace(const char *path, Slice content, bool (*intact)(void *), void *argument) {
+  char temporary[TEMPORARY_PATH_SIZE];
+  int fd, error = open_beside(path, temporary, &fd);
+  if (error) return error;
+  error = write_and_close(fd, content, true);
+  if (!error) error = intact(argument) ? file_rename(temporary, path) : ETIMEDOUT;
+  if (error) DeleteFileA(temporary);
+  return error;
+}
+
+static int64_t joined(DWORD high, DWORD low) { return (int64_t)((uint64_t)high << 32 | low); }
+
+static FileStatus status_of(const BY_HANDLE_FILE_INFORMATION *found, bool follow) {
+  bool directory = found->dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY;
+  bool link = !follow && found->dwFileAttributes & FILE_ATTRIBUTE_REPARSE_POINT;
+  int64_t ticks =
+      joined(found->ftLastWriteTime.dwHighDateTime, found->ftLastWriteTime.dwLowDateTime);
+  return (FileStatus){.type = link        ? "link"
+                              : directory ? "directory"
+                                          : "file",
+                      .size = joined(found->nFileSizeHigh, found->nFileSizeLow),
+                      .inode = joined(found->nFileIndexHigh, found->nFileIndexLow),
+                      .device = found->dwVolumeSerialNumber,
+                      .modified = (double)(ticks - TICKS_AT_EPOCH) / TICKS_PER_SECOND,
+                      .mode = (found->dwFileAttributes & FILE_ATTRIBUTE_READONLY ? 0444 : 0666) |
+                              (directory ? 0111 : 0)};
+}
+
+int file_status(const char *path, bool follow, FileStatus *status) {
+  DWORD sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+  DWORD flags = FILE_FLAG_BACKUP_SEMANTICS | (follow ? 0 : FILE_FLAG_OPEN_REPARSE_POINT);
+  HANDLE file = CreateFileA(path, FILE_READ_ATTRIBUTES, sharing, NULL, OPEN_EXISTING, flags, NULL);
+  if (file == INVALID_HANDLE_VALUE) return last_error();
+  BY_HANDLE_FILE_INFORMATION found;
+  bool on_disk = GetFileType(file) == FILE_TYPE_DISK;
+  int error = on_disk ? result_of(GetFileInformationByHandle(file, &found)) : 0;
+  if (!error)
+    *status = on_disk ? status_of(&found, follow) : (FileStatus){.type = "device", .mode = 0666};
+  CloseHandle(file);
+  return error;
+}
+
+int directory_make(char *path, bool with_parents) {
+  for (char *slash = path; with_parents && *slash && (slash = strpbrk(slash + 1, "/\\"));) {
+    char separator = *slash;
+    *slash = '\0';
+    CreateDirectoryA(path, NULL);
+    *slash = separator;
+  }
+  int error = result_of(CreateDirectoryA(path, NULL));
+  return with_parents && is_directory(path) ? 0 : error;
+}
+
+int file_rename(const char *from, const char *to) {
+  return result_of(MoveFileExA(from, to, MOVEFILE_REPLACE_EXISTING));
+}
+
+int file_remove(const char *path) {
+  return result_of(is_directory(path) ? RemoveDirectoryA(path) : DeleteFileA(path));
+}
+
+#endif

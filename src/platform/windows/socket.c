@@ -1,0 +1,151 @@
+#include "platform/socket.h"
+
+#if IS_WINDOWS
+
+#include "platform/address.h"
+#include "platform/poller.h"
+
+/* While there is any room, Windows takes all that one send offers, however much that is. */
+#define LARGEST_TRANSFER ((size_t)1 << 20)
+
+int address_from_path(Address *address, const char *path, size_t length) {
+  (void)address, (void)path, (void)length;
+  return ENOSYS;
+}
+
+void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]) {
+  (void)address, (void)text;
+}
+
+bool lookup_may_recover(int error) { return error == EAI_AGAIN || error == EAI_MEMORY; }
+
+/* Not gai_strerror, whose one buffer the next look-up overwrites. */
+const char *lookup_failure(int error) {
+  return lookup_may_recover(error) ? "Temporary failure in name resolution" : "Name not known";
+}
+
+static int result_of(int returned) { return returned == 0 ? 0 : last_error(); }
+
+static int set_option(int fd, int level, int name, int value) {
+  return result_of(setsockopt(fd, level, name, (const char *)&value, sizeof value));
+}
+
+static int prepare(SOCKET made, bool datagrams, int *fd) {
+  *fd = (int)made;
+  if (made == INVALID_SOCKET) return last_error();
+  SetHandleInformation((HANDLE)made, HANDLE_FLAG_INHERIT, 0);
+  ioctlsocket(made, FIONBIO, &(u_long){1});
+  if (!datagrams) set_option(*fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  return 0;
+}
+
+static int open_socket(const Address *address, bool datagrams, int *fd) {
+  return prepare(socket(raw(address)->sa_family, datagrams ? SOCK_DGRAM : SOCK_STREAM, 0),
+                 datagrams, fd);
+}
+
+static int close_on_error(int *fd, int error) {
+  if (error && *fd >= 0) socket_close(*fd);
+  if (error) *fd = -1;
+  return error;
+}
+
+/* No SO_REUSEADDR: here it would take a port that is in use, and a restart does not need it. */
+int socket_bind(const Address *address, SocketOptions options, int *fd) {
+  if (options.reuse_port) return ENOSYS;
+  int error = open_socket(address, options.datagrams, fd);
+  if (error) return error;
+  if (raw(address)->sa_family == AF_INET6) set_option(*fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (options.broadcast) error = set_option(*fd, SOL_SOCKET, SO_BROADCAST, 1);
+  if (!error) error = result_of(bind(*fd, raw(address), (int)address->size));
+  if (!error && !options.datagrams) error = result_of(listen(*fd, SOMAXCONN));
+  return close_on_error(fd, error);
+}
+
+int socket_connect(const Address *address, int *fd) {
+  int error = open_socket(address, false, fd);
+  if (!error) error = result_of(connect(*fd, raw(address), (int)address->size));
+  return close_on_error(fd, error == EAGAIN ? 0 : error);
+}
+
+int socket_connect_result(int fd) {
+  if (!descriptor_probe(fd, IO_WRITE, AT_ONCE)) return EAGAIN;
+  int error, size = sizeof error;
+  if (getsockopt(fd, SOL_SOCKET, SO_ERROR, (char *)&error, &size) != 0) return last_error();
+  return errno_from_windows((unsigned long)error);
+}
+
+/* An address of all zeroes lifts the peer. */
+int socket_set_peer(int fd, const Address *address) {
+  Address nobody;
+  if (!address) {
+    int error = socket_address(fd, false, &nobody);
+    if (error) return error;
+    memset(raw(&nobody)->sa_data, 0, nobody.size - offsetof(struct sockaddr, sa_data));
+    address = &nobody;
+  }
+  return result_of(connect(fd, raw(address), (int)address->size));
+}
+
+int socket_accept(int listener, int *fd) {
+  int error;
+  do error = prepare(accept(listener, NULL, NULL), false, fd);
+  while (error == ECONNRESET);
+  return error;
+}
+
+int socket_address(int fd, bool peer, Address *address) {
+  int size = sizeof address->storage;
+  memset(address, 0, sizeof *address);
+  int failed = peer ? getpeername(fd, raw(address), &size) : getsockname(fd, raw(address), &size);
+  address->size = (unsigned)size;
+  return result_of(failed);
+}
+
+int socket_shutdown(int fd) {
+  int error = result_of(shutdown(fd, SD_SEND));
+  return error == ENOTCONN ? 0 : error;
+}
+
+int socket_close(int fd) { return result_of(closesocket(fd)); }
+
+/* Windows says ECONNRESET of an earlier datagram that nobody took, even on a socket with no peer.
+ */
+static Transfer receive_datagram(int fd, char *buffer, int size, Address *from) {
+  for (;;) {
+    int length = sizeof from->storage;
+    int count = recvfrom(fd, buffer, size, 0, raw(from), &length);
+    from->size = (unsigned)length;
+    if (count >= 0) return count;
+    int error = last_error();
+    if (error != ECONNRESET && error != ENETRESET) return -error;
+    if (socket_address(fd, true, from) == 0) return -ECONNREFUSED;
+  }
+}
+
+Transfer socket_receive(int fd, char *buffer, size_t size, Address *from) {
+  int room = (int)(size < LARGEST_TRANSFER ? size : LARGEST_TRANSFER);
+  if (from) return receive_datagram(fd, buffer, room, from);
+  int count = recv(fd, buffer, room, 0);
+  return count < 0 ? -last_error() : count;
+}
+
+Transfer socket_send(int fd, const Slice *slices, int count, const Address *to) {
+  WSABUF buffers[MOST_SLICES];
+  DWORD used = 0, sent;
+  for (size_t room = LARGEST_TRANSFER; used < (DWORD)count && room > 0; used++) {
+    size_t size = slices[used].size < room ? slices[used].size : room;
+    buffers[used] = (WSABUF){(ULONG)size, (char *)slices[used].data};
+    room -= size;
+  }
+  int failed = to ? WSASendTo(fd, buffers, used, &sent, 0, raw(to), (int)to->size, NULL, NULL)
+                  : WSASend(fd, buffers, used, &sent, 0, NULL, NULL);
+  return failed ? -last_error() : (Transfer)sent;
+}
+
+bool socket_is_cut_off(Transfer sent) {
+  return sent == -ECONNRESET || sent == -ECONNABORTED || sent == -ENETRESET || sent == -ETIMEDOUT ||
+         sent == -EHOSTUNREACH || sent == -ENETUNREACH;
+}
+
+#endif
