@@ -9,6 +9,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -147,6 +148,12 @@ static int sys_descriptor_count(lua_State *L) {
 /* Threads */
 
 static int sys_thread_id(lua_State *L) { return push_integer(L, syscall(SYS_gettid)); }
+
+/* end_thread() ends the calling thread, as a careless C library might. */
+static int sys_end_thread(lua_State *L) {
+  (void)L;
+  pthread_exit(NULL);
+}
 
 static int sys_thread_count(lua_State *L) {
   return push_integer(L, count_entries(L, "/proc/self/task"));
@@ -292,6 +299,7 @@ int luaopen_sys(lua_State *L) {
       {"allow_descriptors", sys_allow_descriptors},
       {"descriptor_count", sys_descriptor_count},
       {"thread_id", sys_thread_id},
+      {"end_thread", sys_end_thread},
       {"thread_count", sys_thread_count},
       {"thread_exists", sys_thread_exists},
       {"context_switches", sys_context_switches},

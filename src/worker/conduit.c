@@ -46,12 +46,23 @@ Conduit *conduit_hold(Conduit *conduit) {
   return conduit;
 }
 
-void conduit_release(Conduit *conduit) {
+static void release_into(Conduit *conduit, List *orphans) {
   if (--conduit->holders > 0) return;
-  for (Link *link; (link = list_pop(&conduit->messages));)
-    message_free(OWNER_OF(link, Message, link));
+  for (Link *link; (link = list_pop(&conduit->messages));) list_append(orphans, link);
   mutex_destroy(&conduit->mutex);
   free(conduit);
+}
+
+/* Messages may hold channels, to any depth, so this does not recurse. */
+void conduit_release(Conduit *conduit) {
+  List orphans = NULL;
+  release_into(conduit, &orphans);
+  for (Link *link; (link = list_pop(&orphans));) {
+    Message *message = OWNER_OF(link, Message, link);
+    while (message->channel_count)
+      release_into(message->channels[--message->channel_count], &orphans);
+    message_free(message);
+  }
 }
 
 /* These two need the mutex. */
@@ -135,6 +146,30 @@ static bool receive_one(lua_State *L, Loop *loop, Taker *taker) {
   if (wanted)
     promise_settle(L, loop, &taker->promise, 0, status == LUA_OK ? FULFILLED : REJECTED, 1);
   return true;
+}
+
+static int pack_again(lua_State *L) {
+  const Port *port = lua_touserdata(L, 2);
+  Message *message =
+      message_pack(L, lua_touserdata(L, 1), (Packing){.first = 3, .count = 1, .noun = "message"});
+  if (port->conduit)
+    put_back(port->conduit, message);
+  else
+    message_free(message);
+  return 0;
+}
+
+/* What took the message will not deliver it. */
+static void give_back(lua_State *L, Loop *loop, Line *line) {
+  int top = lua_gettop(L) - 1;
+  if (!lua_isnil(L, -1) && lua_checkstack(L, 4)) {
+    lua_pushcfunction(L, pack_again);
+    lua_pushlightuserdata(L, loop);
+    lua_pushlightuserdata(L, OWNER_OF(line, Port, receivers));
+    lua_pushvalue(L, top + 1);
+    lua_pcall(L, 3, 0, 0);
+  }
+  lua_settop(L, top);
 }
 
 static int receive(lua_State *L) {
@@ -247,7 +282,8 @@ static Conduit *conduit_new(lua_Integer capacity) {
 
 /* With no conduit, it makes one. */
 static void push_port(lua_State *L, Loop *loop, Conduit *conduit, lua_Integer capacity) {
-  static const LineRule receiving = {.source = "worker channel", .take = receive_one};
+  static const LineRule receiving = {
+      .source = "worker channel", .take = receive_one, .put_back = give_back};
   static const LineRule sending = {.source = "worker channel", .take = send_one};
   Port *port = object_new(L, loop, &port_class, sizeof *port, 0);
   port->receivers.rule = &receiving;

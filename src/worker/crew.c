@@ -11,6 +11,7 @@
 
 #define MOST_MEMBERS 1024
 #define NAG_INTERVAL (5 * MILLISECOND)
+#define SLOW_NAG_INTERVAL (50 * MILLISECOND)
 
 /* A promise of the crew's end. */
 typedef struct Closer {
@@ -40,6 +41,16 @@ void crew_wake_one(Crew *crew) {
   }
 }
 
+static void review_in(Crew *crew, Nanos delay) {
+  Nanos deadline = loop_deadline(crew->loop, delay);
+  if (timer_running(&crew->timer) && crew->timer.deadline <= deadline) return;
+  timer_stop(&crew->loop->reactor, &crew->timer);
+  crew->timer.deadline = deadline;
+  timer_start(&crew->loop->reactor, &crew->timer);
+}
+
+void crew_review_soon(Crew *crew) { review_in(crew, 0); }
+
 /* Stopping. The mutex is held for these. */
 
 void crew_stop_member(Crew *crew, Member *member) {
@@ -47,37 +58,41 @@ void crew_stop_member(Crew *crew, Member *member) {
   member->stop_since = clock_now();
   member->must_stop = true;
   member_ring(member);
-  if (timer_running(&crew->timer)) return;
-  crew->timer.deadline = loop_deadline(crew->loop, NAG_INTERVAL);
-  timer_start(&crew->loop->reactor, &crew->timer);
+  review_in(crew, NAG_INTERVAL);
 }
 
 static void give_up(Crew *crew, Member *member) {
   member->given_up = true;
   list_remove(&crew->members, &member->link);
+  member_lose_recurring(member);
   thread_detach(member->thread);
 }
 
 /* Signals the members that have to stop. One that is stuck in a C call has the hook waiting for it;
- * it is left to itself if the crew can do without it. Returns whether to go on with this. */
-static bool nag(Crew *crew) {
-  bool again = false;
+ * it is left to itself if the crew can do without it. Returns when to do this again, or NEVER. */
+static Nanos nag(Crew *crew) {
+  Nanos delay = NEVER;
   for (Link *link = crew->members, *next; link; link = next) {
     next = list_after(crew->members, link);
     Member *member = member_of(link);
     if (member->stop_since == NEVER || member->ended) continue;
     if (member->interrupt) interrupt_send(member->interrupt);
     bool overdue = clock_now() >= member->stop_since + PATIENCE_TO_STOP;
-    again |= !overdue;
     if (overdue) member_ring(member);
-    if (overdue && HAS_THREADS && (crew->killed || crew->size > 1)) give_up(crew, member);
+    if (!overdue)
+      delay = NAG_INTERVAL;
+    else if (HAS_THREADS && (crew->killed || crew->size > 1))
+      give_up(crew, member);
+    else if (delay == NEVER)
+      delay = SLOW_NAG_INTERVAL;
   }
-  return again;
+  return delay;
 }
 
 static void tell_to_end(Crew *crew, bool kill) {
   mutex_lock(&crew->mutex);
-  crew->closing = crew->stirred = true;
+  crew->closing = true;
+  crew->stirred = true;
   crew->killed |= kill;
   LIST_EACH(link, crew->members) {
     if (kill) crew_stop_member(crew, member_of(link));
@@ -116,9 +131,10 @@ static void let_go(Loop *loop, Crew *crew) {
   crew->loop = NULL;
 }
 
-/* Pops an error. A job that a member has taken comes back by itself. */
+/* Pops an error. A job that a member has taken comes back by itself. A finaliser may start a new
+ * member meanwhile, and the queue is then that one's. */
 static void reject_queued(lua_State *L, Loop *loop, Crew *crew) {
-  while (crew->queue) {
+  while (!crew->members && crew->queue) {
     lua_pushvalue(L, -1);
     promise_reject(L, loop, job_promise(OWNER_OF(crew->queue, Job, mail.link)));
   }
@@ -126,7 +142,7 @@ static void reject_queued(lua_State *L, Loop *loop, Crew *crew) {
 }
 
 /* Replaces the members that are gone, unless one could not start: the next would fare no better. */
-void crew_review(lua_State *L, Loop *loop, Crew *crew) {
+static void review(lua_State *L, Loop *loop, Crew *crew) {
   char failure[DESCRIPTION_SIZE] = "";
   int left = bury_ended(crew, failure);
   mutex_lock(&crew->mutex);
@@ -142,9 +158,17 @@ void crew_review(lua_State *L, Loop *loop, Crew *crew) {
     error_push(L, loop, "closed", "the worker could not start: %s", failure);
     reject_queued(L, loop, crew);
   }
-  if (!crew->closing || !crew->loop) return;
+  /* The last outcomes may still be in the mail. */
+  if (!crew->closing || !crew->loop || crew->members || crew->unfinished) return;
   let_go(loop, crew);
   while (crew->closers) promise_fulfil(L, loop, &OWNER_OF(crew->closers, Closer, link)->promise, 0);
+  crew_release(crew);
+}
+
+/* Finalisers may end the crew and collect its object. */
+void crew_review(lua_State *L, Loop *loop, Crew *crew) {
+  crew->holders++;
+  review(L, loop, crew);
   crew_release(crew);
 }
 
@@ -159,13 +183,21 @@ static void on_notice(Loop *loop, Mail *mail) {
   crew_release(crew);
 }
 
+/* Without threads, nothing else steps a member whose jobs nobody waits for. */
+static void step_unattended(Crew *crew) {
+  LIST_EACH(link, crew->members) {
+    if (crew->collected || member_of(link)->stop_since != NEVER) member_step(member_of(link));
+  }
+  if (crew->collected) review_in(crew, NAG_INTERVAL);
+}
+
 static void on_timer(Loop *loop, Timer *timer) {
   Crew *crew = OWNER_OF(timer, Crew, timer);
+  if (!HAS_THREADS) step_unattended(crew);
   mutex_lock(&crew->mutex);
-  bool again = nag(crew);
+  Nanos delay = nag(crew);
   mutex_unlock(&crew->mutex);
-  timer->deadline = loop_deadline(loop, NAG_INTERVAL);
-  if (again) timer_start(&loop->reactor, timer);
+  if (delay != NEVER) review_in(crew, delay);
   crew_review(loop->co, loop, crew);
 }
 
@@ -188,7 +220,8 @@ static void wait_for_members(Crew *crew) {
   }
   while (bury_ended(crew, failure) > 0) {
     mutex_lock(&crew->mutex);
-    if (nag(crew)) condition_wait(&crew->member_ended, &crew->mutex, clock_now() + NAG_INTERVAL);
+    if (nag(crew) != NEVER)
+      condition_wait(&crew->member_ended, &crew->mutex, clock_now() + NAG_INTERVAL);
     mutex_unlock(&crew->mutex);
   }
 }
@@ -201,9 +234,11 @@ static void kill_crew(lua_State *L, Loop *loop, Crew *crew) {
 
 static void abort_crew(lua_State *L, Loop *loop, Handle *handle) {
   Crew *crew = OWNER_OF(handle, Crew, handle);
+  crew->holders++;
   kill_crew(L, loop, crew);
   wait_for_members(crew);
-  crew_review(L, loop, crew);
+  review(L, loop, crew);
+  crew_release(crew);
 }
 
 static void abandon(Loop *loop, Handle *handle) {
@@ -237,9 +272,9 @@ static void closer_settled(lua_State *L, Loop *loop, Promise *promise) {
 static int end_crew(lua_State *L) {
   static const Kind kind = {.name = "worker's end", .flags = UNDER_WAY, .settled = closer_settled};
   Loop *loop = loop_enter(L);
-  Crew *crew = crew_check(L, loop);
   bool kill = lua_toboolean(L, 2);
   Closer *closer = promise_new(L, loop, &kind, sizeof *closer, 1);
+  Crew *crew = crew_check(L, loop);
   closer->crew = crew;
   closer->link = (Link){0};
   promise_pin(L, loop, &closer->promise, -1);
@@ -248,11 +283,13 @@ static int end_crew(lua_State *L) {
     return 1;
   }
   list_append(&crew->closers, &closer->link);
+  crew->holders++;
   if (kill)
     kill_crew(L, loop, crew);
   else
     tell_to_end(crew, false);
-  if (crew->loop) crew_review(L, loop, crew);
+  review(L, loop, crew);
+  crew_release(crew);
   return 1;
 }
 
@@ -274,7 +311,9 @@ static int collect(lua_State *L) {
   if (!*holder || loop_forked(loop_of(L))) return 0;
   Crew *crew = *holder;
   *holder = NULL;
+  crew->collected = true;
   if (crew->loop) tell_to_end(crew, false);
+  if (crew->loop && (!HAS_THREADS || !crew->members)) crew_review_soon(crew);
   crew_release(crew);
   return 0;
 }
@@ -313,6 +352,7 @@ static int new_crew(lua_State *L) {
   crew->holders = 1;
   crew->inbox = inbox_hold(loop->reactor.inbox);
   crew->interrupts = !loop->forbidden.signals;
+  crew->forks = loop->forks;
   crew->notice.deliver = on_notice;
   crew->timer.fire = on_timer;
   crew->size = size;

@@ -53,7 +53,9 @@ typedef struct Member {
   Mail bell;
   bool bell_in_mail, asleep;
   const Job *running;
-  bool ready, ended;
+  List recurring; /* jobs between two rounds */
+  bool ready;     /* it has got past `init` */
+  bool ended;
   bool given_up;                  /* the owner has let go of it, and it frees itself */
   Nanos stop_since;               /* when the job that it is on was cancelled, or NEVER */
   char failure[DESCRIPTION_SIZE]; /* why it ended */
@@ -63,17 +65,16 @@ typedef struct Member {
   Loop *loop;
   Job *job;
   int task, record; /* anchors, for the job that it is on */
-  List recurring;
   Promise *nap;
   Copies copies;
   Nanos stepped_at;
 
   /* See stop.c. */
   atomic_bool must_stop;
-  lua_State *_Atomic co; /* of the job that it is on */
   atomic_uint turns_seen;
   _Atomic Nanos caught_at;
   atomic_bool may_raise;
+  int catches;
 } Member;
 
 typedef struct Crew {
@@ -81,6 +82,7 @@ typedef struct Crew {
   Inbox *inbox; /* the owner's */
   Message *environment, *init;
   bool interrupts;
+  unsigned forks;
   _Atomic int64_t tickets;
   atomic_bool stirred; /* there is a job, or it is closing */
 
@@ -95,6 +97,7 @@ typedef struct Crew {
   Loop *loop; /* NULL once it has let go */
   Handle handle;
   int size;
+  bool collected;
   List unfinished, closers;
   Timer timer;
 } Crew;
@@ -112,11 +115,13 @@ extern const Class crew_class;
 Crew *crew_check(lua_State *L, Loop *loop);
 void crew_release(Crew *crew);
 void crew_review(lua_State *L, Loop *loop, Crew *crew);
+void crew_review_soon(Crew *crew);
 
-/* The mutex is held for these three. */
+/* The mutex is held for these four. */
 void crew_wake_one(Crew *crew);
 void crew_stop_member(Crew *crew, Member *member);
 void member_ring(Member *member);
+void member_lose_recurring(Member *member);
 
 /* job.c */
 void job_free(Job *job);
@@ -132,11 +137,14 @@ void member_end(void *argument);
 /* Without threads: advances a member a little. Returns whether it could go on at once. */
 bool member_step(Member *member);
 
-/* perform.c */
-void member_return_job(Crew *crew, Job *job);
-
 /* stop.c */
 void stop_on_interrupt(void *argument);
+void stop_allow_clean_up(Member *member);
+
+static inline void stop_reset(Member *member) {
+  atomic_store_explicit(&member->caught_at, -PATIENCE_TO_STOP, memory_order_relaxed);
+  member->catches = 0;
+}
 
 extern const luaL_Reg crew_functions[], member_functions[];
 

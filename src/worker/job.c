@@ -17,9 +17,11 @@ void job_withdraw(lua_State *L, Loop *loop, Promise *promise) {
   (void)L, (void)loop;
   JobPromise *owner = (JobPromise *)promise;
   Job *job = owner->job;
-  if (link_in_use(&owner->link)) list_remove(&owner->crew->unfinished, &owner->link);
-  if (!job) return;
   Crew *crew = owner->crew;
+  if (!link_in_use(&owner->link)) return;
+  list_remove(&crew->unfinished, &owner->link);
+  if (RARELY(crew->closing) && !crew->members && crew->loop) crew_review_soon(crew);
+  if (!job) return;
   owner->job = NULL;
   job->promise = NULL;
   mutex_lock(&crew->mutex);
@@ -103,7 +105,7 @@ int job_submit(lua_State *L) {
   anchors_reserve(L, loop);
   Message *message = message_pack(L, loop, packing);
   Job *job = (Job *)(void *)message - 1;
-  if (crew->closing) {
+  if (!*(Crew **)lua_touserdata(L, 1) || crew->closing) { /* finalisers may have run */
     message_free(message);
     free(job);
     error_push(L, loop, "closed", "the worker is closed");
@@ -126,8 +128,8 @@ int job_submit(lua_State *L) {
 /* Lists the promises of the jobs that are pending, or have failed unobserved. */
 int job_list_unfinished(lua_State *L) {
   Loop *loop = loop_enter(L);
-  const Crew *crew = crew_check(L, loop);
   lua_newtable(L);
+  const Crew *crew = crew_check(L, loop);
   lua_Integer count = 0;
   loop_push(L, loop, KEPT_UNOBSERVED);
   for (lua_pushnil(L); lua_next(L, -2);) {

@@ -17,7 +17,8 @@ void member_ring(Member *member) {
     member->bell_in_mail = inbox_post(member->inbox, &member->bell);
 }
 
-static void stop_task(lua_State *L, Loop *loop, const Member *member, bool overdue) {
+static void stop_task(lua_State *L, Loop *loop, Member *member, bool overdue) {
+  stop_allow_clean_up(member);
   anchor_push(L, member->task);
   promise_cancel(L, loop, -1);
   if (overdue) task_close_if_suspended(L, loop, lua_touserdata(L, -1));
@@ -72,7 +73,6 @@ static int set_up(lua_State *L) {
   mutex_lock(&crew->mutex);
   member->inbox = loop->reactor.inbox;
   member->interrupt = interrupt;
-  member->ready = true;
   mutex_unlock(&crew->mutex);
   return 1;
 }
@@ -100,17 +100,15 @@ static bool open_state(Member *member) {
   return call(member, 1);
 }
 
-static void return_unfinished(Member *member) {
-  Crew *crew = member->crew;
-  if (member->job) list_prepend(&member->recurring, &member->job->mail.link);
+void member_lose_recurring(Member *member) {
   for (Link *link; (link = list_pop(&member->recurring));) {
     Job *job = OWNER_OF(link, Job, mail.link);
     message_free(job->message);
     job->message = NULL;
     job->failed = true;
-    member_return_job(crew, job);
+    job->performer = NULL;
+    if (!inbox_post(member->crew->inbox, &job->mail)) job_free(job);
   }
-  member->job = NULL;
 }
 
 static void close_state(Member *member) {
@@ -129,9 +127,14 @@ static void close_state(Member *member) {
 void member_end(void *argument) {
   Member *member = argument;
   Crew *crew = member->crew;
+  if (crew->forks != library_forks) return; /* a job has forked, and this is the child */
   close_state(member);
-  return_unfinished(member);
   mutex_lock(&crew->mutex);
+  if (member->job) list_prepend(&member->recurring, &member->job->mail.link);
+  member->running = member->job = NULL;
+  member_lose_recurring(member);
+  member->asleep = false;
+  if (crew->queue) crew_wake_one(crew); /* it may have been woken for a job */
   bool given_up = member->given_up;
   member->ended = true;
   if (!given_up && !crew->notice_in_mail) {
@@ -174,7 +177,7 @@ int member_start(Crew *crew) {
   member->crew = crew;
   member->bell.deliver = on_bell;
   member->stop_since = NEVER;
-  member->caught_at = -PATIENCE_TO_STOP;
+  stop_reset(member);
   snprintf(member->failure, sizeof member->failure, "its thread ended");
   crew->holders++;
   mutex_lock(&crew->mutex);

@@ -19,15 +19,15 @@ static Member *check_member(lua_State *L, const Loop *loop) {
 
 static Job *first_job(List list) { return list ? OWNER_OF(list, Job, mail.link) : NULL; }
 
-void member_return_job(Crew *crew, Job *job) {
+static void return_job(Member *member, Job *job) {
+  Crew *crew = member->crew;
   mutex_lock(&crew->mutex);
-  Member *member = job->performer;
   job->performer = NULL;
-  if (member->running == job) {
-    member->running = NULL;
-    if (!crew->killed) member->stop_since = NEVER;
-    member->must_stop = crew->killed;
-    member->caught_at = -PATIENCE_TO_STOP;
+  member->running = NULL;
+  if (RARELY(member->stop_since != NEVER) && !crew->killed) {
+    member->stop_since = NEVER;
+    member->must_stop = false;
+    stop_reset(member);
   }
   mutex_unlock(&crew->mutex);
   if (!inbox_post(crew->inbox, &job->mail)) job_free(job);
@@ -50,7 +50,8 @@ static Finding find_job(Member *member, int64_t own) {
   member->running = member->job = job;
   member->asleep = false;
   job->performer = member;
-  job->taken = job->busy = true;
+  job->taken = true;
+  atomic_store_explicit(&job->busy, true, memory_order_relaxed);
   if (crew->queue) crew_wake_one(crew);
   return FOUND_JOB;
 }
@@ -59,6 +60,7 @@ static Finding find_job(Member *member, int64_t own) {
 static Finding take_job(Member *member, int64_t own) {
   Crew *crew = member->crew;
   mutex_lock(&crew->mutex);
+  member->ready = true;
   Finding finding = find_job(member, own);
   if (HAS_THREADS && finding == FOUND_NOTHING && !crew->spinning && !turn_is_due(member->loop)) {
     crew->spinning = true;
@@ -121,13 +123,8 @@ static void start_job(lua_State *L, Member *member) {
   member->task = anchor_new(L, loop, -1);
   failure_observe(L, loop, lua_touserdata(L, -1), -1);
   if (!task) return;
-  member->turns_seen = loop->turns - 1;
-  /* The coroutine stays on the stack for as long as the signal handler may look at it. */
-  lua_getiuservalue(L, -1, 1);
-  member->co = task->co;
+  atomic_store_explicit(&member->turns_seen, loop->turns - 1, memory_order_relaxed);
   task_start(L, loop, task);
-  member->co = NULL;
-  lua_pop(L, 1);
 }
 
 /* Finishing */
@@ -241,6 +238,8 @@ static void finish_job(lua_State *L, Member *member, int reason) {
   bool goes_on = false;
   if (!job->cancelled) {
     goes_on = record_outcome(L, member, reason);
+  } else if (promise_pending(promise)) {
+    promise_cancel(L, loop, lua_gettop(L));
   } else if (promise->flags & REJECTED) { /* the owner no longer listens, so it is reported here */
     promise->flags &= ~OBSERVED;
     failure_occurred(L, loop, promise, lua_gettop(L));
@@ -250,7 +249,7 @@ static void finish_job(lua_State *L, Member *member, int reason) {
   member->job = NULL;
   if (goes_on && queue_again(member, job)) return;
   drop(L, loop, &job->call);
-  member_return_job(member->crew, job);
+  return_job(member, job);
 }
 
 /* Lua functions */

@@ -1,0 +1,124 @@
+-- Whole programs that end, fork or are interrupted while they have workers.
+local ev = require "evloop"
+local helpers = require "spec.support.helpers"
+local programs = require "spec.support.programs"
+
+-- `start(body)` returns once a new worker runs `body`, under a handler that prints.
+local DEFINITIONS = [[
+  local worker = require "evloop.worker"
+  local function endless()
+    while ev.build.threads do sys.now() end
+    ev.await(ev.sleep(600000))
+  end
+  local function start(body)
+    local w, news = worker.current():create_worker(), worker.channel()
+    local job = w:work(function()
+      local _ <close> = setmetatable({}, { __close = function() print "cleaned" end })
+      news:send(true)
+      body()
+    end)
+    ev.await(news:receive())
+    return w, job
+  end
+]]
+
+describe("a program with workers", function()
+  helpers.each_mode(function(mode)
+    local function run(status, source)
+      return programs.expect_status(status, programs.run(DEFINITIONS .. source, mode))
+    end
+
+    it("ends quietly if they are idle", function()
+      local stdout, stderr =
+        run(0, "POOL = worker.pool(3); print(ev.await(POOL:work(math.abs, -1)))")
+      assert.same({ "1\n", "" }, { stdout, stderr })
+    end)
+
+    it("kills them as its state closes, and counts the jobs", function()
+      local stdout, stderr = run(0, "start(endless):work(print, 'never')")
+      assert.equal("cleaned\n", stdout)
+      assert.matches("evloop: 2 job(s) cut short", stderr, 1, true)
+    end)
+
+    it("can exit at once", function()
+      assert.equal("", (run(3, "start(endless); os.exit(3)")))
+    end)
+
+    it("can exit from a task, closing its state", function()
+      assert.equal("cleaned\n", (run(3, "start(endless); ev.spawn(os.exit, 3, true)")))
+    end)
+
+    it("is interrupted by Ctrl-C, and they go on", function()
+      local stdout = run(
+        0,
+        [[
+          local w, job = start(endless)
+          local sender = sys.signal_later(100, "INT")
+          print(select(2, pcall(ev.await, job)):match "interrupted!", job:state())
+          sys.waitpid(sender)
+          ev.await(w:kill())
+        ]]
+      )
+      assert.equal("interrupted!\tbusy\ncleaned\n", stdout)
+    end)
+
+    it("keeps them when a forked child closes its state", function()
+      local stdout = run(
+        0,
+        [[
+          -- The child ends in its last finaliser, or what it inherited would be reported as leaked.
+          local pid
+          LAST = setmetatable({}, { __gc = function() return pid == 0 and sys.raise "USR1" end })
+          local w, channel = worker.pool(2), worker.channel()
+          local job = w:work(function() return ev.await(channel:receive()) end)
+          ev.await(w:work(math.abs, 1))
+          pid = sys.fork()
+          if pid == 0 then
+            sys.alarm(10)
+            print(select(2, pcall(w.work, w, print)):match "fork")
+            io.stdout:flush()
+            os.exit(7, true)
+          end
+          print((sys.waitpid(pid)))
+          channel:send "still there"
+          print(ev.await(job))
+        ]]
+      )
+      assert.equal("fork\nsignal\nstill there\n", stdout)
+    end)
+
+    it("reports the failure of an init that no job has shown", function()
+      local _, stderr = run(
+        0,
+        [[
+          local w = worker.current():create_worker { init = function() error "no database" end }
+          ev.await(w:close())
+        ]]
+      )
+      assert.matches("no database", stderr)
+    end)
+
+    if ev.build.threads then
+      it("closes its state though one is stuck in a C call", function()
+        local _, stderr = run(0, "start(function() sys.sleep(600000) end); sys.sleep(50)")
+        assert.matches("1 job(s) cut short", stderr, 1, true)
+      end)
+    end
+  end)
+
+  it("runs in a host whose modules are all preloaded", function()
+    local output = programs.host_script_output(
+      "frames",
+      [[
+        package.path, package.cpath = "none", "none"
+        local pool = require("evloop.worker").pool(2)
+        require("evloop").spawn(function()
+          print(require("evloop").await(pool:work(function()
+            return type(require("evloop.net").listen)
+          end)))
+        end)
+      ]]
+    )
+    assert.matches("^function\n", output)
+  end)
+end)
