@@ -141,7 +141,8 @@ static void reject_queued(lua_State *L, Loop *loop, Crew *crew) {
   lua_pop(L, 1);
 }
 
-/* Replaces the members that are gone, unless one could not start: the next would fare no better. */
+/* Replaces the members that are gone, unless one could not start: the next would fare no better.
+ * The caller holds the crew. */
 static void review(lua_State *L, Loop *loop, Crew *crew) {
   char failure[DESCRIPTION_SIZE] = "";
   int left = bury_ended(crew, failure);
@@ -162,7 +163,7 @@ static void review(lua_State *L, Loop *loop, Crew *crew) {
   if (!crew->closing || !crew->loop || crew->members || crew->unfinished) return;
   let_go(loop, crew);
   while (crew->closers) promise_fulfil(L, loop, &OWNER_OF(crew->closers, Closer, link)->promise, 0);
-  crew_release(crew);
+  crew->holders--;
 }
 
 /* Finalisers may end the crew and collect its object. */
@@ -178,7 +179,7 @@ static void on_notice(Loop *loop, Mail *mail) {
     mutex_lock(&crew->mutex);
     crew->notice_in_mail = false;
     mutex_unlock(&crew->mutex);
-    crew_review(loop->co, loop, crew);
+    review(loop->co, loop, crew);
   }
   crew_release(crew);
 }
