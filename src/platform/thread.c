@@ -3,6 +3,8 @@
 #include <errno.h>
 
 #if !IS_WINDOWS
+uintptr_t thread_identity(void) { return (uintptr_t)pthread_self(); }
+
 void mutex_init(Mutex *mutex) { pthread_mutex_init(mutex, NULL); }
 void mutex_destroy(Mutex *mutex) { pthread_mutex_destroy(mutex); }
 void mutex_lock(Mutex *mutex) { pthread_mutex_lock(mutex); }
@@ -57,7 +59,6 @@ int thread_cores(void) {
 }
 
 void thread_detach(Thread thread) { pthread_detach(thread); }
-uintptr_t thread_identity(void) { return (uintptr_t)pthread_self(); }
 
 bool thread_spin_until(atomic_bool *flag) {
   Nanos end = clock_now() + SPIN_TIME;
@@ -109,12 +110,6 @@ void thread_join(Thread thread) {}
 void thread_ensure(void (*body)(void *), void (*clean_up)(void *), void *argument) {}
 int thread_cores(void) { return 1; }
 void thread_detach(Thread thread) {}
-
-uintptr_t thread_identity(void) { /* a host may still have threads of its own */
-  static _Thread_local char marker;
-  return (uintptr_t)&marker;
-}
-
 bool thread_spin_until(atomic_bool *flag) { return atomic_load(flag); }
 void condition_init(Condition *condition) {}
 void condition_destroy(Condition *condition) {}

@@ -1,4 +1,4 @@
-/* The module in the process, and mutexes. */
+/* The module in the process, and what a host's threads need. */
 #include "platform/library.h"
 
 #if IS_WINDOWS
@@ -9,6 +9,8 @@
 #include <stdlib.h>
 
 _Static_assert(sizeof(Mutex) == sizeof(SRWLOCK), "a Mutex holds an SRWLOCK");
+
+uintptr_t thread_identity(void) { return GetCurrentThreadId(); }
 
 void mutex_init(Mutex *mutex) { InitializeSRWLock((SRWLOCK *)mutex); }
 void mutex_destroy(Mutex *mutex) { (void)mutex; }
