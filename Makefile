@@ -3,9 +3,10 @@
 # make test        run the specs, or those in SPEC=spec/x_spec.lua; BUSTED_FLAGS go to busted
 # make bench       run the benchmarks, or those named in BENCH
 # make static      build libevloop.a
+# make tls         build the TLS module, which needs OpenSSL 3; install-tls installs it
 # make hosts       build the programs in examples/hosts/
 # make install     install the module, evloop.h and libevloop.a under DESTDIR and PREFIX
-# make rock        pack a source rock of the last commit, in build/rock/
+# make rock        pack the source rocks of the last commit, in build/rock/
 # make rockspec    rewrite the rockspec's file lists from the tree
 # make format      format the C and Lua code
 # make lint        check format, warnings and annotations
@@ -112,7 +113,7 @@ test: need-TEST
 	@$(RUN) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(SPEC)
 
 bench: need-BENCH
-	@$(MAKE) -s all $(BENCH_SERVER) $(BENCH_MODULE)
+	@$(MAKE) -s all tls $(BENCH_SERVER) $(BENCH_MODULE)
 	@$(RUN) $(LUA) bench/run.lua $(BENCH)
 
 INSTALL_CMOD ?= $(PREFIX)/lib/lua/$(LUA_VERSION)
@@ -126,8 +127,8 @@ install: all
 	  install -m 644 lua/$$file '$(DESTDIR)$(INSTALL_LMOD)'/$$file || exit; \
 	done
 
-rock: build/rock/$(notdir $(ROCKSPEC)) need-ROCK
-	cd $(<D) && luarocks --lua-version=5.4 pack $(<F)
+rock: $(patsubst rockspec/%,build/rock/%,$(wildcard rockspec/*.rockspec)) need-ROCK
+	cd $(<D) && for file in *.rockspec; do luarocks --lua-version=5.4 pack $$file || exit; done
 
 # A copy of a rockspec whose source is this checkout's git URL.
 build/rock/%.rockspec: rockspec/%.rockspec FORCE
@@ -152,5 +153,6 @@ distclean:
 	rm -rf build
 
 include mk/embed.mk
+include mk/tls.mk
 include mk/lint.mk
 include mk/platforms.mk

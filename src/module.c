@@ -5,6 +5,7 @@
 #include "io/addresses.h"
 #include "io/datagrams.h"
 #include "io/files.h"
+#include "io/layered.h"
 #include "io/listener.h"
 #include "io/process.h"
 #include "io/readiness.h"
@@ -40,6 +41,7 @@ static const luaL_Reg *const libraries[] = {
     files_functions,     watcher_functions,    signal_watch_functions, process_functions,
     api_functions,       idle_functions,       items_functions,        error_functions,
     quietly_functions,   conduit_functions,    crew_functions,         member_functions,
+    layered_functions,
 };
 
 static Loop *make_loop(lua_State *L) {
@@ -68,6 +70,7 @@ EXPORTED int luaopen_evloop_core(lua_State *L) {
   Loop *loop = loop_find(L);
   if (!loop) loop = make_loop(L);
   api_publish(L);
+  layered_publish(L);
   lua_newtable(L);
   for (size_t i = 0; i < COUNT_OF(libraries); i++) loop_register(L, loop, libraries[i]);
   generator_push_library(L, loop);

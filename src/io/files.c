@@ -216,12 +216,19 @@ static int remove_file(lua_State *L) {
   return submit(L, &kind, 0, (Slice){0});
 }
 
-const luaL_Reg files_functions[] = {{"read_file", read_file},
-                                    {"write_file", write_file},
-                                    {"open_file", open_file},
-                                    {"stat_file", stat_file},
-                                    {"list_directory", list_directory},
-                                    {"make_directory", make_directory},
-                                    {"rename_file", rename_file},
-                                    {"remove_file", remove_file},
-                                    {NULL, NULL}};
+/* A string that changes when the file does; none if there is no file. It asks the system at once.
+ */
+static int file_stamp(lua_State *L) {
+  FileStatus status;
+  if (file_status(check_text(L, 1), true, &status) != 0) return 0;
+  int64_t parts[] = {status.device, status.inode, status.size, (int64_t)(status.modified * 1e6)};
+  lua_pushlstring(L, (const char *)parts, sizeof parts);
+  return 1;
+}
+
+const luaL_Reg files_functions[] = {
+    {"file_stamp", file_stamp},         {"read_file", read_file},
+    {"write_file", write_file},         {"open_file", open_file},
+    {"stat_file", stat_file},           {"list_directory", list_directory},
+    {"make_directory", make_directory}, {"rename_file", rename_file},
+    {"remove_file", remove_file},       {NULL, NULL}};

@@ -34,7 +34,7 @@ void stream_watch(Loop *loop, Stream *stream) {
 }
 
 static void go_on_opening(lua_State *L, Loop *loop, Stream *stream) {
-  int error = stream->watch_error ? stream->watch_error : stream->transport->open(stream);
+  int error = stream->watch_error ? stream->watch_error : stream->transport->open(L, stream);
   stream->clogged = error == EAGAIN;
   if (stream->clogged) return;
   Promise *opening = stream->opening;
@@ -47,6 +47,18 @@ static void go_on_opening(lua_State *L, Loop *loop, Stream *stream) {
   }
   promise_settle(L, loop, opening, index, error ? REJECTED : FULFILLED, 1);
   lua_settop(L, index - 1);
+}
+
+static void give_up_opening(lua_State *L, Loop *loop, Stream *stream) {
+  int top = lua_gettop(L);
+  if (output_size(&stream->output) > 0) {
+    error_push(L, loop, "closed", "cannot write: the stream was closed before its handshake ended");
+    stream_fail(L, loop, stream);
+    lua_settop(L, top);
+  }
+  stream_release(loop, stream);
+  error_push(L, loop, "closed", "cannot read: the stream was closed before its handshake ended");
+  line_reject_all(L, loop, &stream->readers);
 }
 
 /* Whatever has an interest in the stream keeps it alive; it is held here until the end. */
@@ -72,6 +84,7 @@ void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned events) {
   if (!stream->read_needs || events & stream->read_needs) stream->drained = false;
   if (!stream->write_needs || events & stream->write_needs) stream->clogged = false;
   if (stream->opening) go_on_opening(L, loop, stream);
+  if (stream->never_opened) give_up_opening(L, loop, stream);
   if (!stream->opening) {
     if (stream->anchor) stream_pump(L, loop, stream);
     line_serve(L, loop, &stream->readers);
@@ -129,7 +142,7 @@ void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int f
 int stream_release(Loop *loop, Stream *stream) {
   if (stream->ending == CLOSED) return 0;
   stream->ending = CLOSED;
-  stream->clogged = false;
+  stream->clogged = stream->never_opened = false;
   if (!loop_forked(loop)) watch_stop(&loop->reactor.watches, &stream->watch);
   timer_stop(&loop->reactor, &stream->drain_timer);
   timer_stop(&loop->reactor, &stream->next_turn);
@@ -145,12 +158,19 @@ typedef struct Opening {
   Stream *stream; /* its first user value */
 } Opening;
 
-/* Nobody has the stream yet, or its user has agreed to leave it alone, so nothing waits on it. */
+/* A stream that is being given a layer has a user, who may have read or written meanwhile. */
 static void opening_settled(lua_State *L, Loop *loop, Promise *promise) {
   (void)L;
   Stream *stream = ((Opening *)promise)->stream;
   stream->opening = NULL;
-  if (promise->flags & REJECTED) stream_release(loop, stream);
+  if (!(promise->flags & REJECTED) || stream->ending == CLOSED) return;
+  if (!stream->anchor && !stream->readers.takers) {
+    stream_release(loop, stream);
+    return;
+  }
+  stream->never_opened = true;
+  stream->ending = CLOSING;
+  chore_add(loop, &stream->chore);
 }
 
 void stream_open(lua_State *L, Loop *loop, Stream *stream) {
@@ -223,7 +243,8 @@ static int collect(lua_State *L) {
     if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
     return 0;
   }
-  if (stream->ending != CLOSED && !loop_forked(loop) && stream->transport->say_goodbye)
+  if (stream->ending < CLOSING && !stream->failed && !loop_forked(loop) &&
+      stream->transport->say_goodbye)
     stream->transport->say_goodbye(stream);
   stream_release(loop, stream);
   return 0;

@@ -30,13 +30,13 @@ typedef struct Transport {
   Transfer (*read)(Loop *loop, struct Stream *stream, char *buffer, size_t size);
   Transfer (*write)(Loop *loop, struct Stream *stream, const Slice *slices, int count);
   /* These return 0 or an errno value, and wait by `write_needs`. */
-  int (*open)(struct Stream *stream);     /* optional: a connection's or a handshake's next step */
-  int (*shutdown)(struct Stream *stream); /* if there is none, shutting down closes */
-  int (*close)(struct Stream *stream);    /* always lets go of everything */
+  int (*open)(lua_State *L, struct Stream *stream); /* optional: a handshake's next step */
+  int (*shutdown)(struct Stream *stream);           /* if there is none, shutting down closes */
+  int (*close)(struct Stream *stream);              /* always lets go of everything */
   /* Optional: waits for `write` to have a chance, without the loop. */
   bool (*block)(struct Stream *stream, Nanos deadline);
-  /* Optional: the last words before an orderly close, which are not waited for. */
-  void (*say_goodbye)(struct Stream *stream);
+  /* Optional: the last words before an orderly close. Returns false if they must wait. */
+  bool (*say_goodbye)(struct Stream *stream);
   /* For ETRANSPORT: gives the code, and returns the message. */
   const char *(*explain)(struct Stream *stream, const char **code);
 } Transport;
@@ -59,6 +59,7 @@ typedef struct Stream {
   Chore chore;
   Timer next_turn;
   Promise *opening;
+  bool never_opened; /* that has failed, and the chore is to tell those who wait */
 
   Line readers;
   Input input;

@@ -122,7 +122,7 @@ static bool wait_for_room(Stream *stream, Nanos deadline) {
 
 void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   Stream *stream = OWNER_OF(handle, Stream, handle);
-  if (stream->opening) return;
+  if (stream->opening || stream->never_opened) return;
   /* A call on the pool takes a moment, even if a stuck peer has used up all the patience. */
   if (stream->transport->block && stream->output.chunks)
     *give_up_at = clock_now() + PATIENCE_AT_END;
@@ -134,7 +134,9 @@ void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
     if (progress) *give_up_at = clock_now() + PATIENCE_AT_END;
     if (error != EAGAIN || (last_try && !progress)) break;
   }
-  if (!error && stream->transport->say_goodbye) stream->transport->say_goodbye(stream);
+  while (!error && !stream->failed && stream->transport->say_goodbye &&
+         !stream->transport->say_goodbye(stream))
+    if (clock_now() >= *give_up_at || !wait_for_room(stream, *give_up_at)) break;
   if (!error) return;
   const char *code, *reason = error == EAGAIN       ? "the peer did not take them"
                               : error == ETRANSPORT ? stream->transport->explain(stream, &code)

@@ -77,7 +77,7 @@ int stream_send(lua_State *L, Loop *loop, Stream *stream) {
 static int end_output(Loop *loop, Stream *stream) {
   const Transport *transport = stream->transport;
   if (stream->ending == CLOSING) {
-    if (transport->say_goodbye) transport->say_goodbye(stream);
+    if (transport->say_goodbye && !transport->say_goodbye(stream)) return EAGAIN;
     return stream_release(loop, stream);
   }
   int error = stream->ending == SHUTTING_DOWN ? transport->shutdown(stream) : 0;
@@ -86,7 +86,7 @@ static int end_output(Loop *loop, Stream *stream) {
 }
 
 void stream_pump(lua_State *L, Loop *loop, Stream *stream) {
-  if (!stream->anchor || stream->opening) return;
+  if (!stream->anchor || stream->opening || stream->never_opened) return;
   int error = !stream->clogged      ? stream_send(L, loop, stream)
               : stream->watch_error ? stream->watch_error
                                     : EAGAIN;
@@ -105,7 +105,7 @@ void stream_pump(lua_State *L, Loop *loop, Stream *stream) {
 
 void stream_pump_now(lua_State *L, Loop *loop, Stream *stream) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (stream->write_needs) stream->clogged = false;
+  if (stream->write_needs && !stream->opening) stream->clogged = false;
   stream_pump(L, loop, stream);
   stream_watch(loop, stream);
 }

@@ -26,7 +26,8 @@ static Transfer write_socket(Loop *loop, Stream *stream, const Slice *slices, in
 }
 
 /* The peer has hardly had the time to say anything. */
-static int open_socket(Stream *stream) {
+static int open_socket(lua_State *L, Stream *stream) {
+  (void)L;
   stream->drained = true;
   return socket_connect_result(stream->watch.fd);
 }

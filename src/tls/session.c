@@ -1,0 +1,348 @@
+#include "tls/session.h"
+
+#include "platform/library.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define RECORD_SIZE ((size_t)SSL3_RT_MAX_PLAIN_LENGTH)
+
+/* The most that one write encrypts, and the room that its records need. */
+#define BATCH_SIZE (4 * RECORD_SIZE)
+#define BATCH_ROOM (BATCH_SIZE + 1024)
+
+/* A peer that keeps asking for replies, and takes none, is not listened to beyond this. */
+#define MOST_BACKLOG (2 * BATCH_ROOM)
+
+typedef struct Session {
+  Layer layer;
+  const LayerHost *core;
+  SSL *ssl;
+  char *backlog;
+  size_t start, end, capacity; /* of the backlog */
+  size_t encrypted;            /* bytes of the stream's output that are in the backlog */
+  int failure;                 /* it ends both directions */
+  int send_error, receive_error;
+  bool socket_ended, peer_ended;
+  const char *code; /* for ELAYER, with the reason */
+  char reason[REASON_SIZE];
+  unsigned protocols_size;
+  unsigned char protocols[];
+} Session;
+
+/* The BIO */
+
+static size_t backlog_size(const Session *session) { return session->end - session->start; }
+
+static bool reserve_backlog(Session *session, size_t size) {
+  if (session->capacity - session->end >= size) return true;
+  size_t kept = backlog_size(session), capacity = kept + size + 1024;
+  char *backlog = malloc(capacity);
+  if (!backlog) return false;
+  if (kept) memcpy(backlog, session->backlog + session->start, kept);
+  free(session->backlog);
+  session->backlog = backlog;
+  session->start = 0;
+  session->end = kept;
+  session->capacity = capacity;
+  return true;
+}
+
+static int send_backlog(Session *session) {
+  while (backlog_size(session) > 0 && !session->send_error) {
+    Transfer sent = session->core->send(session->layer.carrier, session->backlog + session->start,
+                                        backlog_size(session));
+    if (sent == -EAGAIN) {
+      session->layer.waits_for |= LAYER_WRITABLE;
+      return EAGAIN;
+    }
+    if (sent < 0)
+      session->send_error = (int)-sent;
+    else
+      session->start += (size_t)sent;
+  }
+  free(session->backlog);
+  session->backlog = NULL;
+  session->start = session->end = session->capacity = 0;
+  return session->send_error;
+}
+
+static int bio_write(BIO *bio, const char *bytes, int size) {
+  Session *session = BIO_get_data(bio);
+  BIO_clear_retry_flags(bio);
+  if (size <= 0) return 0;
+  if (!reserve_backlog(session, (size_t)size)) {
+    session->failure = ENOMEM;
+    return -1;
+  }
+  memcpy(session->backlog + session->end, bytes, (size_t)size);
+  session->end += (size_t)size;
+  return size;
+}
+
+static int bio_read(BIO *bio, char *buffer, int size) {
+  Session *session = BIO_get_data(bio);
+  Transfer count = backlog_size(session) > MOST_BACKLOG
+                       ? -EAGAIN
+                       : session->core->receive(session->layer.carrier, buffer, (size_t)size);
+  BIO_clear_retry_flags(bio);
+  if (count == -EAGAIN)
+    BIO_set_retry_read(bio);
+  else if (count < 0)
+    session->receive_error = (int)-count;
+  else if (count == 0)
+    session->socket_ended = true;
+  return count < 0 ? -1 : (int)count;
+}
+
+static long bio_control(BIO *bio, int command, long number, void *pointer) {
+  (void)number, (void)pointer;
+  const Session *session = BIO_get_data(bio);
+  return command == BIO_CTRL_EOF ? session->socket_ended : command == BIO_CTRL_FLUSH;
+}
+
+static BIO *new_bio(Session *session) {
+  static BIO_METHOD *method;
+  library_lock();
+  if (!method && (method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "evloop"))) {
+    BIO_meth_set_write(method, bio_write);
+    BIO_meth_set_read(method, bio_read);
+    BIO_meth_set_ctrl(method, bio_control);
+  }
+  BIO *bio = method ? BIO_new(method) : NULL;
+  library_unlock();
+  if (!bio) return NULL;
+  BIO_set_data(bio, session);
+  BIO_set_init(bio, 1);
+  return bio;
+}
+
+/* Failures */
+
+/* Looking costs much less than clearing. */
+static void clear_errors(void) {
+  if (ERR_peek_error()) ERR_clear_error();
+}
+
+const char *take_openssl_reason(void) {
+  unsigned long error = ERR_peek_error();
+  ERR_clear_error();
+  if (ERR_SYSTEM_ERROR(error)) return strerror(ERR_GET_REASON(error));
+  const char *reason = ERR_reason_error_string(error);
+  return reason ? reason : "unknown error";
+}
+
+static int diagnose(Session *session) {
+  if (session->receive_error) return session->receive_error;
+  long verdict = SSL_get_verify_result(session->ssl);
+  bool verifies = SSL_get_verify_mode(session->ssl) != SSL_VERIFY_NONE;
+  session->code = session->socket_ended ? "eof" : "tls";
+  if (session->socket_ended)
+    snprintf(session->reason, REASON_SIZE, "the stream was cut off without TLS's closing alert");
+  else if (verifies && verdict != X509_V_OK)
+    snprintf(session->reason, REASON_SIZE, "the peer's certificate is refused: %s",
+             X509_verify_cert_error_string(verdict));
+  else
+    snprintf(session->reason, REASON_SIZE, "%s", take_openssl_reason());
+  return ELAYER;
+}
+
+/* Why a call of OpenSSL gave this result: EAGAIN, a failure, or 0 for the peer's closing alert. It
+ * sends what the call has left, such as an alert. */
+static int outcome_of(Session *session, int result) {
+  int error = SSL_get_error(session->ssl, result);
+  bool failed = error != SSL_ERROR_WANT_READ && error != SSL_ERROR_ZERO_RETURN;
+  if (failed && !session->failure) session->failure = diagnose(session);
+  session->peer_ended |= error == SSL_ERROR_ZERO_RETURN;
+  clear_errors();
+  send_backlog(session);
+  if (error != SSL_ERROR_WANT_READ) {
+    session->layer.waits_for = 0;
+    return session->failure;
+  }
+  if (backlog_size(session) <= MOST_BACKLOG) session->layer.waits_for |= LAYER_READABLE;
+  return EAGAIN;
+}
+
+/* The same for a call that the closing alert leaves unfinished. */
+static int handshake_outcome_of(Session *session, int result) {
+  int error = outcome_of(session, result);
+  if (error) return error == EAGAIN && session->send_error ? session->send_error : error;
+  session->code = "eof";
+  snprintf(session->reason, REASON_SIZE, "the peer has closed the stream during the handshake");
+  return session->failure = ELAYER;
+}
+
+/* The layer */
+
+static int open_session(Layer *layer) {
+  Session *session = (Session *)layer;
+  clear_errors();
+  int result = SSL_do_handshake(session->ssl);
+  return result == 1 ? send_backlog(session) : handshake_outcome_of(session, result);
+}
+
+/* An end or a failure that follows some bytes is kept for the next call. */
+static Transfer read_session(Layer *layer, char *buffer, size_t size) {
+  Session *session = (Session *)layer;
+  if (session->peer_ended) return 0;
+  int error = session->failure;
+  size_t total = 0, count;
+  clear_errors();
+  while (!error && !session->peer_ended && total < size) {
+    if (SSL_read_ex(session->ssl, buffer + total, size - total, &count))
+      total += count;
+    else
+      error = outcome_of(session, 0);
+  }
+  return total ? (Transfer)total : -error;
+}
+
+/* Copies as much as fits in a record, from `offset` in the first slice. */
+static size_t gather(char record[RECORD_SIZE], const Slice *slices, int count, size_t offset) {
+  size_t size = 0;
+  for (int i = 0; i < count && size < RECORD_SIZE; i++, offset = 0) {
+    size_t part = slices[i].size - offset;
+    if (part > RECORD_SIZE - size) part = RECORD_SIZE - size;
+    memcpy(record + size, slices[i].data + offset, part);
+    size += part;
+  }
+  return size;
+}
+
+/* Every record but the last is full. Returns false if OpenSSL has stopped it. */
+static bool encrypt_batch(Session *session, const Slice *slices, int count) {
+  char record[RECORD_SIZE];
+  for (size_t offset = 0, written; count > 0 && session->encrypted < BATCH_SIZE;) {
+    Slice run = {slices->data + offset, slices->size - offset};
+    if (run.size > BATCH_SIZE - session->encrypted) run.size = BATCH_SIZE - session->encrypted;
+    if (count > 1 && run.size < RECORD_SIZE)
+      run = (Slice){record, gather(record, slices, count, offset)};
+    else if (count > 1)
+      run.size -= run.size % RECORD_SIZE;
+    if (!SSL_write_ex(session->ssl, run.data, run.size, &written)) return false;
+    session->encrypted += written;
+    for (offset += written; count > 0 && offset >= slices->size; count--) offset -= slices++->size;
+  }
+  return true;
+}
+
+/* Bytes count as written once the system has their records. */
+static Transfer write_session(Layer *layer, const Slice *slices, int count) {
+  Session *session = (Session *)layer;
+  if (session->failure) return -session->failure;
+  if (!session->encrypted) {
+    if ((count > 1 || slices->size > RECORD_SIZE) && !reserve_backlog(session, BATCH_ROOM))
+      return -ENOMEM;
+    clear_errors();
+    if (!encrypt_batch(session, slices, count)) return -handshake_outcome_of(session, 0);
+  }
+  int error = send_backlog(session);
+  if (error) return -error;
+  size_t written = session->encrypted;
+  session->encrypted = 0;
+  return (Transfer)written;
+}
+
+/* A socket that is closed with unread input is reset, and drops what it has not sent yet. TLS's own
+ * messages, such as session tickets, must not cause that. */
+static void take_unread_messages(Session *session) {
+  char byte;
+  if (session->peer_ended || session->failure) return;
+  int result = SSL_peek(session->ssl, &byte, 1);
+  if (result <= 0) outcome_of(session, result);
+  session->layer.waits_for = 0;
+}
+
+static int end_session(Layer *layer, bool closing) {
+  Session *session = (Session *)layer;
+  clear_errors();
+  if (closing) take_unread_messages(session);
+  if (session->failure) return session->failure;
+  if (SSL_in_init(session->ssl)) { /* the peer has asked for another handshake */
+    int error = open_session(layer);
+    if (error) return error;
+  }
+  if (!(SSL_get_shutdown(session->ssl) & SSL_SENT_SHUTDOWN) && SSL_shutdown(session->ssl) < 0)
+    return handshake_outcome_of(session, -1);
+  return send_backlog(session);
+}
+
+static const char *explain(Layer *layer, const char **code) {
+  const Session *session = (Session *)layer;
+  *code = session->code;
+  return session->reason;
+}
+
+static void release(Layer *layer) {
+  Session *session = (Session *)layer;
+  SSL_free(session->ssl);
+  free(session->backlog);
+  free(session);
+}
+
+static const LayerKind kind = {.open = open_session,
+                               .read = read_session,
+                               .write = write_session,
+                               .end = end_session,
+                               .explain = explain,
+                               .release = release};
+
+/* Setting up */
+
+int session_select_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
+                            const unsigned char *offered, unsigned offered_size, void *unused) {
+  (void)unused;
+  const Session *session = BIO_get_data(SSL_get_rbio(ssl));
+  if (!session->protocols_size) return SSL_TLSEXT_ERR_NOACK;
+  int found = SSL_select_next_proto((unsigned char **)chosen, chosen_size, session->protocols,
+                                    session->protocols_size, offered, offered_size);
+  return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+/* SNI is for names only. */
+static bool expect_host(SSL *ssl, const char *host) {
+  X509_VERIFY_PARAM *expected = SSL_get0_param(ssl);
+  if (X509_VERIFY_PARAM_set1_ip_asc(expected, host)) return true;
+  X509_VERIFY_PARAM_set_hostflags(expected, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+  return X509_VERIFY_PARAM_set1_host(expected, host, 0) && SSL_set_tlsext_host_name(ssl, host);
+}
+
+static bool set_up(Session *session, SSL_CTX *context, const char *host) {
+  SSL *ssl = session->ssl = SSL_new(context);
+  BIO *bio = ssl ? new_bio(session) : NULL;
+  if (!bio) return false;
+  SSL_set_bio(ssl, bio, bio);
+  if (SSL_is_server(ssl)) {
+    SSL_set_accept_state(ssl);
+    return true;
+  }
+  SSL_set_connect_state(ssl);
+  return SSL_set_alpn_protos(ssl, session->protocols, session->protocols_size) == 0 &&
+         (!host || expect_host(ssl, host));
+}
+
+Layer *session_new(const LayerHost *core, SSL_CTX *context, SessionOptions options,
+                   char reason[REASON_SIZE]) {
+  Session *session = calloc(1, sizeof *session + options.protocols.size);
+  if (!session) {
+    snprintf(reason, REASON_SIZE, "%s", strerror(ENOMEM));
+    return NULL;
+  }
+  session->layer.kind = &kind;
+  session->core = core;
+  session->protocols_size = (unsigned)options.protocols.size;
+  memcpy(session->protocols, options.protocols.data, options.protocols.size);
+  clear_errors();
+  if (set_up(session, context, options.host)) return &session->layer;
+  snprintf(reason, REASON_SIZE, "%s", take_openssl_reason());
+  release(&session->layer);
+  return NULL;
+}
+
+SSL *session_ssl(const Layer *layer) {
+  return layer && layer->kind == &kind ? ((const Session *)layer)->ssl : NULL;
+}
