@@ -1,6 +1,6 @@
 # The second module, evloop.tls_core. Nothing else needs OpenSSL.
 
-TLS_SOURCES := $(call find,src/tls,%.c) src/platform/library.c
+TLS_SOURCES := src/platform/library.c $(call find,src/tls,%.c)
 TLS_OBJECTS := $(TLS_SOURCES:%.c=$(BUILD)/%.o)
 TLS_MODULE := $(BUILD)/evloop/tls_core.so
 
@@ -12,7 +12,7 @@ BENCH_PACKAGES += libssl-dev openssl lua-luaossl
 ROCK_PACKAGES += libssl-dev openssl
 LINT_PACKAGES += libssl-dev
 
-.PHONY: tls install-tls
+.PHONY: tls install-tls manifest-tls
 
 tls: all $(TLS_MODULE)
 
@@ -36,5 +36,8 @@ $(BUILD)/mismatch/tls_core.so: $(TLS_MODULE)
 install-tls: $(TLS_MODULE)
 	install -d '$(DESTDIR)$(INSTALL_CMOD)/evloop'
 	install -m 755 $(TLS_MODULE) '$(DESTDIR)$(INSTALL_CMOD)/evloop'
+
+manifest-tls:
+	@printf '%s\n' $(TLS_SOURCES)
 
 lint-clang-tidy: C_OPTIONS += $(OPENSSL_CFLAGS)
