@@ -5,6 +5,8 @@
 # make static      build libevloop.a
 # make tls         build the TLS module, which needs OpenSSL 3; install-tls installs it
 # make hosts       build the programs in examples/hosts/
+# make soak        run every feature at once for SOAK_SECONDS, and look for leaks
+# make fuzz        run libFuzzer on the stream reader and the copier, for FUZZ_SECONDS each
 # make install     install the module, evloop.h and libevloop.a under DESTDIR and PREFIX
 # make rock        pack the source rocks of the last commit, in build/rock/
 # make rockspec    rewrite the rockspec's file lists from the tree
@@ -154,5 +156,6 @@ distclean:
 
 include mk/embed.mk
 include mk/tls.mk
+include mk/stress.mk
 include mk/lint.mk
 include mk/platforms.mk

@@ -111,6 +111,11 @@ static int sys_close(lua_State *L) {
   return 0;
 }
 
+static int sys_chdir(lua_State *L) {
+  checked(L, chdir(luaL_checkstring(L, 1)), "chdir");
+  return 0;
+}
+
 /* dup(fd[, lowest]) */
 static int sys_dup(lua_State *L) {
   int lowest = (int)luaL_optinteger(L, 2, 0);
@@ -294,6 +299,7 @@ int luaopen_sys(lua_State *L) {
       {"read", sys_read},
       {"write", sys_write},
       {"close", sys_close},
+      {"chdir", sys_chdir},
       {"dup", sys_dup},
       {"dup2", sys_dup2},
       {"allow_descriptors", sys_allow_descriptors},

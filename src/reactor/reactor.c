@@ -153,7 +153,8 @@ void reactor_dismiss_observer(Reactor *reactor) {
 int reactor_expose(Reactor *reactor, Nanos deadline) {
   int fd = poller_descriptor(reactor->watches.poller);
   if (fd < 0 || reactor->exposed) return fd;
-  reactor->exposed = reactor->inbox->wants_waking = true;
+  reactor->exposed = true;
+  reactor->inbox->wants_waking = true;
   reactor_publish(reactor, reactor->inbox->has_mail ? AT_ONCE : deadline);
   return fd;
 }

@@ -1,0 +1,31 @@
+# The long tests: `make soak` and `make fuzz`.
+
+SOAK_SECONDS ?= 300
+FUZZ_SECONDS ?= 60
+
+FUZZ_PACKAGES := $(BUILD_PACKAGES) clang libclang-rt-dev
+FUZZERS := $(patsubst spec/%.c,$(BUILD)/%,$(wildcard spec/fuzz/*.c))
+FUZZ_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+FUZZ_OBJECTS := $(SOURCES:%.c=$(BUILD)/fuzz/%.o)
+
+.PHONY: soak fuzz
+
+soak: need-BUILD
+	@$(MAKE) -s all $(SPEC_MODULES)
+	@$(RUN) $(LUA) spec/scenarios/soak.lua $(SOAK_SECONDS)
+
+$(BUILD)/fuzz/%.o: %.c
+	@mkdir -p $(@D)
+	clang $(C_OPTIONS) -MMD -MP $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -c -o $@ $<
+
+$(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzz/spec/fuzz/%.o $(FUZZ_OBJECTS)
+	clang $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(LUA_LIBS) $(SYSTEM_LIBS) \
+	  $(if $(filter unpacker,$*),-Xlinker --wrap=luaL_loadbufferx)
+
+# An input that fails is left beside the fuzzer, which replays it when given its name.
+fuzz: need-FUZZ
+	@$(MAKE) -s $(FUZZERS)
+	@for fuzzer in $(FUZZERS); do \
+	  $$fuzzer -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 \
+	    -artifact_prefix=$$fuzzer- || exit; \
+	done

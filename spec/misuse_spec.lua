@@ -1,0 +1,19 @@
+local folder = require "spec.support.folder"
+local helpers = require "spec.support.helpers"
+
+describe("every public function and method, given whatever is at hand,", function()
+  local first = tonumber(os.getenv "EVLOOP_SEED" or 1)
+  for seed = first, first + 2 do
+    it(("gives a result or a clear error (seed %d)"):format(seed), function()
+      local place <close> = folder()
+      local source = ([[
+        local scenario = assert(loadfile "spec/scenarios/misuse.lua")
+        require("sys").chdir(%q)
+        arg = { %d, 3000 }
+        scenario()
+      ]]):format(place.path, seed)
+      local status, stdout, stderr = helpers.run_lua(source, { timeout = 120 })
+      assert.same({ 0, "done\n" }, { status, stdout }, stderr)
+    end)
+  end
+end)
