@@ -5,6 +5,7 @@
 # make static      build libevloop.a
 # make tls         build the TLS module, which needs OpenSSL 3; install-tls installs it
 # make hosts       build the programs in examples/hosts/
+# make bench-operations   time each public operation, in tasks and main code, in both modes
 # make soak        run every feature at once for SOAK_SECONDS, and look for leaks
 # make fuzz        run libFuzzer on the stream reader and the copier, for FUZZ_SECONDS each
 # make install     install the module, evloop.h and libevloop.a under DESTDIR and PREFIX
@@ -68,7 +69,7 @@ RUN = LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(E
   $(if $(SANITIZE),scripts/run-sanitized)
 unexport LUA_PATH_5_4 LUA_CPATH_5_4 LUA_PATH_5_5 LUA_CPATH_5_5
 
-.PHONY: all spec-programs demo test bench install rock rockspec manifest packages
+.PHONY: all spec-programs demo test bench bench-operations install rock rockspec manifest packages
 .PHONY: clean distclean FORCE
 
 all: $(MODULE)
@@ -117,6 +118,10 @@ test: need-TEST
 bench: need-BENCH
 	@$(MAKE) -s all tls $(BENCH_SERVER) $(BENCH_MODULE)
 	@$(RUN) $(LUA) bench/run.lua $(BENCH)
+
+bench-operations: need-BUILD
+	@$(MAKE) -s all
+	@$(RUN) $(LUA) bench/operations.lua $(BENCH)
 
 INSTALL_CMOD ?= $(PREFIX)/lib/lua/$(LUA_VERSION)
 INSTALL_LMOD ?= $(PREFIX)/share/lua/$(LUA_VERSION)

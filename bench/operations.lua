@@ -1,5 +1,8 @@
 -- Times each public operation through each way of calling it, and at ten times the size:
--- lua bench/operations.lua [NAME...]
+-- lua bench/operations.lua [--record | NAME...]
+
+local folder = arg[0]:match "^(.*)/" or "."
+package.path = folder .. "/?.lua;" .. package.path
 
 local ev = require "evloop"
 local fs = require "evloop.fs"
@@ -192,19 +195,30 @@ for _, name in ipairs(arg) do
   chosen[name] = true
 end
 
-print "| Operation, ns | Task | Main code | Task, thread on | Main code, thread on | Ten times the size |"
-print "|---|--:|--:|--:|--:|--:|"
+local rows = {}
+
+local function add_row(row)
+  rows[#rows + 1] = row
+  print(row)
+end
+
+add_row "| Operation, ns | Task | Main code | Task, thread on | Main code, thread on | Ten times as many |"
+add_row "|---|--:|--:|--:|--:|--:|"
 for _, entry in ipairs(OPERATIONS) do
   local name, count, operation = entry[1], math.tointeger(entry[2]), entry[3]
-  if #arg == 0 or chosen[name] then
+  if #arg == 0 or chosen["--record"] or chosen[name] then
     local task, main = cost(in_task, operation, count), cost(in_main, operation, count)
     local larger = cost(in_task, operation, count * 10)
     ev.event_loop_start()
     local task_on, main_on = cost(in_task, operation, count), cost(in_main, operation, count)
     ev.event_loop_stop()
     local row = "| %s | %.0f | %.0f | %.0f | %.0f | %.0f |"
-    print(row:format(name, task, main, task_on, main_on, larger))
+    add_row(row:format(name, task, main, task_on, main_on, larger))
   end
+end
+if chosen["--record"] then
+  local page = folder .. "/../docs/performance.md"
+  require("support.report").replace_table(page, table.concat(rows, "\n"))
 end
 
 os.remove(file)

@@ -1,4 +1,5 @@
--- Compares evloop with its peers: lua bench/run.lua [--repeats=N] [WORKLOAD...]
+-- Compares evloop with its peers: lua bench/run.lua [--repeats=N] [--record | WORKLOAD...]
+-- With --record, it also rewrites the table and the chart in the docs.
 --
 -- A workload is a file in workloads/ that returns a table of:
 --   unit          what the figure measures; less is better
@@ -14,6 +15,7 @@ package.path = folder .. "/?.lua;" .. package.path
 
 local contenders = require "support.contenders"
 local median = require("support.meter").median
+local report = require "support.report"
 
 local DEFAULT_REPEATS = 5
 
@@ -48,18 +50,22 @@ local function parse_arguments()
   for _, name in ipairs(all) do
     known[name] = true
   end
-  local chosen, repeats = {}, DEFAULT_REPEATS
+  local chosen, repeats, records = {}, DEFAULT_REPEATS, false
   for _, word in ipairs(arg) do
     local count = word:match "^%-%-repeats=([1-9]%d*)$"
     if count then
       repeats = tonumber(count)
+    elseif word == "--record" then
+      records = true
     elseif known[word] then
       chosen[#chosen + 1] = word
     else
-      fail(("'%s' is neither --repeats=N nor one of: %s"):format(word, table.concat(all, ", ")))
+      fail(
+        ("'%s' is not --repeats=N, --record or one of: %s"):format(word, table.concat(all, ", "))
+      )
     end
   end
-  return #chosen > 0 and chosen or all, repeats
+  return #chosen > 0 and chosen or all, repeats, records and #chosen == 0
 end
 
 local function is_available(contender)
@@ -118,92 +124,16 @@ local function measure(name, workload, columns, repeats)
   return medians
 end
 
-local function best_peer(medians)
-  local best
-  for _, contender in ipairs(contenders) do
-    local figure = contender.peer and medians[contender.name]
-    if figure and (not best or figure < best) then
-      best = figure
-    end
-  end
-  return best
-end
+local names, repeats, records = parse_arguments()
+local columns, results = choose_columns(names), {}
 
--- Targets are held against the worse of evloop's two modes.
-local function judged_figure(workload, medians)
-  local threaded = medians["evloop+thread"]
-  if workload.needs_thread then
-    return threaded
-  end
-  return math.max(medians.evloop, threaded or 0)
-end
-
-local function format_figure(figure)
-  return figure and ("%.0f"):format(figure) or "-"
-end
-
-local function format_ratio(peer, ours)
-  return peer and ours and ("%.2f"):format(peer / ours) or "-"
-end
-
-local function format_target(target, peer, ours)
-  if not target then
-    return "-"
-  elseif not (peer and ours) then
-    return ("%g"):format(target)
-  end
-  return ("%g %s"):format(target, peer / ours >= target and "met" or "missed")
-end
-
-local function format_must(workload, medians)
-  local ours = judged_figure(workload, medians)
-  local parts = { format_target(workload.must, best_peer(medians), ours) }
-  for _, contender in ipairs(contenders) do
-    local target = workload.must_on and workload.must_on[contender.name]
-    if target then
-      local verdict = format_target(target, medians[contender.name], ours)
-      parts[#parts + 1] = ("on %s, %s"):format(contender.name, verdict)
-    end
-  end
-  return table.concat(parts, "; ")
-end
-
-local function print_row(...)
-  print("| " .. table.concat({ ... }, " | ") .. " |")
-  io.stdout:flush()
-end
-
-local function print_header(columns)
-  local names = {}
-  for index, contender in ipairs(columns) do
-    names[index] = contender.name
-  end
-  print_row("Workload", "Unit", table.concat(names, " | "), "Ratio", "Ratio+thread", "Must", "Goal")
-  print("|---|---|" .. ("--:|"):rep(#columns + 2) .. "---|---|")
-end
-
-local function print_result(name, workload, columns, medians)
-  local figures = {}
-  for index, contender in ipairs(columns) do
-    figures[index] = format_figure(medians[contender.name])
-  end
-  local peer = best_peer(medians)
-  print_row(
-    name,
-    workload.unit,
-    table.concat(figures, " | "),
-    format_ratio(peer, medians.evloop),
-    format_ratio(peer, medians["evloop+thread"]),
-    format_must(workload, medians),
-    format_target(workload.goal, peer, judged_figure(workload, medians))
-  )
-end
-
-local names, repeats = parse_arguments()
-local columns = choose_columns(names)
-
-print_header(columns)
-for _, name in ipairs(names) do
+print(report.HEADER)
+for index, name in ipairs(names) do
   local workload = require("workloads." .. name)
-  print_result(name, workload, columns, measure(name, workload, columns, repeats))
+  local medians = measure(name, workload, columns, repeats)
+  results[index] = { name = name, workload = workload, medians = medians }
+  print(report.row(results[index]))
+end
+if records then
+  report.record(folder .. "/../docs", results)
 end

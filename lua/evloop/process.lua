@@ -38,6 +38,7 @@ Process.__index = Process
 ---A promise of the `evloop.Exit`. Cancelling it, as a time-out does, ends the child.
 ---@return evloop.Promise
 function Process:wait()
+  options.check_self("wait", self, Process)
   return self.handle:wait()
 end
 
@@ -45,12 +46,14 @@ end
 ---@param signal? string|integer
 ---@return boolean
 function Process:kill(signal)
+  options.check_self("kill", self, Process)
   return self.handle:kill(signal)
 end
 
 ---Closes the pipes, and ends the child with TERM, and with KILL after 2 s. Returns `wait()`.
 ---@return evloop.Promise
 function Process:close()
+  options.check_self("close", self, Process)
   self.handle:terminate()
   if self.stdin then
     self.stdin:close(0)
@@ -64,6 +67,7 @@ end
 ---Stops the child and its pipes from keeping the loop alive, and returns it.
 ---@return evloop.Process
 function Process:unref()
+  options.check_self("unref", self, Process)
   self.handle:unref()
   for _, stream in pairs { self.stdin, self.stdout, self.stderr } do
     stream:unref()
@@ -73,6 +77,7 @@ end
 
 ---@param err any
 function Process:__close(err)
+  options.check_self("__close", self, Process)
   core.await_closing(self:close(), err)
 end
 

@@ -1,5 +1,6 @@
-/* For libFuzzer: any bytes either unpack or raise, and what unpacks can be packed and unpacked again.
- * Lua itself trusts its binary chunks, and an address is an address, so neither is fuzzed. */
+/* For libFuzzer: any bytes either unpack or raise, and what unpacks can be packed and unpacked
+ * again. Lua itself trusts its binary chunks, and an address is an address, so neither is fuzzed.
+ */
 #include "worker/message.h"
 
 #include <lualib.h>

@@ -72,6 +72,9 @@ for _, name in ipairs(MODULES) do
   add_module(name .. ".", found and module or {})
 end
 
+local PRIVATE =
+  { begin_next = true, end_round = true, enqueue = true, new = true, unfinished = true }
+
 local methods_by_metatable = {}
 
 local function methods_of(object)
@@ -80,7 +83,8 @@ local function methods_of(object)
     local methods = {}
     for _, source in ipairs { metatable, rawget(metatable, "__index") } do
       for _, name in ipairs(type(source) == "table" and sorted_names(source) or {}) do
-        methods[#methods + 1] = { ("%s:%s"):format(metatable.__name, name), source[name] }
+        local title = ("%s:%s"):format(metatable.__name, name)
+        methods[#methods + 1] = not PRIVATE[name] and { title, source[name] } or nil
       end
     end
     methods_by_metatable[metatable] = methods
@@ -153,7 +157,9 @@ end
 
 local function any_value()
   local roll = math.random(10)
-  return roll <= 2 and pick(objects) or roll == 3 and { pick(objects), pick(objects) } or pick(VALUES)
+  return roll <= 2 and pick(objects)
+    or roll == 3 and { pick(objects), pick(objects) }
+    or pick(VALUES)
 end
 
 -- The calls

@@ -72,6 +72,8 @@ static void join(Background *background);
 static int block(lua_State *L, Loop *loop, Blocker *blocker) {
   Background *background = loop->background;
   if (!loop->threaded) join(background);
+  if (loop->threaded && may_take_turns(loop) && turn_deadline(loop) != AT_ONCE)
+    reactor_catch_mail(&loop->reactor);
   if (!loop->threaded || (turn_deadline(loop) == AT_ONCE && may_take_turns(loop)))
     return blocking_take_turns(L, loop, blocker);
   park(background, blocker);

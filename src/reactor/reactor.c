@@ -57,12 +57,14 @@ Nanos reactor_deadline(const Reactor *reactor) {
   return later(reactor_next_timer(reactor), reactor->rest_until);
 }
 
+bool reactor_catch_mail(Reactor *reactor) {
+  if (reactor->mail_is_near) reactor->mail_is_near = thread_spin_until(&reactor->inbox->has_mail);
+  return reactor->mail_is_near;
+}
+
 static void sleep_on_poller(Reactor *reactor, Nanos deadline) {
   Inbox *inbox = reactor->inbox;
-  if (reactor->mail_is_near && thread_spin_until(&inbox->has_mail) && !reactor->watches.polled &&
-      !reactor->stirred)
-    return;
-  reactor->mail_is_near = false;
+  if (reactor_catch_mail(reactor) && !reactor->watches.polled && !reactor->stirred) return;
   bool observed = inbox->wants_waking;
   if (!observed) inbox->wants_waking = true;
   watches_poll(&reactor->watches, inbox->has_mail ? AT_ONCE : deadline);

@@ -68,6 +68,10 @@ Nanos reactor_deadline(const Reactor *reactor);
 /* Sleeps until there is something to do, a signal comes, or `limit`. */
 void reactor_poll(Reactor *reactor, Nanos limit);
 
+/* Spins for a moment if mail is near, which is quicker than to sleep and be woken. Returns whether
+ * it has come. */
+bool reactor_catch_mail(Reactor *reactor);
+
 /* Notes that this many timers have just fired. Where they come thick, the next ones wait a little
  * and share a wake-up; a timer on its own is never held back. */
 void reactor_rest(Reactor *reactor, Nanos now, size_t fired);

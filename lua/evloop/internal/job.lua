@@ -1,6 +1,7 @@
 -- Jobs: their states, and how one is performed in this Lua state.
 
 local core = require "evloop.core"
+local options = require "evloop.internal.options"
 
 core.own_code()
 
@@ -31,12 +32,14 @@ end
 
 ---@return evloop.Promise
 function Job:__await()
+  options.check_self("__await", self, Job)
   return self.promise
 end
 
 ---A job that has failed counts as performed.
 ---@return evloop.JobState
 function Job:state()
+  options.check_self("state", self, Job)
   if self.promise:state() ~= "pending" then
     return core.is_cancelled(self.promise) and "cancelled" or "performed"
   end
@@ -47,6 +50,7 @@ end
 ---ended yet.
 ---@return boolean
 function Job:cancel()
+  options.check_self("cancel", self, Job)
   local was_pending = self.promise:cancel()
   if self.remote then
     self.remote:cancel()
@@ -117,6 +121,7 @@ end
 ---is performed once.
 ---@return evloop.Job
 function Job:perform()
+  options.check_self("perform", self, Job)
   jobs.begin(self)
   return self
 end

@@ -2,6 +2,7 @@
 
 local core = require "evloop.core"
 local jobs = require "evloop.internal.job"
+local options = require "evloop.internal.options"
 
 core.own_code()
 
@@ -91,18 +92,21 @@ local function accept(self, name, ...)
 end
 
 function LocalWorker:work(...)
+  options.check_self("work", self, LocalWorker)
   local job = accept(self, "work", ...)
   self:enqueue(job, false)
   return job
 end
 
 function LocalWorker:at_next_step(...)
+  options.check_self("at_next_step", self, LocalWorker)
   local job = accept(self, "at_next_step", ...)
   self:enqueue(job, true)
   return job
 end
 
 function LocalWorker:asap(...)
+  options.check_self("asap", self, LocalWorker)
   local job = accept(self, "asap", ...)
   jobs.begin(job)
   jobs.queue_again(job, self)
@@ -135,11 +139,13 @@ end
 
 -- The run loop cannot end, so closing it only waits, and killing it only cancels.
 function LocalWorker:close()
+  options.check_self("close", self, LocalWorker)
   self.closed = self.pause == core.idle
   return core.spawn(wait_for, self, self:unfinished())
 end
 
 function LocalWorker:kill()
+  options.check_self("kill", self, LocalWorker)
   for _, promise in ipairs(self:unfinished()) do
     promise:cancel()
   end
@@ -148,6 +154,7 @@ end
 
 ---@param err any
 function LocalWorker:__close(err)
+  options.check_self("__close", self, LocalWorker)
   core.await_closing(err == nil and self:close() or self:kill(), err)
 end
 

@@ -39,6 +39,15 @@ function options.check(name, given, types)
 end
 
 ---@param name string
+---@param object any
+---@param class table the metatable that it must have
+function options.check_self(name, object, class)
+  if getmetatable(object) ~= class then
+    raise(name, ("%s expected, got %s; call it with a colon"):format(class.__name, type(object)))
+  end
+end
+
+---@param name string
 ---@param port any
 ---@param least integer
 function options.check_port(name, port, least)

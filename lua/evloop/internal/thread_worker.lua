@@ -2,6 +2,7 @@
 
 local core = require "evloop.core"
 local jobs = require "evloop.internal.job"
+local options = require "evloop.internal.options"
 
 core.own_code()
 
@@ -82,17 +83,20 @@ end
 -- The parentheses keep these from being tail calls, so that an error finds the caller's line.
 
 function ThreadWorker:work(job, ...)
-  if has_threads and type(job) == "function" then
+  if has_threads and type(job) == "function" and getmetatable(self) == ThreadWorker then
     return setmetatable({ promise = self.crew:submit(false, false, job, ...) }, Job)
   end
+  options.check_self("work", self, ThreadWorker)
   return (submit(self, "work", false, job, ...))
 end
 
 function ThreadWorker:at_next_step(...)
+  options.check_self("at_next_step", self, ThreadWorker)
   return (submit(self, "at_next_step", true, ...))
 end
 
 function ThreadWorker:asap(...)
+  options.check_self("asap", self, ThreadWorker)
   return (submit(self, "asap", true, ...))
 end
 
@@ -118,15 +122,18 @@ local function finish(self, kill)
 end
 
 function ThreadWorker:close()
+  options.check_self("close", self, ThreadWorker)
   return finish(self, false)
 end
 
 function ThreadWorker:kill()
+  options.check_self("kill", self, ThreadWorker)
   return finish(self, true)
 end
 
 ---@param err any
 function ThreadWorker:__close(err)
+  options.check_self("__close", self, ThreadWorker)
   core.await_closing(finish(self, err ~= nil), err)
 end
 
@@ -177,6 +184,7 @@ local function slice_mapper(fn)
 end
 
 function ThreadWorker:map(t, fn)
+  options.check_self("map", self, ThreadWorker)
   if type(t) ~= "table" then
     error(("bad argument #1 to 'map' (table expected, got %s)"):format(type(t)), 2)
   elseif type(fn) ~= "function" then
