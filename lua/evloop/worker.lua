@@ -47,7 +47,7 @@ function loop:create_worker(settings)
   settings = settings or {}
   options.check("create_worker", settings, { init = "function", thread = "boolean" })
   if settings.thread ~= false then
-    return ThreadWorker.new(1, settings.init)
+    return ThreadWorker.new(nil, settings.init)
   end
   local idler = LocalWorker.new(core.idle)
   if settings.init then

@@ -32,7 +32,7 @@ static int unpack(lua_State *L) {
 
 static int pack(lua_State *L) {
   int count = lua_gettop(L);
-  lua_pushlightuserdata(L, message_pack(L, loop_find(L), (Packing){1, count, .noun = "value"}));
+  lua_pushlightuserdata(L, message_pack(L, loop_find(L), (Packing){1, count, .noun = "value %d"}));
   return 1;
 }
 

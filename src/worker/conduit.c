@@ -150,8 +150,8 @@ static bool receive_one(lua_State *L, Loop *loop, Taker *taker) {
 
 static int pack_again(lua_State *L) {
   const Port *port = lua_touserdata(L, 2);
-  Message *message =
-      message_pack(L, lua_touserdata(L, 1), (Packing){.first = 3, .count = 1, .noun = "message"});
+  Message *message = message_pack(L, lua_touserdata(L, 1),
+                                  (Packing){.first = 3, .count = 1, .noun = "the message"});
   if (port->conduit)
     put_back(port->conduit, message);
   else
@@ -225,7 +225,13 @@ static int send(lua_State *L) {
   sending->message = NULL;
   taker_init(L, &sending->taker, &port->senders);
   anchors_reserve(L, loop);
-  sending->message = message_pack(L, loop, (Packing){.first = 2, .count = 1, .noun = "argument"});
+  sending->message =
+      message_pack(L, loop, (Packing){.first = 2, .count = 1, .noun = "the message"});
+  for (uint32_t i = 0; i < sending->message->channel_count; i++) {
+    if (sending->message->channels[i] != port->conduit) continue;
+    drop_message(&sending->taker); /* the channel would keep itself alive */
+    return luaL_argerror(L, 2, "a channel cannot be sent through itself");
+  }
   sending->taker.promise.flags |= UNDER_WAY;
   promise_pin(L, loop, &sending->taker.promise, 3);
   taker_wanted(L, loop, &sending->taker.promise);

@@ -81,7 +81,7 @@ static Nanos nag(Crew *crew) {
     if (overdue) member_ring(member);
     if (!overdue)
       delay = NAG_INTERVAL;
-    else if (HAS_THREADS && (crew->killed || crew->size > 1))
+    else if (HAS_THREADS && (crew->killed || crew->is_pool))
       give_up(crew, member);
     else if (delay == NEVER)
       delay = SLOW_NAG_INTERVAL;
@@ -336,13 +336,14 @@ Crew *crew_check(lua_State *L, Loop *loop) {
   return *holder;
 }
 
-/* Takes the number of members, the two tables of their environment, and the values for
+/* Takes the size of a pool or nil, the two tables of their environment, and the values for
  * `member_init`. */
 static int new_crew(lua_State *L) {
   static const HandleKind kind = {
       .name = "worker", .describe = describe, .abort = abort_crew, .abandon = abandon};
   Loop *loop = loop_enter(L);
-  int size = (int)check_in_range(L, 1, "the number of threads", 1, MOST_MEMBERS);
+  bool is_pool = !lua_isnoneornil(L, 1);
+  int size = !is_pool ? 1 : (int)check_in_range(L, 1, "the number of threads", 1, MOST_MEMBERS);
   luaL_checktype(L, 2, LUA_TTABLE);
   luaL_checktype(L, 3, LUA_TTABLE);
   int count = lua_gettop(L) - 3;
@@ -357,10 +358,11 @@ static int new_crew(lua_State *L) {
   crew->notice.deliver = on_notice;
   crew->timer.fire = on_timer;
   crew->size = size;
+  crew->is_pool = is_pool;
   mutex_init(&crew->mutex);
   condition_init(&crew->member_ended);
-  crew->environment = message_pack(L, loop, (Packing){2, 2, .by_address = true, .noun = "setting"});
-  crew->init = message_pack(L, loop, (Packing){4, count, .noun = "option"});
+  crew->environment = message_pack(L, loop, (Packing){2, 2, .by_address = true, .noun = "package"});
+  crew->init = message_pack(L, loop, (Packing){4, count, .noun = "init"});
   crew->holders++;
   crew->loop = loop;
   handle_add(loop, &crew->handle, &kind);
@@ -370,7 +372,7 @@ static int new_crew(lua_State *L) {
 
 static int can_copy_loader(lua_State *L) {
   message_free(
-      message_pack(L, loop_enter(L), (Packing){1, 1, .by_address = true, .noun = "loader"}));
+      message_pack(L, loop_enter(L), (Packing){1, 1, .by_address = true, .noun = "a loader"}));
   return 0;
 }
 

@@ -97,6 +97,7 @@ typedef struct Crew {
   Loop *loop; /* NULL once it has let go */
   Handle handle;
   int size;
+  bool is_pool; /* its members are alike, so one that is stuck can be replaced */
   bool collected;
   List unfinished, closers;
   Timer timer;

@@ -96,8 +96,11 @@ int job_submit(lua_State *L) {
   Loop *loop = loop_enter(L);
   Crew *crew = crew_check(L, loop);
   check_callable(L, 4);
-  Packing packing = {
-      .first = 4, .count = lua_gettop(L) - 3, .job = true, .noun = "argument", .head = sizeof(Job)};
+  Packing packing = {.first = 4,
+                     .count = lua_gettop(L) - 3,
+                     .job = true,
+                     .noun = "argument %d",
+                     .head = sizeof(Job)};
   JobPromise *owner = promise_new(L, loop, &job_kind, sizeof *owner, 1);
   *owner = (JobPromise){.promise = owner->promise, .crew = crew};
   lua_pushvalue(L, 1);

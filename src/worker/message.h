@@ -52,7 +52,7 @@ typedef struct Packing {
   int first, count; /* the values' place on the stack */
   bool job;         /* the first is a job's function */
   bool by_address;  /* any C function may cross */
-  const char *noun; /* for errors: "argument" */
+  const char *noun; /* for errors, with %d for the value's place: "argument %d" */
   /* Freeing memory that another thread allocated is slow, so a job has one block for its whole
    * trip. */
   size_t head;    /* the message is to be the tail of a block, this many bytes in */

@@ -81,7 +81,7 @@ static void refuse(Packer *packer, int index) {
   while (root < packing->count - 1 && !lua_rawequal(L, -2, packing->first + root)) root++;
   const char *start = packing->job && root == 0
                           ? "the job"
-                          : lua_pushfstring(L, "%s %d", packing->noun, root + !packing->job);
+                          : lua_pushfstring(L, packing->noun, root + !packing->job);
   const char *path = lua_tostring(L, packing->job && root == 0 ? -1 : -2);
   trace_push_where(L, packer->loop);
   lua_pushfstring(L, "cannot copy %s%s to another thread: it is a %s", start, path,
@@ -346,6 +346,11 @@ static Message *seal(const Packer *packer, size_t first_section) {
   size_t padded = (packer->size + sizeof(void *) - 1) / sizeof(void *) * sizeof(void *);
   const Packing *packing = &packer->packing;
   size_t capacity = padded + packer->channels * sizeof(void *);
+  for (uint32_t i = 1; i <= packer->channels; i++, lua_pop(L, 1)) {
+    lua_rawgeti(L, packer->base + CHANNELS, i);
+    if (!conduit_test(L, packer->loop, -1))
+      luaL_error(L, "cannot copy a channel that is finalised");
+  }
   Message *message = packing->spent;
   if (!message || capacity > message->capacity) {
     char *block = malloc(packing->head + sizeof *message + capacity);

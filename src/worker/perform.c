@@ -155,7 +155,7 @@ static int pack_results(lua_State *L) {
   int count = promise_push_values(L, member->loop, lua_touserdata(L, 2), 2);
   if (job->recurring) check_recurrence(L, first, count);
   bool goes_on = job->recurring && *lua_tostring(L, first) == 'c';
-  Packing packing = {first + job->recurring, count - job->recurring, .noun = "result"};
+  Packing packing = {first + job->recurring, count - job->recurring, .noun = "result %d"};
   if (job->message->is_tail && !job->message->channel_count) packing.spent = job->message;
   if (!goes_on) set_outcome(job, message_pack(L, member->loop, packing), false);
   lua_pushboolean(L, goes_on);
@@ -165,7 +165,7 @@ static int pack_results(lua_State *L) {
 /* The traceback is a third argument. */
 static int pack_failure(lua_State *L) {
   Member *member = lua_touserdata(L, 1);
-  set_outcome(member->job, message_pack(L, member->loop, (Packing){2, 2, .noun = "error value"}),
+  set_outcome(member->job, message_pack(L, member->loop, (Packing){2, 2, .noun = "the error"}),
               true);
   return 0;
 }

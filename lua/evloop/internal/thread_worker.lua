@@ -28,7 +28,7 @@ local function loaders()
   return found
 end
 
----@param size integer
+---@param size? integer of a pool
 ---@param init? function
 ---@return evloop.ThreadWorker
 function ThreadWorker.new(size, init)
@@ -37,7 +37,7 @@ function ThreadWorker.new(size, init)
   local uses_rocks = package.loaded["luarocks.loader"] ~= nil
   local crew = core.crew(size, paths, loaders(), init, installed, uses_rocks)
   local adopted = setmetatable({}, { __mode = "k" })
-  return setmetatable({ crew = crew, size = size, adopted = adopted }, ThreadWorker)
+  return setmetatable({ crew = crew, size = size or 1, adopted = adopted }, ThreadWorker)
 end
 
 ---Without threads, the loop steps the states while it is idle. It cannot see what those wait for.
