@@ -19,8 +19,8 @@ static: $(ARCHIVE)
 # Written on every run, so that it follows a removed file too, but replaced only if it differs.
 $(BUILD)/preload.c: FORCE | $(LUA_SETUP)
 	@mkdir -p $(@D)
-	@$(LUA) scripts/embed_lua.lua $(LUA_FILES) > $@.new
-	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+	@$(LUA) scripts/embed_lua.lua $(LUA_FILES) > $@.$$$$ && \
+	  if cmp -s $@.$$$$ $@; then rm $@.$$$$; else mv $@.$$$$ $@; fi
 
 $(BUILD)/preload.o: $(BUILD)/preload.c $(BUILD)/compile.stamp
 	$(COMPILE) -c -o $@ $<
