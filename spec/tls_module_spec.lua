@@ -35,8 +35,10 @@ describe("the TLS module", function()
       print(table.concat(ev.await(pool:map({ "a", "b", "c", "d" }, function(word)
         local net, tls = require "evloop.net", require "evloop.tls"
         local listener <close> = net.listen()
-        local connecting = tls.connect("127.0.0.1", select(2, listener:address()), { verify = false })
-        local options = { server = true, certificate = dir .. "/server.pem", key = dir .. "/server.key" }
+        local host, port = listener:address()
+        local connecting = tls.connect(host, port, { verify = false })
+        local stem = dir .. "/server"
+        local options = { server = true, certificate = stem .. ".pem", key = stem .. ".key" }
         local server <close> = ev.await(tls.wrap(ev.await(listener:accept()), options))
         local client <close> = ev.await(connecting)
         client:write(word)

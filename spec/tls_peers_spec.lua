@@ -21,7 +21,8 @@ end
 -- Calls `talk(connecting, child)` with a server for one connection, and then ends that.
 local function with_s_server(arguments, options, talk)
   local command = { cwd = secure.dir.path, stdin = "pipe", stdout = "pipe", stderr = "stdout" }
-  local line = "openssl s_server -accept 127.0.0.1:0 -naccept 1 -cert server.pem -key server.key "
+  local line = "stdbuf -oL openssl s_server -accept 127.0.0.1:0 -naccept 1 "
+    .. "-cert server.pem -key server.key "
   for word in (line .. arguments):gmatch "%S+" do
     command[#command + 1] = word
   end
@@ -94,6 +95,25 @@ secure.each_mode(function()
         end)
       end)
     end
+
+    it("has a write wait for input, in the middle of a second handshake", function()
+      with_s_server("-tls1_2", nil, function(connecting, child)
+        local stream <close> = await(connecting)
+        stream:write "before\n"
+        await_line(child.stdout, "^before")
+        child.stdin:write "r\n"
+        await_line(child.stdout, "^SSL_do_handshake")
+        child:kill "STOP"
+        assert.equal("timeout", sockets.code_of(ev.timeout(stream:read(), 50)))
+        stream:write "during\n"
+        local flushing = stream:flush()
+        local state = flushing:state()
+        child:kill "CONT"
+        assert.equal("pending", state)
+        await(flushing)
+        await_line(child.stdout, "^during")
+      end)
+    end)
 
     it("delivers all that it wrote, though it never read the session tickets", function()
       with_s_server("", nil, function(connecting, child)

@@ -1,5 +1,5 @@
 -- For the TLS workloads: a server and its clients in one loop, with the same certificates, on each
--- library. `serve(stream)` runs for each of `count` connections, and `talk(stream)` at its other end.
+-- library. `serve(stream)` and `talk(stream)` run at the two ends of `count` connections.
 
 local certificates = require "spec.support.certificates"
 local meter = require "support.meter"

@@ -2,7 +2,7 @@
 
 local securing = require "support.securing"
 
-local CONNECTIONS = 1000
+local CONNECTIONS = 300
 
 local workload = { unit = "µs a connection", must = 1 }
 

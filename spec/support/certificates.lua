@@ -20,8 +20,8 @@ key expired
 printf '%s\n' '[ca]' default_ca=d '[d]' database=index new_certs_dir=. rand_serial=yes \
   default_md=sha256 policy=p copy_extensions=copy '[p]' commonName=supplied > ca.conf
 : > index
-openssl req -new -key expired.key -subj /CN=expired -addext subjectAltName=DNS:localhost -out request
-openssl ca -batch -config ca.conf -cert ca.pem -keyfile ca.key -in request -out expired.pem \
+openssl req -new -key expired.key -subj /CN=expired -addext subjectAltName=DNS:localhost -out csr
+openssl ca -batch -config ca.conf -cert ca.pem -keyfile ca.key -in csr -out expired.pem \
   -startdate 20000101000000Z -enddate 20000102000000Z
 ]]
 

@@ -178,7 +178,7 @@ static int add_layer(lua_State *L) {
   Layer **box = luaL_checkudata(L, 2, LAYER_BOX);
   const char *code, *label = luaL_checkstring(L, 3), *problem = misfit(L, loop);
   luaL_argcheck(L, !problem, 1, problem);
-  luaL_argcheck(L, *box, 2, "the layer is in use");
+  if (!*box) return luaL_argerror(L, 2, "the layer is in use");
   Stream *stream = lua_touserdata(L, 1);
   problem = obstacle(stream, &code);
   if (problem) {
