@@ -39,20 +39,23 @@ describe("closing the state", function()
       assert.equal("", stderr)
     end)
 
-    it("runs the <close> handlers of each unfinished task once, and counts those tasks", function()
-      local stdout, stderr = run [[
+    it(
+      "runs the <close> handlers of each unfinished task once, and counts those tasks #unix",
+      function()
+        local stdout, stderr = run [[
         park "sleeper"
         park("reader", function() ev.await(ev.readable((sys.pipe()))) end)
         park("waiter", function() ev.await(ev.promise()) end)
         park("yielder", function() while true do coroutine.yield() end end)
         collectgarbage()
       ]]
-      assert.same(
-        { "closed reader", "closed sleeper", "closed waiter", "closed yielder" },
-        sorted_lines(stdout)
-      )
-      assert.equal(4, cut_short(stderr))
-    end)
+        assert.same(
+          { "closed reader", "closed sleeper", "closed waiter", "closed yielder" },
+          sorted_lines(stdout)
+        )
+        assert.equal(4, cut_short(stderr))
+      end
+    )
 
     it("runs the handlers of a generator that a task is waiting in", function()
       local stdout = run [[

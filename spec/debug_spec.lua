@@ -6,6 +6,7 @@ local sync = require "evloop.sync"
 
 local await, sleep, failure_of = ev.await, ev.sleep, helpers.failure_of
 
+local ADDRESS = helpers.windows and ("%x"):rep(16) or "0x%x+"
 local HOUR = 3600 * 1000
 
 -- Runs `source` under the name "app", so that its line numbers are fixed.
@@ -19,7 +20,7 @@ local function listing()
   local file <close> = io.tmpfile()
   debug.print_handles(file)
   file:seek "set"
-  return (file:read("a"):gsub("0x%x+", "@"):gsub("^%[%-AI%] loop thread @\n", ""))
+  return (file:read("a"):gsub(ADDRESS, "@"):gsub("^%[%-AI%] loop thread @\n", ""))
 end
 
 local HANG = [[
@@ -63,7 +64,7 @@ describe("the listing of handles", function()
     it("is part of a deadlock error", function()
       local err = failure_of(app(HANG))
       assert.equal("deadlock", err.code)
-      assert.matches(listing(), err.message:gsub("0x%x+", "@") .. "\n", 1, true)
+      assert.matches(listing(), err.message:gsub(ADDRESS, "@") .. "\n", 1, true)
     end)
 
     it("refuses what is not a file", function()
@@ -112,7 +113,7 @@ describe("a traceback", function()
       local text = debug.traceback(task)
       task:cancel()
       assert.same({ 13, 12, 10, 13, 7, 10, 3, 7 }, lines_in(text))
-      assert.matches("promise 0x%x+$", text)
+      assert.matches("promise " .. ADDRESS .. "$", text)
     end)
 
     it("of a group's failure is its child's", function()
@@ -179,7 +180,7 @@ describe("virtual time", function()
       assert.matches("function expected", failure_of(debug.virtual_time))
     end)
 
-    it("does not jump over I/O that is outstanding", function()
+    it("does not jump over I/O that is outstanding #unix", function()
       local child <close> = assert(io.popen "sleep 0.05")
       local winner = debug.virtual_time(function()
         return await(ev.first { io = ev.readable(child), timer = sleep(HOUR) })

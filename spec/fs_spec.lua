@@ -39,19 +39,22 @@ helpers.each_mode(function(mode)
   end)
 
   describe("fs.write_file", function()
-    it("makes a file as the umask says, and keeps the mode of one that it replaces", function()
-      local dir <close> = folder()
-      await(fs.write_file(dir / "new", "a\0b"))
-      assert.equal("a\0b", dir:get "new")
-      assert.equal(await(fs.stat(dir:put("stock", ""))).mode, await(fs.stat(dir / "new")).mode)
-      dir:shell "chmod 751 new"
-      await(fs.write_file(dir / "new", ""))
-      assert.equal("", dir:get "new")
-      assert.equal(tonumber("751", 8), await(fs.stat(dir / "new")).mode)
-      assert.same({ "new", "stock" }, await(fs.list(dir.path)))
-    end)
+    it(
+      "makes a file as the umask says, and keeps the mode of one that it replaces #unix",
+      function()
+        local dir <close> = folder()
+        await(fs.write_file(dir / "new", "a\0b"))
+        assert.equal("a\0b", dir:get "new")
+        assert.equal(await(fs.stat(dir:put("stock", ""))).mode, await(fs.stat(dir / "new")).mode)
+        dir:shell "chmod 751 new"
+        await(fs.write_file(dir / "new", ""))
+        assert.equal("", dir:get "new")
+        assert.equal(tonumber("751", 8), await(fs.stat(dir / "new")).mode)
+        assert.same({ "new", "stock" }, await(fs.list(dir.path)))
+      end
+    )
 
-    it("writes through links, also to a target that is not there yet", function()
+    it("writes through links, also to a target that is not there yet #unix", function()
       local dir <close> = folder()
       dir:shell "mkdir sub && ln -s ../target sub/inner && ln -s sub/inner outer && ln -s loop loop"
       for _, content in ipairs { "first", "second" } do
@@ -62,7 +65,7 @@ helpers.each_mode(function(mode)
       assert.equal("ELOOP", failure_of(fs.write_file(dir / "loop", "")).code)
     end)
 
-    it("writes into a FIFO, and does not replace it", function()
+    it("writes into a FIFO, and does not replace it #unix", function()
       local dir <close> = folder()
       dir:shell "mkfifo fifo"
       local reader <close> = assert(io.popen(("timeout 20 cat '%s'"):format(dir / "fifo")))
@@ -87,7 +90,7 @@ helpers.each_mode(function(mode)
       end
     end)
 
-    it("leaves the old file, and nothing else, when it fails half way", function()
+    it("leaves the old file, and nothing else, when it fails half way #unix", function()
       local dir <close> = folder()
       dir:put("file", "good")
       dir:put(
@@ -115,7 +118,7 @@ helpers.each_mode(function(mode)
   end)
 
   describe("fs", function()
-    it("stats", function()
+    it("stats #unix", function()
       local dir <close> = folder()
       dir:put("file", "12345")
       dir:shell "chmod 640 file && touch -d @1000000000.5 file && ln -s file link"
@@ -131,14 +134,14 @@ helpers.each_mode(function(mode)
       assert.equal("device", await(fs.stat "/dev/null").type)
     end)
 
-    it("lists names in order", function()
+    it("lists names in order #unix", function()
       local dir <close> = folder()
       assert.same({}, await(fs.list(dir.path)))
       dir:shell "touch b .hidden 'a b' C"
       assert.same({ ".hidden", "C", "a b", "b" }, await(fs.list(dir.path)))
     end)
 
-    it("makes directories, with their parents if asked", function()
+    it("makes directories, with their parents if asked #unix", function()
       local dir <close> = folder()
       await(fs.mkdir(dir / "a"))
       assert.equal("EEXIST", failure_of(fs.mkdir(dir / "a")).code)

@@ -26,7 +26,7 @@ local function assert_untouched(probe)
 end
 
 describe("loading evloop and using it cooperatively", function()
-  it("starts no thread", function()
+  it("starts no thread #unix", function()
     assert_untouched "sys.thread_count()"
   end)
 
@@ -34,7 +34,7 @@ describe("loading evloop and using it cooperatively", function()
     assert_untouched "listing(_G) .. listing(coroutine) .. listing(os) .. listing(debug)"
   end)
 
-  it("handles and blocks no signal", function()
+  it("handles and blocks no signal #unix", function()
     assert_untouched "listing(sys.dispositions()) .. listing(sys.blocked_signals())"
   end)
 

@@ -107,7 +107,7 @@ helpers.each_mode(function(mode)
 end)
 
 describe("the pool", function()
-  it("lets a host close the state after the exit handlers have run", function()
+  it("lets a host close the state after the exit handlers have run #unix", function()
     local dir <close> = folder()
     local source = [[
       local ev, fs = require "evloop", require "evloop.fs"

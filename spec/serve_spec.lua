@@ -96,7 +96,7 @@ describe("serve", function()
       assert.matches("listener expected", helpers.failure_of(listener.serve, {}, echo))
     end)
 
-    it("reports EMFILE once, without spinning, and accepts again afterwards", function()
+    it("reports EMFILE once, without spinning, and accepts again afterwards #unix", function()
       local source = [[
         local net = require "evloop.net"
         local listener = net.listen()

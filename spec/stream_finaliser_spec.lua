@@ -23,6 +23,7 @@ local function meddle(fn)
     end
   end
   local mode = collectgarbage "generational"
+  collectgarbage "step" -- or the first collection waits out a pause set by an earlier, larger heap
   setmetatable({}, metatable)
   return setmetatable({}, {
     __close = function()
@@ -34,7 +35,7 @@ end
 
 describe("the collector", function()
   sockets.each_mode(function()
-    it("closes sockets that are dropped", function()
+    it("closes sockets that are dropped #unix", function()
       collect()
       local before = sys.descriptor_count()
       await(ev.spawn(function()

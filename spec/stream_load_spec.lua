@@ -81,7 +81,7 @@ describe("under load,", function()
       assert.is_true(helpers.sanitized or growth < 32, growth .. " MB more memory")
     end)
 
-    it("thousands of connections are served at once", function()
+    it("thousands of connections are served at once #unix", function()
       local count = ev.build.poller == "select" and 400 or helpers.sanitized and 2000 or 8000
       if not sys.allow_descriptors(2 * count + 100) then
         return pending "the limit on descriptors is too low"
@@ -89,7 +89,7 @@ describe("under load,", function()
       assert.equal(count .. "\n0\ttrue\n", (output("local COUNT = " .. count, CROWD, mode)))
     end)
 
-    it('a descriptor past FD_SETSIZE works, but select rejects with "limit"', function()
+    it('a descriptor past FD_SETSIZE works, but select rejects with "limit" #unix', function()
       if not sys.allow_descriptors(2048) then
         return pending "the limit on descriptors is too low"
       end
@@ -111,7 +111,7 @@ describe("under load,", function()
       assert.equal(line:rep(3), (programs.output(source, mode)))
     end)
 
-    it("signals that interrupt system calls disturb no transfer", function()
+    it("signals that interrupt system calls disturb no transfer #unix", function()
       local source = [[
         local net, await = require "evloop.net", ev.await
         sys.handle_signal("USR1", "plain")

@@ -103,7 +103,7 @@ describe("reading a stream", function()
       assert.equal(winner == 1 and "two" or "one", await(streams[3 - winner]:read()))
     end)
 
-    it("gives what was buffered before a reset, and the error from then on", function()
+    it("gives what was buffered before a reset, and the error from then on #unix", function()
       local stream, peer = pair()
       peer:write "ab"
       assert.equal("a", await(stream:read(1)))

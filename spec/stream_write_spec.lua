@@ -97,7 +97,7 @@ describe("writing to a stream", function()
       assert.is_true(reports[1].err.undelivered > 0)
     end)
 
-    it("raises no SIGPIPE, and leaves its disposition alone", function()
+    it("raises no SIGPIPE, and leaves its disposition alone #unix", function()
       local stream, peer = pair { path = sockets.free_path() }
       local before = sys.dispositions()
       peer:abort()
@@ -225,7 +225,7 @@ describe("ending a stream", function()
 end)
 
 describe("a close without a time", function()
-  it("gives up after 5 s without progress", function()
+  it("gives up after 5 s without progress #unix", function()
     local stream, peer = pair { path = sockets.free_path() }
     local _ <close> = peer
     stream:write(FLOOD)

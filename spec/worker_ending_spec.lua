@@ -48,7 +48,7 @@ describe("a program with workers", function()
       assert.equal("cleaned\n", (run(3, "start(endless); ev.spawn(os.exit, 3, true)")))
     end)
 
-    it("is interrupted by Ctrl-C, and they go on", function()
+    it("is interrupted by Ctrl-C, and they go on #unix", function()
       local stdout = run(
         0,
         [[
@@ -62,7 +62,7 @@ describe("a program with workers", function()
       assert.equal("interrupted!\tbusy\ncleaned\n", stdout)
     end)
 
-    it("keeps them when a forked child closes its state", function()
+    it("keeps them when a forked child closes its state #unix", function()
       local stdout = run(
         0,
         [[
@@ -106,7 +106,7 @@ describe("a program with workers", function()
     end
   end)
 
-  it("runs in a host whose modules are all preloaded", function()
+  it("runs in a host whose modules are all preloaded #unix", function()
     local output = programs.host_script_output(
       "frames",
       [[

@@ -1,5 +1,7 @@
 -- A temporary folder for one spec: `local dir <close> = folder()`, and `dir / "name"` is a path
 -- in it. It does not go through evloop.
+local helpers = require "spec.support.helpers"
+
 local Folder = {}
 Folder.__index = Folder
 
@@ -33,10 +35,16 @@ function Folder:script(source)
 end
 
 function Folder:__close()
-  assert(os.execute(("rm -rf '%s'"):format(self.path)))
+  local command = helpers.windows and 'rmdir /s /q "%s"' or "rm -rf '%s'"
+  assert(os.execute(command:format(self.path)))
 end
 
 return function()
+  if helpers.windows then
+    local path = helpers.temporary_path() .. "d"
+    assert(require("lfs").mkdir(path))
+    return setmetatable({ path = path }, Folder)
+  end
   local pipe <close> = assert(io.popen "mktemp -d")
   return setmetatable({ path = assert(pipe:read "l") }, Folder)
 end

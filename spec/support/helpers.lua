@@ -100,6 +100,10 @@ local function take_file(path)
   return content
 end
 
+local function through_pipe(command)
+  return assert(io.popen(command)):close()
+end
+
 --- Runs `source` in a child interpreter, and returns its exit status (128 + n after signal n), its
 --- stdout and its stderr. The child is killed after `options.timeout` seconds (default 60). With
 --- `options.mode == "background"`, the loop thread is started first.
@@ -128,7 +132,8 @@ function helpers.run_lua(source, options)
       stderr
     )
   end
-  local _, how, status = os.execute(command)
+  -- On Windows, os.execute may give errno in place of the status.
+  local _, how, status = (helpers.windows and through_pipe or os.execute)(command)
   os.remove(script)
   return how == "signal" and 128 + status or status, take_file(stdout), take_file(stderr)
 end

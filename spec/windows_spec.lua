@@ -1,0 +1,120 @@
+-- What is particular to Windows. `make test-windows` runs this with the other specs that apply.
+local helpers = require "spec.support.helpers"
+
+if not helpers.windows then
+  return
+end
+
+local ev = require "evloop"
+local folder = require "spec.support.folder"
+local fs = require "evloop.fs"
+local net = require "evloop.net"
+local process = require "evloop.process"
+local signal = require "evloop.signal"
+local sockets = require "spec.support.sockets"
+local stdio = require "evloop.stdio"
+
+local await, code_of, own = ev.await, sockets.code_of, sockets.own
+
+describe("on Windows", function()
+  sockets.each_mode(function()
+    it("the loop uses select, and its thread does not start", function()
+      assert.same({ poller = "select", threads = false }, ev.build)
+      assert.is_false(ev.event_loop_start())
+      assert.is_false(ev.event_loop_running())
+    end)
+
+    for _, absent in ipairs {
+      { "process.spawn", process.spawn, { "cmd", env = { A = "b" } } },
+      { "process.run", process.run, { "cmd" } },
+      { "signal.wait", signal.wait, "INT" },
+      { "signal.watch", signal.watch, "TERM" },
+      { "fs.watch", fs.watch, "." },
+      { "listening on a path", net.listen, { path = "socket" } },
+      { "connecting to a path", net.connect, { path = "socket" } },
+      { "reuse_port", net.listen, { reuse_port = true } },
+    } do
+      it(absent[1] .. " says that it is not available", function()
+        local err = helpers.failure_of(function()
+          await(absent[2](absent[3]))
+        end)
+        assert.equal("ENOSYS", err.code)
+        assert.matches(": not available on Windows$", err.message)
+      end)
+    end
+
+    it("stdio, and waiting for a file, say so too", function()
+      local err = helpers.failure_of(function()
+        return stdio.stdout
+      end)
+      assert.matches("not available on Windows", err.message)
+      assert.matches("not available on Windows", helpers.failure_of(ev.readable, io.stdin))
+    end)
+
+    it("a number that is no socket cannot be waited for", function()
+      assert.equal("EBADF", code_of(ev.readable(1)))
+    end)
+
+    it("Winsock's errors have the usual names, and messages", function()
+      local port = sockets.free_port()
+      local err = helpers.failure_of(net.connect("127.0.0.1", port))
+      assert.equal("ECONNREFUSED", err.code)
+      assert.matches(port .. ": Connection refused$", err.message)
+      local socket = own(net.udp())
+      assert.equal("EMSGSIZE", code_of(socket:send(("x"):rep(70000), socket:address())))
+    end)
+
+    it("a datagram that nobody takes does not fail the next receive", function()
+      local socket, gone = own(net.udp()), net.udp()
+      local host, port = gone:address()
+      gone:close()
+      await(socket:send("lost", host, port))
+      await(socket:send("kept", socket:address()))
+      assert.equal("kept", (await(socket:receive())))
+    end)
+
+    it("many more than 64 sockets can be waited for at once", function()
+      local listener <close> = net.listen()
+      local peers, lines, expected = {}, {}, {}
+      for i = 1, 300 do
+        lines[i] = ev.spawn(await, sockets.dial(listener):read_line())
+        peers[i], expected[i] = own(await(listener:accept())), tostring(i)
+      end
+      await(ev.sleep(1))
+      for i, peer in ipairs(peers) do
+        peer:write(i .. "\n")
+      end
+      assert.same(expected, await(ev.await_all(lines)))
+    end)
+
+    it("what a task wrote is sent when it calls os.exit", function()
+      local listener <close> = net.listen()
+      local status = helpers.run_lua(([[
+        local ev, net = require "evloop", require "evloop.net"
+        ev.run(function()
+          ev.await(net.connect(%q, %d)):write "last words"
+          os.exit(3)
+        end)
+      ]]):format(listener:address()))
+      assert.equal(3, status)
+      assert.equal("last words", await(own(await(listener:accept())):read_exactly(10)))
+    end)
+
+    it("files keep their bytes, and paths take either slash", function()
+      local dir <close> = folder()
+      await(fs.mkdir(dir / "a\\b/c", { parents = true }))
+      local path, bytes = dir / "a/b\\c/file", "\n\r\n\26\0"
+      await(fs.write_file(path, "old"))
+      await(fs.write_file(path, bytes))
+      assert.equal(bytes, await(fs.read_file(path)))
+      local status = await(fs.stat(path))
+      assert.same({ "file", #bytes }, { status.type, status.size })
+      assert.near(os.time(), status.modified, 60)
+      assert.same({ "file" }, await(fs.list(dir / "a/b/c")))
+      assert.equal("ENOTEMPTY", code_of(fs.remove(dir / "a/b/c")))
+      await(fs.rename(path, dir / "moved"))
+      await(fs.remove(dir / "a/b/c"))
+      assert.equal("ENOENT", code_of(fs.stat(dir / "a/b/c")))
+    end)
+  end)
+end)
