@@ -1,6 +1,7 @@
 # make             build the module; installs nothing
 # make demo        run examples/demo.lua
 # make test        run the specs, or those in SPEC=spec/x_spec.lua; BUSTED_FLAGS go to busted
+# make test-windows, test-musl, test-portable: other platforms, as docs/platforms.md says
 # make bench       run the benchmarks, or those named in BENCH
 # make static      build libevloop.a
 # make tls         build the TLS module, which needs OpenSSL 3; install-tls installs it
@@ -151,7 +152,7 @@ manifest:
 
 packages:
 	@scripts/need-packages $(sort $(TEST_PACKAGES) $(BENCH_PACKAGES) $(ROCK_PACKAGES) \
-	  $(LINT_PACKAGES) $(SETUP_PACKAGES))
+	  $(LINT_PACKAGES) $(SETUP_PACKAGES) $(WINDOWS_PACKAGES) $(MUSL_PACKAGES))
 
 clean:
 	rm -rf $(BUILD)
