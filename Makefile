@@ -162,6 +162,7 @@ distclean:
 
 include mk/embed.mk
 include mk/tls.mk
+include mk/socket.mk
 include mk/stress.mk
 include mk/lint.mk
 include mk/platforms.mk

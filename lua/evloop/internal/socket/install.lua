@@ -1,0 +1,57 @@
+-- Puts these modules in the places of LuaSocket's and LuaSec's. One of theirs that is loaded
+-- already is changed in place, so that whoever holds it stops blocking too.
+
+local core = require "evloop.core"
+local https = require "evloop.internal.socket.https"
+local ssl = require "evloop.internal.socket.ssl"
+local unix = require "evloop.internal.socket.unix"
+
+core.own_code()
+
+-- A loaded LuaSocket keeps the rest: its modules have made closures with its `protect`, which knows
+-- only its own `try`, and have added to its sources and sinks.
+local BLOCKING = { "connect", "select", "sleep", "tcp", "tcp4", "tcp6", "udp", "udp4", "udp6" }
+
+---@param module table
+---@param fields table
+---@return table
+local function overwrite(module, fields)
+  for name, value in pairs(fields) do
+    module[name] = value
+  end
+  return module
+end
+
+---Without evloop.tls, requiring such a module fails, as it does without LuaSec.
+---@param name string
+---@param fill fun(module: table): table
+local function replace_secure(name, fill)
+  if type(package.loaded[name]) == "table" then
+    fill(package.loaded[name])
+  end
+  package.preload[name] = function()
+    require "evloop.tls"
+    return fill {}
+  end
+end
+
+---@param socket table evloop.socket
+return function(socket)
+  local loaded = package.loaded
+  for _, name in ipairs { "socket", "socket.core" } do
+    local module = loaded[name] or loaded.socket or socket
+    for _, field in ipairs(BLOCKING) do
+      module[field] = socket[field]
+    end
+    overwrite(module.dns, socket.dns)
+    loaded[name] = module
+  end
+  local earlier = type(loaded["socket.unix"]) == "table" and loaded["socket.unix"] or unix
+  loaded["socket.unix"] = setmetatable(overwrite(earlier, unix), getmetatable(unix))
+  replace_secure("ssl", function(module)
+    return overwrite(module, ssl)
+  end)
+  replace_secure("ssl.https", https)
+  rawset(_G, "coroutine", core.coroutine)
+  loaded.coroutine = core.coroutine
+end

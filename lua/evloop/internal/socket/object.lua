@@ -1,0 +1,230 @@
+-- What every kind of socket object has: time-outs, a descriptor, addresses and an end.
+--
+-- A class is a metatable. Besides the methods in `__index` it has three functions: `readable` and
+-- `writable` give `true`, or a promise after which to ask again; `release` closes the socket.
+
+local calls = require "evloop.internal.socket.calls"
+local core = require "evloop.core"
+
+core.own_code()
+
+---@class evloop.socket.Object
+---@field kind string such as `"tcp"`
+---@field role string such as `"client"`
+---@field family? string none until an address decides it
+---@field datagrams? boolean
+---@field bare? any the system's socket, unless a stream has taken it over
+---@field stream? evloop.Stream
+---@field fd integer -1 while there is none
+---@field closed? boolean
+---@field block? number the most seconds for one wait
+---@field total? number the most seconds for one call
+---@field linger? table
+---@field polled? evloop.Promise a wait for input that `select` has begun
+---@field reading? evloop.Promise a read that `select` has begun
+local Object = {}
+
+local object = {}
+
+---The sockets that have told their descriptors, so that `select` can see through a wrapper.
+---@type table<integer, evloop.socket.Object>
+local by_descriptor = setmetatable({}, { __mode = "v" })
+
+---@type table<table, boolean>
+local classes = {}
+
+local TIMEOUT_MODES = { b = "block", t = "total", r = "total" }
+
+---@param seconds? number
+---@param mode? string
+---@return integer
+function Object:settimeout(seconds, mode)
+  seconds = seconds == nil and -1 or calls.check_number("settimeout", 1, seconds)
+  local field = TIMEOUT_MODES[tostring(mode or "b"):sub(1, 1)]
+  if not field then
+    calls.refuse("settimeout", 2, "invalid timeout mode")
+  end
+  self[field] = seconds >= 0 and seconds or nil
+  return 1
+end
+
+---@return number, number
+function Object:gettimeout()
+  return self.block or -1, self.total or -1
+end
+
+---@return integer
+function Object:getfd()
+  by_descriptor[self.fd] = self
+  return self.fd
+end
+
+---@return integer
+function Object:close()
+  getmetatable(self).release(self)
+  return 1
+end
+
+---@return string
+function Object:getfamily()
+  return self.family == "inet6" and "inet6" or "inet4"
+end
+
+---@param socket evloop.socket.Object
+---@param method "address"|"peer"
+---@return string?, (integer|string)?, string?
+local function one_end(socket, method)
+  local handle = socket.stream or socket.bare
+  if not handle then
+    return nil, "Bad file descriptor"
+  end
+  local host, port = calls.try(handle[method], handle)
+  if not host then
+    return nil, port
+  elseif not port then
+    return host
+  end
+  return host, port, socket.family
+end
+
+---@return string?, (integer|string)?, string?
+function Object:getsockname()
+  return one_end(self, "address")
+end
+
+---@return string?, (integer|string)?, string?
+function Object:getpeername()
+  return one_end(self, "peer")
+end
+
+---@param socket evloop.socket.Object
+---@return string
+local function describe(socket)
+  return ("%s{%s}: %p"):format(socket.kind, socket.role, socket)
+end
+
+---@param class table
+---@param ... table<string, function> its methods
+---@return table
+function object.class(class, ...)
+  class.__index, class.__tostring, class.__close = {}, describe, Object.close
+  for _, methods in ipairs { Object, ... } do
+    for name, method in pairs(methods) do
+      class.__index[name] = method
+    end
+  end
+  classes[class] = true
+  return class
+end
+
+---Raises unless the socket on which a method was called has this role.
+---@param socket evloop.socket.Object
+---@param role string
+---@param method string
+function object.check_role(socket, role, method)
+  if socket.role ~= role then
+    error(("calling '%s' on bad self (%s{%s} expected)"):format(method, socket.kind, role), 3)
+  end
+end
+
+---Has the system make the socket, unless it has already.
+---@param socket evloop.socket.Object
+---@param family string
+---@return any bare, string? err
+function object.open(socket, family)
+  if socket.closed then
+    return nil, "closed"
+  elseif not socket.bare then
+    local bare, err = calls.try(core.bare_socket, family, socket.datagrams)
+    if not bare then
+      return nil, err
+    end
+    socket.bare, socket.fd, socket.family = bare, bare:descriptor(), family
+  end
+  return socket.bare
+end
+
+---Calls a method of the system's socket that takes an address, and gives 1 if that works.
+---@param socket evloop.socket.Object
+---@param method string
+---@param address? evloop.socket.Address
+---@param err? string why there is no address
+---@return integer?, string?
+function object.apply(socket, method, address, err)
+  if not address then
+    return nil, err
+  end
+  local bare, done
+  bare, err = object.open(socket, address.family)
+  if bare then
+    done, err = calls.try(bare[method], bare, address.host, address.port)
+  end
+  if not done then
+    return nil, err
+  end
+  return 1
+end
+
+---Calls a method of the system's socket, waiting for input until it gives something.
+---@param socket evloop.socket.Object
+---@param method string
+---@param argument? any
+---@return any result, any host_or_err, integer? port
+function object.take(socket, method, argument)
+  local deadline = calls.deadline(socket)
+  calls.give_way(socket)
+  while socket.bare do
+    local result, host, port = calls.try(socket.bare[method], socket.bare, argument)
+    if result or host then
+      return result, host, port
+    end
+    local ready, err = calls.wait(socket, socket.bare:readable(), deadline)
+    if not ready then
+      return nil, err
+    end
+  end
+  return nil, "closed"
+end
+
+---A promise of input on the system's socket.
+---@param socket evloop.socket.Object
+---@return evloop.Promise
+function object.readable(socket)
+  if not (socket.polled and socket.polled:state() == "pending") then
+    socket.polled = socket.bare:readable()
+  end
+  return socket.polled
+end
+
+---Ends what `select` has begun in vain, which would keep the socket from being collected.
+---@param socket evloop.socket.Object
+function object.stop_polling(socket)
+  if socket.polled then
+    socket.polled:cancel()
+    socket.polled = nil
+  end
+  if socket.reading and socket.reading:cancel() then
+    socket.reading = nil
+  elseif socket.reading then
+    calls.keep(socket.reading)
+  end
+end
+
+---@param socket evloop.socket.Object
+function object.release(socket)
+  if socket.bare then
+    socket.bare:close()
+  end
+  socket.closed, socket.bare, socket.fd = true, nil, -1
+end
+
+---The open socket that a value is, or whose descriptor it has.
+---@param value any
+---@param fd integer
+---@return evloop.socket.Object?
+function object.behind(value, fd)
+  local socket = classes[getmetatable(value)] and value or by_descriptor[fd]
+  return socket and socket.fd == fd and socket or nil
+end
+
+return object

@@ -1,0 +1,239 @@
+-- LuaSocket's libraries after `install`, in child interpreters, against nginx and Redis.
+local ev = require "evloop"
+local helpers = require "spec.support.helpers"
+local net = require "evloop.net"
+local process = require "evloop.process"
+local services = require "spec.support.services"
+local sockets = require "spec.support.sockets"
+
+-- Debian keeps lua-redis only among the modules of earlier versions.
+local PRELUDE = [[
+  package.path = package.path .. ";/usr/share/lua/5.3/?.lua"
+  local ev = require "evloop"
+  local dir, redis_port, redis_path = %q, %d, %q
+  local port, secure_port = %d, %d
+  local plain, secure = "http://127.0.0.1:" .. port, "https://localhost:" .. secure_port
+  local ca = dir .. "/ca.pem"
+]]
+
+local INSTALL = [[
+  local socket = require("evloop.socket").install()
+  local http, https, ltn12 = require "socket.http", require "ssl.https", require "ltn12"
+  local redis = require "redis"
+  local function get(request, library)
+    local body = {}
+    request.sink = ltn12.sink.table(body)
+    local ok, code, headers = (library or http).request(request)
+    return ok and table.concat(body), code, headers
+  end
+]]
+
+services.describe("after socket.install(),", function()
+  local nginx, redis
+
+  setup(function()
+    nginx = services.nginx()
+    redis = services.redis()
+  end)
+
+  teardown(function()
+    local _ <close> = nginx
+    local _ <close> = redis
+  end)
+
+  helpers.each_mode(function(mode)
+    local function run(source, before)
+      local prelude = PRELUDE:format(
+        nginx.dir.path,
+        redis.port,
+        redis.dir / "socket",
+        nginx.port,
+        nginx.secure_port
+      )
+      local program = "%s %s %s ev.run(function() %s end)"
+      return services.output_of(mode, program:format(prelude, before or "", INSTALL, source))
+    end
+
+    it("socket.http gets, follows, puts and reads chunks, over http and https", function()
+      local output = run [[
+        print((http.request(plain .. "/moved")), select(2, get { url = plain .. "/none" }) + 0)
+        local large = io.open(dir .. "/large"):read "a"
+        for _, base in ipairs { plain, secure } do
+          local body, code, headers = get { url = base .. "/chunked", cafile = ca }
+          print(body == large, code, headers["transfer-encoding"])
+          local url, source = base .. "/put/file", ltn12.source.string(large)
+          code = select(2, get { url = url, method = "PUT", source = source, cafile = ca })
+          print(code // 100, get { url = url, cafile = ca } == large)
+        end
+      ]]
+      assert.equal("hello over http 404\n" .. ("true 200 chunked\n2 true\n"):rep(2), output)
+    end)
+
+    it("https verifies the server, unless the caller says otherwise", function()
+      local output = run [[
+        for _, library in ipairs { http, https } do
+          print(library.request(secure .. "/hello"))
+          print(get({ url = secure .. "/hello", cafile = dir .. "/other-ca.pem" }, library) or nil)
+          print((get({ url = secure .. "/hello", cafile = ca }, library)))
+          print((get({ url = secure .. "/hello", verify = "none" }, library)))
+        end
+      ]]
+      local once = "nil [^\n]*certificate[^\n]*\nnil\nhello over https\nhello over https\n"
+      assert.matches("^" .. once:rep(2) .. "$", output)
+    end)
+
+    it("ssl.wrap serves and connects, checks the name, and drops buffered plain text", function()
+      local output = run [[
+        local ssl, server = require "ssl", socket.bind("127.0.0.1", 0)
+        local identity = { certificate = dir .. "/server.pem", key = dir .. "/server.key" }
+        local context = ssl.newcontext { mode = "server", certificates = { identity }, alpn = "x" }
+        for _, name in ipairs { "localhost", "other.test" } do
+          local serving = ev.spawn(function()
+            local peer = server:accept()
+            peer:send "go\ninjected\n"
+            local secured <close> = ssl.wrap(peer, context)
+            return secured:dohandshake() and secured:send(secured:receive():upper() .. "\n")
+          end)
+          local client = socket.connect("127.0.0.1", (select(2, server:getsockname())))
+          client:receive()
+          local secured <close> = ssl.wrap(client, { mode = "client", cafile = ca, alpn = "x" })
+          secured:sni(name)
+          secured:settimeout(0)
+          local ok, err = secured:dohandshake()
+          while err == "wantread" do
+            socket.select { secured }
+            ok, err = secured:dohandshake()
+          end
+          print(ok, err and err:match "mismatch", secured:getalpn(), secured:receive())
+          secured:settimeout(30)
+          secured:send "secret\n"
+          print((secured:receive()))
+          ev.await(serving)
+        end
+      ]]
+      assert.equal(
+        "true nil x nil wantread \nSECRET\nfalse mismatch nil nil closed \nnil\n",
+        output
+      )
+    end)
+
+    it("lua-redis runs pipelines, transactions and pub/sub beside HTTP requests", function()
+      local output = run [[
+        local function connect() return redis.connect("127.0.0.1", redis_port) end
+        local client = redis.connect { scheme = "unix", path = redis_path }
+        client:flushall()
+        local subscribed = ev.promise()
+        local subscriber = ev.spawn(function()
+          local heard = 0
+          for message, abort in connect():pubsub { subscribe = "done" } do
+            subscribed:resolve()
+            heard = heard + (message.kind == "message" and 1 or 0)
+            if heard == 10 and message.kind == "message" then abort() end
+          end
+          return heard
+        end)
+        local blocked = ev.spawn(function() return connect():blpop("last", 0)[2] end)
+        ev.await(subscribed)
+        ev.await(ev.map({ 1, 2, 3, 4, 5, 6, 7, 8, 9, 10 }, function(n)
+          local own = connect()
+          local replies = own:pipeline(function(p)
+            for member = 1, 100 do p:hsetnx("hash", n .. ":" .. member, "value") end
+            p:hlen "hash"
+          end)
+          assert(replies[100] == true and replies[101] >= 100)
+          own:transaction({ watch = "sum", cas = true, retry = 100 }, function(t)
+            local sum = t:get "sum" or 0
+            assert(get { url = (n % 2 == 0 and plain or secure) .. "/hello", cafile = ca })
+            t:multi()
+            t:set("sum", sum + n)
+          end)
+          own:publish("done", n)
+          own:quit()
+        end))
+        client:rpush("last", "word")
+        print(client:hlen "hash", client:get "sum", ev.await(subscriber), ev.await(blocked))
+      ]]
+      assert.equal("1000 55 10 word\n", output)
+    end)
+
+    it("a request that is cancelled closes its connection", function()
+      local output = run [[
+        local server = socket.bind("127.0.0.1", 0)
+        for _, scheme in ipairs { "http", "https" } do
+          local url = ("%s://127.0.0.1:%d/"):format(scheme, (select(2, server:getsockname())))
+          local request, peer = ev.spawn(http.request, url), server:accept()
+          peer:receive(1)
+          request:cancel()
+          print(select(2, pcall(ev.await, request)).code, peer:receive "*a" ~= nil)
+        end
+      ]]
+      assert.equal(("cancelled true\n"):rep(2), output)
+    end)
+
+    it("modules that were loaded before stop blocking, and verify", function()
+      local before = [[
+        local old = { http = require "socket.http", https = require "ssl.https" }
+        old.socket, old.unix = require "socket", require "socket.unix"
+        local foreign = old.socket.udp()
+      ]]
+      local output = run(
+        [[
+          local server = old.socket.bind("127.0.0.1", 0)
+          local url = ("http://127.0.0.1:%d/"):format((select(2, server:getsockname())))
+          local request, peer = ev.spawn(old.http.request, url), server:accept()
+          repeat until peer:receive() == ""
+          peer:send "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n"
+          print((ev.await(request)))
+          server:close()
+          print(old.http.request(url))
+          print((old.https.request(secure)), (old.http.request(secure)), type(old.unix()))
+          local generators = ev.coroutine
+          print(coroutine == generators, require "coroutine" == generators, socket == old.socket)
+          foreign:setsockname("127.0.0.1", 0)
+          local selecting = ev.spawn(socket.select, { foreign })
+          socket.udp():sendto("x", foreign:getsockname())
+          print(ev.await(selecting)[1] == foreign)
+        ]],
+        before
+      )
+      assert.equal("hi\nnil connection refused\nnil nil table\ntrue true true\ntrue\n", output)
+    end)
+
+    describe("examples/fetch.lua", function()
+      local function fetch(...)
+        local start = mode == "background" and 'require("evloop").event_loop_start()' or ";"
+        local command =
+          { os.getenv "EVLOOP_LUA" or "lua5.4", "-e", start, "examples/fetch.lua", ... }
+        command.env = { SSL_CERT_FILE = nginx.dir / "ca.pem" }
+        return ev.await(ev.timeout(process.run(command), 60000))
+      end
+
+      it("prints the outcome of each URL, in order", function()
+        local secure = ("https://localhost:%d/large"):format(nginx.secure_port)
+        local refused = ("http://127.0.0.1:%d/"):format(sockets.free_port())
+        local stdout = ("%s: 200, 1800000 bytes\n%s: connection refused\n"):format(secure, refused)
+        assert.same({ code = 1, stdout = stdout, stderr = "" }, fetch(2, secure, refused))
+      end)
+
+      it("has as many requests under way as its limit, and no more", function()
+        local listener, full, open, most = net.listen(), ev.promise(), 0, 0
+        local serving = listener:serve(function(stream)
+          open, most = open + 1, math.max(most, open + 1)
+          ev.await(stream:read_until "\r\n\r\n")
+          if open == 3 then
+            full:resolve(ev.sleep(50))
+          end
+          ev.await(full)
+          open = open - 1
+          stream:write "HTTP/1.1 204 No Content\r\n\r\n"
+        end)
+        local url = ("http://%s:%d/"):format(listener:address())
+        local result = fetch(3, url, url, url, url, url, url, url)
+        listener:close()
+        ev.await(serving)
+        assert.same({ code = 0, stdout = (url .. ": 204, 0 bytes\n"):rep(7), stderr = "" }, result)
+        assert.equal(3, most)
+      end)
+    end)
+  end)
+end)

@@ -1,0 +1,188 @@
+-- What evloop.socket has that LuaSocket has not: waiting beside other tasks, and cancellation.
+local ev = require "evloop"
+local helpers = require "spec.support.helpers"
+local socket = require "evloop.socket"
+local sockets = require "spec.support.sockets"
+local await, own = ev.await, sockets.own
+
+local function pair()
+  local server = own(assert(socket.bind("127.0.0.1", 0)))
+  local host, port = server:getsockname()
+  return own(assert(socket.connect(host, port))), own(assert(server:accept())), server
+end
+
+local function cancel(fn, ...)
+  local task = ev.spawn(fn, ...)
+  await(ev.sleep(20))
+  assert.is_true(task:cancel())
+  assert.equal("cancelled", sockets.code_of(task))
+end
+
+sockets.each_mode(function()
+  describe("a cancelled call", function()
+    it("closes the socket that it receives on, and passes through protect", function()
+      local client, peer = pair()
+      local went_on = false
+      cancel(function()
+        socket.protect(client.receive)(client)
+        went_on = true
+      end)
+      assert.is_false(went_on)
+      assert.same({ nil, "closed", "" }, { peer:receive() })
+      assert.equal(-1, client:getfd())
+    end)
+
+    it("closes the socket that it sends on", function()
+      local client, peer = pair()
+      cancel(client.send, client, sockets.FLOOD)
+      assert.equal(-1, client:getfd())
+      assert.is_true(#peer:receive "*a" < #sockets.FLOOD)
+    end)
+
+    it("closes a server, or a UDP socket", function()
+      local _, _, server = pair()
+      local host, port = server:getsockname()
+      cancel(server.accept, server)
+      assert.same({ nil, "connection refused" }, { socket.connect(host, port) })
+      local udp = own(socket.udp())
+      udp:setsockname("127.0.0.1", 0)
+      cancel(udp.receive, udp)
+      assert.same({ nil, "closed" }, { udp:receive() })
+    end)
+
+    it("gives up connecting, as a time-out does", function()
+      local server = own(socket.bind("127.0.0.1", 0, 0))
+      local host, port = server:getsockname()
+      local ok, err
+      for _ = 1, 20 do
+        local client = own(socket.tcp())
+        client:settimeout(0.05)
+        ok, err = client:connect(host, port)
+        if not ok then
+          break
+        end
+      end
+      assert.equal("timeout", err)
+      local streams = #sockets.listed "tcp"
+      cancel(socket.connect, host, port)
+      assert.equal(streams, #sockets.listed "tcp")
+    end)
+
+    it("leaves the sockets of a select as they are", function()
+      local client, peer = pair()
+      cancel(socket.select, { client })
+      peer:send "still here\n"
+      assert.equal("still here", client:receive())
+    end)
+  end)
+
+  describe("a call that waits", function()
+    it("says closed when another task closes its socket", function()
+      local client, _, server = pair()
+      local receiving, accepting = ev.spawn(client.receive, client), ev.spawn(server.accept, server)
+      client:close()
+      server:close()
+      assert.same({ nil, "closed", "" }, { await(receiving) })
+      assert.same({ nil, "closed" }, { await(accepting) })
+    end)
+
+    it("lets others run, even with a time-out of 0", function()
+      local client, peer = pair()
+      client:settimeout(0)
+      local polling = ev.spawn(function()
+        repeat
+          socket.select({ client }, nil, 0)
+        until client:receive(1)
+        repeat
+          local byte = client:receive(1)
+        until byte
+        return "done"
+      end)
+      for _ = 1, 2 do
+        socket.sleep(0.01)
+        peer:send "x"
+      end
+      assert.equal("done", await(polling))
+    end)
+
+    it("limits each wait in mode b, and the whole call in mode t", function()
+      local client, peer = pair()
+      local dripping = ev.every(20, function()
+        peer:send "."
+      end)
+      client:settimeout(1)
+      assert.equal(("."):rep(60), client:receive(60))
+      client:settimeout(0.1, "t")
+      local start = ev.now()
+      assert.equal("timeout", select(2, client:receive()))
+      assert.is_true(ev.now() - start >= 100)
+      dripping:cancel()
+      pcall(await, dripping)
+    end)
+
+    it("sends and receives on one socket at the same time", function()
+      local client, peer = pair()
+      local size = 8 << 20
+      local sending = ev.spawn(client.send, client, sockets.FLOOD, 1, size)
+      local receiving = ev.spawn(client.receive, client, size)
+      for _ = 1, size // 4096 do
+        peer:send(peer:receive(4096))
+      end
+      assert.equal(size, await(sending))
+      assert.equal(size, #await(receiving))
+    end)
+  end)
+
+  it("receives what is buffered without waiting", function()
+    local client, peer = pair()
+    peer:send "one\ntwo\nthree"
+    client:settimeout(5)
+    client:receive()
+    -- An await would raise in a task's stock coroutine.
+    await(ev.spawn(coroutine.wrap(function()
+      assert.same({ "two", "three" }, { client:receive(), (client:receive(5)) })
+    end)))
+  end)
+
+  it("closes a socket that is dropped, or that a finaliser closes", function()
+    local _, _, server = pair()
+    local host, port = server:getsockname()
+    socket.select({ socket.connect(host, port) }, nil, 0)
+    setmetatable({ own(socket.connect(host, port)) }, {
+      __gc = function(holder)
+        holder[1]:close()
+      end,
+    })
+    for _ = 1, 2 do
+      local peer = own(server:accept())
+      collectgarbage()
+      collectgarbage()
+      peer:settimeout(30)
+      assert.same({ nil, "closed", "" }, { peer:receive() })
+    end
+  end)
+
+  it("does not grow while select passes over idle sockets", function()
+    local client, peer, server = pair()
+    local function memory_after_selecting()
+      for _ = 1, 2000 do
+        socket.select({ server, client }, { peer })
+      end
+      collectgarbage()
+      return collectgarbage "count"
+    end
+    local before = memory_after_selecting()
+    assert.is_true(memory_after_selecting() - before < 50)
+  end)
+
+  it("reports no failure of bytes that were queued when it closed", function()
+    local reports <close> = helpers.collect_reports()
+    local client, peer = pair()
+    client:settimeout(0.02)
+    assert.equal("timeout", select(2, client:send(sockets.FLOOD)))
+    client:close()
+    peer:close()
+    ev.run()
+    assert.equal(0, #reports)
+  end)
+end)

@@ -1,0 +1,13 @@
+/* Names from numbers: of this host, of an address and of a port; and a service's port. */
+#ifndef EVLOOP_IO_HOST_NAMES_H
+#define EVLOOP_IO_HOST_NAMES_H
+
+#include "scheduler/loop.h"
+
+BEGIN_INTERNAL
+
+extern const luaL_Reg host_names_functions[];
+
+END_INTERNAL
+
+#endif
