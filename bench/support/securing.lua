@@ -8,7 +8,7 @@ local HOST = "127.0.0.1"
 
 local securing = {}
 
----Elapsed nanoseconds for each connection.
+---Elapsed nanoseconds for each connection. On both libraries, that includes reading the files.
 function securing.evloop(count, serve, talk)
   local ev, net, tls = require "evloop", require "evloop.net", require "evloop.tls"
   local dir <close> = certificates()
@@ -53,8 +53,9 @@ end
 function securing.cqueues(count, serve, talk)
   local socket, queue = require "cqueues.socket", require("cqueues").new()
   local dir <close> = certificates()
-  local server, client = cqueues_contexts(dir)
+  require "openssl.ssl.context"
   return meter.elapsed_ns(count, function()
+    local server, client = cqueues_contexts(dir)
     local listener = assert(socket.listen({ host = HOST, port = 0, nodelay = true }):listen())
     local _, _, port = listener:localname()
     queue:wrap(function()
