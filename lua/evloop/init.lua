@@ -155,9 +155,12 @@ ev.first = core.first
 ---@type fun(body: fun(g: evloop.Group, ...: any): (...), ...: any): evloop.Promise
 ev.group = core.group
 
+---@alias evloop.Mapper fun(value: any, key: any): ...
+---@alias evloop.MapOptions { limit?: integer }
+
 ---A promise of `fn(value, key)` for each entry of `t`, under its key. Each call is a task, and at
 ---most `limit` exist at a time. The first failure cancels the rest.
----@type fun(t: table, fn: fun(value: any, key: any): (...), options?: { limit?: integer }): evloop.Promise
+---@type fun(t: table, fn: evloop.Mapper, options?: evloop.MapOptions): evloop.Promise
 ev.map = core.map
 
 ---Beats that a slow call has overrun are skipped.
@@ -187,6 +190,33 @@ function ev.every(ms, fn)
   end
   local task = core.spawn_for_caller(repeat_forever, ms, fn)
   return task
+end
+
+---An iterator that awaits `source:method(...)` at each step, until that gives `nil`.
+---@param source table|userdata such as a channel, a stream or a watcher
+---@param method string such as `"receive"` or `"read"`
+---@param ... any
+---@return fun(): ...
+function ev.each(source, method, ...)
+  local kind = type(source)
+  if core.is_promise(source) then
+    error("bad argument #1 to 'each' (this is a promise, not its result: await it first)", 2)
+  elseif kind ~= "table" and kind ~= "userdata" then
+    error(("bad argument #1 to 'each' (object expected, got %s)"):format(kind), 2)
+  end
+  local take = type(method) == "string" and source[method]
+  if type(take) ~= "function" then
+    error("bad argument #2 to 'each' (name of one of the object's methods expected)", 2)
+  end
+  local await, count, arguments = core.await, select("#", ...), { ... }
+  if count == 0 then
+    return function()
+      return await((take(source)))
+    end
+  end
+  return function()
+    return await((take(source, table.unpack(arguments, 1, count))))
+  end
 end
 
 -- The loop
