@@ -56,6 +56,18 @@ local function declare(create)
     assert.same({ 2, "a", n = 3 }, table.pack(await(job)))
   end)
 
+  spec("gives a job that can be awaited and chained as a promise can", function(w)
+    assert.same({ 1, 2 }, { w:work(table.unpack, { 1, 2 }):await() })
+    assert.equal("AB", await(w:work(string.rep, "ab", 1):next(string.upper)))
+    assert.equal("NO", await(w:work(error, "no", 0):catch(string.upper)))
+    local finished = false
+    local chain = w:work(math.abs, -1):finally(function()
+      finished = true
+    end)
+    assert.equal(1, await(chain))
+    assert.is_true(finished)
+  end)
+
   spec("takes a job from pending through busy to performed", function(w)
     local first, release = occupy(w)
     local second = worker.job(function() end)

@@ -36,6 +36,38 @@ function Job:__await()
   return self.promise
 end
 
+---Same as `await(job)`.
+---@return any ...
+function Job:await()
+  options.check_self("await", self, Job)
+  return await(self.promise)
+end
+
+---As a promise's `next`.
+---@param on_ok? function
+---@param on_error? function
+---@return evloop.Promise
+function Job:next(on_ok, on_error)
+  options.check_self("next", self, Job)
+  return self.promise:next(on_ok, on_error)
+end
+
+---As a promise's `catch`.
+---@param fn? fun(err: any): ...
+---@return evloop.Promise
+function Job:catch(fn)
+  options.check_self("catch", self, Job)
+  return self.promise:catch(fn)
+end
+
+---As a promise's `finally`.
+---@param fn? fun()
+---@return evloop.Promise
+function Job:finally(fn)
+  options.check_self("finally", self, Job)
+  return self.promise:finally(fn)
+end
+
 ---A job that has failed counts as performed.
 ---@return evloop.JobState
 function Job:state()
