@@ -94,6 +94,7 @@ describe("serve", function()
       local listener <close> = net.listen()
       assert.matches("function expected", helpers.failure_of(listener.serve, listener))
       assert.matches("listener expected", helpers.failure_of(listener.serve, {}, echo))
+      assert.matches("'serve'.*call it with a colon", helpers.failure_of(listener.serve, echo))
     end)
 
     it("reports EMFILE once, without spinning, and accepts again afterwards #unix", function()
