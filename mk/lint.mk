@@ -18,7 +18,7 @@ endif
 
 LINTS := lint-clang-format lint-warnings lint-clang-tidy lint-stylua lint-luacheck lint-annotations
 
-.PHONY: format lint $(LINTS)
+.PHONY: format lint check-project $(LINTS)
 
 $(abspath $(DEPS))/stylua/.done:
 	@scripts/setup $(@D) npm_packages @johnnymorganz/stylua-bin@2.5.2
@@ -56,3 +56,7 @@ lint-luacheck:
 lint-annotations: $(LANGUAGE_SERVER_SETUP)
 	@$(LANGUAGE_SERVER) --check=lua --checklevel=Warning \
 	  --configpath=$(CURDIR)/.luarc.json --logpath=$(abspath $(BUILD))/language-server
+
+# The same for a user's project in the folder PROJECT, with its own .luarc.json.
+check-project: $(LANGUAGE_SERVER_SETUP)
+	@$(LANGUAGE_SERVER) --check=$(PROJECT) --checklevel=Warning --logpath=$(PROJECT)/log
