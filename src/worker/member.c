@@ -60,6 +60,7 @@ static int set_up(lua_State *L) {
   Member *member = lua_touserdata(L, 1);
   Crew *crew = member->crew;
   luaL_openlibs(L);
+  lua_gc(L, LUA_GCGEN, 0, 0); /* as `lua` does; most of what a job makes dies with it */
   luaL_requiref(L, "evloop.core", luaopen_evloop_core, false);
   Loop *loop = member->loop = loop_find(L);
   loop->member = member;
