@@ -61,7 +61,7 @@ end
 ---@return boolean?
 local function claim_failure(promise)
   await(core.quietly(promise))
-  if promise:state() == "rejected" and not core.is_cancelled(promise) then
+  if jobs.promise_state(promise) == "rejected" and not core.is_cancelled(promise) then
     await(core.sleep(0))
     return not core.is_observed(promise) and not pcall(await, promise)
   end

@@ -70,7 +70,7 @@ static int finally_pass_on(lua_State *L, int status, lua_KContext unused) {
 
 static int finally_await_result(lua_State *L, int status, lua_KContext unused) {
   (void)status;
-  if (promise_test(L, loop_of(L), 2)) {
+  if (promise_is_evident(L, loop_of(L), 2)) {
     loop_push_function(L, loop_of(L), await_value);
     lua_insert(L, 2);
     lua_callk(L, 1, 0, unused, finally_pass_on);

@@ -21,6 +21,7 @@ typedef enum Kept {
   KEPT_LOOP,
   KEPT_TURN_COROUTINE,
   KEPT_PROMISE_METATABLE,
+  KEPT_DISGUISE,
   KEPT_ERROR_METATABLE,
   KEPT_CANCELLED,     /* the one "cancelled" error */
   KEPT_DONE,          /* a promise that is fulfilled, with no values */
@@ -85,7 +86,7 @@ typedef struct Loop {
   struct Task *current; /* the running task */
   lua_State *leaf;      /* the coroutine from which `await` can suspend that task */
   int allowance;        /* how many more ready awaits until that task, or main code, gives way */
-  const void *promise_metatable;
+  const void *promise_metatable, *disguise; /* see DISGUISED */
   uint32_t serial; /* numbers promises as they are made and as they settle */
   Anchors anchors;
   Driver driver;

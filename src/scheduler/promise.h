@@ -36,21 +36,22 @@ enum {
   SLIM = 1 << 11,       /* it has no user value, as it hardly ever has an outcome to hold */
   CLOCKED = 1 << 12,    /* only the clock settles it */
   SUPERVISOR = 1 << 13, /* it waits for tasks that are its own, but does not want their results */
+  DISGUISED = 1 << 14,  /* to Lua code it is a job: an object to await, which spares making one */
 
   /* What has happened to it. */
-  PINNED = 1 << 14,
-  VISITED = 1 << 15,
-  BEGUN = 1 << 16, /* a task whose coroutine has been resumed */
-  SHARED = 1 << 17,
-  CANCELLED = 1 << 18,
-  INTERRUPTED = 1 << 19, /* a task whose wait was ended by its cancellation */
-  OBSERVED = 1 << 20,
-  UNOBSERVED = 1 << 21, /* it is among the failures to report */
-  UNREFERENCED = 1 << 22,
-  WEAK = 1 << 23,      /* unref'd, or waited for only on behalf of such */
-  COUNTED = 1 << 24,   /* in the loop's `alive` */
-  UNCLAIMED = 1 << 25, /* what it took has been seen by nobody but its one waiter */
-  MARKED = 1 << 26,    /* during a search */
+  PINNED = 1 << 15,
+  VISITED = 1 << 16,
+  BEGUN = 1 << 17, /* a task whose coroutine has been resumed */
+  SHARED = 1 << 18,
+  CANCELLED = 1 << 19,
+  INTERRUPTED = 1 << 20, /* a task whose wait was ended by its cancellation */
+  OBSERVED = 1 << 21,
+  UNOBSERVED = 1 << 22, /* it is among the failures to report */
+  UNREFERENCED = 1 << 23,
+  WEAK = 1 << 24,      /* unref'd, or waited for only on behalf of such */
+  COUNTED = 1 << 25,   /* in the loop's `alive` */
+  UNCLAIMED = 1 << 26, /* what it took has been seen by nobody but its one waiter */
+  MARKED = 1 << 27,    /* during a search */
 };
 
 typedef struct Promise {
@@ -122,13 +123,20 @@ static inline bool promise_pending(const Promise *promise) { return !(promise->f
 static inline Promise *promise_test_and_trim(lua_State *L, const Loop *loop, int index, int top) {
   Promise *promise = lua_touserdata(L, index);
   if (!promise || !lua_getmetatable(L, index)) return NULL;
-  bool matches = lua_topointer(L, -1) == loop->promise_metatable;
+  const void *metatable = lua_topointer(L, -1);
+  bool matches = metatable == loop->promise_metatable || metatable == loop->disguise;
   lua_settop(L, matches ? top : -2);
   return matches ? promise : NULL;
 }
 
 static inline Promise *promise_test(lua_State *L, const Loop *loop, int index) {
   return promise_test_and_trim(L, loop, index, -2);
+}
+
+/* Whether Lua code sees the value as a promise, as it must for one to be adopted. */
+static inline bool promise_is_evident(lua_State *L, const Loop *loop, int index) {
+  const Promise *promise = promise_test(L, loop, index);
+  return promise && !(promise->flags & DISGUISED);
 }
 
 static inline Promise *promise_check(lua_State *L, const Loop *loop, int argument) {

@@ -49,7 +49,7 @@ static int is_cancelled(lua_State *L) {
 }
 
 static int is_promise(lua_State *L) {
-  lua_pushboolean(L, promise_test(L, loop_of(L), 1) != NULL);
+  lua_pushboolean(L, promise_is_evident(L, loop_of(L), 1));
   return 1;
 }
 
@@ -72,7 +72,7 @@ static int resolve(lua_State *L) {
   Promise *promise = promise_check(L, loop, 1);
   bool open = open_to_settling(L, promise);
   int count = lua_gettop(L) - 1;
-  if (open && RARELY(count == 1 && promise_test(L, loop, 2))) {
+  if (open && RARELY(count == 1 && promise_is_evident(L, loop, 2))) {
     check_adoption(L, promise);
     promise_adopt(L, loop, promise, 1);
   } else if (open) {

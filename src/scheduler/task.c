@@ -43,7 +43,8 @@ Task *task_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user
 
 int task_push_spawner(lua_State *L, int level) {
   lua_Debug frame;
-  for (int end = level + 3; level < end && lua_getstack(L, level, &frame); level++) {
+  for (int end = level == NO_SPAWNER ? level : level + 3;
+       level < end && lua_getstack(L, level, &frame); level++) {
     lua_getinfo(L, "fl", &frame);
     if (frame.currentline >= 0) return frame.currentline;
     lua_pop(L, 1);

@@ -384,5 +384,7 @@ static int cores(lua_State *L) {
 const luaL_Reg crew_functions[] = {{"crew", new_crew},
                                    {"check_loader", can_copy_loader},
                                    {"job_is_busy", job_is_busy},
+                                   {"job_disguise", job_disguise},
+                                   {"crew_work", job_work},
                                    {"cores", cores},
                                    {NULL, NULL}};

@@ -129,6 +129,8 @@ void job_free(Job *job);
 PromiseHook job_withdraw;
 int job_submit(lua_State *L);
 int job_list_unfinished(lua_State *L);
+int job_work(lua_State *L);
+int job_disguise(lua_State *L);
 int job_is_busy(lua_State *L);
 
 /* member.c. Starting returns 0 or an errno value. */

@@ -91,13 +91,12 @@ static void enqueue(Crew *crew, Job *job, bool front) {
   if (!atomic_load_explicit(&crew->stirred, memory_order_relaxed)) crew->stirred = true;
 }
 
-/* Takes whether it goes to the front, whether it recurs, the function and its arguments. */
-int job_submit(lua_State *L) {
-  Loop *loop = loop_enter(L);
+/* The function is at `first`, and its arguments follow. */
+static Promise *submit(lua_State *L, Loop *loop, int first, bool front, bool recurring) {
   Crew *crew = crew_check(L, loop);
-  check_callable(L, 4);
-  Packing packing = {.first = 4,
-                     .count = lua_gettop(L) - 3,
+  check_callable(L, first);
+  Packing packing = {.first = first,
+                     .count = lua_gettop(L) - first + 1,
                      .job = true,
                      .noun = "argument %d",
                      .head = sizeof(Job)};
@@ -112,19 +111,47 @@ int job_submit(lua_State *L) {
     message_free(message);
     free(job);
     error_push(L, loop, "closed", "the worker is closed");
-    return lua_error(L);
+    lua_error(L);
+    UNREACHABLE();
   }
-  *job = (Job){.mail.deliver = deliver,
-               .recurring = lua_toboolean(L, 3),
-               .message = message,
-               .promise = owner};
+  *job =
+      (Job){.mail.deliver = deliver, .recurring = recurring, .message = message, .promise = owner};
   owner->job = job;
   owner->promise.flags |= UNDER_WAY;
   promise_pin(L, loop, &owner->promise, -1);
   list_append(&crew->unfinished, &owner->link);
-  enqueue(crew, job, lua_toboolean(L, 2));
+  enqueue(crew, job, front);
   loop->reactor.mail_is_near = true;
   if (RARELY(!crew->members)) crew_review(L, loop, crew);
+  return &owner->promise;
+}
+
+/* Takes whether it goes to the front, whether it recurs, the function and its arguments. */
+int job_submit(lua_State *L) {
+  submit(L, loop_enter(L), 4, lua_toboolean(L, 2), lua_toboolean(L, 3));
+  return 1;
+}
+
+/* Takes a function and its arguments, and returns their promise disguised as a job. */
+int job_work(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  if (!loop->disguise) return luaL_error(L, "evloop.worker has not been loaded");
+  submit(L, loop, 2, false, false)->flags |= DISGUISED;
+  loop_push(L, loop, KEPT_DISGUISE);
+  lua_setmetatable(L, -2);
+  return 1;
+}
+
+/* Takes the metatable for those, and returns the one that is in use. */
+int job_disguise(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_settop(L, 1);
+  if (!loop->disguise) {
+    loop->disguise = lua_topointer(L, 1);
+    loop_keep(L, loop, KEPT_DISGUISE);
+  }
+  loop_push(L, loop, KEPT_DISGUISE);
   return 1;
 }
 

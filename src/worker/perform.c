@@ -100,7 +100,7 @@ static int push_call(lua_State *L, Member *member, Job *job) {
 static int create_task(lua_State *L) {
   Member *member = lua_touserdata(L, 1);
   int count = push_call(L, member, member->job);
-  task_create(L, member->loop, sizeof(Task), 1, count);
+  task_create(L, member->loop, sizeof(Task), NO_SPAWNER, count);
   return 1;
 }
 

@@ -23,6 +23,22 @@ Job.__index = Job
 
 local jobs = { Job = Job, CONTINUE = "continue", DONE = "done" }
 
+local promise_methods = getmetatable(core.promise()).methods
+
+---The state of any promise, one that is disguised as a job too.
+---@type fun(promise: evloop.Promise): evloop.State
+jobs.promise_state = promise_methods.state
+
+---@param promise any
+---@param busy? boolean
+---@return evloop.JobState
+local function state_of(promise, busy)
+  if promise_methods.state(promise) ~= "pending" then
+    return core.is_cancelled(promise) and "cancelled" or "performed"
+  end
+  return busy and "busy" or "pending"
+end
+
 ---@param fn function
 ---@param recurring boolean
 ---@return evloop.Job
@@ -72,10 +88,7 @@ end
 ---@return evloop.JobState
 function Job:state()
   options.check_self("state", self, Job)
-  if self.promise:state() ~= "pending" then
-    return core.is_cancelled(self.promise) and "cancelled" or "performed"
-  end
-  return (self.busy or core.job_is_busy(self.remote or self.promise)) and "busy" or "pending"
+  return state_of(self.promise, self.busy or core.job_is_busy(self.remote or self.promise))
 end
 
 ---Takes the job out of its queue, or cancels it as a task if it is busy. Returns whether it had not
@@ -88,6 +101,25 @@ function Job:cancel()
     self.remote:cancel()
   end
   return was_pending
+end
+
+-- A function that goes straight to a thread needs no table: its promise is disguised as its job.
+local SentJob = core.job_disguise { __name = "job", recurring = false }
+SentJob.__index = SentJob
+
+function SentJob:state()
+  options.check_self("state", self, SentJob)
+  return state_of(self, core.job_is_busy(self))
+end
+
+function SentJob:cancel()
+  options.check_self("cancel", self, SentJob)
+  return promise_methods.cancel(self)
+end
+
+function SentJob:perform()
+  options.check_self("perform", self, SentJob)
+  return self
 end
 
 ---@param job evloop.Job
@@ -178,7 +210,7 @@ end
 ---@param job evloop.Job
 ---@return evloop.Promise
 function jobs.promise_of(job)
-  return job.promise
+  return job.promise or job --[[@as evloop.Promise]]
 end
 
 ---Takes a function or a job, and returns the job with its arguments.
@@ -189,7 +221,7 @@ end
 function jobs.coerce(name, job, ...)
   if type(job) == "function" then
     job = jobs.new(job, false)
-  elseif getmetatable(job) ~= Job then
+  elseif getmetatable(job) ~= Job and getmetatable(job) ~= SentJob then
     error(("bad argument #1 to '%s' (function or job expected, got %s)"):format(name, type(job)), 4)
   end
   if select("#", ...) > 0 and can_begin(job) then

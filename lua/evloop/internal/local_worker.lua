@@ -118,7 +118,7 @@ end
 function LocalWorker:unfinished()
   local list = {}
   for promise in pairs(self.given) do
-    if promise:state() ~= "fulfilled" then
+    if jobs.promise_state(promise) ~= "fulfilled" then
       list[#list + 1] = promise
     end
   end

@@ -6,7 +6,7 @@ local options = require "evloop.internal.options"
 
 core.own_code()
 
-local await, Job = core.await, jobs.Job
+local await, crew_work, Job = core.await, core.crew_work, jobs.Job
 
 -- `map` makes this many jobs for each thread: enough to even the load out, while the function and
 -- its upvalues are copied only once for each.
@@ -84,7 +84,7 @@ end
 
 function ThreadWorker:work(job, ...)
   if has_threads and type(job) == "function" and getmetatable(self) == ThreadWorker then
-    return setmetatable({ promise = self.crew:submit(false, false, job, ...) }, Job)
+    return (crew_work(self.crew, job, ...))
   end
   options.check_self("work", self, ThreadWorker)
   return (submit(self, "work", false, job, ...))
