@@ -83,7 +83,7 @@ describe("a job in a worker's own state", function()
       local raises = w:work(function()
         error { file = io.tmpfile() }
       end)
-      assert.matches("cannot copy error value", tostring(failure_of(await, raises)))
+      assert.matches("cannot copy the error", tostring(failure_of(await, raises)))
       assert.matches("cannot copy result 1", tostring(failure_of(await, w:work(io.tmpfile))))
     end)
 

@@ -107,6 +107,7 @@ bool chain_load(lua_State *L, Loop *loop, Task *task) {
   promise_push(L, &task->promise);
   int index = lua_gettop(L);
   lua_getiuservalue(L, index, SOURCE);
+  failure_observe(L, loop, lua_touserdata(L, -1), -1);
   int count = task->promise.kind == &finally_kind ? push_finally(L, loop, task, index)
                                                   : push_handler(L, loop, index);
   if (count < 0) {

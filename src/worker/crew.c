@@ -1,6 +1,7 @@
 /* A crew's life, on its owner's side: starting and replacing members, stopping them, closing. */
 #include "worker/crew.h"
 
+#include "platform/errors.h"
 #include "scheduler/cancel.h"
 #include "scheduler/class.h"
 #include "scheduler/error.h"
@@ -151,7 +152,7 @@ static void review(lua_State *L, Loop *loop, Crew *crew) {
   mutex_unlock(&crew->mutex);
   for (; needed && !*failure && left < crew->size; left++) {
     int error = member_start(crew);
-    if (error) snprintf(failure, sizeof failure, "%s", strerror(error));
+    if (error) snprintf(failure, sizeof failure, "%s", errno_text(error));
     if (error) break;
   }
   if (left > 0) return;

@@ -112,9 +112,8 @@ function SentJob:state()
   return state_of(self, core.job_is_busy(self))
 end
 
-function SentJob:cancel()
-  options.check_self("cancel", self, SentJob)
-  return promise_methods.cancel(self)
+for _, name in ipairs { "await", "next", "catch", "finally", "cancel" } do
+  SentJob[name] = promise_methods[name]
 end
 
 function SentJob:perform()
