@@ -272,3 +272,18 @@ describe("evloop.coroutine", function()
     end)
   end)
 end)
+
+describe("evloop.coroutine.close", function()
+  it("refuses to close the coroutine that a finaliser has interrupted", function()
+    local refusal
+    local function finalise()
+      refusal = select(2, pcall(ev.coroutine.close))
+    end
+    await(spawn(function()
+      setmetatable({}, { __gc = finalise })
+      collectgarbage()
+    end))
+    assert.matches("in a finaliser", refusal)
+    assert.is_true(collectgarbage "isrunning")
+  end)
+end)

@@ -180,6 +180,9 @@ static int status_of(lua_State *L) {
 
 static int close_coroutine(lua_State *L) {
   if (argument_is_parked(L)) return luaL_error(L, "cannot close " PARKED_MESSAGE);
+  /* Lua 5.5 would jump out of the finaliser, and leave the collector stopped for good. */
+  if ((lua_isnone(L, 1) || lua_tothread(L, 1) == L) && !lua_isyieldable(L) && in_finaliser(L))
+    return luaL_error(L, "cannot close the running coroutine in a finaliser");
   Loop *loop = loop_of(L);
   if (loop->has_shield_shares && loop->current && lua_isthread(L, 1)) bring_shields_back(L, loop);
   return call_stock(L);
