@@ -1,4 +1,4 @@
-/* The loop: all that the scheduler knows of one Lua state. The state lock guards every field.
+/* The loop: all that the scheduler knows of one Lua state. The state lock guards it.
  *
  * Each function that Lua can call has the loop as its first upvalue, and starts with loop_enter.
  *
@@ -21,7 +21,7 @@ typedef enum Kept {
   KEPT_LOOP,
   KEPT_TURN_COROUTINE,
   KEPT_PROMISE_METATABLE,
-  KEPT_DISGUISE,
+  KEPT_DISGUISE, /* the metatable of DISGUISED promises */
   KEPT_ERROR_METATABLE,
   KEPT_CANCELLED,     /* the one "cancelled" error */
   KEPT_DONE,          /* a promise that is fulfilled, with no values */
@@ -34,13 +34,18 @@ typedef enum Kept {
   KEPT_TRACES,        /* weak: promise -> trace of its failure */
   KEPT_CAUSES,        /* weak: task -> trace of the last failure that it awaited */
   KEPT_OWN_SOURCES,   /* the set of evloop's own Lua files */
-  KEPT_SENTINEL,      /* see shutdown.c */
+  KEPT_SENTINEL,      /* see shutdown.h */
   KEPT_SENTINEL_METATABLE,
+
+  /* Of background/. */
   KEPT_NEXT,           /* the stock `next` */
   KEPT_REQUIRE,        /* the stock `require` */
   KEPT_OUTER_REQUIRES, /* the set of modules that were loading when the loop thread started */
-  KEPT_NAMES,          /* see worker/names.h */
-  KEPT_CODE,           /* weak: function -> its dump */
+
+  /* Of worker/. */
+  KEPT_NAMES, /* loaded module, or field of one -> its name */
+  KEPT_CODE,  /* weak: function -> its dump */
+
   KEPT_COUNT
 } Kept;
 
@@ -61,8 +66,7 @@ struct Task;
 typedef struct Driver {
   /* Lets the loop advance on behalf of blocked main code. Returns LUA_OK, or pushes an error. */
   int (*block)(lua_State *L, struct Loop *loop, struct Blocker *blocker);
-  /* Main code has called the module from L. Optional.
-   */
+  /* Main code has called the module from L. Optional. */
   void (*follow)(lua_State *L, struct Loop *loop);
   /* Main code takes a turn itself. Returns whether it may take another. Optional. */
   bool (*attend)(struct Loop *loop);
@@ -82,7 +86,8 @@ typedef struct Forbidden {
 } Forbidden;
 
 typedef struct Loop {
-  unsigned gate;        /* equals library_forks while calls are allowed */
+  /* What nearly every call touches. */
+  unsigned gate;        /* see loop_takes_calls */
   struct Task *current; /* the running task */
   lua_State *leaf;      /* the coroutine from which `await` can suspend that task */
   int allowance;        /* how many more ready awaits until that task, or main code, gives way */
@@ -91,50 +96,62 @@ typedef struct Loop {
   Anchors anchors;
   Driver driver;
 
+  /* What there is to do, and to wait for. */
   List ready;   /* tasks to run in this turn */
   List yielded; /* tasks to run in the next */
   List ticks;   /* sleep(0) promises */
-  List idlers;
+  List idlers;  /* see idle.h */
   size_t ready_count;
   size_t alive;       /* operations that keep the loop alive */
   size_t outstanding; /* those of them that are not timers */
   List handles;
   List chores;
-  const void *checked_class, *checked_metatable; /* see class.h */
-  bool has_shield_shares;
-  bool has_unrefs; /* something has been unref'd, at some time */
 
-  int depth; /* of promise_visit */
-  int postponed_first, postponed_end;
-  uintptr_t spawn_stack; /* where the outermost running task began on the C stack */
+  /* Short cuts. */
+  const void *checked_class, *checked_metatable; /* the last that object_test looked up */
+  bool has_shield_shares; /* KEPT_SHIELD_SHARES has been used, at some time */
+  bool has_unrefs;        /* something has been unref'd, at some time */
 
+  /* Bounds on the C stack. */
+  int depth;                          /* of promise_visit */
+  int postponed_first, postponed_end; /* the part of KEPT_POSTPONED that is in use */
+  uintptr_t spawn_stack;              /* where the outermost running task began on the C stack */
+
+  /* Coroutines and turns. */
   lua_State *main;
   lua_State *_Atomic generator; /* the innermost evloop.coroutine that is running */
   lua_State *co;                /* turns run here, and the reactor's callbacks use it */
   bool turning;
-  bool threaded; /* the loop thread runs, and has not been told to stop */
-  bool faulted;  /* an error of its turn lies on `co`, for the next blocked call to raise */
   Nanos stop_at; /* the running turn's */
   unsigned turns;
-  unsigned resumes, sentinel_resumes;
+  unsigned resumes, sentinel_resumes; /* of tasks: so far, and when the sentinel was made */
 
+  /* See failures.h. */
   Timer failure_timer;
   size_t unobserved;
   unsigned failures_printed;
 
+  /* Closing, forking and exiting. */
   LoopPhase phase;
-  unsigned forks;
-  Link enrolment; /* see exiting.h */
-  _Atomic uintptr_t holder;
-  char *spare_blocks[2]; /* see io/block.h */
-  struct Background *background;
-  struct evloop_Loop *host;
-  struct Member *member; /* if this is a worker's state */
-  uintptr_t names_digest;
-  const Lookout *lookout;
-  Forbidden forbidden;
-  bool shared;     /* a host's threads take the state lock */
+  unsigned forks;           /* library_forks, when the loop was made */
+  Link enrolment;           /* see exiting.h */
+  _Atomic uintptr_t holder; /* the thread that has the state in hand, or 0 */
+
+  /* Set by background/ and embed/, and heeded by the scheduler. */
+  bool threaded;   /* the loop thread runs, and has not been told to stop */
+  bool faulted;    /* an error of its turn lies on `co`, for the next blocked call to raise */
   bool open_ended; /* code that the loop knows nothing of may settle any promise */
+  Forbidden forbidden;
+  const Lookout *lookout;
+
+  /* Kept for the layers above. The scheduler makes no use of these. */
+  struct Background *background; /* background/ */
+  bool shared;                   /* background/: a host's threads take the state lock */
+  struct evloop_Loop *host;      /* embed/ */
+  char *spare_blocks[2];         /* io/: from malloc, and freed with the loop */
+  struct Member *member;         /* worker/: set if this is a worker's state */
+  uintptr_t names_digest;        /* worker/: of the modules that KEPT_NAMES was made from */
+
   int kept[KEPT_COUNT];
   Reactor reactor;
 } Loop;
