@@ -2,6 +2,17 @@ local core = require "evloop.core"
 
 core.own_code()
 
+---Blames the caller of the public function `name`.
+---@param value any
+---@param position integer
+---@param name string
+local function check_function(value, position, name)
+  if type(value) ~= "function" then
+    local text = "bad argument #%d to '%s' (function expected, got %s)"
+    error(text:format(position, name, type(value)), 3)
+  end
+end
+
 ---@alias evloop.State "pending"|"fulfilled"|"rejected"
 
 ---The outcome of a task or an operation: any number of values, or an error.
@@ -185,9 +196,9 @@ end
 function ev.every(ms, fn)
   if math.type(ms) == nil or not (ms > 0) then -- luacheck: ignore 581 (NaN must fail too)
     error("bad argument #1 to 'every' (positive number of milliseconds expected)", 2)
-  elseif type(fn) ~= "function" then
-    error(("bad argument #2 to 'every' (function expected, got %s)"):format(type(fn)), 2)
   end
+  check_function(fn, 2, "every")
+  -- A tail call would hide the caller, whom tracebacks name as the spawner.
   local task = core.spawn_for_caller(repeat_forever, ms, fn)
   return task
 end
@@ -277,9 +288,7 @@ local stop_on_close = setmetatable({}, {
 ---@param ... any
 ---@return any ...
 function ev.with_event_loop(fn, ...)
-  if type(fn) ~= "function" then
-    error(("bad argument #1 to 'with_event_loop' (function expected, got %s)"):format(type(fn)), 2)
-  end
+  check_function(fn, 1, "with_event_loop")
   local _ <close> = core.event_loop_start() and stop_on_close
   return fn(...)
 end

@@ -50,9 +50,7 @@ void background_unlock(Background *background) {
 }
 
 bool background_lock(Background *background) {
-  Ticket ticket = {0};
-  state_lock_request(&background->lock, &ticket);
-  if (!thread_spin_until(&ticket.granted)) state_lock_wait(&background->lock, &ticket, NEVER);
+  state_lock_acquire(&background->lock);
   if (background->closed) {
     state_lock_release(&background->lock);
     return false;
@@ -197,7 +195,7 @@ static int launch(Background *background, bool interrupt) {
   int error = background->waker.read_fd < 0 ? waker_open(&background->waker) : 0;
   if (!error) error = reactor_admit_observer(&loop->reactor);
   if (error) return error;
-  reactor_publish(&loop->reactor, turn_deadline(loop));
+  turn_publish(loop);
   background->ticket = (Ticket){0};
   background->dismissed = false;
   error = set_interrupts(background, interrupt);

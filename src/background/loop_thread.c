@@ -89,7 +89,7 @@ void *loop_thread_run(void *argument) {
 
     running = loop->threaded;
     background_wake_parked(background, !running || loop->faulted);
-    if (running) reactor_publish(&loop->reactor, turn_deadline(loop));
+    if (running) turn_publish(loop);
     if (borrowed_at != NEVER) pace.main_until = 2 * clock_now() - borrowed_at;
     pace.attendance = background->attendance;
     background->on_stage = false;

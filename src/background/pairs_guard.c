@@ -35,7 +35,7 @@ static void make_iterator(lua_State *L) {
   lua_pushcclosure(L, next_noted_key, 2);
 }
 
-static const char *push_local(lua_State *L, lua_State *co, const lua_Debug *frame, int slot) {
+const char *frame_push_local(lua_State *L, lua_State *co, const lua_Debug *frame, int slot) {
   const char *name = lua_getlocal(co, frame, slot);
   if (name)
     lua_xmove(co, L, 1);
@@ -45,8 +45,8 @@ static const char *push_local(lua_State *L, lua_State *co, const lua_Debug *fram
 }
 
 static void guard(lua_State *L, lua_State *co, const lua_Debug *frame, int slot) {
-  push_local(L, co, frame, slot + TABLE_OFFSET);
-  push_local(L, co, frame, slot + KEY_OFFSET);
+  frame_push_local(L, co, frame, slot + TABLE_OFFSET);
+  frame_push_local(L, co, frame, slot + KEY_OFFSET);
   if (!lua_istable(L, -2)) {
     lua_pop(L, 2);
     return;
@@ -59,11 +59,12 @@ static void guard(lua_State *L, lua_State *co, const lua_Debug *frame, int slot)
 void pairs_guard(lua_State *L, Loop *loop, lua_State *co, const lua_Debug *frame) {
   loop_push(L, loop, KEPT_NEXT);
   const char *name;
-  for (int slot = 1; (name = push_local(L, co, frame, slot)); slot++) {
+  for (int slot = 1; (name = frame_push_local(L, co, frame, slot)); slot++) {
     bool traverses = lua_rawequal(L, -1, -2) && strcmp(name, "(for state)") == 0;
     lua_pop(L, 1);
-    if (traverses) guard(L, co, frame, slot);
-    if (traverses) slot += KEY_OFFSET;
+    if (!traverses) continue;
+    guard(L, co, frame, slot);
+    slot += KEY_OFFSET;
   }
   lua_pop(L, 2);
 }

@@ -11,6 +11,9 @@ BEGIN_INTERNAL
 /* Guards each such loop in one frame of `co`, which has two free slots. May raise on L. */
 void pairs_guard(lua_State *L, Loop *loop, lua_State *co, const lua_Debug *frame);
 
+/* Pushes a local of a frame of `co` onto L, and returns its name. With none, nil and NULL. */
+const char *frame_push_local(lua_State *L, lua_State *co, const lua_Debug *frame, int slot);
+
 END_INTERNAL
 
 #endif

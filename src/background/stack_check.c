@@ -10,6 +10,8 @@
 /* More than Lua's own limit on nested resumes. */
 #define MOST_COROUTINES 256
 
+#define FIRST_ARGUMENT 1
+
 typedef struct Walk {
   Loop *loop;
   /* Has the frame's function on top of L. Returns false to end the walk. */
@@ -21,14 +23,6 @@ static void push_function(lua_State *L, lua_State *co, lua_Debug *frame) {
   if (!lua_checkstack(co, 2)) luaL_error(L, "stack overflow");
   lua_getinfo(co, "f", frame);
   lua_xmove(co, L, 1);
-}
-
-/* Pushes the frame's first argument onto L. */
-static void push_argument(lua_State *L, lua_State *co, lua_Debug *frame) {
-  if (lua_getlocal(co, frame, 1))
-    lua_xmove(co, L, 1);
-  else
-    lua_pushnil(L);
 }
 
 static bool is_kept(lua_State *L, Loop *loop, Kept which) {
@@ -45,7 +39,8 @@ static lua_State *resumed_by(lua_State *L, lua_State *co) {
   if (!lua_getstack(co, 0, &frame)) return NULL;
   int top = lua_gettop(L);
   push_function(L, co, &frame);
-  if (!lua_getupvalue(L, -1, 1) || !lua_isthread(L, -1)) push_argument(L, co, &frame);
+  if (!lua_getupvalue(L, -1, 1) || !lua_isthread(L, -1))
+    frame_push_local(L, co, &frame, FIRST_ARGUMENT);
   lua_State *inner = lua_tothread(L, -1);
   lua_settop(L, top);
   return inner && inner != co && lua_status(inner) == LUA_OK ? inner : NULL;
@@ -72,7 +67,7 @@ static bool walk_all(lua_State *L, const Walk *walk) {
 
 static bool note_require(lua_State *L, Loop *loop, lua_State *co, lua_Debug *frame) {
   if (!is_kept(L, loop, KEPT_REQUIRE)) return true;
-  push_argument(L, co, frame);
+  frame_push_local(L, co, frame, FIRST_ARGUMENT);
   lua_pushboolean(L, true);
   if (lua_type(L, -2) == LUA_TSTRING)
     loop_store(L, loop, KEPT_OUTER_REQUIRES);
@@ -91,7 +86,7 @@ void stack_note_requires(lua_State *L, Loop *loop) {
 static bool allows_tasks(lua_State *L, Loop *loop, lua_State *co, lua_Debug *frame) {
   if (lua_tocfunction(L, -1) == background_exclusive) return false;
   if (!is_kept(L, loop, KEPT_REQUIRE)) return true;
-  push_argument(L, co, frame);
+  frame_push_local(L, co, frame, FIRST_ARGUMENT);
   bool outer = loop_lookup(L, loop, KEPT_OUTER_REQUIRES) != LUA_TNIL;
   lua_pop(L, 1);
   return outer;

@@ -74,11 +74,21 @@ void state_lock_release(StateLock *lock) {
   mutex_unlock(&lock->mutex);
 }
 
+static void wait_eagerly(StateLock *lock, Ticket *ticket) {
+  if (!thread_spin_until(&ticket->granted)) state_lock_wait(lock, ticket, NEVER);
+}
+
+void state_lock_acquire(StateLock *lock) {
+  Ticket ticket = {0};
+  state_lock_request(lock, &ticket);
+  wait_eagerly(lock, &ticket);
+}
+
 void state_lock_yield(StateLock *lock) {
   Ticket ticket = {0};
   state_lock_request(lock, &ticket);
   state_lock_release(lock);
-  if (!thread_spin_until(&ticket.granted)) state_lock_wait(lock, &ticket, NEVER);
+  wait_eagerly(lock, &ticket);
 }
 
 bool state_lock_doze(StateLock *lock) {

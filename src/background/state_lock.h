@@ -41,6 +41,8 @@ bool state_lock_wait(StateLock *lock, Ticket *ticket, Nanos deadline);
 /* For the holder: ends somebody's wait, and refuses that ticket from now on. */
 void state_lock_revoke(StateLock *lock, Ticket *ticket);
 
+/* Queues for the lock, and waits for as long as that takes. */
+void state_lock_acquire(StateLock *lock);
 void state_lock_release(StateLock *lock);
 
 /* Lets those in the queue have the lock, and takes it back. */

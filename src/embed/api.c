@@ -27,7 +27,7 @@ typedef struct Step {
 static int take_step(lua_State *L) {
   const Step *step = lua_touserdata(L, 1);
   if (!step->loop) return luaL_error(L, "the loop is closed");
-  if (step->loop->gate != library_forks) return loop_refuse(L, step->loop);
+  if (!loop_takes_calls(step->loop)) return loop_refuse(L, step->loop);
   blocking_step(L, step->loop, step->budget);
   return 0;
 }

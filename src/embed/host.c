@@ -9,8 +9,7 @@ Loop *host_enter(lua_State *L) {
   evloop_api(L);
   Loop *loop = loop_find(L);
   lua_pop(L, 1);
-  if (loop->gate != library_forks) loop_refuse(L, loop);
-  if (!loop->current && loop->driver.follow) loop->driver.follow(L, loop);
+  loop_admit(L, loop);
   return loop;
 }
 

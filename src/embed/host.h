@@ -65,7 +65,7 @@ static inline bool host_forked(const Host *host) { return host->forks != library
 /* Returns NULL if the loop takes no calls. */
 static inline Loop *host_loop(const Host *host) {
   Loop *loop = host->loop;
-  return loop && loop->gate == library_forks ? loop : NULL;
+  return loop && loop_takes_calls(loop) ? loop : NULL;
 }
 
 /* posts.c */

@@ -60,7 +60,7 @@ int host_set_wakeup(Host *host, void (*wake)(void *data), void *data) {
   if (!background_vacate(loop)) return EBUSY;
   int error = reactor_admit_observer(&loop->reactor);
   if (error) return error;
-  reactor_publish(&loop->reactor, turn_deadline(loop));
+  turn_publish(loop);
   host->wake = wake;
   host->wake_data = data;
   host->woken = host->dismissed = false;

@@ -24,7 +24,7 @@ int await_deliver(lua_State *L, Loop *loop, Promise *promise) {
 bool await_resumed_properly(lua_State *L, Loop *loop) {
   if (loop->leaf == L) return true;
   lua_settop(L, 1);
-  if (loop->gate != library_forks) return false;
+  if (!loop_takes_calls(loop)) return false;
   lua_pushliteral(L, "the coroutine of a waiting task was resumed by hand; it goes on waiting");
   trace_push_stack(L, loop, L, "it waits at:");
   failure_report(L, loop);

@@ -8,11 +8,6 @@
 /* A chain's user values, until it begins. */
 enum { SOURCE = 1, ON_OK, ON_ERROR, SPAWNER, USER_VALUES = SPAWNER };
 
-static void chain_heard(lua_State *L, Loop *loop, Waiter *waiter) {
-  (void)L;
-  task_wake(loop, (Task *)waiter->owner);
-}
-
 /* Returns false if the source has settled: a wait that has settled is always delivered. */
 static bool abandon_source(lua_State *L, Loop *loop, Task *task) {
   if (task->promise.flags & CANCELLED) return false;
@@ -52,13 +47,13 @@ static const Kind chain_kind = {.name = "handler",
                                 .settled = forget_handlers,
                                 .cancel = chain_cancel,
                                 .inputs = task_inputs,
-                                .heard = chain_heard};
+                                .heard = task_heard};
 
 static const Kind finally_kind = {.name = "handler",
                                   .settled = forget_handlers,
                                   .cancel = finally_cancel,
                                   .inputs = task_inputs,
-                                  .heard = chain_heard};
+                                  .heard = task_heard};
 
 /* The body of :finally's task. Its stack is the source, then the handler or its first result. */
 

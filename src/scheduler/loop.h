@@ -171,12 +171,20 @@ int loop_refuse(lua_State *L, Loop *loop);
 
 static inline bool loop_forked(const Loop *loop) { return loop->forks != library_forks; }
 
+/* Whether it is neither closed nor in the child of a fork, by one comparison. */
+static inline bool loop_takes_calls(const Loop *loop) { return loop->gate == library_forks; }
+
+/* Lets a call from L in, or raises. */
+static inline void loop_admit(lua_State *L, Loop *loop) {
+  if (RARELY(!loop_takes_calls(loop))) loop_refuse(L, loop);
+  if (!loop->current && loop->driver.follow) loop->driver.follow(L, loop);
+}
+
 static inline Loop *loop_of(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
 
 static inline Loop *loop_enter(lua_State *L) {
   Loop *loop = loop_of(L);
-  if (RARELY(loop->gate != library_forks)) loop_refuse(L, loop);
-  if (!loop->current && loop->driver.follow) loop->driver.follow(L, loop);
+  loop_admit(L, loop);
   return loop;
 }
 

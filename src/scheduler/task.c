@@ -268,7 +268,7 @@ Waiter *task_inputs(lua_State *L, Promise *promise, Waiter *previous) {
   return !previous && task->phase == TASK_WAITING ? &task->waiter : NULL;
 }
 
-static void task_heard(lua_State *L, Loop *loop, Waiter *waiter) {
+void task_heard(lua_State *L, Loop *loop, Waiter *waiter) {
   (void)L;
   task_wake(loop, (Task *)waiter->owner);
 }

@@ -77,7 +77,9 @@ static inline bool task_doomed(const Task *task) {
   return task->promise.flags & CANCELLED && task->shields == 0;
 }
 
+/* The hooks that chains share with tasks. */
 Waiter *task_inputs(lua_State *L, Promise *promise, Waiter *previous);
+void task_heard(lua_State *L, Loop *loop, Waiter *waiter);
 
 /* Chains count too, before they have begun. */
 static inline bool is_task(const Promise *promise) { return promise->kind->inputs == task_inputs; }

@@ -100,7 +100,7 @@ int turn_take_for(lua_State *L, Loop *loop, Turn *turn) {
   int status = turn_take(loop, turn);
   if (status != LUA_OK) lua_xmove(loop->co, L, 1);
   if (host_watches(loop)) {
-    reactor_publish(&loop->reactor, turn_deadline(loop));
+    turn_publish(loop);
     if (loop->lookout) loop->lookout->turn_ended(loop);
   }
   return status;

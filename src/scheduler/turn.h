@@ -32,6 +32,11 @@ static inline Nanos turn_deadline(const Loop *loop) {
   return loop_busy(loop) ? AT_ONCE : reactor_deadline(&loop->reactor);
 }
 
+/* Tells that to the reactor's observer. */
+static inline void turn_publish(Loop *loop) {
+  reactor_publish(&loop->reactor, turn_deadline(loop));
+}
+
 static inline bool turn_is_due(const Loop *loop) {
   Nanos deadline = turn_deadline(loop);
   return deadline != NEVER && clock_left(deadline) == 0;
