@@ -6,9 +6,6 @@
 #define REST_PER_TIMER (25 * MICROSECOND)
 #define LONGEST_REST MILLISECOND
 
-/* This leaves room to add the longest delay without overflow. */
-#define END_OF_VIRTUAL_TIME (INT64_MAX / 2)
-
 #define AUDIT_DELAY (50 * MILLISECOND)
 #define AUDIT_DELAY_PER_WATCH (100 * MICROSECOND)
 
@@ -81,33 +78,6 @@ void reactor_poll(Reactor *reactor, Nanos limit) {
   if (!reactor->mail) reactor->mail = inbox_take(reactor->inbox);
 }
 
-void reactor_freeze(Reactor *reactor) {
-  /* On a whole millisecond, differences of the time come out exact in floating point. */
-  if (!reactor->frozen) reactor->frozen_at = (reactor_now(reactor) / MILLISECOND + 1) * MILLISECOND;
-  reactor->frozen++;
-  reactor->frozen_since = clock_now();
-  reactor->rest_until = AT_ONCE;
-}
-
-void reactor_thaw(Reactor *reactor) {
-  if (!reactor->frozen || --reactor->frozen) return;
-  reactor->lead = reactor->frozen_at - clock_now();
-  reactor_expect(reactor, reactor_next_timer(reactor));
-}
-
-void reactor_poll_virtually(Reactor *reactor, Nanos limit, bool jump) {
-  Nanos next = timers_next(&reactor->timers);
-  Nanos left = next > END_OF_VIRTUAL_TIME ? NEVER : later(next - reactor->frozen_at, 0);
-  jump = jump && left != NEVER;
-  reactor_poll(reactor, jump ? AT_ONCE : earlier(limit, time_after(reactor->frozen_since, left)));
-  Nanos now = clock_now();
-  if (!jump)
-    reactor->frozen_at += earlier(now - reactor->frozen_since, left);
-  else if (!reactor->watches.ready && !reactor->mail)
-    reactor->frozen_at += left;
-  reactor->frozen_since = now;
-}
-
 void reactor_rest(Reactor *reactor, Nanos now, size_t fired) {
   if (fired > 1 && !reactor->frozen)
     reactor->rest_until =
@@ -137,57 +107,4 @@ bool timer_start(Reactor *reactor, Timer *timer) {
   if (!timers_add(&reactor->timers, timer)) return false;
   if (RARELY(reactor->alarm != AT_ONCE)) reactor_expect(reactor, reactor_next_timer(reactor));
   return true;
-}
-
-int reactor_admit_observer(Reactor *reactor) {
-  int error = waker_open(&reactor->recall);
-  if (!error) reactor->inbox->wants_waking = true;
-  return error;
-}
-
-void reactor_dismiss_observer(Reactor *reactor) {
-  reactor->inbox->wants_waking = reactor->exposed;
-  reactor->alarm = AT_ONCE;
-  waker_close(&reactor->recall);
-  if (reactor->exposed) poller_wake(reactor->watches.poller);
-}
-
-int reactor_expose(Reactor *reactor, Nanos deadline) {
-  int fd = poller_descriptor(reactor->watches.poller);
-  if (fd < 0 || reactor->exposed) return fd;
-  reactor->exposed = true;
-  reactor->inbox->wants_waking = true;
-  reactor_publish(reactor, reactor->inbox->has_mail ? AT_ONCE : deadline);
-  return fd;
-}
-
-void reactor_publish(Reactor *reactor, Nanos deadline) {
-  reactor->alarm = deadline;
-  if (reactor->exposed) poller_set_alarm(reactor->watches.poller, deadline);
-  mutex_lock(&reactor->mutex);
-  bool asleep = reactor->observing && deadline < reactor->published;
-  reactor->published = deadline;
-  if (asleep) reactor->observing = false;
-  mutex_unlock(&reactor->mutex);
-  if (asleep) waker_signal(&reactor->recall);
-}
-
-void reactor_withdraw(Reactor *reactor) {
-  reactor->alarm = AT_ONCE;
-  reactor->stirred = true;
-}
-
-/* Returns the deadline to sleep until, or AT_ONCE if the sleeping is over. */
-static Nanos next_sleep(Reactor *reactor, bool stirred) {
-  mutex_lock(&reactor->mutex);
-  Nanos deadline = stirred || clock_left(reactor->published) == 0 ? AT_ONCE : reactor->published;
-  reactor->observing = deadline != AT_ONCE;
-  mutex_unlock(&reactor->mutex);
-  return deadline;
-}
-
-void reactor_observe(Reactor *reactor) {
-  bool stirred = false;
-  for (Nanos deadline; (deadline = next_sleep(reactor, stirred)) != AT_ONCE;)
-    stirred = poller_observe(reactor->watches.poller, &reactor->recall, deadline);
 }

@@ -19,8 +19,8 @@ typedef struct Reactor {
   Pool *pool; /* NULL until the first call */
   List mail;  /* taken from the inbox and not yet delivered */
 
-  Nanos lead; /* of the timers' clock over the real one */
-  int frozen;
+  Nanos lead;                    /* of the timers' clock over the real one */
+  int frozen;                    /* how many calls of reactor_freeze are in force */
   Nanos frozen_at, frozen_since; /* its reading, and when on the real clock that last changed */
 
   Timer audit;       /* see reactor_suspect */
@@ -54,14 +54,6 @@ static inline Nanos reactor_next_timer(const Reactor *reactor) {
   return next == NEVER ? NEVER : later(next - reactor->lead, AT_ONCE);
 }
 
-/* Virtual time: while the clock is frozen, only reactor_poll_virtually moves it. Afterwards it goes
- * on from where it is, so it never runs backwards. Calls nest. */
-void reactor_freeze(Reactor *reactor);
-void reactor_thaw(Reactor *reactor);
-
-/* As reactor_poll. The clock jumps to the next timer, or else keeps pace with the real one. */
-void reactor_poll_virtually(Reactor *reactor, Nanos limit, bool jump);
-
 /* The deadline of the next thing to do; AT_ONCE if something is waiting to be taken out. */
 Nanos reactor_deadline(const Reactor *reactor);
 
@@ -86,12 +78,30 @@ int reactor_submit(Reactor *reactor, Call *call);
 /* Takes the next piece of mail that the last poll found. */
 Mail *reactor_take_mail(Reactor *reactor);
 
+/* (Re)starts a timer for its `deadline`. Returns false if there is no memory. */
+bool timer_start(Reactor *reactor, Timer *timer);
+
+static inline void timer_stop(Reactor *reactor, Timer *timer) {
+  timers_remove(&reactor->timers, timer);
+}
+
+/* virtual_time.c */
+
+/* While the clock is frozen, only reactor_poll_virtually moves it. Afterwards it goes
+ * on from where it is, so it never runs backwards. Calls nest. */
+void reactor_freeze(Reactor *reactor);
+void reactor_thaw(Reactor *reactor);
+
+/* As reactor_poll. The clock jumps to the next timer, or else keeps pace with the real one. */
+void reactor_poll_virtually(Reactor *reactor, Nanos limit, bool jump);
+
+/* observer.c */
+
 /* Returns 0 or an errno value. */
 int reactor_admit_observer(Reactor *reactor);
 void reactor_dismiss_observer(Reactor *reactor);
 
-/* Returns the poller's descriptor, or -1. From now on, what is published also makes that readable.
- */
+/* Returns the poller's descriptor, or -1. From now on, it is readable at published deadlines. */
 int reactor_expose(Reactor *reactor, Nanos deadline);
 
 /* Gives the observer its next deadline. From then on it is also told of earlier ones. */
@@ -106,13 +116,6 @@ void reactor_observe(Reactor *reactor);
 /* Says that there is something to do by this deadline. */
 static inline void reactor_expect(Reactor *reactor, Nanos deadline) {
   if (RARELY(deadline < reactor->alarm)) reactor_publish(reactor, deadline);
-}
-
-/* (Re)starts a timer for its `deadline`. Returns false if there is no memory. */
-bool timer_start(Reactor *reactor, Timer *timer);
-
-static inline void timer_stop(Reactor *reactor, Timer *timer) {
-  timers_remove(&reactor->timers, timer);
 }
 
 END_INTERNAL

@@ -1,0 +1,56 @@
+/* How a thread, or a host's poller, sleeps on the reactor's behalf. The owner publishes a deadline,
+ * and recalls the sleeper if that is earlier than the last. The sleeper takes no event. */
+#include "reactor/reactor.h"
+
+int reactor_admit_observer(Reactor *reactor) {
+  int error = waker_open(&reactor->recall);
+  if (!error) reactor->inbox->wants_waking = true;
+  return error;
+}
+
+void reactor_dismiss_observer(Reactor *reactor) {
+  reactor->inbox->wants_waking = reactor->exposed;
+  reactor->alarm = AT_ONCE;
+  waker_close(&reactor->recall);
+  if (reactor->exposed) poller_wake(reactor->watches.poller);
+}
+
+int reactor_expose(Reactor *reactor, Nanos deadline) {
+  int fd = poller_descriptor(reactor->watches.poller);
+  if (fd < 0 || reactor->exposed) return fd;
+  reactor->exposed = true;
+  reactor->inbox->wants_waking = true;
+  reactor_publish(reactor, reactor->inbox->has_mail ? AT_ONCE : deadline);
+  return fd;
+}
+
+void reactor_publish(Reactor *reactor, Nanos deadline) {
+  reactor->alarm = deadline;
+  if (reactor->exposed) poller_set_alarm(reactor->watches.poller, deadline);
+  mutex_lock(&reactor->mutex);
+  bool asleep = reactor->observing && deadline < reactor->published;
+  reactor->published = deadline;
+  if (asleep) reactor->observing = false;
+  mutex_unlock(&reactor->mutex);
+  if (asleep) waker_signal(&reactor->recall);
+}
+
+void reactor_withdraw(Reactor *reactor) {
+  reactor->alarm = AT_ONCE;
+  reactor->stirred = true;
+}
+
+/* Returns the deadline to sleep until, or AT_ONCE if the sleeping is over. */
+static Nanos next_sleep(Reactor *reactor, bool stirred) {
+  mutex_lock(&reactor->mutex);
+  Nanos deadline = stirred || clock_left(reactor->published) == 0 ? AT_ONCE : reactor->published;
+  reactor->observing = deadline != AT_ONCE;
+  mutex_unlock(&reactor->mutex);
+  return deadline;
+}
+
+void reactor_observe(Reactor *reactor) {
+  bool stirred = false;
+  for (Nanos deadline; (deadline = next_sleep(reactor, stirred)) != AT_ONCE;)
+    stirred = poller_observe(reactor->watches.poller, &reactor->recall, deadline);
+}
