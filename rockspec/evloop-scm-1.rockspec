@@ -57,8 +57,10 @@ build = {
       libraries = { "pthread" },
       sources = {
         "src/background/background.c",
+        "src/background/exclusive.c",
         "src/background/loop_thread.c",
         "src/background/pairs_guard.c",
+        "src/background/parking.c",
         "src/background/safepoint.c",
         "src/background/stack_check.c",
         "src/background/state_lock.c",

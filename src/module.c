@@ -1,5 +1,6 @@
 /* The entry point of evloop.core, the C module beneath lua/evloop/. */
 #include "background/background.h"
+#include "background/exclusive.h"
 #include "background/stack_check.h"
 #include "embed/api.h"
 #include "io/addresses.h"
@@ -35,15 +36,15 @@
 #include "worker/crew.h"
 
 static const luaL_Reg *const libraries[] = {
-    loop_functions,      promise_functions,     task_functions,         await_functions,
-    sleep_functions,     timeout_functions,     combinator_functions,   failure_functions,
-    blocking_functions,  background_functions,  readiness_functions,    diagnosis_functions,
-    channel_functions,   semaphore_functions,   group_functions,        map_functions,
-    addresses_functions, transports_functions,  listener_functions,     datagrams_functions,
-    files_functions,     watcher_functions,     signal_watch_functions, process_functions,
-    api_functions,       idle_functions,        items_functions,        error_functions,
-    quietly_functions,   conduit_functions,     crew_functions,         member_functions,
-    layered_functions,   bare_socket_functions, host_names_functions,
+    loop_functions,      promise_functions,    task_functions,        await_functions,
+    sleep_functions,     timeout_functions,    combinator_functions,  failure_functions,
+    blocking_functions,  background_functions, exclusive_functions,   readiness_functions,
+    diagnosis_functions, channel_functions,    semaphore_functions,   group_functions,
+    map_functions,       addresses_functions,  transports_functions,  listener_functions,
+    datagrams_functions, files_functions,      watcher_functions,     signal_watch_functions,
+    process_functions,   api_functions,        idle_functions,        items_functions,
+    error_functions,     quietly_functions,    conduit_functions,     crew_functions,
+    member_functions,    layered_functions,    bare_socket_functions, host_names_functions,
 };
 
 static Loop *make_loop(lua_State *L) {

@@ -4,60 +4,12 @@
 #include "scheduler/error.h"
 #include "scheduler/exiting.h"
 #include "scheduler/options.h"
-#include "scheduler/task.h"
 #include "scheduler/turn.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 /* Blocking */
-
-void background_wake_parked(Background *background, bool all) {
-  Loop *loop = background->loop;
-  /* Ctrl-C may have been delivered to the loop thread. Main code looks into each new hook once. */
-  lua_Hook hook = blocking_foreign_hook(loop);
-  LIST_EACH(link, background->parked) {
-    Parked *parked = OWNER_OF(link, Parked, link);
-    if (all || (hook && hook != parked->blocker->hook) ||
-        blocker_over(loop->co, loop, parked->blocker))
-      state_lock_request(&background->lock, &parked->ticket);
-  }
-}
-
-static void park(Background *background, const Blocker *blocker) {
-  Loop *loop = background->loop;
-  StateLock *lock = &background->lock;
-  Parked parked = {.blocker = blocker};
-  bool takes_waker = !background->waker_in_use;
-  if (takes_waker) parked.ticket.waker = &background->waker;
-  background->waker_in_use = true;
-  list_append(&background->parked, &parked.link);
-  reactor_expect(&loop->reactor, AT_ONCE);
-
-  lua_State *generator = safe_points_leave(&background->safe_points);
-  state_lock_release(lock);
-  while (!state_lock_wait(lock, &parked.ticket, NEVER)) state_lock_request(lock, &parked.ticket);
-  safe_points_arrive(&background->safe_points, generator);
-
-  list_remove(&background->parked, &parked.link);
-  if (takes_waker) background->waker_in_use = false;
-}
-
-void background_unlock(Background *background) {
-  background_wake_parked(background, false);
-  safe_points_leave(&background->safe_points);
-  state_lock_release(&background->lock);
-}
-
-bool background_lock(Background *background) {
-  state_lock_acquire(&background->lock);
-  if (background->closed) {
-    state_lock_release(&background->lock);
-    return false;
-  }
-  safe_points_arrive(&background->safe_points, NULL);
-  return true;
-}
 
 /* A host's other threads must not wait for the lock while this one runs tasks. */
 static bool may_take_turns(const Loop *loop) {
@@ -74,7 +26,7 @@ static int block(lua_State *L, Loop *loop, Blocker *blocker) {
     reactor_catch_mail(&loop->reactor);
   if (!loop->threaded || (turn_deadline(loop) == AT_ONCE && may_take_turns(loop)))
     return blocking_take_turns(L, loop, blocker);
-  park(background, blocker);
+  background_park(background, blocker);
   if (loop->shared && loop->driver.follow) loop->driver.follow(L, loop);
   return LUA_OK;
 }
@@ -136,7 +88,7 @@ void background_release(Background *background) {
 }
 
 /* Whether os.exit is closing the state beneath another thread's call, which must never go on. */
-static bool pulls_the_rug(const Background *background) {
+static bool closes_beneath_a_call(const Background *background) {
   const Loop *loop = background->loop;
   uintptr_t user = background->safe_points.main_user;
   return background->on_stage ||
@@ -160,7 +112,7 @@ static void close_background(Loop *loop) {
     safe_points_leave(&background->safe_points);
   } else {
     stop(background);
-    if (pulls_the_rug(background)) return;
+    if (closes_beneath_a_call(background)) return;
     see_threads_out(background);
   }
   handle_remove(loop, &background->handle);
@@ -189,6 +141,17 @@ static Background *background_of(lua_State *L, Loop *loop) {
 }
 
 /* Returns 0 or an errno value. */
+static int start_thread(Background *background) {
+  static const HandleKind kind = {.name = "loop thread", .internal = true};
+  int error =
+      thread_start(&background->thread, loop_thread_run, background, &background->signal_mask);
+  if (error) return error;
+  background->joinable = true;
+  handle_add(background->loop, &background->handle, &kind);
+  return 0;
+}
+
+/* Returns 0 or an errno value. */
 static int launch(Background *background, bool interrupt) {
   Loop *loop = background->loop;
   join(background);
@@ -199,16 +162,11 @@ static int launch(Background *background, bool interrupt) {
   background->ticket = (Ticket){0};
   background->dismissed = false;
   error = set_interrupts(background, interrupt);
-  if (!error)
-    error =
-        thread_start(&background->thread, loop_thread_run, background, &background->signal_mask);
+  if (!error) error = start_thread(background);
   if (error) {
     set_interrupts(background, false);
     reactor_dismiss_observer(&loop->reactor);
   }
-  background->joinable = !error;
-  static const HandleKind kind = {.name = "loop thread", .internal = true};
-  if (!error) handle_add(loop, &background->handle, &kind);
   return error;
 }
 
@@ -285,24 +243,8 @@ static int event_loop_running(lua_State *L) {
   return 1;
 }
 
-static int exclusive_ended(lua_State *L, int status, lua_KContext unused) {
-  (void)status, (void)unused;
-  Loop *loop = loop_of(L);
-  /* Main code that is hardly ever outside `exclusive` must still give tasks their share. */
-  if (loop->driver.follow) safe_points_offer(&loop->background->safe_points, L);
-  return lua_gettop(L);
-}
-
-/* It only has to be on the stack: a safe point looks for it there. */
-int background_exclusive(lua_State *L) {
-  loop_enter(L);
-  check_callable(L, 1);
-  lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, exclusive_ended);
-  return exclusive_ended(L, LUA_OK, 0);
-}
-
 const luaL_Reg background_functions[] = {{"event_loop_start", event_loop_start},
                                          {"event_loop_stop", event_loop_stop},
                                          {"event_loop_running", event_loop_running},
-                                         {"exclusive", background_exclusive},
+
                                          {NULL, NULL}};

@@ -8,13 +8,6 @@
 
 BEGIN_INTERNAL
 
-/* A thread that has let go of the lock until its blocked call is over. */
-typedef struct Parked {
-  Link link;
-  const Blocker *blocker;
-  Ticket ticket;
-} Parked;
-
 /* It is made by the first start, and lasts until the state closes and no host can ask for the
  * lock any more. The state lock guards all but the atomic fields. */
 typedef struct Background {
@@ -32,18 +25,12 @@ typedef struct Background {
   Ticket ticket; /* the loop thread's */
   atomic_bool dismissed;
 
-  List parked;
+  List parked; /* threads that have let go of the lock in a blocked call */
   Waker waker; /* for the first of them */
   bool waker_in_use;
 
   atomic_uint attendance; /* counts the turns that main code takes itself */
 } Background;
-
-/* The body of the loop thread. Its argument is the Background. */
-void *loop_thread_run(void *argument);
-
-/* Queues the parked threads whose calls are over, or all of them. */
-void background_wake_parked(Background *background, bool all);
 
 /* For a host. Starts the loop thread for good, so that its threads can take turns with the lock.
  * Returns 0 or an errno value, and may raise for lack of memory. */
@@ -52,10 +39,6 @@ int background_share(lua_State *L, Loop *loop);
 Background *background_hold(Background *background);
 void background_release(Background *background);
 
-/* Returns false, without the lock, if the state is closed. */
-bool background_lock(Background *background);
-void background_unlock(Background *background);
-
 /* Stops the loop thread, to make way for another observer. Returns false if that cannot be done
  * now. */
 bool background_vacate(Loop *loop);
@@ -63,10 +46,24 @@ bool background_vacate(Loop *loop);
 /* Turns safe points off, if the loop thread is using them. */
 void background_stop_interrupting(Loop *loop);
 
-/* The Lua function `exclusive`. */
-int background_exclusive(lua_State *L);
-
 extern const luaL_Reg background_functions[];
+
+/* loop_thread.c */
+
+/* The body of the loop thread. Its argument is the Background. */
+void *loop_thread_run(void *argument);
+
+/* parking.c */
+
+/* Lets go of the lock until the blocked call may be over, or a signal comes. */
+void background_park(Background *background, const Blocker *blocker);
+
+/* Queues the parked threads whose calls are over, or all of them. */
+void background_wake_parked(Background *background, bool all);
+
+/* Returns false, without the lock, if the state is closed. */
+bool background_lock(Background *background);
+void background_unlock(Background *background);
 
 END_INTERNAL
 

@@ -69,32 +69,44 @@ static void work(Background *background) {
   loop->faulted = true;
 }
 
+/* Returns false, with the lock still held, in the child of a fork. */
+static bool work_with_signals(Background *background) {
+  Loop *loop = background->loop;
+  /* Only while it has the lock: a handler may touch the Lua state, as that for Ctrl-C does. */
+  thread_restore_signals(&background->signal_mask);
+  work(background);
+  if (loop_forked(loop)) return false;
+  shutdown_stay_first(loop->co, loop);
+  thread_block_signals();
+  return true;
+}
+
+/* Returns whether the thread is to go on. */
+static bool hand_back(Background *background, Pace *pace, Nanos borrowed_at) {
+  Loop *loop = background->loop;
+  bool running = loop->threaded;
+  background_wake_parked(background, !running || loop->faulted);
+  if (running) turn_publish(loop);
+  /* Main code is left alone for as long as it has stood at the safe point. */
+  if (borrowed_at != NEVER) pace->main_until = 2 * clock_now() - borrowed_at;
+  pace->attendance = background->attendance;
+  background->on_stage = false;
+  background->ticket.granted = false;
+  state_lock_release(&background->lock);
+  return running;
+}
+
 void *loop_thread_run(void *argument) {
   Background *background = argument;
-  Loop *loop = background->loop;
+  Reactor *reactor = &background->loop->reactor;
   Pace pace = {.attendance = background->attendance};
   for (bool running = true; running;) {
-    reactor_observe(&loop->reactor);
+    reactor_observe(reactor);
     if (!acquire(background, &pace)) break;
     background->on_stage = true;
-    reactor_withdraw(&loop->reactor);
+    reactor_withdraw(reactor);
     Nanos borrowed_at = safe_points_served(&background->safe_points);
-
-    /* Only while it has the lock: a handler may touch the Lua state, as that for Ctrl-C does. */
-    thread_restore_signals(&background->signal_mask);
-    work(background);
-    if (loop_forked(loop)) break;
-    shutdown_stay_first(loop->co, loop);
-    thread_block_signals();
-
-    running = loop->threaded;
-    background_wake_parked(background, !running || loop->faulted);
-    if (running) turn_publish(loop);
-    if (borrowed_at != NEVER) pace.main_until = 2 * clock_now() - borrowed_at;
-    pace.attendance = background->attendance;
-    background->on_stage = false;
-    background->ticket.granted = false;
-    state_lock_release(&background->lock);
+    running = work_with_signals(background) && hand_back(background, &pace, borrowed_at);
   }
   return NULL;
 }

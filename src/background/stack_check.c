@@ -1,6 +1,6 @@
 #include "background/stack_check.h"
 
-#include "background/background.h"
+#include "background/exclusive.h"
 #include "background/pairs_guard.h"
 
 /* Lua finds a level by counting from the top, so a look at every level takes quadratic time: about
@@ -84,7 +84,7 @@ void stack_note_requires(lua_State *L, Loop *loop) {
 
 /* A module that is interrupted while it loads could be loaded a second time by a task. */
 static bool allows_tasks(lua_State *L, Loop *loop, lua_State *co, lua_Debug *frame) {
-  if (lua_tocfunction(L, -1) == background_exclusive) return false;
+  if (lua_tocfunction(L, -1) == exclusive_call) return false;
   if (!is_kept(L, loop, KEPT_REQUIRE)) return true;
   frame_push_local(L, co, frame, FIRST_ARGUMENT);
   bool outer = loop_lookup(L, loop, KEPT_OUTER_REQUIRES) != LUA_TNIL;

@@ -1,0 +1,15 @@
+/* exclusive. It only has to be on the stack: a safe point looks for it there. */
+#ifndef EVLOOP_BACKGROUND_EXCLUSIVE_H
+#define EVLOOP_BACKGROUND_EXCLUSIVE_H
+
+#include "scheduler/loop.h"
+
+BEGIN_INTERNAL
+
+int exclusive_call(lua_State *L);
+
+extern const luaL_Reg exclusive_functions[];
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,56 @@
+/* How the threads that run main code let go of the state lock, and get it back. */
+#include "background/background.h"
+
+/* A thread that has let go of the lock until its blocked call is over. */
+typedef struct Parked {
+  Link link;
+  const Blocker *blocker;
+  Ticket ticket;
+} Parked;
+
+void background_wake_parked(Background *background, bool all) {
+  Loop *loop = background->loop;
+  /* Ctrl-C may have been delivered to the loop thread. Main code looks into each new hook once. */
+  lua_Hook hook = blocking_foreign_hook(loop);
+  LIST_EACH(link, background->parked) {
+    Parked *parked = OWNER_OF(link, Parked, link);
+    if (all || (hook && hook != parked->blocker->hook) ||
+        blocker_over(loop->co, loop, parked->blocker))
+      state_lock_request(&background->lock, &parked->ticket);
+  }
+}
+
+void background_park(Background *background, const Blocker *blocker) {
+  Loop *loop = background->loop;
+  StateLock *lock = &background->lock;
+  Parked parked = {.blocker = blocker};
+  bool takes_waker = !background->waker_in_use;
+  if (takes_waker) parked.ticket.waker = &background->waker;
+  background->waker_in_use = true;
+  list_append(&background->parked, &parked.link);
+  reactor_expect(&loop->reactor, AT_ONCE);
+
+  lua_State *generator = safe_points_leave(&background->safe_points);
+  state_lock_release(lock);
+  while (!state_lock_wait(lock, &parked.ticket, NEVER)) state_lock_request(lock, &parked.ticket);
+  safe_points_arrive(&background->safe_points, generator);
+
+  list_remove(&background->parked, &parked.link);
+  if (takes_waker) background->waker_in_use = false;
+}
+
+void background_unlock(Background *background) {
+  background_wake_parked(background, false);
+  safe_points_leave(&background->safe_points);
+  state_lock_release(&background->lock);
+}
+
+bool background_lock(Background *background) {
+  state_lock_acquire(&background->lock);
+  if (background->closed) {
+    state_lock_release(&background->lock);
+    return false;
+  }
+  safe_points_arrive(&background->safe_points, NULL);
+  return true;
+}
