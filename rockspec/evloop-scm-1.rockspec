@@ -149,6 +149,7 @@ build = {
         "src/scheduler/liveness.c",
         "src/scheduler/loop.c",
         "src/scheduler/options.c",
+        "src/scheduler/own_code.c",
         "src/scheduler/promise.c",
         "src/scheduler/promise_api.c",
         "src/scheduler/quietly.c",

@@ -23,6 +23,7 @@
 #include "scheduler/generator.h"
 #include "scheduler/idle.h"
 #include "scheduler/items.h"
+#include "scheduler/own_code.h"
 #include "scheduler/promise_api.h"
 #include "scheduler/quietly.h"
 #include "scheduler/shutdown.h"
@@ -36,16 +37,22 @@
 #include "worker/crew.h"
 
 static const luaL_Reg *const libraries[] = {
-    loop_functions,      promise_functions,    task_functions,        await_functions,
-    sleep_functions,     timeout_functions,    combinator_functions,  failure_functions,
-    blocking_functions,  background_functions, exclusive_functions,   readiness_functions,
-    diagnosis_functions, channel_functions,    semaphore_functions,   group_functions,
-    map_functions,       addresses_functions,  transports_functions,  listener_functions,
-    datagrams_functions, files_functions,      watcher_functions,     signal_watch_functions,
-    process_functions,   api_functions,        idle_functions,        items_functions,
-    error_functions,     quietly_functions,    conduit_functions,     crew_functions,
-    member_functions,    layered_functions,    bare_socket_functions, host_names_functions,
-};
+    /* scheduler/ */
+    await_functions, blocking_functions, combinator_functions, diagnosis_functions, error_functions,
+    failure_functions, idle_functions, items_functions, own_code_functions, promise_functions,
+    quietly_functions, sleep_functions, task_functions, timeout_functions,
+    /* background/ */
+    background_functions, exclusive_functions,
+    /* sync/ */
+    channel_functions, group_functions, map_functions, semaphore_functions,
+    /* io/ */
+    addresses_functions, bare_socket_functions, datagrams_functions, files_functions,
+    host_names_functions, layered_functions, listener_functions, process_functions,
+    readiness_functions, signal_watch_functions, transports_functions, watcher_functions,
+    /* embed/ */
+    api_functions,
+    /* worker/ */
+    conduit_functions, crew_functions, member_functions};
 
 static Loop *make_loop(lua_State *L) {
   Loop *loop = loop_create(L);

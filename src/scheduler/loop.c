@@ -5,7 +5,6 @@
 #include "scheduler/exiting.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #define REGISTRY_KEY "evloop.loop"
 
@@ -116,30 +115,6 @@ bool loop_attempt(lua_State *L, Loop *loop, lua_CFunction function) {
   return succeeded;
 }
 
-bool loop_owns_function(lua_State *L, const Loop *loop, int index) {
-  if (!lua_iscfunction(L, index) || !lua_getupvalue(L, index, 1)) return false;
-  bool owned = lua_touserdata(L, -1) == loop;
-  lua_pop(L, 1);
-  return owned;
-}
-
-/* Sources are told apart by address. The set holds a function of each, which keeps it valid. */
-bool loop_owns_source(lua_State *L, const Loop *loop, const lua_Debug *frame) {
-  loop_push(L, loop, KEPT_OWN_SOURCES);
-  bool owned = lua_rawgetp(L, -1, frame->source) != LUA_TNIL;
-  lua_pop(L, 2);
-  return owned;
-}
-
-static int own_code(lua_State *L) {
-  lua_Debug caller;
-  if (!lua_getstack(L, 1, &caller)) return 0;
-  loop_push(L, loop_of(L), KEPT_OWN_SOURCES);
-  lua_getinfo(L, "Sf", &caller);
-  if (caller.source[0] == '@') lua_rawsetp(L, -2, caller.source);
-  return 0;
-}
-
 Nanos check_duration(lua_State *L, int argument) {
   if (lua_type(L, argument) != LUA_TNUMBER) luaL_typeerror(L, argument, "number of milliseconds");
   lua_Number ms = lua_tonumber(L, argument);
@@ -148,10 +123,3 @@ Nanos check_duration(lua_State *L, int argument) {
   if (ms >= LONGEST_MS) return NEVER;
   return later((Nanos)(ms * MILLISECOND + 0.5), 1);
 }
-
-static int now(lua_State *L) {
-  lua_pushnumber(L, (lua_Number)reactor_now(&loop_enter(L)->reactor) / MILLISECOND);
-  return 1;
-}
-
-const luaL_Reg loop_functions[] = {{"now", now}, {"own_code", own_code}, {NULL, NULL}};

@@ -212,12 +212,6 @@ void loop_push_function(lua_State *L, const Loop *loop, lua_CFunction function);
 /* Calls a function, protected, with the loop as its argument. Returns false if it raised. */
 bool loop_attempt(lua_State *L, Loop *loop, lua_CFunction function);
 
-/* Whether the function at `index` is one of the module's C functions. */
-bool loop_owns_function(lua_State *L, const Loop *loop, int index);
-
-/* Whether a frame, with its "S" fields filled in, runs evloop's own Lua code. */
-bool loop_owns_source(lua_State *L, const Loop *loop, const lua_Debug *frame);
-
 /* Reads an argument in milliseconds. A negative one is 0, and a huge one NEVER. */
 Nanos check_duration(lua_State *L, int argument);
 
@@ -226,8 +220,6 @@ static inline Nanos loop_deadline(const Loop *loop, Nanos duration) {
 }
 
 static inline bool in_finaliser(lua_State *L) { return lua_gc(L, LUA_GCISRUNNING) < 0; }
-
-extern const luaL_Reg loop_functions[];
 
 END_INTERNAL
 

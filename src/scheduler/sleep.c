@@ -112,4 +112,9 @@ static int new_sleep(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg sleep_functions[] = {{"sleep", new_sleep}, {NULL, NULL}};
+static int now(lua_State *L) {
+  lua_pushnumber(L, (lua_Number)reactor_now(&loop_enter(L)->reactor) / MILLISECOND);
+  return 1;
+}
+
+const luaL_Reg sleep_functions[] = {{"now", now}, {"sleep", new_sleep}, {NULL, NULL}};

@@ -1,5 +1,5 @@
-/* sleep. Its deadline is fixed by the call, but it is among the timers only while it has waiters.
- * sleep(0) needs no clock: it is a *tick*, which the next turn settles. */
+/* now and sleep. A sleep's deadline is fixed by the call, but it is among the timers only while it
+ * has waiters. sleep(0) needs no clock: it is a *tick*, which the next turn settles. */
 #ifndef EVLOOP_SCHEDULER_SLEEP_H
 #define EVLOOP_SCHEDULER_SLEEP_H
 
