@@ -57,6 +57,7 @@ function debug.virtual_time(fn, ...)
   return fn(...)
 end
 
+---All but the internal handles, whose lines have an I as their third flag.
 ---@return evloop.HandleInfo[]
 local function leftovers()
   local found = {}

@@ -23,7 +23,8 @@ local core = require "evloop.core"
 ---@class evloop.sync
 local sync = {}
 
----A channel that holds up to `capacity` messages, or any number. With 0, a send waits for a receiver.
+---A channel that holds up to `capacity` messages, or any number. With 0, a send waits for a
+---receiver.
 ---@type fun(capacity?: integer): evloop.Channel
 sync.channel = core.channel
 

@@ -39,8 +39,8 @@ void safe_points_init(SafePoints *points, Loop *loop, StateLock *lock, int slot)
 int safe_points_enable(SafePoints *points);
 void safe_points_disable(SafePoints *points);
 
-/* Main code's thread is about to let go of the lock; has taken it. The generator that it was
- * running is its own affair meanwhile. */
+/* Main code's thread calls the first before it lets go of the lock, and the second once it has it
+ * again. In between it keeps the generator that it was running, which the first returns. */
 lua_State *safe_points_leave(SafePoints *points);
 void safe_points_arrive(SafePoints *points, lua_State *generator);
 

@@ -32,8 +32,7 @@ static bool is_kept(lua_State *L, Loop *loop, Kept which) {
   return same;
 }
 
-/* The coroutine that `co` has resumed. `resume` has it as its argument, and `wrap` as an upvalue.
- */
+/* The coroutine that `co` has resumed: the argument of `resume`, or the upvalue of `wrap`. */
 static lua_State *resumed_by(lua_State *L, lua_State *co) {
   lua_Debug frame;
   if (!lua_getstack(co, 0, &frame)) return NULL;

@@ -12,9 +12,8 @@ void stack_check_init(lua_State *L, Loop *loop);
  * are allowed under these. */
 void stack_note_requires(lua_State *L, Loop *loop);
 
-/* Looks through L's stack, and the stacks of the coroutines that resumed L.
- * Returns whether tasks may run now; if so, each `pairs` loop there has been made safe from them.
- * Never raises. */
+/* Looks through L's stack, and the stacks of the coroutines that resumed L. Returns whether tasks
+ * may run now; if so, each `pairs` loop there has been made safe from them. Never raises. */
 bool stack_check(lua_State *L, Loop *loop);
 
 END_INTERNAL

@@ -1,7 +1,6 @@
 #include "embed/api.h"
 
 #include "embed/host.h"
-#include "scheduler/await.h"
 #include "scheduler/liveness.h"
 #include "scheduler/turn.h"
 
@@ -35,7 +34,8 @@ static int take_step(lua_State *L) {
 static int step(Host *host, lua_State *L, double budget_ms) {
   Loop *loop = host_loop(host);
   if (loop && blocking_can_skip_step(loop)) return loop_alive(loop) ? EVLOOP_ALIVE : 0;
-  Step order = {host->loop, budget_ms >= 0 && budget_ms < 1e9 ? (Nanos)(budget_ms * 1e6) : NEVER};
+  Step order = {host->loop,
+                budget_ms >= 0 && budget_ms < 1e9 ? (Nanos)(budget_ms * MILLISECOND) : NEVER};
   lua_pushcfunction(L, take_step);
   lua_pushlightuserdata(L, &order);
   if (lua_pcall(L, 1, 0, 0) != LUA_OK) {
@@ -55,6 +55,7 @@ static double time_to_next(const Loop *loop) {
 }
 
 static int backend_fd(Host *host) { return host_loop(host) ? expose(host->loop) : -1; }
+
 static double backend_timeout(Host *host) {
   return host_loop(host) ? time_to_next(host->loop) : -1;
 }

@@ -72,7 +72,7 @@ static inline Loop *host_loop(const Host *host) {
 int host_post(Host *host, evloop_Callback callback, void *data);
 void host_close_posts(Host *host);
 
-/* How many posts have been taken, for any thread; how many have run, for the loop. */
+/* How many posts have been accepted, and how many have run. The second is only for the loop. */
 uint64_t host_posts_taken(Host *host);
 static inline uint64_t host_posts_run(const Host *host) { return host->retired + host->delivered; }
 

@@ -99,7 +99,7 @@ static int add_helper(Pool *pool) {
   return 0;
 }
 
-/* By this, a call is told from other mail. */
+/* All calls are delivered through this, so that pool_report can tell them from other mail. */
 static void deliver_call(struct Loop *loop, Mail *mail) {
   OWNER_OF(mail, Call, mail)->deliver(loop, mail);
 }

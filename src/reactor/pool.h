@@ -10,9 +10,9 @@ BEGIN_INTERNAL
 typedef struct Call {
   Mail mail; /* its link also serves in the pool's queue */
   void (*work)(struct Call *call);
-  /* Optional. It has ended, but the loop may never hear: tells stderr if it has failed. */
+  /* Optional. For a call that has ended when the process exits: tells stderr if it has failed. */
   void (*report)(struct Call *call);
-  void (*deliver)(struct Loop *loop, Mail *mail); /* the pool's copy of that of its mail */
+  void (*deliver)(struct Loop *loop, Mail *mail); /* set by the pool, from mail.deliver */
   bool changes_files;                             /* closing the state waits for it */
   atomic_bool skip; /* nobody wants it any more; if it has not begun, it is only posted back */
 } Call;

@@ -87,8 +87,8 @@ static inline void timer_stop(Reactor *reactor, Timer *timer) {
 
 /* virtual_time.c */
 
-/* While the clock is frozen, only reactor_poll_virtually moves it. Afterwards it goes
- * on from where it is, so it never runs backwards. Calls nest. */
+/* While the clock is frozen, only reactor_poll_virtually moves it. Afterwards it goes on from where
+ * it is, so it never runs backwards. Calls nest. */
 void reactor_freeze(Reactor *reactor);
 void reactor_thaw(Reactor *reactor);
 

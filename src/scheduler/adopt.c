@@ -3,7 +3,6 @@
 #include "scheduler/adopt.h"
 
 #include "scheduler/cancel.h"
-#include "scheduler/liveness.h"
 
 static Waiter *follower_inputs(lua_State *L, Promise *promise, Waiter *previous) {
   if (previous) return NULL;

@@ -14,8 +14,7 @@ typedef struct Blocker {
   lua_Hook hook;   /* the foreign hook that it has let run */
 } Blocker;
 
-/* Whether the blocked call has its result, or never will. L is any coroutine with a few free slots.
- */
+/* Whether the blocked call has its result, or never will. L needs a few free slots. */
 bool blocker_over(lua_State *L, const Loop *loop, const Blocker *blocker);
 
 /* The scheduler's own way to block: it takes turns. While the loop thread runs, it takes only

@@ -3,7 +3,6 @@
 #include "scheduler/await.h"
 #include "scheduler/cancel.h"
 #include "scheduler/failures.h"
-#include "scheduler/trace.h"
 
 /* A chain's user values, until it begins. */
 enum { SOURCE = 1, ON_OK, ON_ERROR, SPAWNER, USER_VALUES = SPAWNER };

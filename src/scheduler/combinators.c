@@ -4,7 +4,6 @@
 #include "scheduler/failures.h"
 #include "scheduler/items.h"
 #include "scheduler/sleep.h"
-#include "scheduler/task.h"
 
 #include <stdio.h>
 

@@ -31,15 +31,14 @@ static Loop *take_own_loop(void) {
   return found;
 }
 
-/* Nothing is freed: a host's own exit handler or static destructor may yet close the state. */
+/* No turn will deliver the pool's mail any more. */
 static void report_failed_calls(Reactor *reactor) {
   List fresh = inbox_take(reactor->inbox);
   for (Link *link; (link = list_pop(&fresh));) list_append(&reactor->mail, link);
   pool_report(reactor->mail);
 }
 
-/* No task could finish any more, so the on_error handler is called as it is when the state closes.
- */
+/* No task could finish any more, so on_error's handler is called as when the state closes. */
 static void report_unobserved(Loop *loop) {
   if (!loop->unobserved || loop->phase != LOOP_OPEN || !lua_checkstack(loop->co, 2)) return;
   loop->phase = LOOP_CLOSING;
@@ -47,6 +46,7 @@ static void report_unobserved(Loop *loop) {
   loop->phase = LOOP_OPEN;
 }
 
+/* Nothing is freed: a host's own exit handler or static destructor may yet close the state. */
 static void on_exit_call(void) {
   for (Loop *loop; (loop = take_own_loop());) {
     report_unobserved(loop);

@@ -16,7 +16,7 @@ void exiting_withdraw(Loop *loop);
 /* Has the handles and the pool finish what they can. It blocks, and runs no Lua code. */
 void exiting_finish(Loop *loop);
 
-/* The state is in this thread's hands; in nobody's. */
+/* These two note which thread, if any, has the state in hand. */
 static inline void loop_take_in_hand(Loop *loop) {
   atomic_store_explicit(&loop->holder, thread_identity(), memory_order_relaxed);
 }

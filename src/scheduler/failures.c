@@ -50,7 +50,9 @@ void failure_forget(lua_State *L, Loop *loop, Promise *promise, int index) {
   if (--loop->unobserved == 0) timer_stop(&loop->reactor, &loop->failure_timer);
 }
 
-void failures_take(lua_State *L, Loop *loop, Nanos until) {
+/* Pushes a list of the rejected promises that are still unobserved and failed by the given time,
+ * oldest first. They count as observed from then on. */
+static void take_failures(lua_State *L, Loop *loop, Nanos until) {
   lua_newtable(L);
   lua_Integer count = 0;
   Nanos next = NEVER;
@@ -106,7 +108,7 @@ void failure_report(lua_State *L, Loop *loop) {
 }
 
 static void report_until(lua_State *L, Loop *loop, Nanos until) {
-  failures_take(L, loop, until);
+  take_failures(L, loop, until);
   for (lua_Integer i = 1; lua_rawgeti(L, -1, i) != LUA_TNIL; i++) {
     const Promise *promise = lua_touserdata(L, -1);
     promise_push_first(L, loop, promise, -1);

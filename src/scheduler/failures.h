@@ -9,6 +9,7 @@ BEGIN_INTERNAL
 /* The promise at the absolute `index` has just been rejected. */
 void failure_occurred(lua_State *L, Loop *loop, Promise *promise, int index);
 
+/* Takes it off the failures to report. */
 void failure_forget(lua_State *L, Loop *loop, Promise *promise, int index);
 
 /* Somebody will see how the promise at `index` ends, or has ended. */
@@ -20,10 +21,7 @@ static inline void failure_observe(lua_State *L, Loop *loop, Promise *promise, i
 /* Pops an error and, above it, a traceback, and hands them to on_error or to stderr. */
 void failure_report(lua_State *L, Loop *loop);
 
-/* Pushes a list of the rejected promises that are still unobserved and failed by the given time,
- * oldest first. They count as observed from then on. */
-void failures_take(lua_State *L, Loop *loop, Nanos until);
-
+/* Reports every failure that is still unobserved. */
 void failures_report_all(lua_State *L, Loop *loop);
 
 /* The same, but it never raises. */

@@ -24,8 +24,7 @@ typedef struct HandleKind {
   /* Closes it at once, rejects what waits on it, and removes it from the list. */
   void (*abort)(lua_State *L, Loop *loop, Handle *handle);
   /* Optional. The state is closing or the process exiting, and no Lua code will run again: blocks
-   * to finish what it can. It gives up at the given time, which it puts off when it makes progress.
-   */
+   * to finish what it can. It gives up at the given time, which any progress puts off. */
   void (*finish)(Loop *loop, Handle *handle, Nanos *give_up_at);
   /* The state is closing: lets go of all that it has, and removes it from the list. In a forked
    * child, it must change nothing that the parent shares. */

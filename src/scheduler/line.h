@@ -43,7 +43,7 @@ typedef struct Line {
 /* Pushes a taker, at the back of the line. The source is at index 1. */
 void *taker_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, Line *line);
 
-/* The same in two steps, for a new promise on top: it joins the line when it is first wanted. */
+/* Makes a taker of the new promise on top. It joins the line only when it is first wanted. */
 void taker_init(lua_State *L, Taker *taker, Line *line);
 
 /* Lets takers take, for as long as one is wanted and there is something. */

@@ -24,6 +24,7 @@ static inline void liveness_count(Loop *loop, Promise *promise) {
   if (!(promise->flags & CLOCKED)) loop->outstanding += change;
 }
 
+/* The reverse of liveness_joined, for a waiter that has just left. */
 void liveness_left(lua_State *L, Loop *loop, const Waiter *waiter);
 
 /* Unrefs the promise at `index`. */

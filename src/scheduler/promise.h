@@ -35,13 +35,13 @@ enum {
   REPORTER = 1 << 10,   /* it runs the on_error handler */
   SLIM = 1 << 11,       /* it has no user value, as it hardly ever has an outcome to hold */
   CLOCKED = 1 << 12,    /* only the clock settles it */
-  SUPERVISOR = 1 << 13, /* it waits for tasks that are its own, but does not want their results */
-  DISGUISED = 1 << 14,  /* to Lua code it is a job: an object to await, which spares making one */
+  SUPERVISOR = 1 << 13, /* its waiting does not keep cancellation from passing down to its inputs */
+  DISGUISED = 1 << 14,  /* by its metatable, Lua code takes it for an object with __await */
 
   /* What has happened to it. */
-  PINNED = 1 << 15,
-  VISITED = 1 << 16,
-  BEGUN = 1 << 17, /* a task whose coroutine has been resumed */
+  PINNED = 1 << 15,  /* see promise_pin */
+  VISITED = 1 << 16, /* a hook is at work on it, so it keeps its anchor */
+  BEGUN = 1 << 17,   /* a task whose coroutine has been resumed */
   SHARED = 1 << 18,
   CANCELLED = 1 << 19,
   INTERRUPTED = 1 << 20, /* a task whose wait was ended by its cancellation */

@@ -170,7 +170,7 @@ void promise_api_init(lua_State *L, Loop *loop) {
   set_misuses(L);
   push_methods(L, loop);
   lua_pushvalue(L, -1);
-  lua_setfield(L, -3, "methods");
+  lua_setfield(L, -3, "methods"); /* for evloop's own Lua code */
   lua_setfield(L, -2, "__index");
   loop_push_function(L, loop, promise_tostring);
   lua_setfield(L, -2, "__tostring");

@@ -81,6 +81,8 @@ Nanos sleep_overdue_since(const Loop *loop, const Promise *promise) {
 void sleep_warm_up(const Loop *loop, Nanos now) {
   Timer *due[MOST_PEEKED];
   size_t count = timers_peek_due(&loop->reactor.timers, now, due);
+  /* The offsets reach the cache lines of the promise before each timer, and of the task around each
+   * waiter. */
   for (size_t i = 0; i < count; i++) {
     PREFETCH((uintptr_t)due[i] - 64);
     PREFETCH((uintptr_t)due[i] + 8);

@@ -4,7 +4,6 @@
 #include "scheduler/cancel.h"
 #include "scheduler/chain.h"
 #include "scheduler/chore.h"
-#include "scheduler/error.h"
 #include "scheduler/failures.h"
 #include "scheduler/generator.h"
 #include "scheduler/shutdown.h"
@@ -13,7 +12,12 @@
 /* How much C stack nested spawns may use: about a hundred of them. */
 #define SPAWN_STACK_BYTES ((uintptr_t)128 << 10)
 
+/* How many levels of the stack are searched for a spawner. */
+#define SPAWNER_LEVELS 3
+
+/* See warm_up: the tasks in a batch, and the size of a coroutine with its first stack slots. */
 #define WARM_BATCH 16
+#define WARM_BYTES 576
 
 /* The bottom frame of a task's coroutine holds these, and then the function and its arguments. */
 enum { SLOT_SPAWNER = 1, SLOT_HANDLER, SLOTS_BELOW_BODY = SLOT_HANDLER };
@@ -43,8 +47,8 @@ Task *task_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user
 
 int task_push_spawner(lua_State *L, int level) {
   lua_Debug frame;
-  for (int end = level == NO_SPAWNER ? level : level + 3;
-       level < end && lua_getstack(L, level, &frame); level++) {
+  int end = level == NO_SPAWNER ? level : level + SPAWNER_LEVELS;
+  for (; level < end && lua_getstack(L, level, &frame); level++) {
     lua_getinfo(L, "fl", &frame);
     if (frame.currentline >= 0) return frame.currentline;
     lua_pop(L, 1);
@@ -163,8 +167,7 @@ static void close_stubborn(lua_State *L, Loop *loop, Task *task) {
 
 /* Running */
 
-/* A yield is a longjmp, after which the processor mispredicts every return. Inlining spares some.
- */
+/* Inlined, because a yield is a longjmp, after which the processor mispredicts every return. */
 ALWAYS_INLINE void resume(lua_State *L, Loop *loop, Task *task, int arguments) {
   Task *outer = loop->current;
   lua_State *outer_leaf = loop->leaf;
@@ -234,7 +237,7 @@ static void warm_up(List ready) {
     const Task *task = task_of(ready);
     if (!(task->promise.flags & BEGUN)) continue;
     batch[count++] = task->co;
-    for (int offset = 0; offset < 576; offset += 64) PREFETCH((char *)task->co + offset);
+    for (int offset = 0; offset < WARM_BYTES; offset += 64) PREFETCH((char *)task->co + offset);
   }
   lua_Debug frame;
   for (int level = 0; level < 2; level++)

@@ -33,6 +33,7 @@ extern const Kind task_kind;
 /* Pushes a task that has no coroutine yet, and is not pinned. */
 Task *task_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values);
 
+/* In place of a level of the stack: tracebacks are to name no spawner. */
 #define NO_SPAWNER 0
 
 /* Pushes the first Lua function from that level of the stack on, or nil, and returns its line. */

@@ -8,8 +8,9 @@
 
 #include <stdio.h>
 
-/* Its first user value is its input. If that takes something, so is its second, which outlasts the
- * outcome. */
+/* The outcome replaces the first user value, so an input that takes something is kept twice. */
+enum { INPUT = 1, LASTING_INPUT };
+
 typedef struct Timeout {
   Promise promise;
   Waiter input;
@@ -19,7 +20,7 @@ typedef struct Timeout {
 
 static void push_input(lua_State *L, const Promise *promise) {
   promise_push(L, promise);
-  lua_getiuservalue(L, -1, 1);
+  lua_getiuservalue(L, -1, INPUT);
   lua_replace(L, -2);
 }
 
@@ -36,9 +37,9 @@ static void timeout_give_back(lua_State *L, Loop *loop, Promise *promise) {
   promise->flags &= ~(OUTCOME | UNCLAIMED);
   input->flags |= UNCLAIMED;
   promise_push(L, promise);
-  lua_getiuservalue(L, -1, 2);
+  lua_getiuservalue(L, -1, LASTING_INPUT);
   lua_pushvalue(L, -1);
-  lua_setiuservalue(L, -3, 1);
+  lua_setiuservalue(L, -3, INPUT);
   promise_visit(L, loop, input->kind->give_back);
   lua_pop(L, 1);
 }
@@ -141,20 +142,20 @@ static int new_timeout(lua_State *L) {
     promise_wrap(L, loop, FULFILLED);
     return 1;
   }
-  Timeout *timeout =
-      promise_new(L, loop, &timeout_kind, sizeof *timeout, input->flags & TAKES ? 2 : 1);
+  Timeout *timeout = promise_new(L, loop, &timeout_kind, sizeof *timeout,
+                                 input->flags & TAKES ? LASTING_INPUT : INPUT);
   timeout->promise.flags |= input->flags & TAKES;
   timeout->input = (Waiter){.on = input, .owner = &timeout->promise};
   timeout->duration = duration;
   Nanos deadline = promise_pending(input) ? loop_deadline(loop, duration) : NEVER;
   timeout->timer = (Timer){.deadline = deadline, .fire = timeout_fire};
   lua_pushvalue(L, 1);
-  lua_setiuservalue(L, 2, 1);
+  lua_setiuservalue(L, 2, INPUT);
   failure_observe(L, loop, input, 1);
   promise_pin(L, loop, &timeout->promise, 2);
   if (input->flags & TAKES) {
     lua_pushvalue(L, 1);
-    lua_setiuservalue(L, 2, 2);
+    lua_setiuservalue(L, 2, LASTING_INPUT);
   }
   if (!promise_waits_to_take(input)) begin(L, loop, timeout, 1);
   return 1;
