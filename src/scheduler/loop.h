@@ -121,8 +121,8 @@ typedef struct Loop {
   lua_State *main;
   lua_State *_Atomic generator; /* the innermost evloop.coroutine that is running */
   lua_State *co;                /* turns run here, and the reactor's callbacks use it */
+  Nanos stop_at;                /* the running turn's */
   bool turning;
-  Nanos stop_at; /* the running turn's */
   unsigned turns;
   unsigned resumes, sentinel_resumes; /* of tasks: so far, and when the sentinel was made */
 
@@ -138,15 +138,15 @@ typedef struct Loop {
   _Atomic uintptr_t holder; /* the thread that has the state in hand, or 0 */
 
   /* Set by background/ and embed/, and heeded by the scheduler. */
+  const Lookout *lookout;
   bool threaded;   /* the loop thread runs, and has not been told to stop */
   bool faulted;    /* an error of its turn lies on `co`, for the next blocked call to raise */
   bool open_ended; /* code that the loop knows nothing of may settle any promise */
   Forbidden forbidden;
-  const Lookout *lookout;
 
   /* Kept for the layers above. The scheduler makes no use of these. */
-  struct Background *background; /* background/ */
   bool shared;                   /* background/: a host's threads take the state lock */
+  struct Background *background; /* background/ */
   struct evloop_Loop *host;      /* embed/ */
   char *spare_blocks[2];         /* io/: from malloc, and freed with the loop */
   struct Member *member;         /* worker/: set if this is a worker's state */
