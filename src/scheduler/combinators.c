@@ -199,7 +199,7 @@ static void join_inputs(lua_State *L, Loop *loop, Combinator *combinator) {
     promise_join(L, loop, inputs[i].on, &inputs[i]);
   }
   for (size_t i = 0; i < combinator->count && promise_pending(&combinator->promise); i++) {
-    if (!link_in_use(&inputs[i].link) || !inputs[i].on->kind->wanted) continue;
+    if (!inputs[i].on || !link_in_use(&inputs[i].link) || !inputs[i].on->kind->wanted) continue;
     promise_push(L, inputs[i].on);
     promise_visit(L, loop, promise_tell_wanted);
   }
