@@ -18,14 +18,22 @@ static bool may_take_turns(const Loop *loop) {
 
 static void join(Background *background);
 
+static bool has_work_now(Loop *loop, Blocker *blocker) {
+  if (!may_take_turns(loop)) return false;
+  if (turn_deadline(loop) == AT_ONCE || reactor_catch_mail(&loop->reactor)) return true;
+  /* A descriptor may be ready too, if a task has run since the last look. */
+  bool looks =
+      loop->reactor.watches.polled && (!blocker->has_looked || blocker->resumes != loop->resumes);
+  blocker->has_looked = true;
+  blocker->resumes = loop->resumes;
+  return looks;
+}
+
 /* What is ready runs right here, which spares two threads a wake-up. */
 static int block(lua_State *L, Loop *loop, Blocker *blocker) {
   Background *background = loop->background;
   if (!loop->threaded) join(background);
-  if (loop->threaded && may_take_turns(loop) && turn_deadline(loop) != AT_ONCE)
-    reactor_catch_mail(&loop->reactor);
-  if (!loop->threaded || (turn_deadline(loop) == AT_ONCE && may_take_turns(loop)))
-    return blocking_take_turns(L, loop, blocker);
+  if (!loop->threaded || has_work_now(loop, blocker)) return blocking_take_turns(L, loop, blocker);
   background_park(background, blocker);
   if (loop->shared && loop->driver.follow) loop->driver.follow(L, loop);
   return LUA_OK;

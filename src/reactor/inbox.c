@@ -35,10 +35,10 @@ bool inbox_post(Inbox *inbox, Mail *mail) {
   if (open) {
     bool first = !inbox->mail;
     list_append(&inbox->mail, &mail->link);
-    /* The sleeper writes `wants_waking` and then reads `has_mail`, so one of the two sees the
+    /* The sleeper counts itself and then reads `has_mail`, so one of the two sees the
      * other's write. */
     if (first) inbox->has_mail = true;
-    if (first && inbox->wants_waking) poller_wake(inbox->poller);
+    if (first && inbox->sleepers > 0) poller_wake(inbox->poller);
   }
   mutex_unlock(&inbox->mutex);
   return open;

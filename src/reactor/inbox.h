@@ -20,7 +20,7 @@ typedef struct Mail {
 typedef struct Inbox {
   atomic_int holders;
   atomic_bool has_mail;
-  atomic_bool wants_waking; /* somebody sleeps, or may, on the poller */
+  atomic_int sleepers; /* those who sleep, or may, on the poller */
 
   Mutex mutex;    /* guards these two */
   Poller *poller; /* NULL once closed */

@@ -2,14 +2,9 @@
  * and recalls the sleeper if that is earlier than the last. The sleeper takes no event. */
 #include "reactor/reactor.h"
 
-int reactor_admit_observer(Reactor *reactor) {
-  int error = waker_open(&reactor->recall);
-  if (!error) reactor->inbox->wants_waking = true;
-  return error;
-}
+int reactor_admit_observer(Reactor *reactor) { return waker_open(&reactor->recall); }
 
 void reactor_dismiss_observer(Reactor *reactor) {
-  reactor->inbox->wants_waking = reactor->exposed;
   reactor->alarm = AT_ONCE;
   waker_close(&reactor->recall);
   if (reactor->exposed) poller_wake(reactor->watches.poller);
@@ -19,7 +14,7 @@ int reactor_expose(Reactor *reactor, Nanos deadline) {
   int fd = poller_descriptor(reactor->watches.poller);
   if (fd < 0 || reactor->exposed) return fd;
   reactor->exposed = true;
-  reactor->inbox->wants_waking = true;
+  reactor->inbox->sleepers++;
   reactor_publish(reactor, reactor->inbox->has_mail ? AT_ONCE : deadline);
   return fd;
 }
@@ -50,7 +45,9 @@ static Nanos next_sleep(Reactor *reactor, bool stirred) {
 }
 
 void reactor_observe(Reactor *reactor) {
-  bool stirred = false;
+  reactor->inbox->sleepers++;
+  bool stirred = reactor->inbox->has_mail;
   for (Nanos deadline; (deadline = next_sleep(reactor, stirred)) != AT_ONCE;)
     stirred = poller_observe(reactor->watches.poller, &reactor->recall, deadline);
+  reactor->inbox->sleepers--;
 }

@@ -62,10 +62,9 @@ bool reactor_catch_mail(Reactor *reactor) {
 static void sleep_on_poller(Reactor *reactor, Nanos deadline) {
   Inbox *inbox = reactor->inbox;
   if (reactor_catch_mail(reactor) && !reactor->watches.polled && !reactor->stirred) return;
-  bool observed = inbox->wants_waking;
-  if (!observed) inbox->wants_waking = true;
+  inbox->sleepers++;
   watches_poll(&reactor->watches, inbox->has_mail ? AT_ONCE : deadline);
-  if (!observed) atomic_store_explicit(&inbox->wants_waking, false, memory_order_relaxed);
+  inbox->sleepers--;
 }
 
 void reactor_poll(Reactor *reactor, Nanos limit) {

@@ -12,6 +12,8 @@ typedef struct Blocker {
   Waiter waiter;   /* `on` is NULL for a `run` without a function */
   bool until_idle; /* it is a `run` */
   lua_Hook hook;   /* the foreign hook that it has let run */
+  bool has_looked; /* for the driver: whether it has polled, and the loop's `resumes` then */
+  unsigned resumes;
 } Blocker;
 
 /* Whether the blocked call has its result, or never will. L needs a few free slots. */

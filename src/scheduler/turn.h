@@ -39,7 +39,7 @@ static inline void turn_publish(Loop *loop) {
 
 static inline bool turn_is_due(const Loop *loop) {
   Nanos deadline = turn_deadline(loop);
-  return deadline != NEVER && clock_left(deadline) == 0;
+  return deadline == AT_ONCE || (deadline <= clock_ceiling() && clock_left(deadline) == 0);
 }
 
 END_INTERNAL
