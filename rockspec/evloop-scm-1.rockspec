@@ -101,6 +101,7 @@ build = {
         "src/platform/descriptor.c",
         "src/platform/errors.c",
         "src/platform/files.c",
+        "src/platform/host_names.c",
         "src/platform/interrupt.c",
         "src/platform/library.c",
         "src/platform/notify.c",

@@ -2,7 +2,7 @@
 
 #include "io/addresses.h"
 #include "io/pooled.h"
-#include "platform/socket_steps.h"
+#include "platform/host_names.h"
 #include "scheduler/error.h"
 #include "scheduler/options.h"
 

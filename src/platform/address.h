@@ -1,4 +1,4 @@
-/* What address.c and each system's socket.c share: an Address as the system sees it. */
+/* What the platform's own socket code shares: above all, an Address as the system sees it. */
 #ifndef EVLOOP_PLATFORM_ADDRESS_H
 #define EVLOOP_PLATFORM_ADDRESS_H
 
@@ -8,9 +8,13 @@
 #include "platform/windows/system.h"
 #else
 #include <arpa/inet.h>
+#include <errno.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <unistd.h>
+
+static inline int last_error(void) { return errno; }
 #endif
 
 BEGIN_INTERNAL
@@ -21,6 +25,14 @@ static inline uint16_t *port_of(const Address *address) {
   void *any = raw(address);
   return raw(address)->sa_family == AF_INET6 ? &((struct sockaddr_in6 *)any)->sin6_port
                                              : &((struct sockaddr_in *)any)->sin_port;
+}
+
+static inline int result_of(int returned) { return returned == 0 ? 0 : last_error(); }
+
+static inline int close_on_error(int *fd, int error) {
+  if (error && *fd >= 0) socket_close(*fd);
+  if (error) *fd = -1;
+  return error;
 }
 
 void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]);

@@ -1,6 +1,7 @@
 #include "platform/clock.h"
 
 #include <limits.h>
+#include <sys/time.h>
 
 Nanos clock_left(Nanos deadline) {
   return deadline <= AT_ONCE ? 0 : later(deadline - clock_now(), 0);
@@ -14,6 +15,12 @@ int clock_left_ms(Nanos deadline) {
 
 struct timespec clock_timespec(Nanos time) {
   return (struct timespec){.tv_sec = (time_t)(time / SECOND), .tv_nsec = (long)(time % SECOND)};
+}
+
+double time_of_day(void) {
+  struct timeval now;
+  gettimeofday(&now, NULL);
+  return (double)now.tv_sec + (double)now.tv_usec / 1e6;
 }
 
 #if !IS_WINDOWS

@@ -34,6 +34,9 @@ void clock_sleep(Nanos duration);
 
 struct timespec clock_timespec(Nanos time);
 
+/* Seconds since 1970, by the wall clock, which may be set back. */
+double time_of_day(void);
+
 static inline Nanos earlier(Nanos a, Nanos b) { return a < b ? a : b; }
 static inline Nanos later(Nanos a, Nanos b) { return a > b ? a : b; }
 

@@ -1,5 +1,4 @@
-/* The file system. These calls block, so they are for the pool. Each returns 0 or an errno value.
- */
+/* The file system. These calls block, so they are for the pool. An int is 0 or an errno value. */
 #ifndef EVLOOP_PLATFORM_FILES_H
 #define EVLOOP_PLATFORM_FILES_H
 
@@ -24,8 +23,7 @@ typedef enum FileMode { FILE_READ, FILE_WRITE, FILE_APPEND, FILE_CREATE } FileMo
 
 int file_open(const char *path, FileMode mode, int *fd);
 
-/* The one call here that does not block: gives -EAGAIN unless the system has the bytes in memory.
- */
+/* The one call here that never blocks: gives -EAGAIN unless the bytes are in memory. */
 Transfer file_read_cached(int fd, char *buffer, size_t size);
 
 /* Returns EFBIG if there is more than the limit. */

@@ -68,12 +68,6 @@ static int open_socket(const Address *address, bool datagrams, int *fd) {
   return 0;
 }
 
-static int close_on_error(int *fd, int error) {
-  if (error && *fd >= 0) socket_close(*fd);
-  if (error) *fd = -1;
-  return error;
-}
-
 int socket_bind(const Address *address, SocketOptions options, int *fd) {
   int error = open_socket(address, options.datagrams, fd);
   if (error) return error;

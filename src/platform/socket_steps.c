@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/time.h>
 
 #if IS_WINDOWS
 #define SHUT_RD SD_RECEIVE
@@ -18,9 +17,6 @@ static bool is_under_way(int error) { return error == EAGAIN; }
 #else
 #include <fcntl.h>
 #include <netinet/tcp.h>
-#include <unistd.h>
-
-static int last_error(void) { return errno; }
 
 static int make_private_and_unblocked(int fd) {
 #ifdef SO_NOSIGPIPE
@@ -38,8 +34,6 @@ static bool is_under_way(int error) { return error == EINPROGRESS || error == EI
 #else
 #define AT_BIRTH 0
 #endif
-
-static int result_of(int returned) { return returned == 0 ? 0 : last_error(); }
 
 int socket_open(Family family, bool datagrams, int *fd) {
   static const int families[] = {AF_INET, AF_INET6, AF_UNIX};
@@ -119,28 +113,4 @@ int socket_get_option(int fd, const char *name, char *value, size_t *size) {
   int error = result_of(getsockopt(fd, option->level, option->number, value, &length));
   *size = (size_t)length;
   return error;
-}
-
-int host_name(char name[NAME_SIZE]) {
-  name[NAME_SIZE - 1] = '\0';
-  return result_of(gethostname(name, NAME_SIZE - 1));
-}
-
-double time_of_day(void) {
-  struct timeval now;
-  gettimeofday(&now, NULL);
-  return (double)now.tv_sec + (double)now.tv_usec / 1e6;
-}
-
-void address_names(const Address *address, char host[NAME_SIZE], char service[NAME_SIZE]) {
-  if (getnameinfo(raw(address), (socklen_t)address->size, host, NAME_SIZE, service, NAME_SIZE, 0))
-    snprintf(service, NAME_SIZE, "%d", address_to_text(address, host));
-}
-
-int service_port(const char *service) {
-  struct addrinfo hints = {.ai_family = AF_INET}, *info;
-  if (getaddrinfo(NULL, service, &hints, &info) != 0) return -1;
-  int port = ntohs(((const struct sockaddr_in *)(void *)info->ai_addr)->sin_port);
-  freeaddrinfo(info);
-  return port;
 }

@@ -57,8 +57,7 @@ static int change_directory(Actions *actions, const char *path) {
 #endif
 }
 
-/* If a standard descriptor is closed, a pipe may get its number, and be overwritten in the child.
- */
+/* A pipe that got the number of a closed standard descriptor would be overwritten in the child. */
 static int open_pipe(int standard, int *ours, int *theirs) {
   int fds[2], error = pipe_open(fds);
   if (error) return error;

@@ -43,6 +43,8 @@ int thread_start(Thread *thread, void *(*body)(void *), void *argument, SignalMa
 }
 
 void thread_join(Thread thread) { pthread_join(thread, NULL); }
+void thread_detach(Thread thread) { pthread_detach(thread); }
+
 void thread_ensure(void (*body)(void *), void (*clean_up)(void *), void *argument) {
   pthread_cleanup_push(clean_up, argument);
   body(argument);
@@ -57,8 +59,6 @@ int thread_cores(void) {
   long count = sysconf(_SC_NPROCESSORS_ONLN);
   return count > 0 ? (int)count : 1;
 }
-
-void thread_detach(Thread thread) { pthread_detach(thread); }
 
 bool thread_spin_until(atomic_bool *flag) {
   Nanos end = clock_now() + SPIN_TIME;

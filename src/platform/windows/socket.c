@@ -24,8 +24,6 @@ const char *lookup_failure(int error) {
   return lookup_may_recover(error) ? "Temporary failure in name resolution" : "Name not known";
 }
 
-static int result_of(int returned) { return returned == 0 ? 0 : last_error(); }
-
 static int set_option(int fd, int level, int name, int value) {
   return result_of(setsockopt(fd, level, name, (const char *)&value, sizeof value));
 }
@@ -42,12 +40,6 @@ static int prepare(SOCKET made, bool datagrams, int *fd) {
 static int open_socket(const Address *address, bool datagrams, int *fd) {
   return prepare(socket(raw(address)->sa_family, datagrams ? SOCK_DGRAM : SOCK_STREAM, 0),
                  datagrams, fd);
-}
-
-static int close_on_error(int *fd, int error) {
-  if (error && *fd >= 0) socket_close(*fd);
-  if (error) *fd = -1;
-  return error;
 }
 
 /* No SO_REUSEADDR: here it would take a port that is in use, and a restart does not need it. */
@@ -109,8 +101,7 @@ int socket_shutdown(int fd) {
 
 int socket_close(int fd) { return result_of(closesocket(fd)); }
 
-/* Windows says ECONNRESET of an earlier datagram that nobody took, even on a socket with no peer.
- */
+/* Windows says ECONNRESET of an earlier datagram that nobody took, even if there is no peer. */
 static Transfer receive_datagram(int fd, char *buffer, int size, Address *from) {
   for (;;) {
     int length = sizeof from->storage;
