@@ -167,6 +167,7 @@ build = {
         "src/sync/supervisor.c",
         "src/worker/conduit.c",
         "src/worker/crew.c",
+        "src/worker/crew_api.c",
         "src/worker/job.c",
         "src/worker/job_function.c",
         "src/worker/member.c",

@@ -103,6 +103,18 @@ describe("a program with workers", function()
         local _, stderr = run(0, "start(function() sys.sleep(600000) end); sys.sleep(50)")
         assert.matches("1 job(s) cut short", stderr, 1, true)
       end)
+
+      it("waits once for all that are stuck, and meanwhile stops one that spins", function()
+        local began = ev.now()
+        local source = [[
+          KEPT = {}
+          for i = 1, 30 do KEPT[i] = start(function() sys.sleep(600000) end) end
+          start(endless)
+          sys.sleep(50)
+        ]]
+        assert.matches("cleaned", (run(0, source)))
+        assert.is_true(ev.now() - began < 30 * 500)
+      end)
     end
   end)
 

@@ -3,25 +3,12 @@
 
 #include "platform/errors.h"
 #include "scheduler/cancel.h"
-#include "scheduler/class.h"
 #include "scheduler/error.h"
-#include "scheduler/options.h"
 
 #include <stdlib.h>
-#include <string.h>
 
-#define MOST_MEMBERS 1024
 #define NAG_INTERVAL (5 * MILLISECOND)
 #define SLOW_NAG_INTERVAL (50 * MILLISECOND)
-
-/* A promise of the crew's end. */
-typedef struct Closer {
-  Promise promise;
-  Link link;
-  Crew *crew;
-} Closer;
-
-static Member *member_of(Link *link) { return OWNER_OF(link, Member, link); }
 
 void crew_release(Crew *crew) {
   if (--crew->holders > 0) return;
@@ -213,19 +200,20 @@ static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
   return jobs > 0;
 }
 
-static void wait_for_members(Crew *crew) {
+/* One round of waiting for a crew that has been killed. Returns false once it has no members. */
+static bool press(Crew *crew, bool may_sleep) {
   char failure[DESCRIPTION_SIZE];
   if (!HAS_THREADS) {
     LIST_EACH(link, crew->members) {
       if (!member_of(link)->ended) member_end(member_of(link));
     }
   }
-  while (bury_ended(crew, failure) > 0) {
-    mutex_lock(&crew->mutex);
-    if (nag(crew) != NEVER)
-      condition_wait(&crew->member_ended, &crew->mutex, clock_now() + NAG_INTERVAL);
-    mutex_unlock(&crew->mutex);
-  }
+  if (bury_ended(crew, failure) == 0) return false;
+  mutex_lock(&crew->mutex);
+  if (nag(crew) != NEVER && may_sleep)
+    condition_wait(&crew->member_ended, &crew->mutex, clock_now() + NAG_INTERVAL);
+  mutex_unlock(&crew->mutex);
+  return true;
 }
 
 static void kill_crew(lua_State *L, Loop *loop, Crew *crew) {
@@ -238,17 +226,12 @@ static void abort_crew(lua_State *L, Loop *loop, Handle *handle) {
   Crew *crew = OWNER_OF(handle, Crew, handle);
   crew->holders++;
   kill_crew(L, loop, crew);
-  wait_for_members(crew);
+  while (press(crew, true)) continue;
   review(L, loop, crew);
   crew_release(crew);
 }
 
-static void abandon(Loop *loop, Handle *handle) {
-  Crew *crew = OWNER_OF(handle, Crew, handle);
-  if (loop_forked(loop)) {
-    let_go(loop, crew);
-    return;
-  }
+static void cut_short(Loop *loop, Crew *crew) {
   size_t missed = 0;
   tell_to_end(crew, true);
   while (crew->unfinished) {
@@ -258,100 +241,50 @@ static void abandon(Loop *loop, Handle *handle) {
   }
   if (missed)
     fprintf(stderr, "evloop: %zu job(s) cut short as the state closed; await them\n", missed);
-  wait_for_members(crew);
-  let_go(loop, crew);
-  crew_release(crew);
 }
 
-/* Lua functions. The object holds the crew, and so does the loop until the members have ended. */
+static const HandleKind crew_kind;
 
-static void closer_settled(lua_State *L, Loop *loop, Promise *promise) {
-  (void)L, (void)loop;
-  list_discard(&((Closer *)promise)->crew->closers, &((Closer *)promise)->link);
+/* NULL if this entry of the loop's handles is something else. */
+static Crew *crew_at(Link *link) {
+  Handle *handle = OWNER_OF(link, Handle, link);
+  return handle->kind == &crew_kind ? OWNER_OF(handle, Crew, handle) : NULL;
 }
 
-/* Takes whether to kill it, and returns a promise of its end. */
-static int end_crew(lua_State *L) {
-  static const Kind kind = {.name = "worker's end", .flags = UNDER_WAY, .settled = closer_settled};
-  Loop *loop = loop_enter(L);
-  bool kill = lua_toboolean(L, 2);
-  Closer *closer = promise_new(L, loop, &kind, sizeof *closer, 1);
-  Crew *crew = crew_check(L, loop);
-  closer->crew = crew;
-  closer->link = (Link){0};
-  promise_pin(L, loop, &closer->promise, -1);
-  if (!crew->loop) {
-    promise_fulfil(L, loop, &closer->promise, 0);
-    return 1;
+/* Lets go of each crew that has ended, and returns whether any is left. */
+static bool press_all(Loop *loop) {
+  bool left = false;
+  for (Link *link = loop->handles, *next; link; link = next) {
+    next = list_after(loop->handles, link);
+    Crew *crew = crew_at(link);
+    if (crew && press(crew, !left)) {
+      left = true;
+    } else if (crew) {
+      let_go(loop, crew);
+      crew_release(crew);
+    }
   }
-  list_append(&crew->closers, &closer->link);
-  crew->holders++;
-  if (kill)
-    kill_crew(L, loop, crew);
-  else
-    tell_to_end(crew, false);
-  review(L, loop, crew);
-  crew_release(crew);
-  return 1;
+  return left;
 }
 
-/* Without threads. Returns whether there is work left, and whether it can go on at once. */
-static int step_crew(lua_State *L) {
-  Crew *crew = crew_check(L, loop_enter(L));
-  bool more = false;
-  if (!HAS_THREADS) {
-    LIST_EACH(link, crew->members) more |= member_step(member_of(link));
+/* The first crew takes all the others with it, so that those that are stuck share one wait. */
+static void abandon(Loop *loop, Handle *handle) {
+  if (loop_forked(loop)) {
+    let_go(loop, OWNER_OF(handle, Crew, handle));
+    return;
   }
-  lua_pushboolean(L, crew->unfinished || crew->closers);
-  lua_pushboolean(L, more);
-  return 2;
-}
-
-/* A worker that nobody can give work any more finishes what it has, and ends. */
-static int collect(lua_State *L) {
-  Crew **holder = object_check(L, loop_of(L), 1, &crew_class);
-  if (!*holder || loop_forked(loop_of(L))) return 0;
-  Crew *crew = *holder;
-  *holder = NULL;
-  crew->collected = true;
-  if (crew->loop) tell_to_end(crew, false);
-  if (crew->loop && (!HAS_THREADS || !crew->members)) crew_review_soon(crew);
-  crew_release(crew);
-  return 0;
-}
-
-static const luaL_Reg methods[] = {{"submit", job_submit},
-                                   {"unfinished", job_list_unfinished},
-                                   {"finish", end_crew},
-                                   {"step", step_crew},
-                                   {NULL, NULL}};
-static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
-const Class crew_class = {"worker", methods, metamethods};
-
-Crew *crew_check(lua_State *L, Loop *loop) {
-  Crew **holder = object_check(L, loop, 1, &crew_class);
-  if (!*holder) {
-    error_push(L, loop, "closed", "the worker is closed");
-    lua_error(L);
+  LIST_EACH(link, loop->handles) {
+    if (crew_at(link)) cut_short(loop, crew_at(link));
   }
-  return *holder;
+  while (press_all(loop)) continue;
 }
 
-/* Takes the size of a pool or nil, the two tables of their environment, and the values for
- * `member_init`. */
-static int new_crew(lua_State *L) {
-  static const HandleKind kind = {
-      .name = "worker", .describe = describe, .abort = abort_crew, .abandon = abandon};
-  Loop *loop = loop_enter(L);
-  bool is_pool = !lua_isnoneornil(L, 1);
-  int size = !is_pool ? 1 : (int)check_in_range(L, 1, "the number of threads", 1, MOST_MEMBERS);
-  luaL_checktype(L, 2, LUA_TTABLE);
-  luaL_checktype(L, 3, LUA_TTABLE);
-  int count = lua_gettop(L) - 3;
-  if (loop->phase != LOOP_OPEN) return loop_refuse(L, loop);
-  Crew **holder = object_new(L, loop, &crew_class, sizeof *holder, 0);
-  Crew *crew = *holder = calloc(1, sizeof *crew);
-  if (!crew) raise_no_memory(L);
+static const HandleKind crew_kind = {
+    .name = "worker", .describe = describe, .abort = abort_crew, .abandon = abandon};
+
+/* Beginning and ending */
+
+void crew_init(Crew *crew, Loop *loop, int size, bool is_pool) {
   crew->holders = 1;
   crew->inbox = inbox_hold(loop->reactor.inbox);
   crew->interrupts = !loop->forbidden.signals;
@@ -362,30 +295,28 @@ static int new_crew(lua_State *L) {
   crew->is_pool = is_pool;
   mutex_init(&crew->mutex);
   condition_init(&crew->member_ended);
-  crew->environment = message_pack(L, loop, (Packing){2, 2, .by_address = true, .noun = "package"});
-  crew->init = message_pack(L, loop, (Packing){4, count, .noun = "init"});
+}
+
+void crew_start(lua_State *L, Loop *loop, Crew *crew) {
   crew->holders++;
   crew->loop = loop;
-  handle_add(loop, &crew->handle, &kind);
+  handle_add(loop, &crew->handle, &crew_kind);
   crew_review(L, loop, crew);
-  return 1;
 }
 
-static int can_copy_loader(lua_State *L) {
-  message_free(
-      message_pack(L, loop_enter(L), (Packing){1, 1, .by_address = true, .noun = "a loader"}));
-  return 0;
+void crew_end(lua_State *L, Loop *loop, Crew *crew, bool kill) {
+  crew->holders++;
+  if (kill)
+    kill_crew(L, loop, crew);
+  else
+    tell_to_end(crew, false);
+  review(L, loop, crew);
+  crew_release(crew);
 }
 
-static int cores(lua_State *L) {
-  lua_pushinteger(L, thread_cores());
-  return 1;
+void crew_disown(Crew *crew) {
+  crew->collected = true;
+  if (crew->loop) tell_to_end(crew, false);
+  if (crew->loop && (!HAS_THREADS || !crew->members)) crew_review_soon(crew);
+  crew_release(crew);
 }
-
-const luaL_Reg crew_functions[] = {{"crew", new_crew},
-                                   {"check_loader", can_copy_loader},
-                                   {"job_is_busy", job_is_busy},
-                                   {"job_disguise", job_disguise},
-                                   {"crew_work", job_work},
-                                   {"cores", cores},
-                                   {NULL, NULL}};

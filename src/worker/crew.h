@@ -2,8 +2,8 @@
  * of its own. A worker has one member, and a pool several. In a build without threads, the loop
  * that owns the crew steps them while it is idle.
  *
- * crew.c and job.c have what the owner does, and member.c and perform.c what a member does. A job
- * travels back as mail. */
+ * crew.c, crew_api.c and job.c have what the owner does, and member.c, perform.c and stop.c what a
+ * member does. A job travels back as mail. */
 #ifndef EVLOOP_WORKER_CREW_H
 #define EVLOOP_WORKER_CREW_H
 
@@ -103,6 +103,14 @@ typedef struct Crew {
   Timer timer;
 } Crew;
 
+/* A promise of the crew's end. */
+typedef struct Closer {
+  Promise promise;
+  Link link;
+  Crew *crew;
+} Closer;
+
+static inline Member *member_of(Link *link) { return OWNER_OF(link, Member, link); }
 static inline Promise *job_promise(const Job *job) { return &job->promise->promise; }
 
 /* Jobs are performed in the order of their tickets. */
@@ -111,10 +119,20 @@ static inline int64_t crew_ticket(Crew *crew, bool front) {
   return front ? -ticket : ticket;
 }
 
-/* crew.c */
+/* crew_api.c */
 extern const Class crew_class;
 Crew *crew_check(lua_State *L, Loop *loop);
+
+/* crew.c. A new crew is all zeroes, and is started once it has its `environment` and `init`. */
+void crew_init(Crew *crew, Loop *loop, int size, bool is_pool);
+void crew_start(lua_State *L, Loop *loop, Crew *crew);
+void crew_end(lua_State *L, Loop *loop, Crew *crew, bool kill);
 void crew_release(Crew *crew);
+
+/* Releases it for its object. As nobody can give it work any more, it ends after what it has. */
+void crew_disown(Crew *crew);
+
+/* Buries the members that have ended, and replaces them or concludes the crew's end. */
 void crew_review(lua_State *L, Loop *loop, Crew *crew);
 void crew_review_soon(Crew *crew);
 

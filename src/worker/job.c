@@ -142,7 +142,7 @@ int job_work(lua_State *L) {
   return 1;
 }
 
-/* Takes the metatable for those, and returns the one that is in use. */
+/* Takes the metatable for disguised promises, and returns the one that is in use. */
 int job_disguise(lua_State *L) {
   Loop *loop = loop_enter(L);
   luaL_checktype(L, 1, LUA_TTABLE);

@@ -312,8 +312,7 @@ static int finish(lua_State *L) {
   return 0;
 }
 
-/* Takes a task that is not the crew's job, such as `init`, so that killing the worker cancels it.
- */
+/* Takes a task that is not the crew's job, such as `init`, for a kill of the worker to cancel. */
 static int attend_to(lua_State *L) {
   Loop *loop = loop_enter(L);
   Member *member = check_member(L, loop);
