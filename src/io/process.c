@@ -47,9 +47,19 @@ static bool is_running(const Process *process) {
   return !process->reaped || (process->own_group && !process->group_gone);
 }
 
-/* Once it is reaped, its number may be another process's. That of a group is safe for as long as
- * the group has members. */
+/* It has been told to end, and not yet been killed. */
+static bool in_grace(const Process *process) {
+  return process->kill_at != AT_ONCE && process->kill_at != NEVER;
+}
+
+/* The system gives a number out again only once no group has it. So if a process has the number of
+ * a child that was reaped, the child's group is gone, and a group with that number is another. */
+static bool number_is_reused(const Process *process) {
+  return process->reaped && spawn_signal(process->pid, false, 0) != ESRCH;
+}
+
 static int send_signal(Process *process, int signal) {
+  if (is_running(process) && number_is_reused(process)) process->group_gone = true;
   if (!is_running(process)) return ESRCH;
   int error = spawn_signal(process->pid, process->own_group, signal);
   if (error && process->reaped) process->group_gone = true;
@@ -71,12 +81,11 @@ static bool look(Process *process) {
     if (process->reaped) process->error = error;
   }
   if (process->reaped) send_signal(process, 0);
-  if (process->kill_at != AT_ONCE && process->kill_at != NEVER && clock_now() >= process->kill_at) {
+  if (in_grace(process) && clock_now() >= process->kill_at) {
     send_signal(process, signal_number("KILL"));
     process->kill_at = NEVER;
   }
-  bool ending = process->kill_at != AT_ONCE && process->kill_at != NEVER;
-  return process->reaped && !(ending && is_running(process));
+  return process->reaped && !(in_grace(process) && is_running(process));
 }
 
 static void stop_watching(Loop *loop, Process *process) {
@@ -96,8 +105,7 @@ static void release(Loop *loop, Process *process) {
 static void schedule_look(Loop *loop, Process *process) {
   if (process->reaped) stop_watching(loop, process);
   Nanos delay = process->watch.fd < 0 ? process->look_after : NEVER;
-  if (process->kill_at != AT_ONCE && process->kill_at != NEVER)
-    delay = earlier(delay, clock_left(process->kill_at) + 1);
+  if (in_grace(process)) delay = earlier(delay, clock_left(process->kill_at) + 1);
   process->look_after = earlier(process->look_after * 2, SLOWEST_LOOK);
   timer_stop(&loop->reactor, &process->timer);
   process->timer.deadline = loop_deadline(loop, delay);
@@ -301,6 +309,21 @@ static int raise_spawn_error(lua_State *L, Loop *loop, const Command *command, i
                           : lua_pushfstring(L, "cannot run %s", command->arguments[0]));
 }
 
+static void start_watching(Loop *loop, Process *process) {
+  process->watch.fd = spawn_exit_descriptor(process->pid);
+  if (process->watch.fd >= 0 && watch_set(&loop->reactor.watches, &process->watch, IO_READ))
+    stop_watching(loop, process);
+  schedule_look(loop, process);
+}
+
+/* Pushes a closed stream for each pipe, and nil for each other standard descriptor. */
+static void push_streams(lua_State *L, Loop *loop, const Command *command, Stream *streams[3]) {
+  for (int i = 0; i < 3; i++) {
+    streams[i] = command->wiring[i] == WIRE_PIPE ? stream_new(L, loop) : NULL;
+    if (!streams[i]) lua_pushnil(L);
+  }
+}
+
 /* Returns the process, its id, and a stream or nil for each of its standard descriptors. */
 static int spawn_process(lua_State *L) {
   Loop *loop = loop_enter(L);
@@ -310,13 +333,8 @@ static int spawn_process(lua_State *L) {
   Process *process = object_new(L, loop, &process_class, sizeof *process, 0);
   int index = lua_gettop(L), pipes[3];
   lua_pushnil(L);
-  Stream *streams[3] = {0};
-  for (int i = 0; i < 3; i++) {
-    if (command.wiring[i] == WIRE_PIPE)
-      streams[i] = stream_new(L, loop);
-    else
-      lua_pushnil(L);
-  }
+  Stream *streams[3];
+  push_streams(L, loop, &command, streams);
   *process = (Process){.own_group = command.own_group,
                        .watch = {.fd = -1, .fire = on_event},
                        .timer.fire = on_timer,
@@ -332,10 +350,7 @@ static int spawn_process(lua_State *L) {
   for (int i = 0; i < 3; i++)
     if (streams[i])
       stream_attach(loop, streams[i], &pipe_transport, pipes[i], i ? IO_READ : IO_WRITE);
-  process->watch.fd = spawn_exit_descriptor(process->pid);
-  if (process->watch.fd >= 0 && watch_set(&loop->reactor.watches, &process->watch, IO_READ))
-    stop_watching(loop, process);
-  schedule_look(loop, process);
+  start_watching(loop, process);
   lua_pushinteger(L, process->pid);
   lua_replace(L, index + 1);
   return 5;
