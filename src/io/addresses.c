@@ -4,7 +4,6 @@
 #include "scheduler/error.h"
 #include "scheduler/options.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 static void write_label(char label[ADDRESS_LABEL_SIZE], const char *host, int port) {

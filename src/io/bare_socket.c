@@ -47,13 +47,10 @@ static const SourceKind bare_kind = {SOURCE_HANDLE("socket", source_describe_soc
                                      release,
                                      "cannot wait"};
 
-static Bare *check_open(lua_State *L, Loop *loop) {
-  Bare *bare = object_check(L, loop, 1, &bare_class);
-  source_check_open(L, loop, &bare->source);
-  return bare;
+static int check_descriptor(lua_State *L) {
+  const Source *source = source_check_open(L, loop_enter(L), &bare_class);
+  return source->watch.fd;
 }
-
-static int check_descriptor(lua_State *L) { return check_open(L, loop_enter(L))->source.watch.fd; }
 
 static int push_outcome(lua_State *L, int error, const char *action) {
   if (error == EAGAIN) return 0;
@@ -88,7 +85,7 @@ static int into_stream(lua_State *L) {
   Stream *stream = stream_new(L, loop);
   lua_pushliteral(L, "cannot connect");
   lua_setiuservalue(L, -2, STREAM_LABEL);
-  Bare *bare = check_open(L, loop);
+  Bare *bare = source_check_open(L, loop, &bare_class);
   int fd = bare->source.watch.fd;
   bare->given_away = true;
   source_release(loop, &bare->source);
@@ -103,7 +100,7 @@ static int into_stream(lua_State *L) {
 static int try_accept(lua_State *L) {
   Loop *loop = loop_enter(L);
   Stream *stream = stream_new(L, loop);
-  const Bare *bare = check_open(L, loop);
+  const Bare *bare = source_check_open(L, loop, &bare_class);
   int fd, error = socket_accept(bare->source.watch.fd, &fd);
   if (error) return push_outcome(L, error, "cannot accept");
   stream_attach(loop, stream, bare->transport, fd, IO_READ | IO_WRITE);
@@ -138,10 +135,7 @@ static int try_send(lua_State *L) {
 
 static int readable(lua_State *L) {
   static const Kind kind = TAKER_KIND("readable", EXTERNAL);
-  Loop *loop = loop_enter(L);
-  Source *source = object_check(L, loop, 1, &bare_class);
-  taker_new(L, loop, &kind, sizeof(Taker), &source->line);
-  return 1;
+  return source_take_method(L, &bare_class, &kind);
 }
 
 static int descriptor(lua_State *L) {
@@ -149,9 +143,7 @@ static int descriptor(lua_State *L) {
   return 1;
 }
 
-static int address(lua_State *L) {
-  return address_push_of(L, loop_of(L), check_descriptor(L), false);
-}
+static int address(lua_State *L) { return source_address_method(L, &bare_class); }
 
 static int peer(lua_State *L) { return address_push_of(L, loop_of(L), check_descriptor(L), true); }
 

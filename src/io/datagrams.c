@@ -55,10 +55,7 @@ static const SourceKind datagrams_kind = {SOURCE_HANDLE("udp", source_describe_s
 
 static int receive(lua_State *L) {
   static const Kind kind = TAKER_KIND("receive", EXTERNAL);
-  Loop *loop = loop_enter(L);
-  Source *source = object_check(L, loop, 1, &datagrams_class);
-  taker_new(L, loop, &kind, sizeof(Taker), &source->line);
-  return 1;
+  return source_take_method(L, &datagrams_class, &kind);
 }
 
 /* Takes the data, and an IP address and a port unless the socket has a peer. Returns a settled
@@ -89,12 +86,6 @@ static int try_send(lua_State *L) {
   return 1;
 }
 
-static Source *check_open(lua_State *L, Loop *loop) {
-  Source *source = object_check(L, loop, 1, &datagrams_class);
-  source_check_open(L, loop, source);
-  return source;
-}
-
 static int set_peer(lua_State *L) {
   Loop *loop = loop_enter(L);
   Address peer;
@@ -102,14 +93,12 @@ static int set_peer(lua_State *L) {
   bool has_peer = !lua_isnoneornil(L, 2);
   if (has_peer) luaL_checktype(L, 3, LUA_TNUMBER);
   if (has_peer) address_check(L, 2, &peer, label);
-  int error = socket_set_peer(check_open(L, loop)->watch.fd, has_peer ? &peer : NULL);
+  const Source *source = source_check_open(L, loop, &datagrams_class);
+  int error = socket_set_peer(source->watch.fd, has_peer ? &peer : NULL);
   return error ? raise_errno(L, loop, error, lua_pushfstring(L, "cannot connect to %s", label)) : 0;
 }
 
-static int address(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  return address_push_of(L, loop, check_open(L, loop)->watch.fd, false);
-}
+static int address(lua_State *L) { return source_address_method(L, &datagrams_class); }
 
 SOURCE_METHODS(datagrams_class);
 

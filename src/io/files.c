@@ -216,8 +216,7 @@ static int remove_file(lua_State *L) {
   return submit(L, &kind, 0, (Slice){0});
 }
 
-/* A string that changes when the file does; none if there is no file. It asks the system at once.
- */
+/* A string that changes when the file does; none if there is no file. It skips the pool. */
 static int file_stamp(lua_State *L) {
   FileStatus status;
   if (file_status(check_text(L, 1), true, &status) != 0) return 0;

@@ -1,4 +1,4 @@
-/* The functions beneath evloop.fs. Each is one call on the pool. */
+/* The functions beneath evloop.fs. Each but `file_stamp` is one call on the pool. */
 #ifndef EVLOOP_IO_FILES_H
 #define EVLOOP_IO_FILES_H
 

@@ -41,7 +41,7 @@ static inline const char *input_bytes(const Input *input) {
   return input->data ? input->data + input->start : "";
 }
 
-/* Set `searched` to 0 before a request other than the last. */
+/* Set `searched` to 0 first, unless the request is the same as in the previous call. */
 Cut input_cut(Input *input, const Request *request, bool ended);
 
 void input_consume(Loop *loop, Input *input, size_t size);

@@ -69,18 +69,10 @@ static const SourceKind listener_kind = {{.name = "listener",
 
 static int accept_next(lua_State *L) {
   static const Kind kind = TAKER_KIND("accept", EXTERNAL);
-  Loop *loop = loop_enter(L);
-  Source *source = object_check(L, loop, 1, &listener_class);
-  taker_new(L, loop, &kind, sizeof(Taker), &source->line);
-  return 1;
+  return source_take_method(L, &listener_class, &kind);
 }
 
-static int address(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  const Source *source = object_check(L, loop, 1, &listener_class);
-  source_check_open(L, loop, source);
-  return address_push_of(L, loop, source->watch.fd, false);
-}
+static int address(lua_State *L) { return source_address_method(L, &listener_class); }
 
 SOURCE_METHODS(listener_class);
 

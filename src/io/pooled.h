@@ -37,8 +37,7 @@ typedef struct PooledKind {
   int (*push)(lua_State *L, Loop *loop, Pooled *pooled);
 } PooledKind;
 
-/* Pushes the promise, and returns its call, of `size` bytes. Submit it before anything can raise.
- */
+/* Pushes the promise, and returns its call of `size` bytes. Submit it before anything raises. */
 void *pooled_new(lua_State *L, Loop *loop, const PooledKind *kind, size_t size, const char *subject,
                  Slice data);
 

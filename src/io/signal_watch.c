@@ -65,10 +65,7 @@ static int subscribe(Loop *loop, SignalWatch *watch) {
 
 static int receive(lua_State *L) {
   static const Kind kind = TAKER_KIND("receive", EXTERNAL);
-  Loop *loop = loop_enter(L);
-  Source *source = object_check(L, loop, 1, &signal_class);
-  taker_new(L, loop, &kind, sizeof(Taker), &source->line);
-  return 1;
+  return source_take_method(L, &signal_class, &kind);
 }
 
 SOURCE_METHODS(signal_class);

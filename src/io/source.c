@@ -84,10 +84,13 @@ void source_close(lua_State *L, Loop *loop, Source *source) {
   lua_pop(L, 2);
 }
 
-void source_check_open(lua_State *L, Loop *loop, const Source *source) {
-  if (source_is_open(source)) return;
-  push_closed(L, loop, source);
-  lua_error(L);
+void *source_check_open(lua_State *L, Loop *loop, const Class *type) {
+  Source *source = object_check(L, loop, 1, type);
+  if (!source_is_open(source)) {
+    push_closed(L, loop, source);
+    lua_error(L);
+  }
+  return source;
 }
 
 bool source_describe_socket(Handle *handle, char text[DESCRIPTION_SIZE]) {
@@ -102,6 +105,19 @@ void source_abort(lua_State *L, Loop *loop, Handle *handle) {
 
 void source_abandon(Loop *loop, Handle *handle) {
   source_release(loop, OWNER_OF(handle, Source, handle));
+}
+
+int source_take_method(lua_State *L, const Class *type, const Kind *kind) {
+  Loop *loop = loop_enter(L);
+  Source *source = object_check(L, loop, 1, type);
+  taker_new(L, loop, kind, sizeof(Taker), &source->line);
+  return 1;
+}
+
+int source_address_method(lua_State *L, const Class *type) {
+  Loop *loop = loop_enter(L);
+  const Source *source = source_check_open(L, loop, type);
+  return address_push_of(L, loop, source->watch.fd, false);
 }
 
 int source_close_method(lua_State *L, const Class *type) {

@@ -42,10 +42,13 @@ void source_close(lua_State *L, Loop *loop, Source *source);
 
 static inline bool source_is_open(const Source *source) { return source->watch.fd >= 0; }
 
-/* Raises "closed" unless it is open. */
-void source_check_open(lua_State *L, Loop *loop, const Source *source);
+/* The source that is the first argument. Raises "closed" unless it is open. */
+void *source_check_open(lua_State *L, Loop *loop, const Class *type);
 
-/* The bodies of the methods `close` (and `__close`), `unref` and `__gc`. */
+/* The bodies of methods: one that takes, such as `accept`; a socket's `address`; `close` (and
+ * `__close`), `unref` and `__gc`. */
+int source_take_method(lua_State *L, const Class *type, const Kind *kind);
+int source_address_method(lua_State *L, const Class *type);
 int source_close_method(lua_State *L, const Class *type);
 int source_unref_method(lua_State *L, const Class *type);
 int source_collect_method(lua_State *L, const Class *type);

@@ -1,6 +1,6 @@
 /* The one stream type. A *transport* moves its bytes: a socket, a pipe, a file, TLS. All else is
- * the same for each, and is split over stream.c (life and events), stream_read.c,
- * stream_write.c and stream_end.c.
+ * the same for each, and is split over stream.c (life and events), stream_read.c, stream_write.c
+ * and stream_end.c.
  *
  * The stream lives in its userdata. That is kept alive by its readers, and is anchored while there
  * is output to send, so the finaliser only ever closes an idle stream. */
@@ -59,7 +59,7 @@ typedef struct Stream {
   Chore chore;
   Timer next_turn;
   Promise *opening;
-  bool never_opened; /* that has failed, and the chore is to tell those who wait */
+  bool never_opened; /* `opening` has failed, and the chore is to tell those who wait */
 
   Line readers;
   Input input;
@@ -133,15 +133,13 @@ int stream_lines(lua_State *L);
 
 /* stream_write.c */
 
-/* Sends what it can, and settles what that fulfils. The stream is anchored, or has nothing to send.
- */
+/* Sends what it can, and settles what that fulfils. A stream that has output is anchored. */
 void stream_pump(lua_State *L, Loop *loop, Stream *stream);
 
 /* The same, even if the poller has not told of room yet. It also brings the watch up to date. */
 void stream_pump_now(lua_State *L, Loop *loop, Stream *stream);
 
-/* Only sends. Returns 0 once all is sent, or an errno value. L is NULL when the state is closing.
- */
+/* Only sends. Returns 0 once all is sent, or an errno value. L is NULL as the state closes. */
 int stream_send(lua_State *L, Loop *loop, Stream *stream);
 
 /* Fails the output for good. The stream is anchored, and the error on top. */

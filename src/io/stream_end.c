@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <stdio.h>
-#include <string.h>
 
 int stream_shutdown(lua_State *L) {
   Loop *loop = loop_enter(L);

@@ -59,10 +59,7 @@ static const SourceKind watcher_kind = {SOURCE_HANDLE("watcher", describe),
 
 static int receive(lua_State *L) {
   static const Kind kind = TAKER_KIND("receive", EXTERNAL);
-  Loop *loop = loop_enter(L);
-  Source *source = object_check(L, loop, 1, &watcher_class);
-  taker_new(L, loop, &kind, sizeof(Taker), &source->line);
-  return 1;
+  return source_take_method(L, &watcher_class, &kind);
 }
 
 SOURCE_METHODS(watcher_class);

@@ -1,4 +1,5 @@
-/* Watching a file or a directory, where the system tells of changes. */
+/* Watching a file or a directory. Where the system does not tell of changes, Lua code looks for
+ * them and reports them here. */
 #ifndef EVLOOP_IO_WATCHER_H
 #define EVLOOP_IO_WATCHER_H
 
