@@ -18,6 +18,18 @@ local function cancel(fn, ...)
   assert.equal("cancelled", sockets.code_of(task))
 end
 
+describe("a socket's method", function()
+  it("refuses anything but its own kind of socket, at the caller's line", function()
+    local tcp <close>, udp = socket.tcp(), socket.udp()
+    for _, wrong in ipairs { 1, "text", {}, udp } do
+      local _, err = pcall(function()
+        tcp.close(wrong)
+      end)
+      assert.matches("socket_spec.lua:%d+: calling 'close' on bad self", err)
+    end
+  end)
+end)
+
 sockets.each_mode(function()
   describe("a cancelled call", function()
     it("closes the socket that it receives on, and passes through protect", function()

@@ -79,7 +79,7 @@ end
 ---@param ... any
 ---@return any ...
 function socket.skip(count, ...)
-  return select(count + 1, ...)
+  return select(calls.check_number("skip", 1, count) + 1, ...)
 end
 
 ---Puts this module in the place of LuaSocket and LuaSec, and `evloop.coroutine` in that of

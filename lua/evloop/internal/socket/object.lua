@@ -103,17 +103,34 @@ local function describe(socket)
   return ("%s{%s}: %p"):format(socket.kind, socket.role, socket)
 end
 
+---The call of the method is a tail call, so that its errors still point at the caller's line.
+---@param class table
+---@param name string
+---@param method function of at most three arguments after the socket
+---@return function
+local function checking_self(class, name, method)
+  return function(socket, a, b, c)
+    if getmetatable(socket) ~= class then
+      error(
+        ("calling '%s' on bad self (its socket expected; call it with a colon)"):format(name),
+        2
+      )
+    end
+    return method(socket, a, b, c)
+  end
+end
+
 ---@param class table
 ---@param ... table<string, function> its methods
 ---@return table
 function object.class(class, ...)
-  class.__index, class.__tostring, class.__close = {}, describe, Object.close
+  class.__index, class.__tostring = {}, checking_self(class, "__tostring", describe)
   for _, methods in ipairs { Object, ... } do
     for name, method in pairs(methods) do
-      class.__index[name] = method
+      class.__index[name] = checking_self(class, name, method)
     end
   end
-  classes[class] = true
+  class.__close, classes[class] = class.__index.close, true
   return class
 end
 
@@ -122,8 +139,9 @@ end
 ---@param role string
 ---@param method string
 function object.check_role(socket, role, method)
-  if socket.role ~= role then
-    error(("calling '%s' on bad self (%s{%s} expected)"):format(method, socket.kind, role), 3)
+  if type(socket) ~= "table" or socket.role ~= role then
+    local kind = classes[getmetatable(socket)] and socket.kind or "socket"
+    error(("calling '%s' on bad self (%s{%s} expected)"):format(method, kind, role), 3)
   end
 end
 
@@ -142,6 +160,20 @@ function object.open(socket, family)
     socket.bare, socket.fd, socket.family = bare, bare:descriptor(), family
   end
   return socket.bare
+end
+
+---Gives a new socket back, opened if its family is known already.
+---@param socket any
+---@param family? string
+---@return any socket, string? err
+function object.opened(socket, family)
+  if family then
+    local bare, err = object.open(socket, family)
+    if not bare then
+      return nil, err
+    end
+  end
+  return socket
 end
 
 ---Calls a method of the system's socket that takes an address, and gives 1 if that works.
@@ -168,13 +200,12 @@ end
 ---Calls a method of the system's socket, waiting for input until it gives something.
 ---@param socket evloop.socket.Object
 ---@param method string
----@param argument? any
 ---@return any result, any host_or_err, integer? port
-function object.take(socket, method, argument)
+function object.take(socket, method)
   local deadline = calls.deadline(socket)
   calls.give_way(socket)
   while socket.bare do
-    local result, host, port = calls.try(socket.bare[method], socket.bare, argument)
+    local result, host, port = calls.try(socket.bare[method], socket.bare)
     if result or host then
       return result, host, port
     end

@@ -20,13 +20,13 @@ end
 ---@param asked table
 ---@return boolean|evloop.Promise
 local function ask(value, way, asked)
+  if type(value) ~= "table" and type(value) ~= "userdata" then
+    return false
+  end
   local fd = value.getfd and math.tointeger(value:getfd()) or -1
   local socket = object.behind(value, fd)
-  if
-    fd < 0 and not (
-      socket and (socket --[[@as evloop.socket.Connection]]).opening
-    )
-  then
+  ---@cast socket evloop.socket.Connection?
+  if fd < 0 and not (socket and socket.opening) then
     return false
   elseif way == "readable" and value ~= socket and value.dirty and value:dirty() then
     return true

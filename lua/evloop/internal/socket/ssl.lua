@@ -47,14 +47,20 @@ local Context = {}
 ---@param params table
 ---@return table?, string?
 function ssl.newcontext(params)
-  if params.mode ~= "client" and params.mode ~= "server" then
+  if type(params) ~= "table" then
+    calls.refuse("newcontext", 1, "table expected, got " .. type(params))
+  elseif params.mode ~= "client" and params.mode ~= "server" then
     return nil, ("invalid mode (%s)"):format(params.mode)
   end
   local verify, err = verifies(params)
   if verify == nil then
     return nil, err
   end
-  local identity = params.certificates and params.certificates[1] or params
+  local listed = params.certificates or {}
+  local identity = type(listed) == "table" and (listed[1] or params)
+  if type(identity) ~= "table" then
+    return nil, "invalid certificates (a list of tables expected)"
+  end
   local password = identity.key and identity.password
   local context = {
     server = params.mode == "server",

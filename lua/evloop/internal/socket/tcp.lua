@@ -38,14 +38,7 @@ end
 ---@param family? string
 ---@return evloop.socket.Tcp?, string?
 function tcp.new(family)
-  local socket = new(family)
-  if family then
-    local bare, err = object.open(socket, family)
-    if not bare then
-      return nil, err
-    end
-  end
-  return socket
+  return object.opened(new(family), family)
 end
 
 -- Serving
@@ -212,6 +205,9 @@ function class.writable(socket)
 end
 
 object.class(class, transfer.methods, options, Tcp)
+
+-- It checks its socket itself: a call more would show in the cost of a line that is in the buffer.
+class.__index.receive = transfer.methods.receive
 
 ---@param value any
 ---@return boolean

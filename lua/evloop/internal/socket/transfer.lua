@@ -128,7 +128,9 @@ end
 ---@param prefix? string
 ---@return string?, string?, string?
 function Connection:receive(pattern, prefix)
-  object.check_role(self, "client", "receive")
+  if type(self) ~= "table" or self.role ~= "client" then
+    object.check_role(self, "client", "receive")
+  end
   prefix = prefix == nil and "" or calls.check_string("receive", 2, prefix)
   local cut, missing = cut_line, math.huge
   if pattern ~= nil and pattern ~= "*l" then

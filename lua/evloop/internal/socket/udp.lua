@@ -21,13 +21,7 @@ function udp.new(family)
   local kind = family == "unix" and "unixdgram" or "udp"
   local socket =
     setmetatable({ kind = kind, role = "unconnected", datagrams = true, fd = -1 }, class)
-  if family then
-    local bare, err = object.open(socket, family)
-    if not bare then
-      return nil, err
-    end
-  end
-  return socket
+  return object.opened(socket, family)
 end
 
 ---@param host string
