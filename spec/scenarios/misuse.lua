@@ -1,38 +1,78 @@
--- lua misuse.lua SEED CALLS, in an empty folder: calls every public function and method with whatever
--- is at hand, from tasks, main code and finalisers. What the calls return is used in later ones.
--- Each must return, or raise an error that speaks of the caller's mistake.
+-- lua misuse.lua SEED CALLS, in an empty folder: calls every public function and method with
+-- whatever is at hand, from tasks, main code and finalisers. What the calls return is used in later
+-- ones. Each must return, or raise an error that speaks of the caller's mistake.
 
 local core = require "evloop.core"
 
 local SEED, CALLS = tonumber(arg[1]), tonumber(arg[2])
 local LOOPBACK = "127.0.0.1"
 
--- Whatever the arguments, it only ever talks to its own listener.
-local listener = core.listen(LOOPBACK, 0)
-local own_port = select(2, listener:address())
+-- Whatever the arguments, it only ever talks to its own listener, or to its own UDP socket on the
+-- same port, and only while they are open. The only name that it looks up is localhost.
+local listener, udp_twin, own_port
 
-local function fence(name, host_position)
-  local real = core[name]
-  core[name] = function(...)
+local function open_own_port()
+  repeat
+    listener = core.listen(LOOPBACK, 0)
+    own_port = select(2, listener:address())
+    local bound
+    bound, udp_twin = pcall(core.udp, LOOPBACK, own_port)
+  until bound
+end
+
+local function is_own(host, port)
+  local open = pcall(listener.address, listener) and pcall(udp_twin.address, udp_twin)
+  return open and host == LOOPBACK and port == own_port
+end
+
+local function is_loopback(host)
+  return host == LOOPBACK
+end
+
+-- With no port, the host is a path in this folder.
+local function fence(holder, name, host_position, allows)
+  local real = holder[name]
+  holder[name] = function(...)
     local host, port = select(host_position, ...)
-    if type(host) == "string" and port ~= nil and (host ~= LOOPBACK or port ~= own_port) then
+    if type(host) == "string" and port ~= nil and not allows(host, port) then
       error(core.error("EACCES", "fenced off"))
     end
     return real(...)
   end
 end
 
-fence("connect", 1)
-fence("udp_set_peer", 2)
-fence("udp_try_send", 3)
+local bare_methods = getmetatable(core.bare_socket "inet").__index
+
+fence(core, "connect", 1, is_own)
+fence(core, "udp_set_peer", 2, is_own)
+fence(core, "udp_try_send", 3, is_own)
+fence(core, "address_names", 1, is_loopback)
+fence(bare_methods, "bind", 2, is_loopback)
+fence(bare_methods, "connect", 2, is_own)
+fence(bare_methods, "send", 3, is_own)
+fence(core, "socket_option", 2, function(name)
+  return not name:find "membership"
+end)
 
 local resolve_name = core.resolve_name
 function core.resolve_name(name)
   return resolve_name(type(name) == "string" and "localhost" or name)
 end
 
+-- A socket that listens before it is bound would do so on every interface.
+local listen = bare_methods.listen
+function bare_methods.listen(bare, ...)
+  if select(2, bare:address()) == 0 then
+    bare:bind(LOOPBACK, 0)
+  end
+  return listen(bare, ...)
+end
+
 local debug = require "evloop.debug"
 local ev = require "evloop"
+local socket = require "evloop.socket"
+local ssl = require "evloop.internal.socket.ssl"
+local has_tls, tls = pcall(require, "evloop.tls")
 
 local await = ev.await
 
@@ -71,9 +111,16 @@ for _, name in ipairs(MODULES) do
   local found, module = pcall(require, "evloop." .. name)
   add_module(name .. ".", found and module or {})
 end
+add_module("socket.", socket)
+add_module("socket.dns.", socket.dns)
+add_module("socket.unix.", require "evloop.internal.socket.unix")
+add_module("ssl.", has_tls and ssl or {})
 
-local PRIVATE =
-  { begin_next = true, end_round = true, enqueue = true, new = true, unfinished = true }
+-- stylua: ignore
+local PRIVATE = {
+  begin_next = true, end_round = true, enqueue = true, new = true, unfinished = true,
+  finish_opening = true, readable = true, release = true, writable = true,
+}
 
 local methods_by_metatable = {}
 
@@ -83,7 +130,7 @@ local function methods_of(object)
     local methods = {}
     for _, source in ipairs { metatable, rawget(metatable, "__index") } do
       for _, name in ipairs(type(source) == "table" and sorted_names(source) or {}) do
-        local title = ("%s:%s"):format(metatable.__name, name)
+        local title = ("%s:%s"):format(metatable.__name or object.kind, name)
         methods[#methods + 1] = not PRIVATE[name] and { title, source[name] } or nil
       end
     end
@@ -99,13 +146,22 @@ cyclic[1], cyclic.self = cyclic, cyclic
 local closed_file = io.tmpfile()
 closed_file:close()
 
+-- These two follow the port of the round.
+local OWN_PORT, OWN_ADDRESS = {}, {}
+local IDENTITY = "identity.pem"
+
 -- stylua: ignore
 local VALUES = {
   true, false, 0, 1, 2, -1, 0.5, 1e308, -1e308, 0 / 0, math.huge, math.maxinteger, math.mininteger,
-  1 << 31, own_port, "", "name", "a\0b", "\n", "w", "USR2", LOOPBACK, ("long"):rep(20000),
-  {}, { 1, 2 }, { n = -1 }, { n = 3 }, cyclic, { "true" }, { "cat", stdin = "pipe", stdout = "pipe" },
-  { limit = 0 }, { port = -1 }, { port = own_port }, { path = "socket" }, { thread = false },
-  { server = true }, { verify = false },
+  1 << 31, OWN_PORT, "", "name", "a\0b", "\n", "w", "USR2", LOOPBACK, ("long"):rep(20000),
+  {}, { 1, 2 }, { n = -1 }, { n = 3 }, cyclic, { "true" },
+  { "cat", stdin = "pipe", stdout = "pipe" },
+  { limit = 0 }, { port = -1 }, OWN_ADDRESS, { path = "socket" }, { thread = false },
+  { server = true }, { verify = false }, { server = true, certificate = IDENTITY },
+  { alpn = { 1 } },
+  "*", "*a", "*l", "t", "send", "inet6", "error", "linger", "keepalive", "recv-buffer-size",
+  { on = true, timeout = 0 }, { getfd = 1 }, { mode = "client", verify = "none" },
+  { mode = "server", certificate = IDENTITY }, { mode = "client", certificates = true },
   setmetatable({}, { __await = function() return 1 end }),
   setmetatable({}, { __index = function() error("no field", 0) end }),
   function() end, function(...) return ... end, function() error("raised", 0) end,
@@ -115,15 +171,44 @@ local VALUES = {
 
 local objects
 
+local function add_objects(...)
+  table.move({ ... }, 1, select("#", ...), #objects + 1, objects)
+end
+
+local function stream_pair()
+  return await(require("evloop.net").connect(LOOPBACK, own_port)), await(listener:accept())
+end
+
+local function stock_sockets()
+  local server, datagrams = assert(socket.bind(LOOPBACK, 0)), socket.udp()
+  local client = assert(socket.connect(LOOPBACK, own_port))
+  local peer = await(listener:accept())
+  peer:write "a line\nand more"
+  assert(datagrams:setpeername(LOOPBACK, own_port))
+  add_objects(server, client, peer, datagrams, socket.tcp(), socket.udp())
+end
+
+local function stock_secure_streams()
+  local as_server = { server = true, certificate = IDENTITY }
+  local client, server = stream_pair()
+  await(ev.await_all { tls.wrap(client, { verify = false }), tls.wrap(server, as_server) })
+  server:write "a line\nand more"
+  local unanswered, silent = stream_pair()
+  add_objects(client, server, unanswered, silent, tls.wrap(unanswered, { verify = false }))
+  local plain = assert(socket.connect(LOOPBACK, own_port))
+  local secure = assert(ssl.wrap(plain, { mode = "client", verify = "none" }))
+  local greeted = tls.wrap(await(listener:accept()), as_server)
+  assert(secure:dohandshake())
+  add_objects(secure, await(greeted))
+end
+
 local function stock_objects()
   local net, sync, worker = require "evloop.net", require "evloop.sync", require "evloop.worker"
-  listener = core.listen(LOOPBACK, 0)
-  own_port = select(2, listener:address())
+  open_own_port()
+  OWN_ADDRESS.port = own_port
   local mutex = sync.mutex()
   objects = {
     listener,
-    await(net.connect(LOOPBACK, own_port)),
-    await(listener:accept()),
     await(require("evloop.fs").open("file", "w")),
     require("evloop.fs").watch ".",
     require("evloop.process").spawn { "cat", stdin = "pipe", stdout = "pipe" },
@@ -139,6 +224,11 @@ local function stock_objects()
     worker.current(),
     worker.job(math.random),
   }
+  add_objects(stream_pair())
+  stock_sockets()
+  if has_tls then
+    stock_secure_streams()
+  end
   ev.group(function(g)
     objects[#objects + 1] = g
     await(ev.sleep(20))
@@ -149,7 +239,7 @@ local function keep(...)
   for index = 1, math.min(select("#", ...), 3) do
     local value = select(index, ...)
     local metatable = type(value) ~= "string" and getmetatable(value)
-    if metatable and metatable.__name and not io.type(value) then
+    if metatable and (metatable.__name or metatable.release) and not io.type(value) then
       objects[#objects + 1] = value
     end
   end
@@ -157,9 +247,10 @@ end
 
 local function any_value()
   local roll = math.random(10)
-  return roll <= 2 and pick(objects)
+  local value = roll <= 2 and pick(objects)
     or roll == 3 and { pick(objects), pick(objects) }
     or pick(VALUES)
+  return value == OWN_PORT and own_port or value
 end
 
 -- The calls
@@ -219,6 +310,15 @@ local WAYS = {
     setmetatable({}, FINALISED)
   end,
 }
+
+if has_tls then
+  -- stylua: ignore
+  local made = await(require("evloop.process").run {
+    "openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+    "-subj", "/CN=localhost", "-keyout", IDENTITY, "-out", IDENTITY,
+  })
+  assert(made.code == 0, made.stderr)
+end
 
 ev.on_error(function() end)
 for _ = 1, CALLS // 100 do
