@@ -202,7 +202,10 @@ local function add_row(row)
   print(row)
 end
 
-add_row "| Operation, ns | Task | Main code | Task, thread on | Main code, thread on | Ten times as many |"
+add_row(
+  "| Operation, ns | Task | Main code | Task, thread on | Main code, thread on "
+    .. "| Ten times as many |"
+)
 add_row "|---|--:|--:|--:|--:|--:|"
 for _, entry in ipairs(OPERATIONS) do
   local name, count, operation = entry[1], math.tointeger(entry[2]), entry[3]

@@ -232,7 +232,6 @@ end)
 
 describe("delegate", function()
   it("passes over a failure that a handler on the job has caught", function()
-    local loop = require("evloop.worker").current()
     local w <close> = loop:create_worker()
     local caught = w:work(error, "caught", 0):catch(tostring)
     assert.equal("done", ev.await(loop:delegate("done", w)))

@@ -156,7 +156,8 @@ describe("safe points", function()
       end
       local hogs = ev.await_all { spawn(hog), spawn(hog), spawn(hog) }
       -- A spell in which other processes hold the cores says nothing, so it is tried again.
-      local deadline, share = busy.deadline()
+      local deadline = busy.deadline()
+      local share
       repeat
         local began, before = sys.now(), in_tasks
         busy.work(200)

@@ -13,8 +13,8 @@ local core = require "evloop.core"
 ---@class evloop.signal
 local signal = {}
 
----A promise of the next such signal after this call. The earlier handler comes back once the promise
----settles or loses its last waiter.
+---A promise of the next such signal after this call. The earlier handler comes back once the
+---promise settles or loses its last waiter.
 ---@type fun(name: string): evloop.Promise
 signal.wait = core.wait_for_signal
 

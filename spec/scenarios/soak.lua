@@ -1,6 +1,6 @@
--- lua soak.lua SECONDS: a server, clients, timers, cancellations, workers and child processes, all at
--- once on loopback, with the loop thread on and main code busy. After each round, every byte must be
--- accounted for. At the end, memory, descriptors and threads must be where they were early on.
+-- lua soak.lua SECONDS: a server, clients, timers, cancellations, workers and child processes, all
+-- at once on loopback, with the loop thread on and main code busy. After each round, every byte
+-- must be accounted for. At the end, memory, descriptors and threads must be where they were early.
 
 local debug = require "evloop.debug"
 local ev = require "evloop"
@@ -151,10 +151,10 @@ end
 -- Rounds
 
 local function compute_until(promise)
-  local recent = {}
   while promise:state() == "pending" do
+    local chain
     for index = 1, 1000 do
-      recent[index % 50] = { index, tostring(index) }
+      chain = { tostring(index), chain }
     end
   end
 end
