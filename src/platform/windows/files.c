@@ -8,6 +8,7 @@
 
 #include <fcntl.h>
 #include <io.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -31,6 +32,8 @@ static bool is_directory(const char *path) {
 
 Transfer descriptor_read(int fd, char *buffer, size_t size) {
   int count = _read(fd, buffer, portion(size));
+  /* The C library may remember the end until the next seek, and the file may grow. */
+  if (count == 0) _lseeki64(fd, 0, SEEK_CUR);
   return count < 0 ? -errno : count;
 }
 
