@@ -64,9 +64,11 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
   if (!line_is_first(&reader->taker) || !stream->readers.wanted) return true;
   if (state == FULFILLED) {
     input_consume(loop, &stream->input, cut.consumed);
-    stream->end_delivered |= whole || cut.verdict == CUT_END;
-    /* A file may grow, so once its end has been given the next read looks again. */
-    if (stream->transport->block && (whole || cut.verdict == CUT_END)) stream->at_end = false;
+    if (whole || cut.verdict == CUT_END) {
+      stream->end_delivered = true;
+      /* A file may grow, so the next read looks again. */
+      if (stream->transport->block) stream->at_end = false;
+    }
   }
   return promise_settle(L, loop, &reader->taker.promise, 0, state, 1);
 }
