@@ -5,6 +5,7 @@
 #include "embed/api.h"
 #include "io/addresses.h"
 #include "io/bare_socket.h"
+#include "io/block.h"
 #include "io/datagrams.h"
 #include "io/files.h"
 #include "io/host_names.h"
@@ -62,6 +63,7 @@ static Loop *make_loop(lua_State *L) {
   promise_api_init(L, loop);
   await_init(L, loop);
   stack_check_init(L, loop);
+  blocks_init(L, loop);
   shutdown_init(L, loop);
   loop_open(L, loop);
   return loop;

@@ -14,11 +14,11 @@ typedef struct Feed {
   size_t left;
 } Feed;
 
-static Loop loop;
+static Blocks blocks;
 
 static void feed(Feed *from, size_t size) {
   for (size = size < from->left ? size : from->left; size > 0;) {
-    if (!input_reserve(&loop, &from->input)) abort();
+    if (!input_reserve(&blocks, &from->input)) abort();
     size_t room = from->input.capacity - from->input.end, count = size < room ? size : room;
     memcpy(from->input.data + from->input.end, from->rest, count);
     from->input.end += count;
@@ -32,7 +32,7 @@ static Cut cut_in_pieces(Feed *from, const Request *request, uint8_t *seed) {
   for (;;) {
     Cut cut = input_cut(&from->input, request, from->left == 0);
     if (cut.verdict != CUT_NEEDS_MORE) return cut;
-    input_shrink(&loop, &from->input);
+    input_shrink(&blocks, &from->input);
     *seed = (uint8_t)(*seed * 73 + 41);
     feed(from, 1 + *seed % 16);
   }
@@ -54,10 +54,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (got.verdict != CUT_FOUND) break;
     if (got.size != expected.size || got.consumed != expected.consumed) abort();
     if (memcmp(input_bytes(&pieces.input), input_bytes(&whole.input), got.size) != 0) abort();
-    input_consume(&loop, &whole.input, got.consumed);
-    input_consume(&loop, &pieces.input, got.consumed);
+    input_consume(&blocks, &whole.input, got.consumed);
+    input_consume(&blocks, &pieces.input, got.consumed);
   }
-  input_free(&loop, &whole.input);
-  input_free(&loop, &pieces.input);
+  input_free(&blocks, &whole.input);
+  input_free(&blocks, &pieces.input);
   return 0;
 }

@@ -31,7 +31,7 @@ static int peek(lua_State *L, Loop *loop, Source *source) {
 static void consume(lua_State *L, Loop *loop, Source *source) { (void)L, (void)loop, (void)source; }
 
 static void give_block_back(Loop *loop, Bare *bare) {
-  if (bare->block) block_give(loop, bare->block);
+  if (bare->block) block_give(loop->blocks, bare->block);
   bare->block = NULL;
 }
 
@@ -110,7 +110,7 @@ static int try_accept(lua_State *L) {
 static int try_receive(lua_State *L) {
   int fd = check_descriptor(L);
   Loop *loop = loop_of(L);
-  char *block = block_take(loop);
+  char *block = block_take(loop->blocks);
   if (!block) raise_no_memory(L);
   Bare *bare = lua_touserdata(L, 1);
   free(bare->block);

@@ -20,11 +20,11 @@ static const Class datagrams_class;
 static int peek(lua_State *L, Loop *loop, Source *source) {
   Datagrams *socket = (Datagrams *)source;
   if (!socket->received) {
-    char *block = block_take(loop);
+    char *block = block_take(loop->blocks);
     if (!block) return -ENOMEM;
     Transfer size = socket_receive(source->watch.fd, block, BLOCK_SIZE, &socket->sender);
     if (size < 0) {
-      block_give(loop, block);
+      block_give(loop->blocks, block);
       return (int)size;
     }
     socket->received = block;
@@ -37,7 +37,7 @@ static int peek(lua_State *L, Loop *loop, Source *source) {
 static void consume(lua_State *L, Loop *loop, Source *source) {
   (void)L;
   Datagrams *socket = (Datagrams *)source;
-  if (socket->received) block_give(loop, socket->received);
+  if (socket->received) block_give(loop->blocks, socket->received);
   socket->received = NULL;
 }
 

@@ -1,6 +1,5 @@
 #include "io/input.h"
 
-#include "io/block.h"
 #include "platform/array.h"
 #include "platform/search.h"
 
@@ -57,37 +56,37 @@ Cut input_cut(Input *input, const Request *request, bool ended) {
   }
 }
 
-void input_free(Loop *loop, Input *input) {
+void input_free(Blocks *blocks, Input *input) {
   if (input->capacity == BLOCK_SIZE)
-    block_give(loop, input->data);
+    block_give(blocks, input->data);
   else
     free(input->data);
   *input = (Input){0};
 }
 
-void input_consume(Loop *loop, Input *input, size_t size) {
+void input_consume(Blocks *blocks, Input *input, size_t size) {
   input->start += size;
   input->searched = 0;
-  if (input->start == input->end) input_free(loop, input);
+  if (input->start == input->end) input_free(blocks, input);
 }
 
-static bool move_to(Loop *loop, Input *input, char *data, size_t capacity) {
+static bool move_to(Blocks *blocks, Input *input, char *data, size_t capacity) {
   if (!data) return false;
   Input moved = {data, 0, input_size(input), capacity, input->searched};
   memcpy(data, input_bytes(input), moved.end);
-  input_free(loop, input);
+  input_free(blocks, input);
   *input = moved;
   return true;
 }
 
-void input_shrink(Loop *loop, Input *input) {
+void input_shrink(Blocks *blocks, Input *input) {
   size_t size = input_size(input);
   if (input->capacity >= BLOCK_SIZE && size > 0 && size <= SMALL_REST)
-    move_to(loop, input, malloc(size), size);
+    move_to(blocks, input, malloc(size), size);
 }
 
-bool input_reserve(Loop *loop, Input *input) {
-  if (input->capacity < BLOCK_SIZE) return move_to(loop, input, block_take(loop), BLOCK_SIZE);
+bool input_reserve(Blocks *blocks, Input *input) {
+  if (input->capacity < BLOCK_SIZE) return move_to(blocks, input, block_take(blocks), BLOCK_SIZE);
   if (input->capacity - input->end >= LEAST_ROOM) return true;
   /* Moving the bytes down pays only if it frees at least as much as it moves. */
   if (input->start >= input_size(input)) {

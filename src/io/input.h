@@ -3,7 +3,7 @@
 #ifndef EVLOOP_IO_INPUT_H
 #define EVLOOP_IO_INPUT_H
 
-#include "scheduler/loop.h"
+#include "io/block.h"
 
 BEGIN_INTERNAL
 
@@ -44,16 +44,16 @@ static inline const char *input_bytes(const Input *input) {
 /* Set `searched` to 0 first, unless the request is the same as in the previous call. */
 Cut input_cut(Input *input, const Request *request, bool ended);
 
-void input_consume(Loop *loop, Input *input, size_t size);
+void input_consume(Blocks *blocks, Input *input, size_t size);
 
 /* Makes room after `end`. Returns false if there is no memory. */
-bool input_reserve(Loop *loop, Input *input);
+bool input_reserve(Blocks *blocks, Input *input);
 
 /* Gives the block back if only a few bytes are left in it. */
-void input_shrink(Loop *loop, Input *input);
+void input_shrink(Blocks *blocks, Input *input);
 
 /* Lets go of the memory, and of any bytes in it. */
-void input_free(Loop *loop, Input *input);
+void input_free(Blocks *blocks, Input *input);
 
 END_INTERNAL
 

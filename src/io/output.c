@@ -25,7 +25,7 @@ static Chunk *append_chunk(lua_State *L, Output *output, void *memory, size_t si
 }
 
 static Chunk *append_block(lua_State *L, Loop *loop, Output *output) {
-  Chunk *chunk = append_chunk(L, output, block_take(loop), BLOCK_SIZE);
+  Chunk *chunk = append_chunk(L, output, block_take(loop->blocks), BLOCK_SIZE);
   chunk->is_block = true;
   return chunk;
 }
@@ -79,7 +79,7 @@ void output_advance(lua_State *L, Loop *loop, Output *output, size_t size) {
     list_remove(&output->chunks, &chunk->link);
     if (chunk->anchor && L) anchor_drop(L, loop, chunk->anchor);
     if (chunk->is_block)
-      block_give(loop, chunk);
+      block_give(loop->blocks, chunk);
     else
       free(chunk);
   }

@@ -149,7 +149,7 @@ int stream_release(Loop *loop, Stream *stream) {
   chore_drop(loop, &stream->chore);
   handle_set_busy(loop, &stream->handle, false);
   handle_remove(loop, &stream->handle);
-  input_free(loop, &stream->input);
+  input_free(loop->blocks, &stream->input);
   return stream->transport->close(stream);
 }
 

@@ -24,12 +24,12 @@ static bool fill(Loop *loop, Stream *stream) {
   Input *input = &stream->input;
   if (stream->watch_error && stream->drained) stream->read_error = stream->watch_error;
   if (stream->drained || stream->read_error) return stream->read_error != 0;
-  Transfer count = input_reserve(loop, input)
+  Transfer count = input_reserve(loop->blocks, input)
                        ? stream->transport->read(loop, stream, input->data + input->end,
                                                  input->capacity - input->end)
                        : -ENOMEM;
   if (count > 0) input->end += (size_t)count;
-  if (input_size(input) == 0) input_free(loop, input);
+  if (input_size(input) == 0) input_free(loop->blocks, input);
   if (count == -EAGAIN) stream->drained = true;
   if (count == 0) stream->at_end = true;
   if (count < 0 && count != -EAGAIN) stream->read_error = (int)-count;
@@ -63,7 +63,7 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
   }
   if (!line_is_first(&reader->taker) || !stream->readers.wanted) return true;
   if (state == FULFILLED) {
-    input_consume(loop, &stream->input, cut.consumed);
+    input_consume(loop->blocks, &stream->input, cut.consumed);
     if (whole || cut.verdict == CUT_END) {
       stream->end_delivered = true;
       /* A file may grow, so the next read looks again. */
@@ -98,7 +98,7 @@ static void changed(Loop *loop, Line *line) {
   if (line->wanted && OWNER_OF(line->takers, Taker, link)->promise.id != stream->tried_reader &&
       stream->ending != CLOSED)
     chore_add(loop, &stream->chore);
-  if (line->wanted) input_shrink(loop, &stream->input);
+  if (line->wanted) input_shrink(loop->blocks, &stream->input);
   stream_watch(loop, stream);
 }
 
@@ -186,7 +186,7 @@ static bool push_buffered_line(lua_State *L, Loop *loop, Stream *stream, const R
   input->start += cut.consumed;
   loop->allowance--;
   lua_pushlstring(L, line, cut.size);
-  if (input->data) input_consume(loop, input, 0);
+  if (input->data) input_consume(loop->blocks, input, 0);
   return true;
 }
 

@@ -72,7 +72,6 @@ void loop_close(Loop *loop) {
   exiting_withdraw(loop);
   reactor_close(&loop->reactor, loop_forked(loop));
   free(loop->anchors.spare);
-  for (size_t i = 0; i < COUNT_OF(loop->spare_blocks); i++) free(loop->spare_blocks[i]);
 }
 
 int loop_refuse(lua_State *L, Loop *loop) {

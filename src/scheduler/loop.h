@@ -148,7 +148,7 @@ typedef struct Loop {
   bool shared;                   /* background/: a host's threads take the state lock */
   struct Background *background; /* background/ */
   struct evloop_Loop *host;      /* embed/ */
-  char *spare_blocks[2];         /* io/: from malloc, and freed with the loop */
+  struct Blocks *blocks;         /* io/ */
   struct Member *member;         /* worker/: set if this is a worker's state */
   uintptr_t names_digest;        /* worker/: of the modules that KEPT_NAMES was made from */
 
