@@ -72,6 +72,7 @@ build = {
         "src/embed/wakeup.c",
         "src/io/addresses.c",
         "src/io/bare_socket.c",
+        "src/io/block.c",
         "src/io/command.c",
         "src/io/datagrams.c",
         "src/io/drain.c",
