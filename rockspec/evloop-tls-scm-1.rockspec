@@ -17,25 +17,12 @@ dependencies = { "lua >= 5.4, < 5.6", "evloop == scm" }
 
 external_dependencies = { OPENSSL = { header = "openssl/ssl.h", library = "ssl" } }
 
+-- The builtin build would also install all of lua/, which belongs to the other rock.
 build = {
-  type = "builtin",
-  modules = {
-    ["evloop.tls_core"] = {
-      incdirs = { "src", "$(OPENSSL_INCDIR)" },
-      libdirs = { "$(OPENSSL_LIBDIR)" },
-      libraries = { "ssl", "crypto", "pthread" },
-      sources = {
-        "src/platform/library.c",
-        "src/tls/context.c",
-        "src/tls/module.c",
-        "src/tls/session.c",
-      },
-    },
-  },
-  platforms = {
-    linux = {
-      modules = { ["evloop.tls_core"] = { libraries = { "ssl", "crypto", "pthread", "dl" } } },
-    },
-  },
+  type = "command",
+  build_command = "$(CC) $(CFLAGS) $(LIBFLAG) -pthread -o tls_core.so"
+    .. " -Isrc -I'$(LUA_INCDIR)' -I'$(OPENSSL_INCDIR)' src/platform/library.c src/tls/*.c"
+    .. " -L'$(OPENSSL_LIBDIR)' -Wl,-rpath,'$(OPENSSL_LIBDIR)' -lssl -lcrypto",
+  install = { lib = { ["evloop.tls_core"] = "tls_core.so" } },
   copy_directories = {},
 }

@@ -51,7 +51,7 @@ describe("the TLS module", function()
   it("has the sources in its rockspec that the Makefile builds", function()
     local rockspec = {}
     assert(loadfile("rockspec/evloop-tls-scm-1.rockspec", "t", rockspec))()
-    local listed = table.concat(rockspec.build.modules["evloop.tls_core"].sources, "\n") .. "\n"
+    local listed = output_of("printf '%s\\n' " .. rockspec.build.build_command:match "src/.*%.c")
     assert.equal(output_of "MAKEFLAGS= make --silent manifest-tls", listed)
   end)
 
