@@ -34,6 +34,7 @@ local interrupt <close> = signal.watch "INT"
 local pool <close> = worker.pool(threads)
 
 -- With port 0 the first listener picks a free one, and the others join it there.
+---@type (evloop.Promise|evloop.Job)[]
 local endings = { stop:receive(), interrupt:receive() }
 for number = 1, pool.size do
   local job = pool:work(serve, number, port)

@@ -22,11 +22,9 @@ local function relay(client, server)
   local last_active = ev.now()
 
   local function copy(from, to)
-    local bytes = await(from:read())
-    while bytes do
+    for bytes in ev.each(from, "read") do
       last_active = ev.now()
       await(to:write(bytes)) -- waits for a slow reader, and so slows the sender down
-      bytes = await(from:read())
     end
     await(to:shutdown()) -- the other direction goes on
   end

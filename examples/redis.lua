@@ -85,9 +85,7 @@ await(ev.group(function(g)
       end
     end
   end)
-  local pending = await(replies:receive())
-  while pending do
+  for pending in ev.each(replies, "receive") do
     await(stdio.stdout:write(show(await(pending.reply)), "\n"))
-    pending = await(replies:receive())
   end
 end))
