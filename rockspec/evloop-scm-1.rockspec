@@ -37,6 +37,7 @@ build = {
     ["evloop.internal.socket.names"] = "lua/evloop/internal/socket/names.lua",
     ["evloop.internal.socket.object"] = "lua/evloop/internal/socket/object.lua",
     ["evloop.internal.socket.options"] = "lua/evloop/internal/socket/options.lua",
+    ["evloop.internal.socket.redirects"] = "lua/evloop/internal/socket/redirects.lua",
     ["evloop.internal.socket.select"] = "lua/evloop/internal/socket/select.lua",
     ["evloop.internal.socket.ssl"] = "lua/evloop/internal/socket/ssl.lua",
     ["evloop.internal.socket.tcp"] = "lua/evloop/internal/socket/tcp.lua",

@@ -82,6 +82,60 @@ services.describe("after socket.install(),", function()
       assert.matches("^" .. once:rep(2) .. "$", output)
     end)
 
+    local FOLLOW = [[
+      local function follow(params)
+        local function at(url, request)
+          request.url, request.cafile, request.verify = url, params.cafile, params.verify
+          return request
+        end
+        print(
+          (get(at(plain .. "/twice", {}))),
+          (get(at(secure .. "/twice", { headers = shared_headers }))),
+          (get(at(secure .. "/twice", {}), https)),
+          (get { url = secure .. "/twice", create = https.tcp(params) })
+        )
+      end
+    ]]
+
+    it("a request keeps its TLS parameters over redirects, and to itself", function()
+      local source = "local shared_headers = {}"
+        .. FOLLOW
+        .. [[
+        follow { cafile = ca }
+        follow { verify = "none" }
+        follow {}
+      ]]
+      local expected = ("hello over https"):rep(4, " ") .. "\n"
+      for _, before in ipairs { "", 'require "socket.http"', 'require("evloop.socket").install()' } do
+        assert.equal(expected:rep(2) .. "nil nil nil nil\n", run(source, before))
+      end
+    end)
+
+    it("a redirect does not bring back the system's authorities", function()
+      local program = [[
+        require("evloop.socket").install()
+        local url, cafile = "http://127.0.0.1:%d/secured", %q
+        print(require("socket.http").request { url = url, cafile = cafile })
+        print((require("socket.http").request { url = url }))
+      ]]
+      local source = program:format(nginx.port, nginx.dir / "other-ca.pem")
+      local env = { SSL_CERT_FILE = nginx.dir / "ca.pem" }
+      local result =
+        ev.await(process.run { os.getenv "EVLOOP_LUA" or "lua5.4", "-e", source, env = env })
+      assert.matches("^nil\t[^\n]*certificate[^\n]*\n1\n$", result.stdout)
+    end)
+
+    it("socket.http works in a job on a thread", function()
+      local output = run [[
+        local pool <close> = require("evloop.worker").pool(1)
+        print(ev.await(pool:work(function()
+          require("evloop.socket").install()
+          return (select(2, require("socket.http").request { url = plain .. "/twice", cafile = ca }))
+        end)))
+      ]]
+      assert.equal("200\n", output)
+    end)
+
     it("ssl.wrap serves and connects, checks the name, and drops buffered plain text", function()
       local output = run [[
         local ssl, server = require "ssl", socket.bind("127.0.0.1", 0)

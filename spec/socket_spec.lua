@@ -28,6 +28,35 @@ describe("a socket's method", function()
       assert.matches("socket_spec.lua:%d+: calling 'close' on bad self", err)
     end
   end)
+
+  it("refuses a bad address by its position, at the caller's line", function()
+    local tcp <close>, udp = socket.tcp(), socket.udp()
+    for _, call in ipairs {
+      { "#1 to 'bind'", tcp.bind, tcp },
+      { "#2 to 'connect'", tcp.connect, tcp, "127.0.0.1" },
+      { "#2 to 'setsockname'", udp.setsockname, udp, "127.0.0.1" },
+      { "#1 to 'setpeername'", udp.setpeername, udp },
+      { "#3 to 'sendto'", udp.sendto, udp, "data", "127.0.0.1" },
+      { "#2 to 'connect'", socket.connect, "127.0.0.1" },
+      { "#3 to 'connect'", socket.connect, "127.0.0.1", 1, true },
+      { "#2 to 'bind'", socket.bind, "127.0.0.1" },
+      { "#3 to 'bind'", socket.bind, "127.0.0.1", 0, "many" },
+    } do
+      local _, err = pcall(function()
+        call[2](table.unpack(call, 3))
+      end)
+      assert.matches("socket_spec.lua:%d+: bad argument " .. call[1], err)
+    end
+  end)
+end)
+
+describe("evloop.socket", function()
+  it("does not take a user's socket.lua for LuaSocket's", function()
+    local dir <close> = require "spec.support.folder"()
+    dir:put("socket.lua", 'print "mine"')
+    local source = 'package.path = %q .. package.path require "evloop.socket"'
+    assert.same({ 0, "", "" }, { helpers.run_lua(source:format(dir / "?.lua;")) })
+  end)
 end)
 
 sockets.each_mode(function()

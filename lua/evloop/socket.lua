@@ -90,14 +90,17 @@ function socket.install()
   return package.loaded.socket
 end
 
--- LuaSocket's socket.lua adds its functions to the module that it takes for socket.core.
-local path = package.searchpath("socket", package.path)
+-- LuaSocket's socket.lua adds its functions to the module that it takes for socket.core. It is
+-- found by its neighbour, because a user's script may have the same name.
+local neighbour = package.searchpath("socket.url", package.path)
+local path = neighbour and package.searchpath("socket", (neighbour:gsub("socket.url%.", "?.")))
 if path then
   local environment = setmetatable({}, { __index = _G })
   function environment.require(name)
     return name == "socket.core" and socket or require(name)
   end
   assert(loadfile(path, "bt", environment))()
+  socket.bind = tcp.bind -- the same with LuaSocket as without
 end
 
 return socket

@@ -72,6 +72,8 @@ http {
     root .; client_max_body_size 0;
     location = /hello { return 200 "hello over $scheme"; }
     location = /moved { return 302 /hello; }
+    location = /secured { return 302 https://localhost:$secure_port/hello; }
+    location = /twice { return 302 https://localhost:$secure_port/secured; }
     location = /chunked { ssi on; ssi_types *; alias large; }
     location /put/ { dav_methods PUT; create_full_put_path on; }
   }

@@ -1,5 +1,5 @@
--- Checks of arguments, for the public modules. Each raises an error that points at the line which
--- called the public function `name`.
+-- Arguments and tables of options, for the public modules. Each check raises an error that points
+-- at the line which called the public function `name`.
 
 local core = require "evloop.core"
 
@@ -33,7 +33,8 @@ function options.check(name, given, types)
     if not types[key] then
       raise(name, ("unknown option '%s'"):format(tostring(key)))
     elseif not types[key]:find(type(value), 1, true) then
-      raise(name, ("option '%s' must be a %s, not a %s"):format(key, types[key], type(value)))
+      local wanted = types[key]:gsub("|", " or a ")
+      raise(name, ("option '%s' must be a %s, not a %s"):format(key, wanted, type(value)))
     end
   end
 end
@@ -52,8 +53,20 @@ end
 ---@param least integer
 function options.check_port(name, port, least)
   if not (math.type(port) and port >= least and port <= 65535 and port % 1 == 0) then
-    raise(name, ("the port must be a whole number from %d to 65535"):format(least))
+    local got = math.type(port) and port or type(port)
+    raise(name, ("the port must be a whole number from %d to 65535, got %s"):format(least, got))
   end
+end
+
+---@param given table
+---@param into? table the default is a new one
+---@return table into
+function options.copy(given, into)
+  into = into or {}
+  for key, value in pairs(given) do
+    into[key] = value
+  end
+  return into
 end
 
 return options

@@ -126,10 +126,11 @@ end
 ---@param name string
 ---@param position integer
 ---@param value any
+---@param depth? integer as for `refuse`
 ---@return string
-function calls.check_string(name, position, value)
+function calls.check_string(name, position, value, depth)
   if type(value) ~= "string" and type(value) ~= "number" then
-    calls.refuse(name, position, "string expected, got " .. type(value), 1)
+    calls.refuse(name, position, "string expected, got " .. type(value), 1 + (depth or 0))
   end
   return tostring(value)
 end

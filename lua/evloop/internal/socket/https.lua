@@ -1,6 +1,8 @@
 -- LuaSec's `ssl.https`. Unlike that, it verifies the server unless the request has verify = "none".
 
 local core = require "evloop.core"
+local options = require "evloop.internal.options"
+local redirects = require "evloop.internal.socket.redirects"
 local ssl = require "evloop.internal.socket.ssl"
 local tcp = require "evloop.internal.socket.tcp"
 
@@ -50,16 +52,6 @@ function Connection:connect(host, port)
   return 1
 end
 
----@param from table
----@return table
-local function copy(from)
-  local to = {}
-  for key, value in pairs(from) do
-    to[key] = value
-  end
-  return to
-end
-
 ---Makes `https` the module. Its user may change its `PORT` and its `TIMEOUT`.
 ---@param https table
 ---@return table
@@ -69,14 +61,14 @@ return function(https)
   ---@param params? table
   ---@return function create for socket.http
   function https.tcp(params)
-    params = copy(params or {})
+    params = options.copy(redirects.parameters_of(params or {}))
     params.mode = "client"
-    return function()
+    return redirects.note(function()
       return setmetatable(
         { sock = tcp.new(), params = params, seconds = https.TIMEOUT or -1 },
         Connection
       )
-    end
+    end, params)
   end
 
   ---@param target string|table
@@ -85,7 +77,8 @@ return function(https)
   function https.request(target, body)
     local http, url = require "socket.http", require "socket.url"
     local simple = type(target) == "string"
-    local request = simple and http.genericform(target, body) or copy(target --[[@as table]])
+    local request = simple and http.genericform(target, body)
+      or options.copy(target --[[@as table]])
     if http.PROXY or request.proxy then
       return nil, "proxy not supported"
     elseif request.redirect then

@@ -3,6 +3,8 @@
 
 local core = require "evloop.core"
 local https = require "evloop.internal.socket.https"
+local options = require "evloop.internal.options"
+local redirects = require "evloop.internal.socket.redirects"
 local ssl = require "evloop.internal.socket.ssl"
 local unix = require "evloop.internal.socket.unix"
 
@@ -11,16 +13,6 @@ core.own_code()
 -- A loaded LuaSocket keeps the rest: its modules have made closures with its `protect`, which knows
 -- only its own `try`, and have added to its sources and sinks.
 local BLOCKING = { "connect", "select", "sleep", "tcp", "tcp4", "tcp6", "udp", "udp4", "udp6" }
-
----@param module table
----@param fields table
----@return table
-local function overwrite(module, fields)
-  for name, value in pairs(fields) do
-    module[name] = value
-  end
-  return module
-end
 
 ---Without evloop.tls, requiring such a module fails, as it does without LuaSec.
 ---@param name string
@@ -35,6 +27,23 @@ local function replace_secure(name, fill)
   end
 end
 
+---Has `amend` change a module of LuaSocket's, now or as soon as it is loaded.
+---@param name string
+---@param amend fun(module: table): table
+local function when_loaded(name, amend)
+  if type(package.loaded[name]) == "table" then
+    amend(package.loaded[name])
+  end
+  local earlier = package.preload[name]
+  local function loader()
+    package.preload[name] = earlier
+    local ok, module = pcall(require, name)
+    package.preload[name] = loader
+    return ok and amend(module) or error(module, 0)
+  end
+  package.preload[name] = loader
+end
+
 ---@param socket table evloop.socket
 return function(socket)
   local loaded = package.loaded
@@ -43,15 +52,16 @@ return function(socket)
     for _, field in ipairs(BLOCKING) do
       module[field] = socket[field]
     end
-    overwrite(module.dns, socket.dns)
+    options.copy(socket.dns, module.dns)
     loaded[name] = module
   end
   local earlier = type(loaded["socket.unix"]) == "table" and loaded["socket.unix"] or unix
-  loaded["socket.unix"] = setmetatable(overwrite(earlier, unix), getmetatable(unix))
+  loaded["socket.unix"] = setmetatable(options.copy(unix, earlier), getmetatable(unix))
   replace_secure("ssl", function(module)
-    return overwrite(module, ssl)
+    return options.copy(ssl, module)
   end)
   replace_secure("ssl.https", https)
+  when_loaded("socket.http", redirects.amend)
   rawset(_G, "coroutine", core.coroutine)
   loaded.coroutine = core.coroutine
 end

@@ -60,18 +60,28 @@ function names.port(socket, service)
   return nil, "service not supported for socket type"
 end
 
----The address that a socket's method was given. Of a name's addresses, IPv4 is preferred.
+---Checks the host and the service among the arguments of the function that calls this.
 ---@param socket evloop.socket.Object
 ---@param method string
+---@param position integer of the host
 ---@param host any
 ---@param service any
+---@return string host, string service
+function names.check(socket, method, position, host, service)
+  return calls.check_string(method, position, host, 1),
+    socket.family == "unix" and "" or calls.check_string(method, position + 1, service, 1)
+end
+
+---Of a name's addresses, IPv4 is preferred.
+---@param socket evloop.socket.Object
+---@param host string
+---@param service string
 ---@return evloop.socket.Address?, string?
-function names.address(socket, method, host, service)
-  host = calls.check_string(method, 1, host)
+function names.address(socket, host, service)
   if socket.family == "unix" then
     return { family = "unix", host = host }
   end
-  local port, err = names.port(socket, calls.check_string(method, 2, service))
+  local port, err = names.port(socket, service)
   if not port then
     return nil, err
   end

@@ -72,7 +72,7 @@ end
 
 ---@param socket evloop.socket.Object
 ---@param method "address"|"peer"
----@return string?, (integer|string)?, string?
+---@return any host, any port_or_err, any family
 local function one_end(socket, method)
   local handle = socket.stream or socket.bare
   if not handle then
@@ -87,12 +87,14 @@ local function one_end(socket, method)
   return host, port, socket.family
 end
 
----@return string?, (integer|string)?, string?
+---A Unix socket gives only its path. A failure gives `nil` and why.
+---@return string host, integer port, string family
 function Object:getsockname()
   return one_end(self, "address")
 end
 
----@return string?, (integer|string)?, string?
+---A Unix socket gives only its path. A failure gives `nil` and why.
+---@return string host, integer port, string family
 function Object:getpeername()
   return one_end(self, "peer")
 end

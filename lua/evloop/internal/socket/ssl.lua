@@ -1,6 +1,7 @@
 -- LuaSec's `ssl`, over evloop.tls.
 
 local calls = require "evloop.internal.socket.calls"
+local copy = require("evloop.internal.options").copy
 local core = require "evloop.core"
 local object = require "evloop.internal.socket.object"
 local options = require "evloop.internal.socket.options"
@@ -97,10 +98,7 @@ function ssl.wrap(socket, params)
   if not (context and socket.stream) then
     return nil, err or "closed"
   end
-  local settings = { host = not context.server and socket.host or nil }
-  for name, value in pairs(context) do
-    settings[name] = value
-  end
+  local settings = copy(context, { host = not context.server and socket.host or nil })
   local secure = { kind = "ssl", role = "client", family = socket.family, fd = socket.fd }
   secure.plain, secure.settings = socket.stream, settings
   if socket.reading then

@@ -48,7 +48,8 @@ end
 ---@return integer?, string?
 function Tcp:bind(host, port)
   object.check_role(self, "master", "bind")
-  return object.apply(self, "bind", names.address(self, "bind", host, port))
+  host, port = names.check(self, "bind", 1, host, port)
+  return object.apply(self, "bind", names.address(self, host, port))
 end
 
 ---@param backlog? integer
@@ -111,16 +112,16 @@ end
 
 ---@param socket evloop.socket.Tcp
 ---@param host string
----@param service? integer|string
+---@param service string
 ---@return evloop.Promise?, string?
 local function begin_connecting(socket, host, service)
   if not (socket.family or never_waits(socket) or host:find "[*\0]") then
-    local port, err = names.port(socket, calls.check_string("connect", 2, service))
+    local port, err = names.port(socket, service)
     if port ~= 0 then
       return port and net.connect(host, port), err
     end
   end
-  local ok, err = object.apply(socket, "connect", names.address(socket, "connect", host, service))
+  local ok, err = object.apply(socket, "connect", names.address(socket, host, service))
   if not ok then
     return nil, err
   end
@@ -133,7 +134,7 @@ end
 ---@param port? integer|string
 ---@return integer?, string?
 function Tcp:connect(host, port)
-  host = calls.check_string("connect", 1, host)
+  host, port = names.check(self, "connect", 1, host, port)
   if self.closed then
     return nil, "closed"
   elseif self.stream and self.untold then
@@ -240,8 +241,9 @@ function tcp.connect(host, port, local_host, local_port, family)
     calls.refuse("connect", 5, ("invalid option '%s'"):format(family))
   end
   local socket = new(family ~= "unspec" and family or nil)
+  host, port = names.check(socket, "connect", 1, host, port)
   if local_host then
-    local bound, err = socket:bind(local_host, local_port or 0)
+    local bound, err = socket:bind(names.check(socket, "connect", 3, local_host, local_port or 0))
     if not bound then
       return keep_if(socket, bound, err)
     end
@@ -254,8 +256,9 @@ end
 ---@param backlog? integer
 ---@return evloop.socket.Tcp?, string?
 function tcp.bind(host, port, backlog)
+  calls.check_number("bind", 3, backlog or 0)
   local socket = new()
-  local address, err = names.address(socket, "bind", host, port)
+  local address, err = names.address(socket, names.check(socket, "bind", 1, host, port))
   if address and object.open(socket, address.family) then
     options.setoption(socket, "reuseaddr", true)
   end
@@ -263,7 +266,7 @@ function tcp.bind(host, port, backlog)
   if not bound then
     return keep_if(socket, bound, why)
   end
-  return keep_if(socket, socket:listen(backlog))
+  return keep_if(socket, socket:listen(backlog or nil))
 end
 
 return tcp

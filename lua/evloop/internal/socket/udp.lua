@@ -29,7 +29,8 @@ end
 ---@return integer?, string?
 function Udp:setsockname(host, port)
   object.check_role(self, "unconnected", "setsockname")
-  return object.apply(self, "bind", names.address(self, "setsockname", host, port))
+  host, port = names.check(self, "setsockname", 1, host, port)
+  return object.apply(self, "bind", names.address(self, host, port))
 end
 
 ---@param host string `"*"` lifts the peer
@@ -43,7 +44,8 @@ function Udp:setpeername(host, port)
     self.role = "unconnected"
     return 1
   end
-  local ok, err = object.apply(self, "connect", names.address(self, "setpeername", host, port))
+  host, port = names.check(self, "setpeername", 1, host, port)
+  local ok, err = object.apply(self, "connect", names.address(self, host, port))
   if not ok then
     return nil, err
   end
@@ -92,7 +94,7 @@ end
 function Udp:sendto(data, host, port)
   object.check_role(self, "unconnected", "sendto")
   data = calls.check_string("sendto", 1, data)
-  local address, err = names.address(self, "sendto", host, port)
+  local address, err = names.address(self, names.check(self, "sendto", 2, host, port))
   if not address then
     return nil, err
   end
