@@ -139,6 +139,7 @@ build = {
         "src/scheduler/cancel.c",
         "src/scheduler/census.c",
         "src/scheduler/chain.c",
+        "src/scheduler/claims.c",
         "src/scheduler/class.c",
         "src/scheduler/combinators.c",
         "src/scheduler/diagnosis.c",

@@ -40,6 +40,112 @@ helpers.each_mode(function()
     end)
   end)
 
+  describe("an await_all that fails", function()
+    local function filled(...)
+      local channel = sync.channel()
+      for _, message in ipairs { ... } do
+        channel:send(message)
+      end
+      return channel
+    end
+
+    local function drained(channel)
+      channel:close()
+      local messages = {}
+      for message in ev.each(channel, "receive") do
+        messages[#messages + 1] = message
+      end
+      return messages
+    end
+
+    local function fail_beside(inputs)
+      table.insert(inputs, timeout(ev.promise(), 1))
+      assert.equal("timeout", failure_of(ev.await_all(inputs)).code)
+    end
+
+    for _, name in ipairs { "race", "first", "await_any", "await_all", "await_all_settled" } do
+      it("gives back what an inner " .. name .. " took", function()
+        local channel, mutex = filled "message", sync.mutex()
+        fail_beside { ev[name] { channel:receive() }, ev[name] { mutex:acquire() } }
+        assert.same({ "message" }, drained(channel))
+        assert.equal("fulfilled", mutex:acquire():state())
+      end)
+    end
+
+    it("gives back through any depth of nesting", function()
+      local channel = filled "message"
+      local nested = channel:receive()
+      for depth = 1, 1000 do
+        nested = depth % 2 == 0 and ev.race { nested } or timeout(nested, 1e5)
+      end
+      fail_beside { nested }
+      assert.same({ "message" }, drained(channel))
+    end)
+
+    it("leaves the messages in order, however its inputs are arranged", function()
+      local channel = filled(1, 2, 3, 4, 5)
+      local a, b, c, d = channel:receive(), channel:receive(), channel:receive(), channel:receive()
+      fail_beside { ev.await_all { d, a, ev.race { c }, timeout(b, 1e4) } }
+      assert.same({ 1, 2, 3, 4, 5 }, drained(channel))
+    end)
+
+    it("leaves an inner race that can be awaited again", function()
+      local channel = filled(1, 2)
+      local inner = ev.first { mail = channel:receive(), never = ev.promise() }
+      fail_beside { inner }
+      assert.equal(1, await(channel:receive()))
+      assert.same({ "mail", 2 }, { await(inner) })
+    end)
+
+    for name, wrap in pairs { race = ev.race, timeout = timeout } do
+      it("does not give back what was seen beneath an inner " .. name, function()
+        local channel, failing = filled(1, 2), ev.promise()
+        local receiving = channel:receive()
+        local inner = wrap(name == "race" and { receiving } or receiving, 1e4)
+        local task = ev.spawn(failure_of, ev.await_all { inner, failing })
+        assert.equal(1, await(receiving))
+        failing:reject "no"
+        assert.equal("no", await(task))
+        assert.same({ 2 }, drained(channel))
+      end)
+    end
+
+    it("does not give back what a loser of its inner race took for another", function()
+      local won, lost, failing, late = filled "won", filled(), ev.promise(), ev.promise()
+      local loser = lost:receive()
+      local task = ev.spawn(failure_of, ev.await_all { ev.race { won:receive(), loser }, failing })
+      local other = ev.spawn(await, ev.await_all { ev.race { loser }, late })
+      lost:send "later"
+      failing:reject "no"
+      late:resolve(true)
+      assert.equal("no", await(task))
+      assert.same({ "later", true }, await(other))
+      assert.same({ { "won" }, {} }, { drained(won), drained(lost) })
+    end)
+  end)
+
+  it("a race gives back what a loser took before the race began to listen", function()
+    local channel = sync.channel()
+    local racing = ev.race { channel:receive(), channel:receive() }
+    for message = 1, 4 do
+      channel:send(message)
+    end
+    assert.equal(3, await(channel:receive()))
+    assert.equal(1, await(racing))
+    assert.equal(2, await(channel:receive()))
+  end)
+
+  it("a combinator that nobody waits for gives back nothing that another holds", function()
+    local channel, late = sync.channel(), ev.promise()
+    local receiving = channel:receive()
+    local unused = ev.await_all { receiving }
+    local task = ev.spawn(await, ev.await_all { receiving, late })
+    channel:send "message"
+    unused:cancel()
+    late:resolve(true)
+    assert.same({ "message", true }, await(task))
+  end)
+
   it("a message that one combinator has delivered is not given back by another", function()
     local channel, failing = sync.channel(), ev.promise()
     local receiving = channel:receive()

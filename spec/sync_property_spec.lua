@@ -77,6 +77,15 @@ local WAYS = {
     local all = ev.await_all { take(), ev.sleep(0.1) }
     return first_of(attempt(ev.timeout(all, self:delay())))
   end,
+  function(self, take)
+    local race = ev.race { take(), ev.sleep(self:delay()) }
+    return first_of(attempt(ev.await_all { race, self:failing() }))
+  end,
+  function(self, take)
+    local inner = ev.await_all { ev.timeout(ev.await_any { take(), take() }, 1e4) }
+    local all = ev.await_all { inner, ev.sleep(0.1) }
+    return first_of(first_of(attempt(ev.timeout(all, self:delay()))))
+  end,
 }
 local WAYS_THAT_KEEP = 5
 

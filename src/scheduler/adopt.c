@@ -53,6 +53,7 @@ void promise_adopt(lua_State *L, Loop *loop, Promise *promise, int index) {
     follow(L, loop, promise, index, source);
   } else {
     lua_pop(L, 1);
+    promise_claim(source);
     promise_settle_like(L, loop, promise);
   }
 }

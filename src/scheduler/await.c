@@ -9,7 +9,7 @@
 #define PATIENCE 100
 
 int await_deliver(lua_State *L, Loop *loop, Promise *promise) {
-  promise->flags &= ~UNCLAIMED;
+  promise_claim(promise);
   if ((promise->flags & (OUTCOME | SLIM)) == (FULFILLED | ONE_VALUE)) {
     lua_getiuservalue(L, 1, 1);
     return 1;

@@ -1,5 +1,6 @@
 #include "scheduler/combinators.h"
 
+#include "scheduler/claims.h"
 #include "scheduler/error.h"
 #include "scheduler/failures.h"
 #include "scheduler/items.h"
@@ -7,7 +8,7 @@
 
 #include <stdio.h>
 
-enum { VALUES = 1, KEYS, USER_VALUES = KEYS };
+enum { VALUES = 1, KEYS = LASTING_INPUTS + 1, USER_VALUES = KEYS };
 
 #define NONE SIZE_MAX
 
@@ -24,6 +25,7 @@ typedef struct Combinator {
   Promise promise;
   bool joined;
   size_t count, remaining;
+  size_t winner;   /* NONE if the outcome is made of all the inputs */
   Waiter inputs[]; /* `on` is NULL for a value that is not a promise */
 } Combinator;
 
@@ -50,6 +52,7 @@ static void push_item(lua_State *L, const Combinator *combinator, int list, size
 static void decide(lua_State *L, Loop *loop, Promise *promise, size_t position) {
   Combinator *combinator = (Combinator *)promise;
   const Promise *winner = combinator->inputs[position].on;
+  combinator->winner = position;
   int count = rule_of(combinator)->gives_key && !(winner && winner->flags & REJECTED);
   if (count) push_item(L, combinator, KEYS, position);
   push_item(L, combinator, VALUES, position);
@@ -114,6 +117,7 @@ static void push_first_failure(lua_State *L, Loop *loop, size_t count) {
 static void complete(lua_State *L, Loop *loop, Promise *promise) {
   Combinator *combinator = (Combinator *)promise;
   const Rule *rule = rule_of(combinator);
+  combinator->winner = NONE;
   promise_push(L, promise);
   int self = lua_gettop(L);
   lua_getiuservalue(L, self, VALUES);
@@ -175,6 +179,7 @@ static size_t survey(Combinator *combinator) {
   for (size_t i = 0; i < combinator->count; i++) {
     const Waiter *input = &combinator->inputs[i];
     combinator->remaining += !state_of(input);
+    if (input->on) claim_take_over(input->on);
     if (!(state_of(input) & rule_of(combinator)->decisive)) continue;
     const Promise *best = winner == NONE ? NULL : combinator->inputs[winner].on;
     if (winner == NONE || (best && (!input->on || promise_older(input->on, best)))) winner = i;
@@ -185,7 +190,6 @@ static size_t survey(Combinator *combinator) {
 /* It joins them all before it wants any, so that it hears whatever wanting one sets off. */
 static void join_inputs(lua_State *L, Loop *loop, Combinator *combinator) {
   Waiter *inputs = combinator->inputs;
-  combinator->joined = true;
   combinator->promise.flags |= PINNED;
   promise_push(L, &combinator->promise);
   lua_getiuservalue(L, -1, VALUES);
@@ -211,6 +215,7 @@ static void wanted(lua_State *L, Loop *loop, Promise *promise) {
   if (combinator->joined) return;
   settle_overdue_sleeps(L, loop, combinator);
   if (combinator->joined || !promise_pending(promise)) return;
+  combinator->joined = true;
   size_t winner = survey(combinator);
   if (winner != NONE)
     decide(L, loop, promise, winner);
@@ -218,28 +223,56 @@ static void wanted(lua_State *L, Loop *loop, Promise *promise) {
     complete(L, loop, promise);
   else
     join_inputs(L, loop, combinator);
+  /* What it has recalled goes back before its waiter can take more. */
+  if (RARELY(loop->postponed_end) && loop->depth == 0) promise_resume_visits(L, loop);
 }
 
-/* An await_all that will not deliver may have taken a lock or a message already. */
-static void give_back_unclaimed(lua_State *L, Loop *loop, Promise *promise) {
-  Combinator *combinator = (Combinator *)promise;
-  if (!(promise->flags & TAKES)) return;
-  for (size_t i = combinator->count; i-- > 0;) {
-    push_item(L, combinator, VALUES, i);
+/* Passes on what its inputs have on loan, or recalls it. Returns whether it recalled any. */
+static bool end_loans(lua_State *L, Loop *loop, Combinator *combinator) {
+  Promise *promise = &combinator->promise;
+  bool recalled = false;
+  promise_push(L, promise);
+  lua_getiuservalue(L, -1, VALUES);
+  for (size_t i = 0; i < combinator->count; i++) {
+    lua_rawgeti(L, -1, (lua_Integer)i + 1);
     Promise *input = promise_test(L, loop, -1);
-    if (input && promise->flags & FULFILLED) input->flags &= ~UNCLAIMED;
-    if (input && input->flags & UNCLAIMED)
-      promise_postpone(L, loop, input->kind->give_back);
-    else
-      lua_pop(L, 1);
+    lua_pop(L, 1);
+    if (!input || !(input->flags & UNCLAIMED)) continue;
+    if (promise->flags & FULFILLED && (combinator->winner == NONE || combinator->winner == i)) {
+      claim_forward(input, promise);
+    } else {
+      claim_recall(input);
+      recalled = true;
+    }
   }
+  lua_pop(L, 2);
+  return recalled;
+}
+
+/* Once it has settled, it keeps a hold on its inputs only if they may have to give back. They may,
+ * too, if it was deserted just before it was cancelled. */
+static void stop_listening(lua_State *L, Loop *loop, Promise *promise) {
+  Combinator *combinator = (Combinator *)promise;
+  bool joined = combinator->joined;
+  combinator->joined = false;
+  if (!(promise->flags & TAKES)) return;
+  bool recalled = joined && end_loans(L, loop, combinator);
+  promise_push(L, promise);
+  if (recalled) {
+    promise_postpone(L, loop, claims_give_back);
+    return;
+  }
+  if (joined && !promise_pending(promise) && !(promise->flags & UNCLAIMED)) {
+    lua_pushnil(L);
+    lua_setiuservalue(L, -2, LASTING_INPUTS);
+  }
+  lua_pop(L, 1);
 }
 
 static void deserted(lua_State *L, Loop *loop, Promise *promise) {
-  ((Combinator *)promise)->joined = false;
   promise->flags &= ~PINNED;
   promise_leave_inputs(L, loop, promise);
-  give_back_unclaimed(L, loop, promise);
+  stop_listening(L, loop, promise);
 }
 
 static void asked(lua_State *L, Loop *loop, Promise *promise) {
@@ -278,6 +311,10 @@ static int combine(lua_State *L, const Rule *rule) {
   combinator->count = count;
   lua_replace(L, 1);
   lua_setiuservalue(L, 1, KEYS);
+  if (promise->flags & TAKES) {
+    lua_pushvalue(L, -1);
+    lua_setiuservalue(L, 1, LASTING_INPUTS);
+  }
   lua_setiuservalue(L, 1, VALUES);
   promise_pin(L, loop, promise, 1);
   if (!(promise->flags & TAKES)) wanted(L, loop, promise);
@@ -287,7 +324,7 @@ static int combine(lua_State *L, const Rule *rule) {
 #define KIND(title)                                                                                \
   {                                                                                                \
     .name = (title), .wanted = wanted, .asked = asked, .deserted = deserted, .inputs = inputs_of,  \
-    .heard = heard, .settled = give_back_unclaimed                                                 \
+    .heard = heard, .settled = stop_listening                                                      \
   }
 
 static int await_all(lua_State *L) {

@@ -14,7 +14,8 @@ void failure_forget(lua_State *L, Loop *loop, Promise *promise, int index);
 
 /* Somebody will see how the promise at `index` ends, or has ended. */
 static inline void failure_observe(lua_State *L, Loop *loop, Promise *promise, int index) {
-  promise->flags = (promise->flags | OBSERVED) & ~UNCLAIMED;
+  promise->flags |= OBSERVED;
+  promise_claim(promise);
   if (RARELY(promise->flags & UNOBSERVED)) failure_forget(L, loop, promise, index);
 }
 

@@ -1,5 +1,6 @@
 #include "scheduler/line.h"
 
+#include "scheduler/claims.h"
 #include "scheduler/liveness.h"
 
 /* A taker that can give back keeps its source in a second user value, as the first gets the
@@ -98,16 +99,16 @@ void taker_deserted(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 void taker_settled(lua_State *L, Loop *loop, Promise *promise) {
-  if (promise_has_one_waiter(promise) && promise->flags & ONE_VALUE && promise->flags & FULFILLED &&
+  if (promise->flags & ONE_VALUE && promise->flags & FULFILLED &&
       ((Taker *)promise)->line->rule->put_back)
-    promise->flags |= UNCLAIMED;
+    claim_open(promise);
   taker_deserted(L, loop, promise);
 }
 
 void taker_give_back(lua_State *L, Loop *loop, Promise *promise) {
-  if (!(promise->flags & UNCLAIMED)) return;
+  if (!(promise->flags & RECALLED)) return;
   Line *line = ((Taker *)promise)->line;
-  promise->flags &= ~(OUTCOME | UNCLAIMED);
+  promise->flags &= ~(OUTCOME | RECALLED);
   promise_push(L, promise);
   lua_getiuservalue(L, -1, LASTING_SOURCE);
   lua_getiuservalue(L, -2, 1);

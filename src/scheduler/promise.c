@@ -226,7 +226,6 @@ bool promise_fulfil_packed(lua_State *L, Loop *loop, Promise *promise) {
 void promise_settle_like(lua_State *L, Loop *loop, Promise *promise) {
   Promise *source = lua_touserdata(L, -1);
   unsigned outcome = source->flags & OUTCOME;
-  source->flags &= ~UNCLAIMED;
   if (outcome & REJECTED) {
     failure_observe(L, loop, source, -1);
     trace_forward(L, loop, promise);

@@ -48,10 +48,15 @@ enum {
   OBSERVED = 1 << 21,
   UNOBSERVED = 1 << 22, /* it is among the failures to report */
   UNREFERENCED = 1 << 23,
-  WEAK = 1 << 24,      /* unref'd, or waited for only on behalf of such */
-  COUNTED = 1 << 25,   /* in the loop's `alive` */
-  UNCLAIMED = 1 << 26, /* what it took has been seen by nobody but its one waiter */
-  MARKED = 1 << 27,    /* during a search */
+  WEAK = 1 << 24,    /* unref'd, or waited for only on behalf of such */
+  COUNTED = 1 << 25, /* in the loop's `alive` */
+  MARKED = 1 << 26,  /* during a search */
+
+  /* See claims.h. */
+  UNSEEN = 1 << 27,
+  UNCLAIMED = 1 << 28,
+  FORWARDED = 1 << 29,
+  RECALLED = 1 << 30,
 };
 
 typedef struct Promise {
@@ -89,7 +94,7 @@ typedef struct Kind {
   Waiter *(*inputs)(lua_State *L, Promise *promise, Waiter *previous);
   void (*heard)(lua_State *L, Loop *loop, Waiter *waiter);
 
-  /* Returns what it took to where that came from, and makes it pending again. */
+  /* For a taker that is RECALLED: returns what it took, and makes it pending again. */
   PromiseHook *give_back;
 
   /* Pushes a few words on what it waits for. */
@@ -118,6 +123,11 @@ static inline void *promise_new(lua_State *L, Loop *loop, const Kind *kind, size
 }
 
 static inline bool promise_pending(const Promise *promise) { return !(promise->flags & SETTLED); }
+
+/* Lua code may see the promise's outcome, so that can no longer be given back. */
+static inline void promise_claim(Promise *promise) {
+  promise->flags &= ~(UNSEEN | UNCLAIMED | FORWARDED | RECALLED);
+}
 
 /* If the value is a promise, also sets the top of the stack: -2 leaves it as it was. */
 static inline Promise *promise_test_and_trim(lua_State *L, const Loop *loop, int index, int top) {

@@ -112,7 +112,7 @@ static int state(lua_State *L) {
     lua_pushvalue(L, 1);
     promise_visit(L, loop, promise->kind->asked);
   }
-  promise->flags &= ~UNCLAIMED;
+  promise_claim(promise);
   lua_pushstring(L, state_name(promise));
   return 1;
 }

@@ -1,6 +1,7 @@
 #include "scheduler/timeout.h"
 
 #include "scheduler/cancel.h"
+#include "scheduler/claims.h"
 #include "scheduler/error.h"
 #include "scheduler/failures.h"
 #include "scheduler/liveness.h"
@@ -8,8 +9,8 @@
 
 #include <stdio.h>
 
-/* The outcome replaces the first user value, so an input that takes something is kept twice. */
-enum { INPUT = 1, LASTING_INPUT };
+/* Its user value. */
+#define INPUT 1
 
 typedef struct Timeout {
   Promise promise;
@@ -24,24 +25,10 @@ static void push_input(lua_State *L, const Promise *promise) {
   lua_replace(L, -2);
 }
 
-/* Settles as the input on top has, and pops that. What the input took may still be given back. */
+/* Settles as the input on top has, and pops that. */
 static void pass_on(lua_State *L, Loop *loop, Promise *promise) {
-  Promise *input = ((Timeout *)promise)->input.on;
-  if (input->flags & UNCLAIMED && promise_has_one_waiter(promise)) promise->flags |= UNCLAIMED;
+  claim_forward(((Timeout *)promise)->input.on, promise);
   promise_settle_like(L, loop, promise);
-}
-
-static void timeout_give_back(lua_State *L, Loop *loop, Promise *promise) {
-  if (!(promise->flags & UNCLAIMED)) return;
-  Promise *input = ((Timeout *)promise)->input.on;
-  promise->flags &= ~(OUTCOME | UNCLAIMED);
-  input->flags |= UNCLAIMED;
-  promise_push(L, promise);
-  lua_getiuservalue(L, -1, LASTING_INPUT);
-  lua_pushvalue(L, -1);
-  lua_setiuservalue(L, -3, INPUT);
-  promise_visit(L, loop, input->kind->give_back);
-  lua_pop(L, 1);
 }
 
 static void expire(lua_State *L, Loop *loop, Promise *promise) {
@@ -67,6 +54,7 @@ static void begin(lua_State *L, Loop *loop, Timeout *timeout, int index) {
   Promise *promise = &timeout->promise, *input = timeout->input.on;
   if (!promise_pending(input)) {
     lua_pushvalue(L, index);
+    claim_take_over(input);
     pass_on(L, loop, promise);
     return;
   }
@@ -130,8 +118,7 @@ static const Kind timeout_kind = {.name = "timeout",
                                   .deserted = timeout_deserted,
                                   .settled = timeout_stop,
                                   .inputs = timeout_inputs,
-                                  .heard = timeout_heard,
-                                  .give_back = timeout_give_back};
+                                  .heard = timeout_heard};
 
 static int new_timeout(lua_State *L) {
   Loop *loop = loop_enter(L);
@@ -143,7 +130,7 @@ static int new_timeout(lua_State *L) {
     return 1;
   }
   Timeout *timeout = promise_new(L, loop, &timeout_kind, sizeof *timeout,
-                                 input->flags & TAKES ? LASTING_INPUT : INPUT);
+                                 input->flags & TAKES ? LASTING_INPUTS : INPUT);
   timeout->promise.flags |= input->flags & TAKES;
   timeout->input = (Waiter){.on = input, .owner = &timeout->promise};
   timeout->duration = duration;
@@ -155,7 +142,7 @@ static int new_timeout(lua_State *L) {
   promise_pin(L, loop, &timeout->promise, 2);
   if (input->flags & TAKES) {
     lua_pushvalue(L, 1);
-    lua_setiuservalue(L, 2, LASTING_INPUT);
+    lua_setiuservalue(L, 2, LASTING_INPUTS);
   }
   if (!promise_waits_to_take(input)) begin(L, loop, timeout, 1);
   return 1;
