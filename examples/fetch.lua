@@ -15,7 +15,10 @@ end
 local status = 0
 
 local function fetch(url)
-  local body, code = http.request(url)
+  local body, code = nil, "not an http or https URL"
+  if url:find "^https?://" then
+    body, code = http.request(url)
+  end
   if not body then
     status = 1
     return ("%s: %s"):format(url, code)

@@ -1,5 +1,6 @@
 -- A pipelining Redis client: lua redis.lua PORT_OR_SOCKET < commands
--- Each line of input is a command. All are sent without waiting, and the replies printed in order.
+-- Each line of input is a command, in which a word with blanks goes in double quotes. All are sent
+-- without waiting, and the replies printed in order.
 local ev = require "evloop"
 local net = require "evloop.net"
 local stdio = require "evloop.stdio"
@@ -66,6 +67,19 @@ local function show(reply)
   return "[" .. table.concat(items, ", ") .. "]"
 end
 
+-- Gives `nil` if a quote is left open.
+local function split(line)
+  local words, start = {}, line:find "%S"
+  while start do
+    local word, after = line:match(line:find('^"', start) and '^"([^"]*)"()' or "^(%S+)()", start)
+    if not word then
+      return nil
+    end
+    words[#words + 1], start = word, line:find("%S", after)
+  end
+  return words
+end
+
 local where = arg[1] or "6379"
 local stream <close> =
   await(net.connect(tonumber(where) and { port = tonumber(where) } or { path = where }))
@@ -76,11 +90,10 @@ await(ev.group(function(g)
   g:spawn(function()
     local _ <close> = replies
     for line in stdio.stdin:lines() do
-      local words = {}
-      for word in line:gmatch "%S+" do
-        words[#words + 1] = word
-      end
-      if words[1] then
+      local words = split(line)
+      if not words then
+        await(replies:send { reply = { err = "a quote is left open" } })
+      elseif words[1] then
         await(replies:send { reply = call(words) })
       end
     end

@@ -206,6 +206,12 @@ helpers.each_mode(function(mode)
       assert.same({ code = 0, stdout = expected, stderr = "" }, result)
     end)
 
+    it("takes quoted words, any bytes, CRLF and a last line without its end", function()
+      local result = run_against_redis 'RPUSH l "a b" "" \0\255\r\nGET "l\r\nLRANGE l 0 -1'
+      local expected = "3\n(error) a quote is left open\n[a b, , \0\255]\n"
+      assert.same({ code = 0, stdout = expected, stderr = "" }, result)
+    end)
+
     it("pipelines 5,000 commands, and keeps their replies in order", function()
       local result = run_against_redis(("INCR count\n"):rep(5000) .. "INFO stats\n")
       assert.equal(0, result.code, result.stderr)
