@@ -4,9 +4,9 @@ local fs = require "evloop.fs"
 local helpers = require "spec.support.helpers"
 local net = require "evloop.net"
 local process = require "evloop.process"
+local programs = require "spec.support.programs"
 local await = ev.await
 
-local LUA = os.getenv "EVLOOP_LUA" or "lua5.4"
 local PATIENCE_MS = 60000
 
 -- Debian's redis-server package is a system service and a link to redis-check-rdb, which is the
@@ -37,11 +37,7 @@ end
 
 helpers.each_mode(function(mode)
   local function example(name, command)
-    local start = mode == "background" and 'require("evloop").event_loop_start()' or ""
-    for index, word in ipairs { LUA, "-e", start .. ";", "examples/" .. name .. ".lua" } do
-      table.insert(command, index, word)
-    end
-    return command
+    return programs.example(mode, name, command)
   end
 
   describe("examples/proxy.lua", function()

@@ -3,6 +3,7 @@ local ev = require "evloop"
 local helpers = require "spec.support.helpers"
 local net = require "evloop.net"
 local process = require "evloop.process"
+local programs = require "spec.support.programs"
 local services = require "spec.support.services"
 local sockets = require "spec.support.sockets"
 
@@ -106,7 +107,7 @@ services.describe("after socket.install(),", function()
         follow {}
       ]]
       local expected = ("hello over https"):rep(4, " ") .. "\n"
-      for _, before in ipairs { "", 'require "socket.http"', 'require("evloop.socket").install()' } do
+      for _, before in ipairs { "", 'require "socket.http"', INSTALL } do
         assert.equal(expected:rep(2) .. "nil nil nil nil\n", run(source, before))
       end
     end)
@@ -130,7 +131,8 @@ services.describe("after socket.install(),", function()
         local pool <close> = require("evloop.worker").pool(1)
         print(ev.await(pool:work(function()
           require("evloop.socket").install()
-          return (select(2, require("socket.http").request { url = plain .. "/twice", cafile = ca }))
+          local _, code = require("socket.http").request { url = plain .. "/twice", cafile = ca }
+          return code
         end)))
       ]]
       assert.equal("200\n", output)
@@ -255,10 +257,8 @@ services.describe("after socket.install(),", function()
 
     describe("examples/fetch.lua", function()
       local function fetch(...)
-        local start = mode == "background" and 'require("evloop").event_loop_start()' or ";"
         local command =
-          { os.getenv "EVLOOP_LUA" or "lua5.4", "-e", start, "examples/fetch.lua", ... }
-        command.env = { SSL_CERT_FILE = nginx.dir / "ca.pem" }
+          programs.example(mode, "fetch", { env = { SSL_CERT_FILE = nginx.dir / "ca.pem" }, ... })
         return ev.await(ev.timeout(process.run(command), 60000))
       end
 
@@ -267,6 +267,12 @@ services.describe("after socket.install(),", function()
         local refused = ("http://127.0.0.1:%d/"):format(sockets.free_port())
         local stdout = ("%s: 200, 1800000 bytes\n%s: connection refused\n"):format(secure, refused)
         assert.same({ code = 1, stdout = stdout, stderr = "" }, fetch(2, secure, refused))
+      end)
+
+      it("goes on after a URL that it cannot fetch", function()
+        local plain = ("http://127.0.0.1:%d/hello"):format(nginx.port)
+        local stdout = "ftp://localhost: not an http or https URL\n" .. plain .. ": 200, 15 bytes\n"
+        assert.same({ code = 1, stdout = stdout, stderr = "" }, fetch(1, "ftp://localhost", plain))
       end)
 
       it("has as many requests under way as its limit, and no more", function()

@@ -4,23 +4,19 @@ local fs = require "evloop.fs"
 local helpers = require "spec.support.helpers"
 local net = require "evloop.net"
 local process = require "evloop.process"
-
-local LUA = os.getenv "EVLOOP_LUA" or "lua5.4"
+local programs = require "spec.support.programs"
 
 local function soon(promise)
   return ev.await(ev.timeout(promise, 60000))
 end
 
 helpers.each_mode(function(mode)
-  local start = mode == "background" and 'require("evloop").event_loop_start()' or ";"
-
   describe("examples/compress.lua", function()
     it("gets the same from idle time and from a pool, and can expand it", function()
       local path = os.tmpname()
       soon(fs.write_file(path, ("a"):rep(5050)))
-      local result = soon(
-        process.run { LUA, "-e", start, "examples/compress.lua", path, "/dev/null", "README.md" }
-      )
+      local command = programs.example(mode, "compress", { path, "/dev/null", "README.md" })
+      local result = soon(process.run(command))
       os.remove(path)
       assert.same({ 0, "" }, { result.code, result.stderr })
       assert.matches(
@@ -32,7 +28,7 @@ helpers.each_mode(function(mode)
 
   describe("examples/every_core.lua", function()
     local function serve(port)
-      return process.spawn { LUA, "-e", start, "examples/every_core.lua", port, 2, stderr = "pipe" }
+      return process.spawn(programs.example(mode, "every_core", { port, 2, stderr = "pipe" }))
     end
 
     it("answers on one port from each of its threads, until SIGTERM", function()

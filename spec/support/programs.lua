@@ -25,6 +25,16 @@ function programs.output(source, mode)
   return programs.expect_status(0, programs.run(source, mode))
 end
 
+--- Makes a command for evloop.process, which lists only arguments, run examples/`name`.lua.
+function programs.example(mode, name, command)
+  local start = mode == "background" and 'require("evloop").event_loop_start()' or ";"
+  local lua = os.getenv "EVLOOP_LUA" or "lua5.4"
+  for index, word in ipairs { lua, "-e", start, "examples/" .. name .. ".lua" } do
+    table.insert(command, index, word)
+  end
+  return command
+end
+
 --- Runs a host with `arguments` (shell words), expects status 0, and returns stdout and stderr
 --- together.
 function programs.host_output(name, arguments)
