@@ -22,6 +22,8 @@ core.own_code()
 ---@field linger? table
 ---@field polled? evloop.Promise a wait for input that `select` has begun
 ---@field reading? evloop.Promise a read that `select` has begun
+---@field setoption fun(self: evloop.socket.Object, name: string, value: any): integer?, string?
+---@field getoption fun(self: evloop.socket.Object, name: string): any, string?
 local Object = {}
 
 local object = {}
