@@ -1,4 +1,5 @@
 -- Runs every Lua example of the documentation. Its `-->` comments give the lines that it prints.
+-- The C examples are fragments, and are compiled.
 local helpers = require "spec.support.helpers"
 
 local function pages()
@@ -10,10 +11,10 @@ local function pages()
   return paths
 end
 
-local function examples_in(path)
+local function examples_in(path, language)
   local file <close> = assert(io.open(path))
   local text, examples = file:read "a", {}
-  for position, source in text:gmatch "()```lua\n(.-)```" do
+  for position, source in text:gmatch("()```" .. language .. "\n(.-)```") do
     local _, lines_before = text:sub(1, position):gsub("\n", "")
     examples[#examples + 1] = { line = lines_before + 1, source = source }
   end
@@ -28,9 +29,30 @@ local function expected_output(source)
   return table.concat(lines)
 end
 
+local C_PROGRAM = [[
+#include "host.h"
+#include <uv.h>
+extern const evloop_Api *ev;
+extern evloop_Loop *loop;
+extern lua_State *L;
+extern uv_async_t async;
+int handle_request(lua_State *);
+%s
+void fragment(void) { %s }
+]]
+
+-- A fragment's functions come first, and its statements after them.
+local function compiles(source)
+  local functions, statements = source:match "^(static .*}\n)(.*)"
+  local command = "LD_PRELOAD= cc -fsyntax-only -Wall -Werror -Isrc -Iexamples/hosts "
+    .. "$(pkg-config --cflags lua5.4) -xc -"
+  local compiler = assert(io.popen(command, "w"))
+  return compiler:write(C_PROGRAM:format(functions or "", statements or source)):close()
+end
+
 describe("the example at", function()
   for _, path in ipairs(pages()) do
-    for _, example in ipairs(examples_in(path)) do
+    for _, example in ipairs(examples_in(path, "lua")) do
       -- Debian has no LuaSocket for Lua 5.5.
       local cannot_run = _VERSION ~= "Lua 5.4" and example.source:find "^%-%- needs LuaSocket"
       local it = cannot_run and pending or it
@@ -39,6 +61,11 @@ describe("the example at", function()
         assert.equal("", stderr)
         assert.equal(0, status)
         assert.equal(expected_output(example.source), (stdout:gsub("\t", " ")))
+      end)
+    end
+    for _, example in ipairs(examples_in(path, "c")) do
+      it(("%s:%d compiles"):format(path, example.line), function()
+        assert.is_true(compiles(example.source))
       end)
     end
   end
