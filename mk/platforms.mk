@@ -5,7 +5,9 @@
 # Windows: compiled with MinGW, and run under Wine
 
 MINGW := x86_64-w64-mingw32
-WINDOWS_PACKAGES := lua-busted gcc-mingw-w64-x86-64-win32 wine wine64
+# Without the preloader, one Wine process in thousands fails to start: the kernel has put its heap
+# at an address that Windows programs need.
+WINDOWS_PACKAGES := lua-busted gcc-mingw-w64-x86-64-win32 wine wine64 wine64-preloader
 WINDOWS_LUA := $(abspath $(DEPS))/lua-windows
 WINDOWS_BUILD := $(BUILD)-windows
 WINDOWS_OBJECTS := $(SOURCES:%.c=$(WINDOWS_BUILD)/%.o)
