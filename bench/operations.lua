@@ -61,9 +61,13 @@ local function connected(use)
   end
 end
 
+-- The input is queued as one string many times over, so that making it is not what is timed.
 local function reading(piece, read)
+  local batch = piece:rep(1000)
   return connected(function(count, near, far)
-    near:write(piece:rep(count))
+    for _ = 1, count // 1000 do
+      near:write(batch)
+    end
     near:shutdown()
     read(count, far)
   end)

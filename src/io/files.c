@@ -1,5 +1,6 @@
 #include "io/files.h"
 
+#include "io/large_string.h"
 #include "io/pooled.h"
 #include "io/transports.h"
 #include "platform/files.h"
@@ -57,7 +58,7 @@ static int push_content(lua_State *L, Loop *loop, Pooled *pooled) {
                pooled->subject, (lua_Integer)work->setting);
     return POOLED_FAILED;
   }
-  lua_pushlstring(L, pooled->memory, work->size);
+  push_bytes(L, pooled->memory, work->size);
   return 1;
 }
 

@@ -94,5 +94,5 @@ bool input_reserve(Blocks *blocks, Input *input) {
     input->end -= input->start;
     input->start = 0;
   }
-  return ARRAY_RESERVE(input->data, input->capacity, input->end + LEAST_ROOM);
+  return buffer_reserve(&input->data, &input->capacity, input->end + LEAST_ROOM);
 }

@@ -1,5 +1,6 @@
 #include "io/stream.h"
 
+#include "io/large_string.h"
 #include "scheduler/await.h"
 #include "scheduler/error.h"
 #include "scheduler/options.h"
@@ -54,7 +55,7 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
   bool whole = reader->request.way == READ_ALL;
   unsigned state = FULFILLED;
   if (cut.verdict == CUT_FOUND || (cut.verdict == CUT_END && whole && !stream->end_delivered)) {
-    lua_pushlstring(L, input_bytes(&stream->input), cut.size);
+    push_bytes(L, input_bytes(&stream->input), cut.size);
   } else if (cut.verdict == CUT_END) {
     lua_pushnil(L);
   } else {

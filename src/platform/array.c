@@ -1,5 +1,7 @@
 #include "platform/array.h"
 
+#include "platform/memory.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,5 +26,12 @@ bool array_grow_zeroed(void *array, size_t *capacity, size_t needed, size_t item
   size_t before = *capacity;
   if (!array_grow(array, capacity, needed, item_size)) return false;
   memset(items_of(array) + before * item_size, 0, (*capacity - before) * item_size);
+  return true;
+}
+
+bool buffer_reserve(char **bytes, size_t *capacity, size_t needed) {
+  if (needed <= *capacity) return true;
+  if (!array_grow(bytes, capacity, needed, 1)) return false;
+  memory_will_fill(*bytes, *capacity);
   return true;
 }

@@ -15,7 +15,7 @@ static int read_rest(int fd, size_t limit, Bytes *content) {
   size_t expected = S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
   for (size_t needed = expected ? expected + 1 : 4096;; needed = content->size + 1) {
     if (expected > limit || content->size > limit) return EFBIG;
-    if (!ARRAY_RESERVE(content->data, content->capacity, needed)) return ENOMEM;
+    if (!buffer_reserve(&content->data, &content->capacity, needed)) return ENOMEM;
     Transfer count =
         descriptor_read(fd, content->data + content->size, content->capacity - content->size);
     if (count <= 0) return (int)-count;
