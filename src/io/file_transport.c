@@ -128,6 +128,7 @@ static bool block(Stream *stream, Nanos deadline) {
 }
 
 const Transport file_transport = {.kind = STREAM_KIND("file"),
+                                  .is_file = true,
                                   .read = read_file,
                                   .write = write_file,
                                   .close = close_file,

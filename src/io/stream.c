@@ -131,8 +131,8 @@ void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int f
                    unsigned directions) {
   stream->transport = transport;
   stream->watch = (Watch){.fd = fd, .fire = on_event};
-  stream->read_needs = transport->block ? 0 : IO_READ;
-  stream->write_needs = transport->block ? 0 : IO_WRITE;
+  stream->read_needs = transport->is_file ? 0 : IO_READ;
+  stream->write_needs = transport->is_file ? 0 : IO_WRITE;
   stream->can_read = directions & IO_READ;
   stream->can_write = directions & IO_WRITE;
   stream->ending = STAYS_OPEN;

@@ -27,13 +27,14 @@ struct Stream;
 typedef struct Transport {
   HandleKind kind; /* see STREAM_KIND */
   bool is_socket;
+  bool is_file; /* it cannot be polled, and may grow after its end */
   Transfer (*read)(Loop *loop, struct Stream *stream, char *buffer, size_t size);
   Transfer (*write)(Loop *loop, struct Stream *stream, const Slice *slices, int count);
   /* These return 0 or an errno value, and wait by `write_needs`. */
   int (*open)(lua_State *L, struct Stream *stream); /* optional: a handshake's next step */
   int (*shutdown)(struct Stream *stream);           /* if there is none, shutting down closes */
   int (*close)(struct Stream *stream);              /* always lets go of everything */
-  /* Optional: waits for `write` to have a chance, without the loop. */
+  /* For a file: waits for `write` to have a chance, without the loop. */
   bool (*block)(struct Stream *stream, Nanos deadline);
   /* Optional: the last words before an orderly close. Returns false if they must wait. */
   bool (*say_goodbye)(struct Stream *stream);

@@ -115,7 +115,7 @@ size_t stream_abort(lua_State *L, Loop *loop, Stream *stream) {
 }
 
 static bool wait_for_room(Stream *stream, Nanos deadline) {
-  if (stream->transport->block) return stream->transport->block(stream, deadline);
+  if (stream->transport->is_file) return stream->transport->block(stream, deadline);
   return descriptor_probe(stream->watch.fd, stream->write_needs, deadline) != 0;
 }
 
@@ -123,7 +123,7 @@ void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   Stream *stream = OWNER_OF(handle, Stream, handle);
   if (stream->opening || stream->never_opened) return;
   /* A call on the pool takes a moment, even if a stuck peer has used up all the patience. */
-  if (stream->transport->block && stream->output.chunks)
+  if (stream->transport->is_file && stream->output.chunks)
     *give_up_at = clock_now() + PATIENCE_AT_END;
   int error;
   for (bool last_try = false;; last_try = !wait_for_room(stream, *give_up_at)) {

@@ -67,8 +67,7 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
     input_consume(loop->blocks, &stream->input, cut.consumed);
     if (whole || cut.verdict == CUT_END) {
       stream->end_delivered = true;
-      /* A file may grow, so the next read looks again. */
-      if (stream->transport->block) stream->at_end = false;
+      if (stream->transport->is_file) stream->at_end = false;
     }
   }
   return promise_settle(L, loop, &reader->taker.promise, 0, state, 1);
