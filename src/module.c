@@ -6,6 +6,7 @@
 #include "io/addresses.h"
 #include "io/bare_socket.h"
 #include "io/block.h"
+#include "io/connect.h"
 #include "io/datagrams.h"
 #include "io/files.h"
 #include "io/host_names.h"
@@ -14,7 +15,7 @@
 #include "io/process.h"
 #include "io/readiness.h"
 #include "io/signal_watch.h"
-#include "io/transports.h"
+#include "io/standard_streams.h"
 #include "io/watcher.h"
 #include "scheduler/await.h"
 #include "scheduler/combinators.h"
@@ -47,9 +48,9 @@ static const luaL_Reg *const libraries[] = {
     /* sync/ */
     channel_functions, group_functions, map_functions, semaphore_functions,
     /* io/ */
-    addresses_functions, bare_socket_functions, datagrams_functions, files_functions,
-    host_names_functions, layered_functions, listener_functions, process_functions,
-    readiness_functions, signal_watch_functions, transports_functions, watcher_functions,
+    addresses_functions, bare_socket_functions, connect_functions, datagrams_functions,
+    files_functions, host_names_functions, layered_functions, listener_functions, process_functions,
+    readiness_functions, signal_watch_functions, standard_streams_functions, watcher_functions,
     /* embed/ */
     api_functions,
     /* worker/ */

@@ -14,6 +14,42 @@ static int own_name(lua_State *L) {
   return 1;
 }
 
+typedef struct Lookup {
+  Pooled pooled;
+  size_t count;
+  const char *failure;
+  bool temporary;
+} Lookup;
+
+static void look_up(Pooled *pooled) {
+  Lookup *lookup = (Lookup *)pooled;
+  Address *found = NULL;
+  lookup->failure = address_resolve(pooled->subject, &found, &lookup->count, &lookup->temporary);
+  pooled->memory = found;
+}
+
+static int push_found(lua_State *L, Loop *loop, Pooled *pooled) {
+  const Lookup *lookup = (Lookup *)pooled;
+  if (lookup->failure) {
+    error_push(L, loop, lookup->temporary ? "EAI_AGAIN" : "EAI_NONAME", "cannot resolve %s: %s",
+               pooled->subject, lookup->failure);
+    return POOLED_FAILED;
+  }
+  lua_createtable(L, (int)lookup->count, 0);
+  for (size_t i = 0; i < lookup->count; i++) {
+    lua_pop(L, address_push(L, (const Address *)pooled->memory + i) - 1);
+    lua_rawseti(L, -2, (lua_Integer)i + 1);
+  }
+  return 1;
+}
+
+static int resolve_name(lua_State *L) {
+  static const PooledKind kind = {POOLED_KIND("resolve"), .work = look_up, .push = push_found};
+  Loop *loop = loop_enter(L);
+  pooled_submit(L, loop, pooled_new(L, loop, &kind, sizeof(Lookup), check_text(L, 1), (Slice){0}));
+  return 1;
+}
+
 typedef struct Naming {
   Pooled pooled;
   Address address;
@@ -69,6 +105,7 @@ static int port_of_service(lua_State *L) {
 }
 
 const luaL_Reg host_names_functions[] = {{"host_name", own_name},
+                                         {"resolve_name", resolve_name},
                                          {"address_names", names_of},
                                          {"service_port", port_of_service},
                                          {NULL, NULL}};

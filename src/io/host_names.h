@@ -1,4 +1,4 @@
-/* Names from numbers: of this host, of an address and of a port; and a service's port. */
+/* Looking up names: of this host, of addresses and of services. */
 #ifndef EVLOOP_IO_HOST_NAMES_H
 #define EVLOOP_IO_HOST_NAMES_H
 

@@ -1,9 +1,6 @@
 #include "io/transports.h"
 
-#include "io/addresses.h"
-#include "scheduler/error.h"
-#include "scheduler/options.h"
-#include "scheduler/promise_api.h"
+#include "platform/socket.h"
 
 /* A read that does not fill the buffer has taken all there was, which spares the read that would
  * say so. If it is wrong, the poller says so at once. */
@@ -69,48 +66,8 @@ static int close_pipe(Stream *stream) { return descriptor_close(stream->watch.fd
 const Transport pipe_transport = {
     .kind = STREAM_KIND("pipe"), .read = read_pipe, .write = write_pipe, .close = close_pipe};
 
-static const Transport terminal_transport = {
+const Transport terminal_transport = {
     .kind = STREAM_KIND("tty"), .read = read_pipe, .write = write_pipe, .close = close_pipe};
 
-static const Transport shared_pipe_transport = {
+const Transport shared_pipe_transport = {
     .kind = STREAM_KIND("pipe"), .read = read_shared, .write = write_shared, .close = close_pipe};
-
-/* Takes an IP address and a port, or a path. */
-static int connect_to(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  Address address;
-  char label[ADDRESS_LABEL_SIZE];
-  int fd, error = address_check(L, 1, &address, label);
-  const Transport *transport = lua_isnoneornil(L, 2) ? &unix_transport : &tcp_transport;
-  const char *action = lua_pushfstring(L, "cannot connect to %s", label);
-  Stream *stream = stream_new(L, loop);
-  lua_pushvalue(L, -2);
-  lua_setiuservalue(L, -2, STREAM_LABEL);
-  if (!error) error = socket_connect(&address, &fd);
-  if (error) {
-    error_push_errno(L, loop, error, action);
-    promise_wrap(L, loop, REJECTED);
-    return 1;
-  }
-  stream_attach(loop, stream, transport, fd, IO_READ | IO_WRITE);
-  stream_open(L, loop, stream);
-  return 1;
-}
-
-static int open_standard(lua_State *L) {
-  static const Transport *const transports[] = {[TYPE_FILE] = &file_transport,
-                                                [TYPE_PIPE] = &shared_pipe_transport,
-                                                [TYPE_SOCKET] = &unix_transport,
-                                                [TYPE_TERMINAL] = &terminal_transport};
-  Loop *loop = loop_enter(L);
-  int fd, standard = (int)check_in_range(L, 1, "the descriptor", 0, 2);
-  Stream *stream = stream_new(L, loop);
-  DescriptorType type;
-  int error = descriptor_open_standard(standard, &fd, &type);
-  if (error) return raise_errno(L, loop, error, "cannot open a standard stream");
-  stream_attach(loop, stream, transports[type], fd, standard == 0 ? IO_READ : IO_WRITE);
-  return 1;
-}
-
-const luaL_Reg transports_functions[] = {
-    {"connect", connect_to}, {"open_standard", open_standard}, {NULL, NULL}};

@@ -6,12 +6,13 @@
 
 BEGIN_INTERNAL
 
-extern const Transport tcp_transport, unix_transport, pipe_transport;
+extern const Transport tcp_transport, unix_transport, pipe_transport, terminal_transport;
+
+/* For a pipe that blocks, and whose flags are shared with other processes. */
+extern const Transport shared_pipe_transport;
 
 /* See file_transport.c. */
 extern const Transport file_transport;
-
-extern const luaL_Reg transports_functions[];
 
 END_INTERNAL
 

@@ -1,13 +1,7 @@
-/* IP addresses and names, which every system treats alike. */
+/* IP addresses, which every system treats alike. */
 #include "platform/address.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-static void copy_address(Address *address, const struct addrinfo *info) {
-  memcpy(address->storage, info->ai_addr, info->ai_addrlen);
-  address->size = info->ai_addrlen;
-}
 
 bool address_from_ip(Address *address, const char *host, int port) {
   struct sockaddr_in *v4 = (void *)address->storage;
@@ -36,20 +30,4 @@ int address_to_text(const Address *address, char text[ADDRESS_TEXT_SIZE]) {
   }
   address_to_path(address, text);
   return -1;
-}
-
-const char *address_resolve(const char *name, Address **found, size_t *count, bool *temporary) {
-  struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *list;
-  int error = getaddrinfo(name, NULL, &hints, &list);
-  *temporary = lookup_may_recover(error);
-  if (error) return lookup_failure(error);
-  size_t room = 1;
-  for (const struct addrinfo *info = list; info; info = info->ai_next) room++;
-  *found = malloc(room * sizeof **found);
-  *count = 0;
-  for (const struct addrinfo *info = list; info && *found; info = info->ai_next)
-    copy_address(&(*found)[(*count)++], info);
-  freeaddrinfo(list);
-  *temporary = true;
-  return *found ? NULL : lookup_failure(EAI_MEMORY);
 }

@@ -4,6 +4,8 @@
 
 #include "platform/socket.h"
 
+#include <string.h>
+
 #if IS_WINDOWS
 #include "platform/windows/system.h"
 #else
@@ -27,6 +29,11 @@ static inline uint16_t *port_of(const Address *address) {
                                              : &((struct sockaddr_in *)any)->sin_port;
 }
 
+static inline void copy_address(Address *address, const struct addrinfo *info) {
+  memcpy(address->storage, info->ai_addr, info->ai_addrlen);
+  address->size = info->ai_addrlen;
+}
+
 static inline int result_of(int returned) { return returned == 0 ? 0 : last_error(); }
 
 static inline int close_on_error(int *fd, int error) {
@@ -34,6 +41,9 @@ static inline int close_on_error(int *fd, int error) {
   if (error) *fd = -1;
   return error;
 }
+
+/* Takes the system's number for the family. A stream over IP has TCP_NODELAY on. */
+int socket_create(int family, bool datagrams, int *fd);
 
 void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]);
 

@@ -15,6 +15,9 @@ int host_name(char name[NAME_SIZE]);
 void address_names(const Address *address, char host[NAME_SIZE], char service[NAME_SIZE]);
 int service_port(const char *service);
 
+/* This too. It gives a list to free(), or returns a message that says why there is none. */
+const char *address_resolve(const char *name, Address **found, size_t *count, bool *temporary);
+
 END_INTERNAL
 
 #endif

@@ -60,8 +60,7 @@ static int accept_next(int listener) { return prepared(accept(listener, NULL, NU
 #endif
 
 /* An accepted socket inherits TCP_NODELAY from its listener. */
-static int open_socket(const Address *address, bool datagrams, int *fd) {
-  int family = raw(address)->sa_family;
+int socket_create(int family, bool datagrams, int *fd) {
   *fd = prepared(socket(family, (datagrams ? SOCK_DGRAM : SOCK_STREAM) | NEW_SOCKET_FLAGS, 0));
   if (*fd < 0) return errno;
   if (!datagrams && family != AF_UNIX) set_option(*fd, IPPROTO_TCP, TCP_NODELAY, 1);
@@ -69,7 +68,7 @@ static int open_socket(const Address *address, bool datagrams, int *fd) {
 }
 
 int socket_bind(const Address *address, SocketOptions options, int *fd) {
-  int error = open_socket(address, options.datagrams, fd);
+  int error = socket_create(raw(address)->sa_family, options.datagrams, fd);
   if (error) return error;
   if (raw(address)->sa_family == AF_INET6) set_option(*fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (!options.datagrams) set_option(*fd, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -81,10 +80,9 @@ int socket_bind(const Address *address, SocketOptions options, int *fd) {
   return close_on_error(fd, error);
 }
 
-int socket_connect(const Address *address, int *fd) {
-  int error = open_socket(address, false, fd);
-  if (!error && connect(*fd, raw(address), address->size) != 0) error = errno;
-  return close_on_error(fd, error == EINPROGRESS || error == EINTR ? 0 : error);
+int socket_begin_connect(int fd, const Address *address) {
+  int error = result_of(connect(fd, raw(address), (socklen_t)address->size));
+  return error == EINPROGRESS || error == EINTR ? 0 : error;
 }
 
 int socket_connect_result(int fd) {

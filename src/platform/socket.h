@@ -26,14 +26,12 @@ int address_from_path(Address *address, const char *path, size_t length);
 /* Writes the host or the path, and returns the port, or -1 for a path. */
 int address_to_text(const Address *address, char text[ADDRESS_TEXT_SIZE]);
 
-/* Blocks. Gives a list to free(), or returns a message that says why there is none. */
-const char *address_resolve(const char *name, Address **found, size_t *count, bool *temporary);
-
 /* A stream socket also listens. */
 int socket_bind(const Address *address, SocketOptions options, int *fd);
 
-/* Begins to connect. socket_connect_result then gives EAGAIN until it is over. */
-int socket_connect(const Address *address, int *fd);
+/* Begins to connect, or gives EAGAIN if a Unix socket's backlog is full. socket_connect_result then
+ * gives EAGAIN until it is over. */
+int socket_begin_connect(int fd, const Address *address);
 int socket_connect_result(int fd);
 
 /* For datagrams: sets the one peer; NULL lifts that. */

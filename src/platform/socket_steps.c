@@ -7,44 +7,17 @@
 
 #if IS_WINDOWS
 #define SHUT_RD SD_RECEIVE
-
-static int make_private_and_unblocked(int fd) {
-  SetHandleInformation((HANDLE)(intptr_t)fd, HANDLE_FLAG_INHERIT, 0);
-  return ioctlsocket(fd, FIONBIO, &(u_long){1});
-}
-
-static bool is_under_way(int error) { return error == EAGAIN; }
 #else
-#include <fcntl.h>
 #include <netinet/tcp.h>
-
-static int make_private_and_unblocked(int fd) {
-#ifdef SO_NOSIGPIPE
-  setsockopt(fd, SOL_SOCKET, SO_NOSIGPIPE, &(int){1}, sizeof(int));
-#endif
-  fcntl(fd, F_SETFD, FD_CLOEXEC);
-  return descriptor_unblock(fd);
-}
-
-static bool is_under_way(int error) { return error == EINPROGRESS || error == EINTR; }
-#endif
-
-#if HAS_LINUX
-#define AT_BIRTH SOCK_CLOEXEC /* another thread may be spawning a process */
-#else
-#define AT_BIRTH 0
 #endif
 
 int socket_open(Family family, bool datagrams, int *fd) {
   static const int families[] = {AF_INET, AF_INET6, AF_UNIX};
   const int on = 1;
-  *fd = (int)socket(families[family], (datagrams ? SOCK_DGRAM : SOCK_STREAM) | AT_BIRTH, 0);
-  if (*fd < 0) return last_error();
-  make_private_and_unblocked(*fd);
-  Slice yes = {(const char *)&on, sizeof on};
-  if (family == FAMILY_IPV6) socket_set_option(*fd, "ipv6-v6only", yes);
-  if (family != FAMILY_UNIX && !datagrams) socket_set_option(*fd, "tcp-nodelay", yes);
-  return 0;
+  int error = socket_create(families[family], datagrams, fd);
+  if (!error && family == FAMILY_IPV6)
+    socket_set_option(*fd, "ipv6-v6only", (Slice){(const char *)&on, sizeof on});
+  return error;
 }
 
 int socket_bind_to(int fd, const Address *address) {
@@ -53,9 +26,9 @@ int socket_bind_to(int fd, const Address *address) {
 
 int socket_listen(int fd, int backlog) { return result_of(listen(fd, backlog)); }
 
-int socket_begin_connect(int fd, const Address *address) {
-  int error = result_of(connect(fd, raw(address), (socklen_t)address->size));
-  return is_under_way(error) ? 0 : error;
+int socket_connect(const Address *address, int *fd) {
+  int error = socket_create(raw(address)->sa_family, false, fd);
+  return error ? error : close_on_error(fd, socket_begin_connect(*fd, address));
 }
 
 int socket_stop_input(int fd) { return result_of(shutdown(fd, SHUT_RD)); }

@@ -12,8 +12,10 @@ typedef enum Family { FAMILY_IPV4, FAMILY_IPV6, FAMILY_UNIX } Family;
 int socket_open(Family family, bool datagrams, int *fd);
 int socket_bind_to(int fd, const Address *address);
 int socket_listen(int fd, int backlog);
-int socket_begin_connect(int fd, const Address *address);
 int socket_stop_input(int fd);
+
+/* Opens a stream socket, and begins to connect it. */
+int socket_connect(const Address *address, int *fd);
 
 /* Options have LuaSocket's names, and the system's own bytes for values. */
 int socket_set_option(int fd, const char *name, Slice value);

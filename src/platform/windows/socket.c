@@ -37,15 +37,14 @@ static int prepare(SOCKET made, bool datagrams, int *fd) {
   return 0;
 }
 
-static int open_socket(const Address *address, bool datagrams, int *fd) {
-  return prepare(socket(raw(address)->sa_family, datagrams ? SOCK_DGRAM : SOCK_STREAM, 0),
-                 datagrams, fd);
+int socket_create(int family, bool datagrams, int *fd) {
+  return prepare(socket(family, datagrams ? SOCK_DGRAM : SOCK_STREAM, 0), datagrams, fd);
 }
 
 /* No SO_REUSEADDR: here it would take a port that is in use, and a restart does not need it. */
 int socket_bind(const Address *address, SocketOptions options, int *fd) {
   if (options.reuse_port) return ENOSYS;
-  int error = open_socket(address, options.datagrams, fd);
+  int error = socket_create(raw(address)->sa_family, options.datagrams, fd);
   if (error) return error;
   if (raw(address)->sa_family == AF_INET6) set_option(*fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   if (options.broadcast) error = set_option(*fd, SOL_SOCKET, SO_BROADCAST, 1);
@@ -54,10 +53,9 @@ int socket_bind(const Address *address, SocketOptions options, int *fd) {
   return close_on_error(fd, error);
 }
 
-int socket_connect(const Address *address, int *fd) {
-  int error = open_socket(address, false, fd);
-  if (!error) error = result_of(connect(*fd, raw(address), (int)address->size));
-  return close_on_error(fd, error == EAGAIN ? 0 : error);
+int socket_begin_connect(int fd, const Address *address) {
+  int error = result_of(connect(fd, raw(address), (socklen_t)address->size));
+  return error == EAGAIN ? 0 : error;
 }
 
 int socket_connect_result(int fd) {

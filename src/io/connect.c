@@ -1,0 +1,31 @@
+#include "io/connect.h"
+
+#include "io/addresses.h"
+#include "io/transports.h"
+#include "platform/socket_steps.h"
+#include "scheduler/error.h"
+#include "scheduler/promise_api.h"
+
+/* Takes an IP address and a port, or a path. */
+static int connect_to(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Address address;
+  char label[ADDRESS_LABEL_SIZE];
+  int fd, error = address_check(L, 1, &address, label);
+  const Transport *transport = lua_isnoneornil(L, 2) ? &unix_transport : &tcp_transport;
+  const char *action = lua_pushfstring(L, "cannot connect to %s", label);
+  Stream *stream = stream_new(L, loop);
+  lua_pushvalue(L, -2);
+  lua_setiuservalue(L, -2, STREAM_LABEL);
+  if (!error) error = socket_connect(&address, &fd);
+  if (error) {
+    error_push_errno(L, loop, error, action);
+    promise_wrap(L, loop, REJECTED);
+    return 1;
+  }
+  stream_attach(loop, stream, transport, fd, IO_READ | IO_WRITE);
+  stream_open(L, loop, stream);
+  return 1;
+}
+
+const luaL_Reg connect_functions[] = {{"connect", connect_to}, {NULL, NULL}};
