@@ -87,6 +87,43 @@ describe("connecting", function()
       assert.equal("ENAMETOOLONG", code_of(net.connect { path = ("x"):rep(200) }))
     end)
 
+    describe("to a path whose backlog is full #unix", function()
+      -- The listener has the least backlog that the system allows, and accepts only when told.
+      local function crowded()
+        local path, listener = sockets.free_path(), own(core.bare_socket "unix")
+        listener:bind(path)
+        listener:listen(0)
+        finally(function()
+          os.remove(path)
+        end)
+        own(await(net.connect { path = path }))
+        return listener, net.connect { path = path }
+      end
+
+      it("waits until there is room", function()
+        local listener, connecting = crowded()
+        await(ev.sleep(20))
+        assert.equal("pending", connecting:state())
+        own(listener:accept())
+        own(await(connecting)):write "in"
+        assert.equal("in", await(own(listener:accept()):read()))
+      end)
+
+      it("can be timed out, and then stops trying", function()
+        local listener, connecting = crowded()
+        assert.equal("timeout", code_of(ev.timeout(connecting, 10)))
+        own(listener:accept())
+        await(ev.sleep(50))
+        assert.is_nil((listener:accept()))
+      end)
+
+      it("is refused once the listener has gone", function()
+        local listener, connecting = crowded()
+        listener:close()
+        assert.equal("ECONNREFUSED", code_of(connecting))
+      end)
+    end)
+
     it("raises at once on bad arguments", function()
       assert.matches("the port must be", failure_of(net.connect, "127.0.0.1"))
       assert.matches("the port must be", failure_of(net.connect, "127.0.0.1", 65536))

@@ -8,6 +8,9 @@ local await, sleep = core.await, core.sleep
 -- How long one address may keep a connection waiting before the next is tried beside it.
 local HEAD_START_MS = 250
 
+-- The longest pause between two tries at a Unix socket whose backlog is full.
+local BACKLOG_RETRY_MS = 32
+
 -- How long `serve` waits after it could not accept, such as for lack of descriptors.
 local ACCEPT_RETRY_MS = 50
 
@@ -148,6 +151,21 @@ local function connect_to_any(hosts, port)
   return await(attempts[#attempts])
 end
 
+---No event tells of room in a Unix socket's backlog.
+---@param path string
+---@return evloop.Stream
+local function connect_when_possible(path)
+  local pause = 1
+  while true do
+    await(sleep(pause))
+    local attempt = core.connect(path)
+    if attempt then
+      return await(attempt)
+    end
+    pause = math.min(pause * 2, BACKLOG_RETRY_MS)
+  end
+end
+
 ---A promise of a stream. Each address of a name is tried, until one answers.
 ---@param host string|evloop.ConnectOptions
 ---@param port? integer
@@ -159,7 +177,9 @@ function net.connect(host, port)
     options.check("connect", host, { host = "string|table", port = "number", path = "string" })
     if host.path then
       options.refuse("connect", host.host or host.port, "give a path, or a host and a port")
-      return core.connect(host.path)
+      local attempt = core.connect(host.path)
+        or core.spawn_for_caller(connect_when_possible, host.path)
+      return attempt
     end
     hosts, port = host.host or "127.0.0.1", host.port
     options.refuse("connect", type(hosts) == "table" and not hosts[1], "the list of hosts is empty")

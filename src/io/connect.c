@@ -6,7 +6,10 @@
 #include "scheduler/error.h"
 #include "scheduler/promise_api.h"
 
-/* Takes an IP address and a port, or a path. */
+#include <errno.h>
+
+/* Takes an IP address and a port, or a path. Returns a promise of the stream, or nothing if the
+ * path's listener has no room for another connection yet. */
 static int connect_to(lua_State *L) {
   Loop *loop = loop_enter(L);
   Address address;
@@ -18,6 +21,7 @@ static int connect_to(lua_State *L) {
   lua_pushvalue(L, -2);
   lua_setiuservalue(L, -2, STREAM_LABEL);
   if (!error) error = socket_connect(&address, &fd);
+  if (error == EAGAIN && transport == &unix_transport) return 0;
   if (error) {
     error_push_errno(L, loop, error, action);
     promise_wrap(L, loop, REJECTED);
