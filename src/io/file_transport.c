@@ -100,8 +100,7 @@ static Transfer write_file(Loop *loop, Stream *stream, const Slice *slices, int 
     retire(stream);
     return result;
   }
-  size_t total = 0;
-  for (int i = 0; i < count; i++) total += slices[i].size;
+  size_t total = slices_size(slices, count);
   file = new_call(stream, write_block, total < WRITE_SIZE ? total : WRITE_SIZE);
   if (!file) return -ENOMEM;
   for (size_t filled = 0; filled < file->size; slices++) {

@@ -15,9 +15,17 @@ static Transfer read_socket(Loop *loop, Stream *stream, char *buffer, size_t siz
   return count == 0 ? -stream->connection_error : note_shortfall(stream, count, size);
 }
 
+/* Beneath a layer, the stream has the layer's transport, and more may follow its own bytes. */
+static bool ends_tcp_output(const Stream *stream, const Slice *slices, int count) {
+  return stream->ending != STAYS_OPEN && stream->transport == &tcp_transport &&
+         slices_size(slices, count) == output_size(&stream->output);
+}
+
 static Transfer write_socket(Loop *loop, Stream *stream, const Slice *slices, int count) {
   (void)loop;
-  Transfer sent = socket_send(stream->watch.fd, slices, count, NULL);
+  Transfer sent = ends_tcp_output(stream, slices, count)
+                      ? socket_send_last(stream->watch.fd, slices, count)
+                      : socket_send(stream->watch.fd, slices, count, NULL);
   if (socket_is_cut_off(sent)) stream->connection_error = (int)-sent;
   return sent;
 }

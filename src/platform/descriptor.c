@@ -40,11 +40,8 @@ static bool sigpipe_pending(void) {
  * short may have raised it too. */
 Transfer descriptor_write(int fd, const Slice *slices, int count) {
   struct iovec vectors[MOST_SLICES];
-  size_t total = 0;
-  for (int i = 0; i < count; i++) {
+  for (int i = 0; i < count; i++)
     vectors[i] = (struct iovec){(void *)slices[i].data, slices[i].size};
-    total += slices[i].size;
-  }
   sigset_t sigpipe, before;
   sigemptyset(&sigpipe);
   sigaddset(&sigpipe, SIGPIPE);
@@ -54,7 +51,7 @@ Transfer descriptor_write(int fd, const Slice *slices, int count) {
   while (written < 0 && errno == EINTR);
   Transfer result = written < 0 ? -errno : written;
   int taken;
-  if (result != (Transfer)total && result != -EAGAIN && sigpipe_pending())
+  if (result != (Transfer)slices_size(slices, count) && result != -EAGAIN && sigpipe_pending())
     sigwait(&sigpipe, &taken);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   return result;

@@ -16,6 +16,12 @@ typedef struct Slice {
 
 #define MOST_SLICES 16
 
+static inline size_t slices_size(const Slice *slices, int count) {
+  size_t total = 0;
+  for (int i = 0; i < count; i++) total += slices[i].size;
+  return total;
+}
+
 /* A count of bytes, or minus an errno value. */
 typedef ptrdiff_t Transfer;
 

@@ -140,8 +140,7 @@ Transfer socket_receive(int fd, char *buffer, size_t size, Address *from) {
   return count < 0 ? -errno : count;
 }
 
-static ssize_t send_once(int fd, const Slice *slices, int count, const Address *to) {
-  int flags = MSG_DONTWAIT | MSG_NOSIGNAL;
+static ssize_t send_once(int fd, const Slice *slices, int count, const Address *to, int flags) {
   if (count == 1)
     return sendto(fd, slices->data, slices->size, flags, to ? raw(to) : NULL, to ? to->size : 0);
   struct iovec vectors[MOST_SLICES];
@@ -150,11 +149,26 @@ static ssize_t send_once(int fd, const Slice *slices, int count, const Address *
   return sendmsg(fd, &(struct msghdr){.msg_iov = vectors, .msg_iovlen = count}, flags);
 }
 
-Transfer socket_send(int fd, const Slice *slices, int count, const Address *to) {
+static Transfer send_with(int fd, const Slice *slices, int count, const Address *to, int flags) {
   ssize_t sent;
-  do sent = send_once(fd, slices, count, to);
+  do sent = send_once(fd, slices, count, to, flags | MSG_DONTWAIT | MSG_NOSIGNAL);
   while (sent < 0 && errno == EINTR);
   return sent < 0 ? -errno : sent;
+}
+
+Transfer socket_send(int fd, const Slice *slices, int count, const Address *to) {
+  return send_with(fd, slices, count, to, 0);
+}
+
+/* The end is not left to a close, which drops the bytes held back if there is unread input. */
+Transfer socket_send_last(int fd, const Slice *slices, int count) {
+#if HAS_LINUX
+  Transfer sent = send_with(fd, slices, count, NULL, MSG_MORE);
+  if (sent == (Transfer)slices_size(slices, count)) shutdown(fd, SHUT_WR);
+  return sent;
+#else
+  return socket_send(fd, slices, count, NULL);
+#endif
 }
 
 bool socket_is_cut_off(Transfer sent) {

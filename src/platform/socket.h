@@ -46,6 +46,10 @@ int socket_close(int fd);
 Transfer socket_receive(int fd, char *buffer, size_t size, Address *from);
 Transfer socket_send(int fd, const Slice *slices, int count, const Address *to);
 
+/* Sends the last bytes of a TCP stream. If all are taken, it may shut the sending side down too, so
+ * that the end travels in the same packet. */
+Transfer socket_send_last(int fd, const Slice *slices, int count);
+
 /* Whether a send has failed because the connection was lost before the peer's input had ended. */
 bool socket_is_cut_off(Transfer sent);
 
