@@ -4,6 +4,7 @@ return require "support.filing" {
   writes = true,
   bytes = 64 << 20,
   tasks = 1,
-  rounds = 4,
+  rounds = 1,
+  passes = 11,
   unit = "µs",
 }

@@ -40,6 +40,11 @@ int file_write_all(int fd, Slice content) {
   return 0;
 }
 
+int file_close_after(int fd, int error) {
+  int close_error = descriptor_close(fd);
+  return error ? error : close_error;
+}
+
 int directory_list(const char *path, Bytes *names) {
   DIR *directory = opendir(path);
   if (!directory) return errno;

@@ -16,6 +16,7 @@
 #endif
 
 #define MOST_LINKS 40
+#define SYNC_STEP ((size_t)4 << 20)
 
 static int result_of(int returned) { return returned == 0 ? 0 : errno; }
 
@@ -40,11 +41,23 @@ Transfer file_read_cached(int fd, char *buffer, size_t size) {
   return -EAGAIN;
 }
 
-static int write_and_close(int fd, Slice content, bool sync) {
+static void begin_sync(int fd) {
+#if HAS_LINUX
+  sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+#endif
+  (void)fd;
+}
+
+/* The disk works on one step while the next is copied. */
+static int write_durably(int fd, Slice content) {
+  while (content.size > SYNC_STEP) {
+    int error = file_write_all(fd, (Slice){content.data, SYNC_STEP});
+    if (error) return error;
+    begin_sync(fd);
+    content = (Slice){content.data + SYNC_STEP, content.size - SYNC_STEP};
+  }
   int error = file_write_all(fd, content);
-  if (!error && sync) error = result_of(fsync(fd));
-  int close_error = descriptor_close(fd);
-  return error ? error : close_error;
+  return error ? error : result_of(fsync(fd));
 }
 
 static size_t directory_length(const char *path) {
@@ -87,7 +100,7 @@ bool file_is_special(const char *path) {
 
 int file_overwrite(const char *path, Slice content) {
   int fd, error = open_with(path, O_WRONLY, 0, &fd);
-  return error ? error : write_and_close(fd, content, false);
+  return error ? error : file_close_after(fd, file_write_all(fd, content));
 }
 
 int file_replace(const char *path, Slice content, bool (*intact)(void *), void *argument) {
@@ -103,7 +116,7 @@ int file_replace(const char *path, Slice content, bool (*intact)(void *), void *
     if (fchown(fd, old.st_uid, old.st_gid) != 0) (void)!fchown(fd, (uid_t)-1, old.st_gid);
     fchmod(fd, old.st_mode & 0777);
   }
-  error = write_and_close(fd, content, true);
+  error = file_close_after(fd, write_durably(fd, content));
   if (!error) error = intact(argument) ? file_rename(temporary, target) : ETIMEDOUT;
   if (error) unlink(temporary);
   return error;

@@ -31,6 +31,9 @@ int file_read_whole(const char *path, size_t limit, Bytes *content);
 
 int file_write_all(int fd, Slice content);
 
+/* Closes a file. Returns the error of what was done to it, or else that of closing. */
+int file_close_after(int fd, int error);
+
 /* Whether the path is a device, a pipe or the like, which is written to and never replaced. */
 bool file_is_special(const char *path);
 int file_overwrite(const char *path, Slice content);

@@ -58,11 +58,9 @@ Transfer file_read_cached(int fd, char *buffer, size_t size) {
   return -EAGAIN;
 }
 
-static int write_and_close(int fd, Slice content, bool sync) {
+static int write_durably(int fd, Slice content) {
   int error = file_write_all(fd, content);
-  if (!error && sync && _commit(fd) != 0) error = errno;
-  int close_error = descriptor_close(fd);
-  return error ? error : close_error;
+  return error || _commit(fd) == 0 ? error : errno;
 }
 
 bool file_is_special(const char *path) {
@@ -72,7 +70,7 @@ bool file_is_special(const char *path) {
 
 int file_overwrite(const char *path, Slice content) {
   int fd, error = file_open(path, FILE_WRITE, &fd);
-  return error ? error : write_and_close(fd, content, false);
+  return error ? error : file_close_after(fd, file_write_all(fd, content));
 }
 
 static int open_beside(const char *path, char temporary[TEMPORARY_PATH_SIZE], int *fd) {
@@ -90,7 +88,7 @@ int file_replace(const char *path, Slice content, bool (*intact)(void *), void *
   char temporary[TEMPORARY_PATH_SIZE];
   int fd, error = open_beside(path, temporary, &fd);
   if (error) return error;
-  error = write_and_close(fd, content, true);
+  error = file_close_after(fd, write_durably(fd, content));
   if (!error) error = intact(argument) ? file_rename(temporary, path) : ETIMEDOUT;
   if (error) DeleteFileA(temporary);
   return error;
