@@ -1,5 +1,6 @@
 local ev = require "evloop"
 local helpers = require "spec.support.helpers"
+local sys = require "sys"
 local worker = require "evloop.worker"
 
 local await, failure_of, loop = ev.await, helpers.failure_of, worker.current()
@@ -150,6 +151,113 @@ describe("worker.channel", function()
       assert.matches("cannot send nil", failure_of(channel.send, channel, nil))
       assert.matches("coroutine", failure_of(channel.send, channel, coroutine.create(print)))
       assert.matches("capacity", failure_of(worker.channel, 0))
+    end)
+  end)
+end)
+
+describe("worker channels that hold each other", function()
+  local BALLAST = 4 << 20
+
+  --- Returns the first of `length` channels. Each holds the next, and the first then the ballast.
+  local function ring(length)
+    local first = worker.channel()
+    local last = first
+    for _ = 2, length do
+      local channel = worker.channel()
+      last:send { channel }
+      last = channel
+    end
+    last:send { first }
+    first:send(("x"):rep(BALLAST))
+    return first
+  end
+
+  local function collect()
+    for _ = 1, 3 do
+      collectgarbage()
+    end
+  end
+
+  --- Calls `litter` a few times, and expects none of its ballast to stay.
+  local function assert_freed(litter)
+    local _ <close> = worker.channel() -- the end of the last one in use would free the others
+    collect()
+    local before = sys.heap_bytes and sys.heap_bytes()
+    for _ = 1, 4 do
+      litter()
+    end
+    collect()
+    if before then
+      assert.is_true(sys.heap_bytes() - before < BALLAST / 2)
+    end
+  end
+
+  local function assert_whole(first, length)
+    local channel = first
+    for _ = 1, length do
+      channel = await(channel:receive())[1]
+    end
+    assert.equal(BALLAST, #await(channel:receive()))
+  end
+
+  helpers.each_mode(function()
+    for _, length in ipairs { 1, 2, 3, 50, 1000 } do
+      it(("are freed in a ring of %d"):format(length), function()
+        assert_freed(function()
+          ring(length)
+        end)
+      end)
+
+      it(("live while a message holds their ring of %d, and no longer"):format(length), function()
+        assert_freed(function()
+          local holder = worker.channel()
+          holder:send(ring(length))
+          holder:send(ring(length))
+          collect()
+          assert_whole(await(holder:receive()), length)
+        end)
+      end)
+    end
+
+    it("are freed when each holds all, and leave alone one that is in use", function()
+      local kept = worker.channel()
+      assert_freed(function()
+        local all = { ring(1), ring(2), ring(3), kept }
+        for index = 1, 3 do
+          all[index]:send(all)
+        end
+      end)
+      kept:send "whole"
+      assert.equal("whole", await(kept:receive()))
+    end)
+
+    it("live while a queued job holds them, and go when it is cancelled", function()
+      assert_freed(function()
+        local w <close>, gate = loop:create_worker(), worker.channel()
+        w:work(drain, gate)
+        local cancelled = w:work(print, ring(2))
+        local job = w:work(function(first)
+          return #await(await(await(first:receive())[1]:receive())[1]:receive())
+        end, ring(2))
+        collect()
+        cancelled:cancel()
+        gate:close()
+        assert.equal(BALLAST, await(job))
+      end)
+    end)
+
+    it("are freed when the threads that shared them have ended", function()
+      assert_freed(function()
+        local pool <close>, shared = worker.pool(3), ring(1)
+        await(pool:map({ 1, 2, 3, 4, 5, 6 }, function()
+          for _ = 1, 20 do
+            local own = worker.channel()
+            own:send { own, shared }
+            shared:send { own }
+            collectgarbage()
+          end
+        end))
+      end)
     end)
   end)
 end)

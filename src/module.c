@@ -35,8 +35,8 @@
 #include "sync/group.h"
 #include "sync/map.h"
 #include "sync/semaphore.h"
-#include "worker/conduit.h"
 #include "worker/crew.h"
+#include "worker/port.h"
 
 static const luaL_Reg *const libraries[] = {
     /* scheduler/ */
@@ -54,7 +54,7 @@ static const luaL_Reg *const libraries[] = {
     /* embed/ */
     api_functions,
     /* worker/ */
-    conduit_functions, crew_functions, member_functions};
+    crew_functions, member_functions, port_functions};
 
 static Loop *make_loop(lua_State *L) {
   Loop *loop = loop_create(L);

@@ -9,6 +9,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -34,6 +35,20 @@ static int check_int(lua_State *L, int arg) { return (int)luaL_checkinteger(L, a
 static int push_integer(lua_State *L, lua_Integer value) {
   lua_pushinteger(L, value);
   return 1;
+}
+
+/* heap_bytes() is what malloc has handed out and not got back, or nil if it does not tell. */
+static int sys_heap_bytes(lua_State *L) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  size_t __sanitizer_get_current_allocated_bytes(void);
+  return push_integer(L, (lua_Integer)__sanitizer_get_current_allocated_bytes());
+#elif defined(__GLIBC__)
+  struct mallinfo2 usage = mallinfo2();
+  return push_integer(L, (lua_Integer)(usage.uordblks + usage.hblkhd));
+#else
+  lua_pushnil(L);
+  return 1;
+#endif
 }
 
 /* Time */
@@ -292,6 +307,7 @@ static int sys_blocked_signals(lua_State *L) {
 
 int luaopen_sys(lua_State *L) {
   static const luaL_Reg functions[] = {
+      {"heap_bytes", sys_heap_bytes},
       {"sleep", sys_sleep},
       {"now", sys_now},
       {"pipe", sys_pipe},

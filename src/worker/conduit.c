@@ -1,320 +1,157 @@
+/* Counting frees most conduits, but not those that hold each other. Only one that is *adrift* can
+ * be among them: it has no user, and its messages may hold others. Its queue cannot change, so a
+ * sweep over all such needs only the library's lock. */
 #include "worker/conduit.h"
-
-#include "scheduler/class.h"
-#include "scheduler/error.h"
-#include "scheduler/line.h"
-#include "scheduler/liveness.h"
-#include "scheduler/options.h"
-#include "scheduler/promise_api.h"
-#include "worker/message.h"
 
 #include <stdlib.h>
 
-struct Conduit {
-  atomic_int holders;
-  Mutex mutex; /* guards the rest, and the bells' links */
-  List messages;
-  lua_Integer count, capacity;
-  bool closed;
-  List bells; /* to ring at the next change */
-};
+/* A sweep that finds much alive is paid off, this many steps at each release, before the next. So a
+ * long chain of channels is not built in quadratic time. */
+#define STEPS_PER_RELEASE 16
 
-/* It is in the conduit's list, or in the mail, or at rest. */
-typedef struct Bell {
-  Mail mail;
-  Link link;
-  Inbox *inbox;
-  struct Port *port; /* NULL once that is collected; only for its loop */
-  atomic_bool rung;
-} Bell;
+/* The library's lock guards these, and is held for every static function. */
+static List adrift;
+static bool sweep_is_due;
+static size_t steps_owed, conduits_in_use;
+static uint64_t reminders;
 
-typedef struct Port {
-  Conduit *conduit;
-  Bell *bell;
-  Line receivers, senders;
-} Port;
+static Conduit *conduit_of(Link *link) { return OWNER_OF(link, Conduit, link); }
+static Message *message_of(Link *link) { return OWNER_OF(link, Message, link); }
 
-typedef struct Send {
-  Taker taker;
-  Message *message;
-} Send;
-
-static const Class port_class;
-
-Conduit *conduit_hold(Conduit *conduit) {
-  conduit->holders++;
-  return conduit;
-}
-
-static void release_into(Conduit *conduit, List *orphans) {
-  if (--conduit->holders > 0) return;
+static void empty_into(Conduit *conduit, List *orphans) {
   for (Link *link; (link = list_pop(&conduit->messages));) list_append(orphans, link);
-  mutex_destroy(&conduit->mutex);
-  free(conduit);
 }
 
-/* Messages may hold channels, to any depth, so this does not recurse. */
-void conduit_release(Conduit *conduit) {
-  List orphans = NULL;
-  release_into(conduit, &orphans);
-  for (Link *link; (link = list_pop(&orphans));) {
-    Message *message = OWNER_OF(link, Message, link);
-    while (message->channel_count)
-      release_into(message->channels[--message->channel_count], &orphans);
-    message_free(message);
+/* It has lost a user or a holder. */
+static void reconsider(Conduit *conduit, List *orphans) {
+  if (conduit->users > 0) return;
+  if (conduit->holders == 0) {
+    list_discard(&adrift, &conduit->link);
+    empty_into(conduit, orphans);
+    mutex_destroy(&conduit->mutex);
+    free(conduit);
+  } else if (conduit->has_carried && conduit->messages) {
+    if (!link_in_use(&conduit->link)) list_append(&adrift, &conduit->link);
+    sweep_is_due = true;
   }
 }
 
-/* These two need the mutex. */
-
-static void ring_bells(Conduit *conduit) {
-  for (Link *link; (link = list_pop(&conduit->bells));) {
-    Bell *bell = OWNER_OF(link, Bell, link);
-    bell->rung = true;
-    if (!inbox_post(bell->inbox, &bell->mail)) bell->rung = false;
+static void release_channels(Message *message, List *orphans) {
+  while (message->channel_count) {
+    Conduit *conduit = message->channels[--message->channel_count];
+    conduit->holders--;
+    reconsider(conduit, orphans);
   }
 }
 
-static void hang_bell(Port *port) {
-  Bell *bell = port->bell;
-  if (!bell->rung && !link_in_use(&bell->link)) list_append(&port->conduit->bells, &bell->link);
+/* The list grows meanwhile, so no depth of channels in channels recurses. */
+static void release_orphans(List *orphans) {
+  LIST_EACH(link, *orphans) release_channels(message_of(link), orphans);
 }
 
-static void free_bell(Bell *bell) {
-  inbox_release(bell->inbox);
-  free(bell);
-}
+/* Sweeping */
 
-static void on_bell(Loop *loop, Mail *mail) {
-  Bell *bell = OWNER_OF(mail, Bell, mail);
-  Port *port = bell->port;
-  bell->rung = false;
-  if (!port) free_bell(bell);
-  if (!port || !loop) return;
-  /* With takers in both lines, each of them keeps the port alive while the other is served. */
-  bool receives = port->receivers.wanted;
-  if (receives) promise_push(loop->co, &OWNER_OF(port->receivers.takers, Taker, link)->promise);
-  line_serve(loop->co, loop, &port->senders);
-  if (receives) line_serve(loop->co, loop, &port->receivers);
-  lua_pop(loop->co, receives);
-}
+typedef void Visit(Conduit *held, List *alive);
 
-/* Receiving */
-
-static Message *take_message(Port *port, bool *closed) {
-  Conduit *conduit = port->conduit;
-  mutex_lock(&conduit->mutex);
-  Link *link = list_pop(&conduit->messages);
-  *closed = conduit->closed;
-  if (link && conduit->count-- >= conduit->capacity) ring_bells(conduit);
-  if (!link && !*closed) hang_bell(port);
-  mutex_unlock(&conduit->mutex);
-  return link ? OWNER_OF(link, Message, link) : NULL;
-}
-
-static void put_back(Conduit *conduit, Message *message) {
-  mutex_lock(&conduit->mutex);
-  list_prepend(&conduit->messages, &message->link);
-  conduit->count++;
-  ring_bells(conduit);
-  mutex_unlock(&conduit->mutex);
-}
-
-static int unpack(lua_State *L) {
-  return message_unpack(L, lua_touserdata(L, 1), lua_touserdata(L, 2), 0, 0);
-}
-
-static bool receive_one(lua_State *L, Loop *loop, Taker *taker) {
-  Port *port = OWNER_OF(taker->line, Port, receivers);
-  bool closed = true;
-  Message *message = port->conduit ? take_message(port, &closed) : NULL;
-  if (!message) {
-    if (closed) lua_pushnil(L);
-    return closed && promise_fulfil(L, loop, &taker->promise, 1);
+/* Visits each conduit adrift that this one's messages hold. Returns the steps that it took. */
+static size_t visit_held(const Conduit *conduit, Visit *visit, List *alive) {
+  size_t steps = 1;
+  LIST_EACH(link, conduit->messages) {
+    const Message *message = message_of(link);
+    steps += 1 + message->channel_count;
+    for (uint32_t i = 0; i < message->channel_count; i++)
+      if (link_in_use(&message->channels[i]->link)) visit(message->channels[i], alive);
   }
-  Conduit *conduit = conduit_hold(port->conduit);
-  lua_pushcfunction(L, unpack);
-  lua_pushlightuserdata(L, loop);
-  lua_pushlightuserdata(L, message);
-  int status = lua_pcall(L, 2, 1, 0);
-  bool wanted = line_is_first(taker) && taker->line->wanted;
-  if (wanted)
-    message_free(message);
-  else
-    put_back(conduit, message);
-  conduit_release(conduit);
-  if (wanted)
-    promise_settle(L, loop, &taker->promise, 0, status == LUA_OK ? FULFILLED : REJECTED, 1);
-  return true;
+  return steps;
 }
 
-static int pack_again(lua_State *L) {
-  const Port *port = lua_touserdata(L, 2);
-  Message *message = message_pack(L, lua_touserdata(L, 1),
-                                  (Packing){.first = 3, .count = 1, .noun = "the message"});
-  if (port->conduit)
-    put_back(port->conduit, message);
-  else
-    message_free(message);
-  return 0;
+static void explain(Conduit *held, List *alive) {
+  (void)alive;
+  held->unexplained--;
 }
 
-/* What took the message will not deliver it. */
-static void give_back(lua_State *L, Loop *loop, Line *line) {
-  int top = lua_gettop(L) - 1;
-  if (!lua_isnil(L, -1) && lua_checkstack(L, 4)) {
-    lua_pushcfunction(L, pack_again);
-    lua_pushlightuserdata(L, loop);
-    lua_pushlightuserdata(L, OWNER_OF(line, Port, receivers));
-    lua_pushvalue(L, top + 1);
-    lua_pcall(L, 3, 0, 0);
+static void rescue(Conduit *held, List *alive) {
+  if (held->unexplained++ > 0) return;
+  list_remove(&adrift, &held->link);
+  list_append(alive, &held->link);
+}
+
+/* What is held from elsewhere is alive, and so is what that holds. The rest are emptied. */
+static void sweep(List *orphans) {
+  LIST_EACH(link, adrift) conduit_of(link)->unexplained = conduit_of(link)->holders;
+  LIST_EACH(link, adrift) visit_held(conduit_of(link), explain, NULL);
+  List alive = NULL, all = adrift;
+  adrift = NULL;
+  for (Link *link; (link = list_pop(&all));)
+    list_append(conduit_of(link)->unexplained ? &alive : &adrift, link);
+  steps_owed = 0;
+  LIST_EACH(link, alive) steps_owed += visit_held(conduit_of(link), rescue, &alive);
+  for (Link *link; (link = list_pop(&adrift));) empty_into(conduit_of(link), orphans);
+  adrift = alive;
+  release_orphans(orphans);
+  sweep_is_due = false;
+}
+
+/* Ends a release, and lets go of the lock. Returns as conduit_leave does. */
+static uint64_t finish_release(List orphans) {
+  release_orphans(&orphans);
+  steps_owed -= steps_owed < STEPS_PER_RELEASE ? steps_owed : STEPS_PER_RELEASE;
+  if (sweep_is_due && (steps_owed == 0 || conduits_in_use == 0)) sweep(&orphans);
+  uint64_t reminder = sweep_is_due ? ++reminders : 0;
+  library_unlock();
+  for (Link *link; (link = list_pop(&orphans));) message_free(message_of(link));
+  return reminder;
+}
+
+void conduits_remind(uint64_t reminder) {
+  library_lock();
+  if (reminder != reminders) {
+    library_unlock();
+    return;
   }
-  lua_settop(L, top);
+  steps_owed = 0;
+  finish_release(NULL);
 }
 
-static int receive(lua_State *L) {
-  static const Kind kind = TAKER_KIND("receive", EXTERNAL);
-  Loop *loop = loop_enter(L);
-  Port *port = object_check(L, loop, 1, &port_class);
-  taker_new(L, loop, &kind, sizeof(Taker), &port->receivers);
-  return 1;
-}
+/* Users and holders */
 
-/* Sending. A send is a taker of room, which is wanted from the call. */
-
-static bool send_one(lua_State *L, Loop *loop, Taker *taker) {
-  Port *port = OWNER_OF(taker->line, Port, senders);
-  Conduit *conduit = port->conduit;
-  Send *send = (Send *)taker;
-  bool closed = true;
-  if (conduit) {
-    mutex_lock(&conduit->mutex);
-    closed = conduit->closed;
-    if (!closed && conduit->count < conduit->capacity) {
-      list_append(&conduit->messages, &send->message->link);
-      send->message = NULL;
-      if (conduit->count++ == 0) ring_bells(conduit);
-    } else if (!closed) {
-      hang_bell(port);
-    }
-    mutex_unlock(&conduit->mutex);
-  }
-  if (!closed) return !send->message && promise_fulfil(L, loop, &taker->promise, 0);
-  error_push(L, loop, "closed", "cannot send: the channel is closed");
-  promise_settle(L, loop, &taker->promise, lua_gettop(L) - 1, REJECTED, 1);
-  return true;
-}
-
-static void drop_message(Taker *taker) {
-  message_free(((Send *)taker)->message);
-  ((Send *)taker)->message = NULL;
-}
-
-static void send_settled(lua_State *L, Loop *loop, Promise *promise) {
-  drop_message((Taker *)promise);
-  taker_deserted(L, loop, promise);
-}
-
-static int send(lua_State *L) {
-  static const Kind kind = {.name = "send", .settled = send_settled, .describe = taker_describe};
-  Loop *loop = loop_enter(L);
-  Port *port = object_check(L, loop, 1, &port_class);
-  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "cannot send nil: it stands for a closed channel");
-  lua_settop(L, 2);
-  Send *sending = promise_new(L, loop, &kind, sizeof *sending, 1);
-  sending->message = NULL;
-  taker_init(L, &sending->taker, &port->senders);
-  anchors_reserve(L, loop);
-  sending->message =
-      message_pack(L, loop, (Packing){.first = 2, .count = 1, .noun = "the message"});
-  for (uint32_t i = 0; i < sending->message->channel_count; i++) {
-    if (sending->message->channels[i] != port->conduit) continue;
-    drop_message(&sending->taker); /* the channel would keep itself alive */
-    return luaL_argerror(L, 2, "a channel cannot be sent through itself");
-  }
-  sending->taker.promise.flags |= UNDER_WAY;
-  promise_pin(L, loop, &sending->taker.promise, 3);
-  taker_wanted(L, loop, &sending->taker.promise);
-  return 1;
-}
-
-static int close_channel(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  Port *port = object_check(L, loop, 1, &port_class);
-  if (!port->conduit) return 0;
-  mutex_lock(&port->conduit->mutex);
-  port->conduit->closed = true;
-  ring_bells(port->conduit);
-  mutex_unlock(&port->conduit->mutex);
-  line_serve(L, loop, &port->senders);
-  line_serve(L, loop, &port->receivers);
-  return 0;
-}
-
-/* Ports */
-
-static int collect(lua_State *L) {
-  Loop *loop = loop_of(L);
-  Port *port = object_check(L, loop, 1, &port_class);
-  if (!port->conduit || loop_forked(loop)) return 0;
-  LIST_EACH(link, port->senders.takers) drop_message(OWNER_OF(link, Taker, link));
-  mutex_lock(&port->conduit->mutex);
-  list_discard(&port->conduit->bells, &port->bell->link);
-  mutex_unlock(&port->conduit->mutex);
-  port->bell->port = NULL;
-  if (!port->bell->rung) free_bell(port->bell);
-  conduit_release(port->conduit);
-  port->conduit = NULL;
-  return 0;
-}
-
-static const luaL_Reg methods[] = {
-    {"send", send}, {"receive", receive}, {"close", close_channel}, {NULL, NULL}};
-static const luaL_Reg metamethods[] = {{"__close", close_channel}, {"__gc", collect}, {NULL, NULL}};
-static const Class port_class = {"worker channel", methods, metamethods};
-
-Conduit *conduit_test(lua_State *L, Loop *loop, int index) {
-  const Port *port = object_test(L, loop, index, &port_class);
-  return port ? port->conduit : NULL;
-}
-
-static Conduit *conduit_new(lua_Integer capacity) {
+Conduit *conduit_new(lua_Integer capacity) {
   Conduit *conduit = calloc(1, sizeof *conduit);
   if (!conduit) return NULL;
   conduit->capacity = capacity;
   mutex_init(&conduit->mutex);
+  return conduit_use(conduit);
+}
+
+Conduit *conduit_use(Conduit *conduit) {
+  for (size_t users = conduit->users; users > 0;)
+    if (atomic_compare_exchange_weak(&conduit->users, &users, users + 1)) return conduit;
+  library_lock();
+  list_discard(&adrift, &conduit->link);
+  conduits_in_use += conduit->users++ == 0;
+  library_unlock();
   return conduit;
 }
 
-/* With no conduit, it makes one. */
-static void push_port(lua_State *L, Loop *loop, Conduit *conduit, lua_Integer capacity) {
-  static const LineRule receiving = {
-      .source = "worker channel", .take = receive_one, .put_back = give_back};
-  static const LineRule sending = {.source = "worker channel", .take = send_one};
-  Port *port = object_new(L, loop, &port_class, sizeof *port, 0);
-  port->receivers.rule = &receiving;
-  port->senders.rule = &sending;
-  Bell *bell = calloc(1, sizeof *bell);
-  if (bell && !conduit) conduit = conduit_new(capacity);
-  if (!bell || !conduit) {
-    free(bell);
-    raise_no_memory(L);
-  }
-  bell->mail.deliver = on_bell;
-  bell->inbox = inbox_hold(loop->reactor.inbox);
-  bell->port = port;
-  port->bell = bell;
-  port->conduit = conduit_hold(conduit);
+uint64_t conduit_leave(Conduit *conduit) {
+  for (size_t users = conduit->users; users > 1;)
+    if (atomic_compare_exchange_weak(&conduit->users, &users, users - 1)) return 0;
+  List orphans = NULL;
+  library_lock();
+  conduits_in_use -= --conduit->users == 0;
+  reconsider(conduit, &orphans);
+  return finish_release(orphans);
 }
 
-void conduit_push(lua_State *L, Loop *loop, Conduit *conduit) { push_port(L, loop, conduit, 0); }
-
-static int new_channel(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  push_port(L, loop, NULL,
-            lua_isnoneornil(L, 1) ? LUA_MAXINTEGER
-                                  : check_in_range(L, 1, "the capacity", 1, LUA_MAXINTEGER));
-  return 1;
+void conduits_hold(const Message *message) {
+  library_lock();
+  for (uint32_t i = 0; i < message->channel_count; i++) message->channels[i]->holders++;
+  library_unlock();
 }
 
-const luaL_Reg conduit_functions[] = {{"worker_channel", new_channel}, {NULL, NULL}};
+void conduits_release(Message *message) {
+  List orphans = NULL;
+  library_lock();
+  release_channels(message, &orphans);
+  finish_release(orphans);
+}

@@ -2,9 +2,9 @@
 
 #include "scheduler/error.h"
 #include "scheduler/trace.h"
-#include "worker/conduit.h"
 #include "worker/names.h"
 #include "worker/path.h"
+#include "worker/port.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -240,7 +240,7 @@ static void put_object(Packer *packer, int index) {
 }
 
 static void put_channel(Packer *packer, int index) {
-  if (!conduit_test(packer->L, packer->loop, index)) refuse(packer, index);
+  if (!port_conduit(packer->L, packer->loop, index)) refuse(packer, index);
   need_table(packer, CHANNELS);
   put(packer, TAG_CHANNEL, &packer->channels, sizeof packer->channels);
   lua_pushvalue(packer->L, index);
@@ -348,7 +348,7 @@ static Message *seal(const Packer *packer, size_t first_section) {
   size_t capacity = padded + packer->channels * sizeof(void *);
   for (uint32_t i = 1; i <= packer->channels; i++, lua_pop(L, 1)) {
     lua_rawgeti(L, packer->base + CHANNELS, i);
-    if (!conduit_test(L, packer->loop, -1))
+    if (!port_conduit(L, packer->loop, -1))
       luaL_error(L, "cannot copy a channel that is finalised");
   }
   Message *message = packing->spent;
@@ -365,9 +365,10 @@ static Message *seal(const Packer *packer, size_t first_section) {
   memcpy(message->bytes, packer->bytes, packer->size);
   for (uint32_t i = 0; i < packer->channels; i++) {
     lua_rawgeti(L, packer->base + CHANNELS, i + 1);
-    message->channels[i] = conduit_hold(conduit_test(L, packer->loop, -1));
+    message->channels[i] = port_conduit(L, packer->loop, -1);
     lua_pop(L, 1);
   }
+  if (packer->channels) conduits_hold(message);
   return message;
 }
 
@@ -393,7 +394,6 @@ Message *message_pack(lua_State *L, Loop *loop, Packing packing) {
 }
 
 void message_free(Message *message) {
-  for (uint32_t i = 0; message && i < message->channel_count; i++)
-    conduit_release(message->channels[i]);
+  if (message && message->channel_count) conduits_release(message);
   if (message && !message->is_tail) free(message);
 }

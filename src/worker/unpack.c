@@ -1,7 +1,7 @@
 #include "worker/message.h"
 
-#include "worker/conduit.h"
 #include "worker/names.h"
+#include "worker/port.h"
 
 #include <string.h>
 
@@ -99,7 +99,7 @@ static void push_named(Unpacker *unpacker) {
 static void push_channel(Unpacker *unpacker) {
   uint32_t place = TAKE(unpacker, uint32_t);
   if (place >= unpacker->message->channel_count) damaged(unpacker);
-  conduit_push(unpacker->L, unpacker->loop, unpacker->message->channels[place]);
+  port_push(unpacker->L, unpacker->loop, unpacker->message->channels[place]);
 }
 
 static void push_rare(Unpacker *unpacker, Tag tag) {
