@@ -1,3 +1,4 @@
+local ev = require "evloop"
 local helpers = require "spec.support.helpers"
 local programs = require "spec.support.programs"
 
@@ -95,6 +96,66 @@ describe("Ctrl-C", function()
       assert.equal("cleaned up\n", stdout)
       assert.matches("interrupted!", stderr)
     end)
+
+    local ON_A_WORKER = [[
+      local worker = require "evloop.worker"
+      local function press_on(w, activity)
+        local thread = ev.await(w:work(sys.thread_id))
+        local job = w:work(activity)
+        press_soon(thread)
+        return job
+      end
+    ]]
+
+    for activity, body in
+      pairs(ev.build.threads and {
+        ["is idle"] = "",
+        ["spins"] = "while true do sys.now() end",
+        ["is in a C call"] = "sys.sleep(200)",
+      } or {})
+    do
+      it("ends an await when it is delivered to a worker that " .. activity, function()
+        assert_interrupted(ON_A_WORKER .. ([[
+          local w <close> = worker.pool(1)
+          press_on(w, function() %s end)
+          ev.await(forever)
+        ]]):format(body))
+      end)
+    end
+
+    if ev.build.threads then
+      it("ends an await when it is delivered to a worker's worker", function()
+        assert_interrupted(ON_A_WORKER .. [[
+          local w <close> = worker.pool(1)
+          press_soon(ev.await(w:work(function()
+            INNER = worker.pool(1)
+            return ev.await(INNER:work(sys.thread_id))
+          end)))
+          ev.await(forever)
+        ]])
+      end)
+
+      it("ends an await through a worker that was made while INT was watched", function()
+        assert_interrupted(ON_A_WORKER .. [[
+          local watch = require("evloop.signal").watch "INT"
+          local w <close> = worker.pool(1)
+          watch:close()
+          press_on(w, os.time)
+          ev.await(forever)
+        ]])
+      end)
+
+      it("is not blocked on a worker, and gets its handler back after the last", function()
+        assert_interrupted(ON_A_WORKER .. [[
+          local before, w = table.concat(sys.dispositions(), " "), worker.pool(2)
+          assert(next(ev.await(w:work(sys.blocked_signals))) == nil)
+          ev.await(w:close())
+          assert(table.concat(sys.dispositions(), " ") == before)
+          press_soon()
+          ev.await(forever)
+        ]])
+      end)
+    end
 
     if mode == "background" then
       it("ends an await when it is delivered to the sleeping loop thread", function()

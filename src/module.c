@@ -65,6 +65,7 @@ static Loop *make_loop(lua_State *L) {
   await_init(L, loop);
   stack_check_init(L, loop);
   blocks_init(L, loop);
+  workers_init(L, loop);
   shutdown_init(L, loop);
   loop_open(L, loop);
   return loop;

@@ -3,6 +3,7 @@
 #if HAS_THREADS
 
 #include "platform/library.h"
+#include "platform/overlay.h"
 #include "platform/thread.h"
 
 #include <errno.h>
@@ -24,42 +25,20 @@ struct Interrupt {
 
 static Interrupt *_Atomic records;
 
-/* The library's lock guards `open`, the rest of these variables, and a target's life while it is
- * signalled. */
-static int open_count;
-static bool installed;
-static struct sigaction earlier_handler;
+static void on_signal(int number, siginfo_t *info, void *context);
+
+/* The library's lock guards `open`, the overlay, and a target's life while it is signalled. */
+static Overlay overlay = {.number = SIGURG, .handler = on_signal, .always = true};
 static pthread_key_t farewell;
 
 static void on_signal(int number, siginfo_t *info, void *context) {
+  (void)number;
   int saved_errno = errno;
   for (Interrupt *record = records; record; record = record->next)
     if (record->target == thread_identity() && atomic_exchange(&record->sent, false))
       record->action(record->argument);
   errno = saved_errno;
-  if (earlier_handler.sa_handler == SIG_DFL || earlier_handler.sa_handler == SIG_IGN) return;
-  if (earlier_handler.sa_flags & SA_SIGINFO)
-    earlier_handler.sa_sigaction(number, info, context);
-  else
-    earlier_handler.sa_handler(number);
-}
-
-static void install_handler(void) {
-  if (installed) return;
-  struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_RESTART};
-  sigemptyset(&action.sa_mask);
-  sigaction(SIGURG, NULL, &earlier_handler);
-  sigaction(SIGURG, &action, NULL);
-  installed = true;
-}
-
-/* A handler that came after ours stays, and may still pass signals on to ours. */
-static void remove_handler(void) {
-  struct sigaction current;
-  sigaction(SIGURG, NULL, &current);
-  if (current.sa_sigaction == on_signal) sigaction(SIGURG, &earlier_handler, NULL);
-  installed = current.sa_sigaction != on_signal && current.sa_handler != SIG_DFL &&
-              current.sa_handler != SIG_IGN;
+  overlay_pass_on(&overlay, info, context);
 }
 
 static void on_thread_end(void *unused) {
@@ -94,8 +73,7 @@ Interrupt *interrupt_open(void (*action)(void *), void *argument) {
     record->sent = false;
     record->action = action;
     record->argument = argument;
-    open_count++;
-    install_handler();
+    overlay_hold(&overlay);
   }
   library_unlock();
   return record;
@@ -105,7 +83,7 @@ void interrupt_close(Interrupt *interrupt) {
   interrupt_dodge(interrupt);
   library_lock();
   interrupt->open = false;
-  if (--open_count == 0) remove_handler();
+  overlay_release(&overlay);
   library_unlock();
 }
 

@@ -78,6 +78,15 @@ static bool is_handled_here(int number) {
   return sigaction(number, NULL, &current) == 0 && current.sa_handler == on_signal;
 }
 
+void signal_swap_action(int number, const struct sigaction *action, struct sigaction *before) {
+  if (!is_handled_here(number))
+    sigaction(number, action, before);
+  else if (action)
+    slots[number].earlier = *action;
+  else
+    *before = slots[number].earlier;
+}
+
 /* If somebody has replaced our handler meanwhile, theirs stays. */
 static void restore_handler(int number) {
   if (is_handled_here(number)) sigaction(number, &slots[number].earlier, NULL);

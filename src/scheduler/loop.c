@@ -16,7 +16,7 @@ Loop *loop_find(lua_State *L) {
   return lua_touserdata(L, -1);
 }
 
-static void keep_new_table(lua_State *L, Loop *loop, Kept which, const char *mode) {
+void loop_keep_new_table(lua_State *L, Loop *loop, Kept which, const char *mode) {
   lua_newtable(L);
   if (mode) {
     lua_createtable(L, 0, 1);
@@ -44,14 +44,13 @@ Loop *loop_create(lua_State *L) {
   loop->co = lua_newthread(L);
   loop_keep(L, loop, KEPT_TURN_COROUTINE);
 
-  keep_new_table(L, loop, KEPT_SPARE_VALUES, "k");
-  keep_new_table(L, loop, KEPT_SHIELD_SHARES, "k");
-  keep_new_table(L, loop, KEPT_CODE, "k");
-  keep_new_table(L, loop, KEPT_TRACES, "k");
-  keep_new_table(L, loop, KEPT_CAUSES, "k");
-  keep_new_table(L, loop, KEPT_POSTPONED, NULL);
-  keep_new_table(L, loop, KEPT_UNOBSERVED, NULL);
-  keep_new_table(L, loop, KEPT_OWN_SOURCES, NULL);
+  loop_keep_new_table(L, loop, KEPT_SPARE_VALUES, "k");
+  loop_keep_new_table(L, loop, KEPT_SHIELD_SHARES, "k");
+  loop_keep_new_table(L, loop, KEPT_TRACES, "k");
+  loop_keep_new_table(L, loop, KEPT_CAUSES, "k");
+  loop_keep_new_table(L, loop, KEPT_POSTPONED, NULL);
+  loop_keep_new_table(L, loop, KEPT_UNOBSERVED, NULL);
+  loop_keep_new_table(L, loop, KEPT_OWN_SOURCES, NULL);
   return loop;
 }
 

@@ -120,6 +120,7 @@ static inline int64_t crew_ticket(Crew *crew, bool front) {
 }
 
 /* crew_api.c */
+void workers_init(lua_State *L, Loop *loop);
 extern const Class crew_class;
 Crew *crew_check(lua_State *L, Loop *loop);
 

@@ -2,6 +2,7 @@
  * have ended. */
 #include "worker/crew.h"
 
+#include "platform/relay.h"
 #include "scheduler/error.h"
 #include "scheduler/options.h"
 
@@ -100,6 +101,11 @@ static int can_copy_loader(lua_State *L) {
 static int cores(lua_State *L) {
   lua_pushinteger(L, thread_cores());
   return 1;
+}
+
+void workers_init(lua_State *L, Loop *loop) {
+  loop_keep_new_table(L, loop, KEPT_CODE, "k");
+  relay_offer_home();
 }
 
 const luaL_Reg crew_functions[] = {{"crew", new_crew},

@@ -2,6 +2,7 @@
  * that it runs, and perform.c the steps of that. */
 #include "worker/crew.h"
 
+#include "platform/relay.h"
 #include "scheduler/cancel.h"
 #include "scheduler/error.h"
 
@@ -130,6 +131,8 @@ void member_end(void *argument) {
   Crew *crew = member->crew;
   if (crew->forks != library_forks) return; /* a job has forked, and this is the child */
   close_state(member);
+  thread_block_signals();
+  if (crew->interrupts) relay_release();
   mutex_lock(&crew->mutex);
   if (member->job) list_prepend(&member->recurring, &member->job->mail.link);
   member->running = member->job = NULL;
@@ -163,6 +166,7 @@ bool member_step(Member *member) {
 
 static void live(void *argument) {
   Member *member = argument;
+  relay_from_here();
   thread_restore_signals(&member->signal_mask);
   if (open_state(member)) call(member, 0);
 }
@@ -181,12 +185,14 @@ int member_start(Crew *crew) {
   stop_reset(member);
   snprintf(member->failure, sizeof member->failure, "its thread ended");
   crew->holders++;
+  if (crew->interrupts) relay_hold();
   mutex_lock(&crew->mutex);
   int error =
       HAS_THREADS ? thread_start(&member->thread, run_member, member, &member->signal_mask) : 0;
   if (!error) list_append(&crew->members, &member->link);
   mutex_unlock(&crew->mutex);
   if (error) {
+    if (crew->interrupts) relay_release();
     crew->holders--;
     free(member);
   }

@@ -1,0 +1,24 @@
+/* Ctrl-C may be delivered to any thread that does not block it, and one that runs Lua must not. But
+ * the program's handler is written for its own thread: there it ends a blocking call, and may touch
+ * that thread's state. So the *relay* sends SIGINT on to *home*, the thread that loaded the module.
+ */
+#ifndef EVLOOP_PLATFORM_RELAY_H
+#define EVLOOP_PLATFORM_RELAY_H
+
+#include "platform/config.h"
+
+BEGIN_INTERNAL
+
+/* The calling thread becomes home, if there is none and it takes SIGINT. This sets no handler. */
+void relay_offer_home(void);
+
+/* The relay lies over the program's handler, if it has one, until each hold is released. */
+void relay_hold(void);
+void relay_release(void);
+
+/* From now on, what is delivered to the calling thread is sent home. */
+void relay_from_here(void);
+
+END_INTERNAL
+
+#endif
