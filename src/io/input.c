@@ -15,11 +15,8 @@ static Cut found(const Request *request, size_t size, size_t consumed) {
 static Cut cut_line(Input *input, const Request *request, bool ended) {
   const char *bytes = input_bytes(input);
   size_t size = input_size(input);
-  const char *newline = memchr(bytes + input->searched, '\n', size - input->searched);
-  if (newline) {
-    size_t length = (size_t)(newline - bytes);
-    return found(request, length - (length > 0 && newline[-1] == '\r'), length + 1);
-  }
+  Cut line = input_whole_line(input, request->size);
+  if (line.verdict != CUT_NEEDS_MORE) return line;
   input->searched = size;
   if (ended) return found(request, size, size);
   bool too_long = size - (bytes[size - 1] == '\r') > request->size;

@@ -5,6 +5,8 @@
 
 #include "io/block.h"
 
+#include <string.h>
+
 BEGIN_INTERNAL
 
 typedef struct Input {
@@ -39,6 +41,15 @@ static inline size_t input_size(const Input *input) { return input->end - input-
 
 static inline const char *input_bytes(const Input *input) {
   return input->data ? input->data + input->start : "";
+}
+
+/* Looks for a line that has its newline. The input is not empty. */
+static inline Cut input_whole_line(const Input *input, size_t limit) {
+  const char *bytes = input->data + input->start;
+  const char *newline = memchr(bytes + input->searched, '\n', input_size(input) - input->searched);
+  if (!newline) return (Cut){.verdict = CUT_NEEDS_MORE};
+  size_t length = (size_t)(newline - bytes), size = length - (length > 0 && newline[-1] == '\r');
+  return (Cut){size > limit ? CUT_PAST_LIMIT : CUT_FOUND, size, length + 1};
 }
 
 /* Set `searched` to 0 first, unless the request is the same as in the previous call. */

@@ -79,7 +79,7 @@ static void push_holder(lua_State *L, const Stream *stream) {
   lua_replace(L, -2);
 }
 
-void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned events) {
+FLATTEN void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned events) {
   push_holder(L, stream);
   if (!stream->read_needs || events & stream->read_needs) stream->drained = false;
   if (!stream->write_needs || events & stream->write_needs) stream->clogged = false;
@@ -87,7 +87,7 @@ void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned events) {
   if (stream->never_opened) give_up_opening(L, loop, stream);
   if (!stream->opening) {
     if (stream->anchor) stream_pump(L, loop, stream);
-    line_serve(L, loop, &stream->readers);
+    stream_serve_readers(L, loop, stream);
   }
   stream_watch(loop, stream);
   lua_pop(L, 1);

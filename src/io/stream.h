@@ -125,6 +125,9 @@ void stream_abandon(Loop *loop, Handle *handle);
 
 extern const LineRule stream_reader_rule;
 
+/* Lets the readers take what there is for them. */
+void stream_serve_readers(lua_State *L, Loop *loop, Stream *stream);
+
 int stream_read(lua_State *L);
 int stream_read_exactly(lua_State *L);
 int stream_read_line(lua_State *L);

@@ -92,17 +92,45 @@ static bool take(lua_State *L, Loop *loop, Taker *taker) {
   return false;
 }
 
+static bool first_was_tried(const Stream *stream) {
+  return OWNER_OF(stream->readers.takers, Taker, link)->promise.id == stream->tried_reader;
+}
+
+/* Whether no more can be had, neither bytes nor an end, until the transport says so. */
+static bool is_dry(const Stream *stream) {
+  return stream->drained && !stream->at_end && !stream->read_error && !stream->watch_error &&
+         stream->ending < CLOSING;
+}
+
+void stream_serve_readers(lua_State *L, Loop *loop, Stream *stream) {
+  if (stream->readers.wanted && !(is_dry(stream) && first_was_tried(stream)))
+    line_serve(L, loop, &stream->readers);
+}
+
 /* When the first reader steps out of line, the next may be content with what is there. */
 static void changed(Loop *loop, Line *line) {
   Stream *stream = OWNER_OF(line, Stream, readers);
-  if (line->wanted && OWNER_OF(line->takers, Taker, link)->promise.id != stream->tried_reader &&
-      stream->ending != CLOSED)
+  if (line->wanted && !first_was_tried(stream) && stream->ending != CLOSED)
     chore_add(loop, &stream->chore);
   if (line->wanted) input_shrink(loop->blocks, &stream->input);
   stream_watch(loop, stream);
 }
 
 const LineRule stream_reader_rule = {.source = "stream", .take = take, .changed = changed};
+
+/* The usual wait is that of a lone reader on an empty buffer, and there is nothing to try. */
+static void wanted(lua_State *L, Loop *loop, Promise *promise) {
+  Reader *reader = (Reader *)promise;
+  Stream *stream = OWNER_OF(reader->taker.line, Stream, readers);
+  if (!line_is_first(&reader->taker) || !is_dry(stream) || input_size(&stream->input) > 0 ||
+      reader->request.size == 0) {
+    taker_wanted(L, loop, promise);
+    return;
+  }
+  taker_want(&reader->taker);
+  stream->tried_reader = promise->id;
+  stream_watch(loop, stream);
+}
 
 /* Bytes may have come since the last turn. */
 static void asked(lua_State *L, Loop *loop, Promise *promise) {
@@ -112,7 +140,7 @@ static void asked(lua_State *L, Loop *loop, Promise *promise) {
 
 static const Kind reader_kind = {.name = "read",
                                  .flags = PASSIVE | TAKES | EXTERNAL,
-                                 .wanted = taker_wanted,
+                                 .wanted = wanted,
                                  .asked = asked,
                                  .deserted = taker_deserted,
                                  .settled = taker_settled,
@@ -166,7 +194,17 @@ int stream_read_until(lua_State *L) {
   return 1;
 }
 
-/* The iterator. Its upvalues are the loop, the stream and the limit. */
+/* The iterator. Its upvalues are the loop, its Lines and the stream. */
+
+/* This many lines from the buffer count as one await that is ready. */
+#define LINES_PER_AWAIT 8
+
+typedef struct Lines {
+  Loop *loop;
+  Stream *stream;
+  size_t limit;
+  unsigned buffered; /* how many lines have needed no promise */
+} Lines;
 
 /* Whether an await that is ready would simply return here. */
 static bool may_skip_await(lua_State *L, Loop *loop) {
@@ -176,38 +214,43 @@ static bool may_skip_await(lua_State *L, Loop *loop) {
 
 /* A line that is in the buffer needs no promise. Lua copies a string before it runs any finaliser,
  * so the line can be consumed first, as long as its memory stays. */
-static bool push_buffered_line(lua_State *L, Loop *loop, Stream *stream, const Request *request) {
-  if (stream->readers.takers || stream->ending >= CLOSING || !may_skip_await(L, loop)) return false;
+static bool push_buffered_line(lua_State *L, Loop *loop, Lines *lines) {
+  Stream *stream = lines->stream;
   Input *input = &stream->input;
+  if (input_size(input) == 0 || stream->readers.takers || stream->ending >= CLOSING ||
+      !may_skip_await(L, loop))
+    return false;
   input->searched = stream->tried_reader = 0;
-  Cut cut = input_cut(input, request, stream->at_end);
+  Cut cut = input_whole_line(input, lines->limit);
   if (cut.verdict != CUT_FOUND) return false;
-  const char *line = input_bytes(input);
+  const char *line = input->data + input->start;
   input->start += cut.consumed;
-  loop->allowance--;
+  loop->allowance -= lines->buffered++ % LINES_PER_AWAIT == 0;
   lua_pushlstring(L, line, cut.size);
-  if (input->data) input_consume(loop->blocks, input, 0);
+  if (input_size(input) == 0) input_free(loop->blocks, input);
   return true;
 }
 
 static int next_line(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  Stream *stream = lua_touserdata(L, lua_upvalueindex(2));
-  Request request = {.way = READ_LINE, .size = (size_t)lua_tointeger(L, lua_upvalueindex(3))};
-  if (push_buffered_line(L, loop, stream, &request)) return 1;
+  Lines *lines = lua_touserdata(L, lua_upvalueindex(2));
+  Loop *loop = lines->loop;
+  loop_admit(L, loop);
+  if (push_buffered_line(L, loop, lines)) return 1;
   lua_settop(L, 0);
-  lua_pushvalue(L, lua_upvalueindex(2));
-  Promise *promise = push_reader(L, loop, stream, request);
+  lua_pushvalue(L, lua_upvalueindex(3));
+  Promise *promise =
+      push_reader(L, loop, lines->stream, (Request){.way = READ_LINE, .size = lines->limit});
   lua_replace(L, 1);
   return await_promise(L, loop, promise);
 }
 
 int stream_lines(lua_State *L) {
-  check_readable(L, loop_enter(L));
-  size_t limit = opt_size(L, 2, 0, LINE_LIMIT);
+  Loop *loop = loop_enter(L);
+  Lines lines = {.loop = loop, .stream = check_readable(L, loop)};
+  lines.limit = opt_size(L, 2, 0, LINE_LIMIT);
   lua_pushvalue(L, lua_upvalueindex(1));
+  *(Lines *)lua_newuserdatauv(L, sizeof lines, 0) = lines;
   lua_pushvalue(L, 1);
-  lua_pushinteger(L, (lua_Integer)limit);
   lua_pushcclosure(L, next_line, 3);
   return 1;
 }

@@ -81,8 +81,7 @@ void line_unref(lua_State *L, Loop *loop, Line *line) {
 void taker_wanted(lua_State *L, Loop *loop, Promise *promise) {
   Taker *taker = (Taker *)promise;
   if (!link_in_use(&taker->link)) enter(taker);
-  taker->line->wanted += !taker->wanted;
-  taker->wanted = true;
+  taker_want(taker);
   line_serve(L, loop, taker->line);
 }
 

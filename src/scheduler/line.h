@@ -57,6 +57,12 @@ void line_unref(lua_State *L, Loop *loop, Line *line);
 
 static inline bool line_is_first(const Taker *taker) { return taker->line->takers == &taker->link; }
 
+/* Marks a taker that is in line as wanted, and leaves the serving to the caller. */
+static inline void taker_want(Taker *taker) {
+  taker->line->wanted += !taker->wanted;
+  taker->wanted = true;
+}
+
 PromiseHook taker_wanted, taker_deserted, taker_settled, taker_give_back, taker_describe;
 
 #define TAKER_KIND(title, nature)                                                                  \
