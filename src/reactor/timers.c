@@ -4,78 +4,119 @@
 
 #include <stdlib.h>
 
-#define WAYS 4
+#define FEWEST_FOR_BUCKETS 1024
 
-static inline bool before(const TimerEntry *a, const TimerEntry *b) {
-  if (RARELY(a->deadline == b->deadline))
-    return (int32_t)(a->timer->sequence - b->timer->sequence) < 0;
-  return a->deadline < b->deadline;
+/* A bucket is a sixteenth as wide as it is far from the first timer, and at least 2^18 ns. */
+#define WIDTH_SHIFT 4
+#define NARROWEST ((Nanos)1 << 18)
+
+/* The `place` of a timer in a bucket is this flag, its index there, and the bucket's number. */
+#define IN_BUCKET ((uint32_t)1 << 31)
+#define BUCKET_BITS 8
+#define BUCKETS (1 << BUCKET_BITS)
+#define LARGEST_BUCKET (IN_BUCKET >> BUCKET_BITS)
+
+/* An empty bucket keeps room for no more than this. */
+#define SPARE_ROOM 64
+
+typedef struct Bucket {
+  Timer stand_in; /* it is in the heap while the bucket has timers */
+  Timer **timers;
+  size_t count, capacity;
+} Bucket;
+
+/* The bucket for which a timer stands in, or NULL. It does not touch the timer. */
+static Bucket *bucket_of(const Timers *timers, Timer *timer) {
+  bool stands_in =
+      timers->buckets && (uintptr_t)timer - (uintptr_t)timers->buckets < BUCKETS * sizeof(Bucket);
+  return stands_in ? OWNER_OF(timer, Bucket, stand_in) : NULL;
 }
 
-static inline void put(Timers *timers, size_t index, TimerEntry entry) {
-  timers->heap[index] = entry;
-  entry.timer->place = (uint32_t)index + 1;
+static Nanos bucket_start(const Timers *timers, Nanos deadline) {
+  Nanos width = NARROWEST;
+  while (width < (deadline - timers_next(timers)) >> (WIDTH_SHIFT + 1)) width *= 2;
+  return deadline & ~(width - 1);
 }
 
-static void sift_up(Timers *timers, size_t hole, TimerEntry entry) {
-  while (hole > 0) {
-    size_t parent = (hole - 1) / WAYS;
-    if (!before(&entry, &timers->heap[parent])) break;
-    put(timers, hole, timers->heap[parent]);
-    hole = parent;
-  }
-  put(timers, hole, entry);
+/* Returns false if the timer must go into the heap after all. */
+static bool add_to_bucket(Timers *timers, Timer *timer) {
+  Nanos just_before = bucket_start(timers, timer->deadline) - 1;
+  if (just_before <= timers_next(timers)) return false;
+  if (!timers->buckets && !(timers->buckets = calloc(BUCKETS, sizeof(Bucket)))) return false;
+  uint32_t number = (uint32_t)((uint64_t)just_before * 0x9E3779B97F4A7C15 >> (64 - BUCKET_BITS));
+  Bucket *bucket = &timers->buckets[number];
+  if (bucket->count && bucket->stand_in.deadline != just_before) return false;
+  if (bucket->count == LARGEST_BUCKET ||
+      !ARRAY_RESERVE(bucket->timers, bucket->capacity, bucket->count + 1))
+    return false;
+  bucket->stand_in.deadline = just_before;
+  if (!bucket->count) heap_add(&timers->heap, &bucket->stand_in);
+  timer->place = IN_BUCKET | (uint32_t)bucket->count << BUCKET_BITS | number;
+  bucket->timers[bucket->count++] = timer;
+  return true;
 }
 
-/* Moves a hole to the bottom. What fills it came from there, so it seldom has far to climb. */
-static size_t sink(Timers *timers, size_t hole) {
-  const TimerEntry *heap = timers->heap;
-  for (size_t first; (first = hole * WAYS + 1) < timers->count;) {
-    size_t end = first + WAYS < timers->count ? first + WAYS : timers->count;
-    size_t least = first;
-    for (size_t child = first + 1; child < end; child++)
-      least = before(&heap[child], &heap[least]) ? child : least;
-    put(timers, hole, heap[least]);
-    hole = least;
-  }
-  return hole;
+static void empty_into_heap(Timers *timers, Bucket *bucket) {
+  for (size_t i = 0; i < bucket->count; i++) PREFETCH(bucket->timers[i]);
+  heap_remove(&timers->heap, &bucket->stand_in);
+  for (size_t i = 0; i < bucket->count; i++) heap_add(&timers->heap, bucket->timers[i]);
+  bucket->count = 0;
+  if (bucket->capacity <= SPARE_ROOM) return;
+  free(bucket->timers);
+  *bucket = (Bucket){0};
+}
+
+static void remove_from_bucket(Timers *timers, Timer *timer) {
+  Bucket *bucket = &timers->buckets[timer->place % BUCKETS];
+  Timer *last = bucket->timers[--bucket->count];
+  bucket->timers[(timer->place & ~IN_BUCKET) >> BUCKET_BITS] = last;
+  last->place = timer->place;
+  timer->place = 0;
+  if (!bucket->count) empty_into_heap(timers, bucket);
 }
 
 bool timers_add(Timers *timers, Timer *timer) {
-  if (!ARRAY_RESERVE(timers->heap, timers->capacity, timers->count + 1)) return false;
+  TimerHeap *heap = &timers->heap;
+  if (!ARRAY_RESERVE(heap->entries, heap->capacity, timers->count + 1)) return false;
   timer->sequence = timers->sequence++;
-  sift_up(timers, timers->count++, (TimerEntry){timer->deadline, timer});
+  if (timers->count < FEWEST_FOR_BUCKETS || !add_to_bucket(timers, timer)) heap_add(heap, timer);
+  timers->count++;
   return true;
 }
 
 void timers_remove(Timers *timers, Timer *timer) {
   if (!timer_running(timer)) return;
-  size_t hole = timer->place - 1;
-  timer->place = 0;
-  TimerEntry last = timers->heap[--timers->count];
-  if (hole < timers->count) sift_up(timers, sink(timers, hole), last);
+  if (timer->place & IN_BUCKET)
+    remove_from_bucket(timers, timer);
+  else
+    heap_remove(&timers->heap, timer);
+  if (--timers->count == 0) return;
+  for (Bucket *bucket; (bucket = bucket_of(timers, timers->heap.entries[0].timer));)
+    empty_into_heap(timers, bucket);
 }
 
 Timer *timers_take_due(Timers *timers, Nanos now) {
   if (timers_next(timers) > now) return NULL;
-  Timer *timer = timers->heap[0].timer;
+  Timer *timer = timers->heap.entries[0].timer;
   timers_remove(timers, timer);
   return timer;
 }
 
 size_t timers_peek_due(const Timers *timers, Nanos now, Timer **due) {
-  size_t places[MOST_PEEKED], count = 0;
-  if (timers_next(timers) <= now) places[count++] = 0;
-  for (size_t i = 0; i < count; i++) {
-    due[i] = timers->heap[places[i]].timer;
-    size_t first = places[i] * WAYS + 1;
-    for (size_t child = first; child < first + WAYS && child < timers->count; child++)
-      if (timers->heap[child].deadline <= now && count < MOST_PEEKED) places[count++] = child;
+  size_t count = heap_peek_due(&timers->heap, now, due);
+  for (size_t i = count; i-- > 0;) {
+    const Bucket *bucket = bucket_of(timers, due[i]);
+    if (!bucket) continue;
+    due[i] = due[--count];
+    for (size_t j = 0; j < bucket->count && count < MOST_PEEKED; j++)
+      due[count++] = bucket->timers[j];
   }
   return count;
 }
 
 void timers_free(Timers *timers) {
-  free(timers->heap);
+  for (size_t i = 0; timers->buckets && i < BUCKETS; i++) free(timers->buckets[i].timers);
+  free(timers->buckets);
+  free(timers->heap.entries);
   *timers = (Timers){0};
 }

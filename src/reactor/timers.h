@@ -1,44 +1,33 @@
-/* Timers, in a four-way heap. Those with the same deadline come out in the order they went in. */
+/* The running timers. Those with the same deadline come out in the order they went in.
+ *
+ * A large heap costs a cache miss at each level. So once there are many timers, those that are not
+ * near go unsorted into *buckets*, by deadline. Each bucket has one stand-in in the heap, which is
+ * earlier than all its timers, and they take its place when it reaches the top. */
 #ifndef EVLOOP_REACTOR_TIMERS_H
 #define EVLOOP_REACTOR_TIMERS_H
 
-#include "platform/clock.h"
+#include "reactor/timer_heap.h"
 
 BEGIN_INTERNAL
 
-/* Callbacks of the reactor get the loop that drives it, and know nothing else of it. */
-struct Loop;
-
-typedef struct Timer {
-  Nanos deadline;
-  void (*fire)(struct Loop *loop, struct Timer *timer);
-  uint32_t place; /* in the heap, from 1; 0 while the timer is not in it */
-  uint32_t sequence;
-} Timer;
-
-typedef struct TimerEntry {
-  Nanos deadline; /* a copy, so that comparing touches no timer */
-  Timer *timer;
-} TimerEntry;
-
 typedef struct Timers {
-  TimerEntry *heap;
-  size_t count, capacity;
+  TimerHeap heap; /* its top is never a stand-in, and it has room for every timer */
+  struct Bucket *buckets;
+  size_t count;
   uint32_t sequence;
 } Timers;
 
 /* Returns false if there is no memory. */
 bool timers_add(Timers *timers, Timer *timer);
 
-/* Does nothing if the timer is not in the heap. */
+/* Does nothing if the timer is not running. */
 void timers_remove(Timers *timers, Timer *timer);
 
 /* Removes and returns the first timer, if it is due. */
 Timer *timers_take_due(Timers *timers, Nanos now);
 
-#define MOST_PEEKED 512
-
-/* Lists up to MOST_PEEKED timers that are due, in no order, and leaves them in the heap. */
+/* Lists up to MOST_PEEKED timers that are due or nearly so, in no order, and leaves them running.
+ */
 size_t timers_peek_due(const Timers *timers, Nanos now, Timer **due);
 
 void timers_free(Timers *timers);
@@ -46,7 +35,7 @@ void timers_free(Timers *timers);
 static inline bool timer_running(const Timer *timer) { return timer->place != 0; }
 
 static inline Nanos timers_next(const Timers *timers) {
-  return timers->count ? timers->heap[0].deadline : NEVER;
+  return timers->count ? timers->heap.entries[0].deadline : NEVER;
 }
 
 END_INTERNAL
