@@ -1,6 +1,7 @@
 #include "scheduler/error.h"
 
 #include "platform/errors.h"
+#include "scheduler/uncaught.h"
 
 #include <stdarg.h>
 
@@ -59,6 +60,7 @@ static int error_tostring(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_getfield(L, 1, "message");
   luaL_tolstring(L, -1, NULL);
+  uncaught_add_traceback(L, loop_of(L), to_text);
   return 1;
 }
 
@@ -73,7 +75,8 @@ static int error_concat(lua_State *L) {
 void error_init(lua_State *L, Loop *loop) {
   static const luaL_Reg metamethods[] = {
       {"__tostring", error_tostring}, {"__concat", error_concat}, {NULL, NULL}};
-  luaL_newlib(L, metamethods);
+  lua_newtable(L);
+  loop_register(L, loop, metamethods);
   lua_pushliteral(L, "evloop.error");
   lua_setfield(L, -2, "__name");
   loop_keep(L, loop, KEPT_ERROR_METATABLE);

@@ -1,0 +1,47 @@
+local ev = require "evloop"
+local helpers = require "spec.support.helpers"
+
+local function stderr_of(mode, ...)
+  local source = table.concat({ 'local ev = require "evloop"', ... }, "\n")
+  local status, _, stderr = helpers.run_lua(source, { mode = mode })
+  assert.equal(1, status)
+  return stderr
+end
+
+local TIMES_OUT = "ev.await(ev.timeout(ev.promise(), 1))"
+
+helpers.each_mode(function(mode)
+  describe("an error object that ends the script", function()
+    it("names the line of the await", function()
+      assert.matches(
+        "timeout after 1 ms\nstack traceback:.*:2: in main chunk",
+        stderr_of(mode, TIMES_OUT)
+      )
+    end)
+
+    it("names where it was raised in a task, too", function()
+      for _, wait in ipairs { "ev.await(ev.spawn(fail))", "ev.run(fail)" } do
+        local stderr = stderr_of(mode, "local function fail()", TIMES_OUT, "end", wait)
+        assert.matches("timeout after 1 ms\nraised at:.*:3: in .*:5: in main chunk", stderr)
+      end
+    end)
+
+    it("names the line that raised it again", function()
+      local stderr =
+        stderr_of(mode, "local _, err = pcall(function()", TIMES_OUT, "end)", "error(err)")
+      assert.matches("timeout after 1 ms\nstack traceback:.*:5: in main chunk", stderr)
+    end)
+  end)
+
+  it("a program's own message handler gets the plain text of an error object", function()
+    local function concatenate(err)
+      return "" .. err
+    end
+    for _, handler in ipairs { tostring, concatenate } do
+      local _, text = xpcall(ev.await, handler, ev.timeout(ev.promise(), 1))
+      assert.equal("timeout after 1 ms", text)
+    end
+    local err = helpers.failure_of(ev.timeout(ev.promise(), 1))
+    assert.equal("timeout after 1 ms", ev.exclusive(string.format, "%s", err))
+  end)
+end)
