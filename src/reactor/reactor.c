@@ -71,7 +71,7 @@ void reactor_poll(Reactor *reactor, Nanos limit) {
   Nanos deadline = limit == AT_ONCE ? AT_ONCE : earlier(limit, reactor_deadline(reactor));
   if (deadline == NEVER || clock_left(deadline) > 0)
     sleep_on_poller(reactor, deadline);
-  else if (reactor->watches.polled || reactor->stirred)
+  else if ((reactor->watches.polled || reactor->stirred) && !reactor->watches.ready)
     watches_poll(&reactor->watches, AT_ONCE);
   reactor->stirred = false;
   if (!reactor->mail) reactor->mail = inbox_take(reactor->inbox);

@@ -95,9 +95,7 @@ static void dispatch(Watches *watches, PollEvent event) {
   if (unwanted || slot->polled & IO_ONCE) renew(watches, event.fd);
 }
 
-void watches_poll(Watches *watches, Nanos deadline) {
-  const PollEvent *events;
-  int count = poller_wait(watches->poller, deadline, &events);
+void watches_dispatch(Watches *watches, const PollEvent *events, int count) {
   for (int i = 0; i < count; i++) dispatch(watches, events[i]);
 }
 

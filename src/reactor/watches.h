@@ -39,8 +39,15 @@ int watch_set(Watches *watches, Watch *watch, unsigned wanted);
 /* Ends all interest. Call it before closing the descriptor. */
 void watch_stop(Watches *watches, Watch *watch);
 
-/* Waits on the poller, and queues the watches that have an event. */
-void watches_poll(Watches *watches, Nanos deadline);
+/* Queues the watches that these events are for. */
+void watches_dispatch(Watches *watches, const PollEvent *events, int count);
+
+/* Waits on the poller first. It is inline because every return after a system call is slow. */
+static inline void watches_poll(Watches *watches, Nanos deadline) {
+  const PollEvent *events;
+  int count = poller_wait(watches->poller, deadline, &events);
+  if (count > 0) watches_dispatch(watches, events, count);
+}
 
 /* Takes the next queued watch, with its events. */
 Watch *watches_take_ready(Watches *watches, unsigned *events);

@@ -42,7 +42,7 @@ FLATTEN static int resumed(lua_State *L, int status, lua_KContext context) {
     loop_push(L, loop, KEPT_CANCELLED);
     return lua_error(L);
   }
-  return await_deliver(L, loop, lua_touserdata(L, 1));
+  return await_deliver(L, loop, task->waiter.on);
 }
 
 /* A cancelled task yields before it raises, or one that catches the error in a loop would never
@@ -69,6 +69,7 @@ static int await_in_task(lua_State *L, Loop *loop, Task *task, Promise *promise)
   } else if (--loop->allowance > 0) {
     return await_deliver(L, loop, promise);
   } else {
+    task->waiter.on = promise;
     failure_observe(L, loop, promise, 1);
     task_wake_next_turn(loop, task);
   }
@@ -96,11 +97,9 @@ int await_promise(lua_State *L, Loop *loop, Promise *promise) {
 
 FLATTEN int await_value(lua_State *L) {
   Loop *loop = loop_enter(L);
-  Promise *promise = promise_test_and_trim(L, loop, 1, 1);
-  if (RARELY(!promise)) {
-    if (lua_isnone(L, 1) || !(promise = promise_coerce(L, loop, 1))) return lua_gettop(L);
-    lua_settop(L, 1);
-  }
+  Promise *promise = promise_peek(L, loop, 1);
+  if (RARELY(!promise) && (lua_isnone(L, 1) || !(promise = promise_coerce(L, loop, 1))))
+    return lua_gettop(L);
   return await_promise(L, loop, promise);
 }
 

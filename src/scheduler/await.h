@@ -11,7 +11,7 @@ void await_init(lua_State *L, Loop *loop);
 /* The Lua function `await`. */
 int await_value(lua_State *L);
 
-/* Awaits the promise that is alone on the stack. Use as `return await_promise(...)`, in a function
+/* Awaits the promise at index 1. Use as `return await_promise(...)`, in a function
  * that has the loop as its upvalue. */
 int await_promise(lua_State *L, Loop *loop, Promise *promise);
 

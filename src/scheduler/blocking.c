@@ -176,7 +176,7 @@ bool blocking_can_skip_step(const Loop *loop) {
          !loop->turning && !loop->reactor.frozen;
 }
 
-static int step(lua_State *L) {
+FLATTEN static int step(lua_State *L) {
   Loop *loop = loop_enter(L);
   Nanos budget = lua_isnoneornil(L, 1) ? NEVER : check_duration(L, 1);
   bool skips = blocking_can_skip_step(loop);

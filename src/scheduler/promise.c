@@ -149,7 +149,8 @@ void promise_leave_inputs(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 /* Pops the outcome into the promise at `index`, which is absolute or -2. */
-ALWAYS_INLINE void store_outcome(lua_State *L, Loop *loop, Promise *promise, int index) {
+ALWAYS_INLINE void store_outcome(lua_State *L, Loop *loop, Promise *promise, int index,
+                                 unsigned outcome) {
   if (RARELY(promise->flags & SLIM)) {
     lua_pushvalue(L, index);
     lua_insert(L, -2);
@@ -157,7 +158,7 @@ ALWAYS_INLINE void store_outcome(lua_State *L, Loop *loop, Promise *promise, int
   } else {
     lua_setiuservalue(L, index, 1);
   }
-  if (RARELY(promise->flags & REJECTED))
+  if (RARELY(outcome & REJECTED))
     failure_occurred(L, loop, promise, index > 0 ? index : lua_gettop(L));
 }
 
@@ -182,11 +183,11 @@ ALWAYS_INLINE void conclude(lua_State *L, Loop *loop, Promise *promise, int inde
   if (has_value || kind->inputs) {
     if (!has_value) lua_pushnil(L);
     if (index) {
-      store_outcome(L, loop, promise, index);
+      store_outcome(L, loop, promise, index, outcome);
     } else {
       promise_push(L, promise);
       lua_pushvalue(L, -2);
-      store_outcome(L, loop, promise, -2);
+      store_outcome(L, loop, promise, -2, outcome);
       lua_pop(L, 2);
     }
   }
@@ -216,6 +217,11 @@ bool promise_settle(lua_State *L, Loop *loop, Promise *promise, int index, unsig
   }
   conclude(L, loop, promise, index, state | (count > 1 ? MANY_VALUES : count ? ONE_VALUE : 0));
   return true;
+}
+
+void promise_fulfil_one(lua_State *L, Loop *loop, Promise *promise, int index) {
+  if (index <= 0) UNREACHABLE();
+  conclude(L, loop, promise, index, FULFILLED | ONE_VALUE);
 }
 
 bool promise_fulfil_packed(lua_State *L, Loop *loop, Promise *promise) {

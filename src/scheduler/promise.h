@@ -129,18 +129,20 @@ static inline void promise_claim(Promise *promise) {
   promise->flags &= ~(UNSEEN | UNCLAIMED | FORWARDED | RECALLED);
 }
 
-/* If the value is a promise, also sets the top of the stack: -2 leaves it as it was. */
-static inline Promise *promise_test_and_trim(lua_State *L, const Loop *loop, int index, int top) {
+/* If the value is a promise, leaves its metatable on the stack. */
+static inline Promise *promise_peek(lua_State *L, const Loop *loop, int index) {
   Promise *promise = lua_touserdata(L, index);
   if (!promise || !lua_getmetatable(L, index)) return NULL;
   const void *metatable = lua_topointer(L, -1);
-  bool matches = metatable == loop->promise_metatable || metatable == loop->disguise;
-  lua_settop(L, matches ? top : -2);
-  return matches ? promise : NULL;
+  if (metatable == loop->promise_metatable || metatable == loop->disguise) return promise;
+  lua_pop(L, 1);
+  return NULL;
 }
 
 static inline Promise *promise_test(lua_State *L, const Loop *loop, int index) {
-  return promise_test_and_trim(L, loop, index, -2);
+  Promise *promise = promise_peek(L, loop, index);
+  if (promise) lua_pop(L, 1);
+  return promise;
 }
 
 /* Whether Lua code sees the value as a promise, as it must for one to be adopted. */
@@ -182,6 +184,9 @@ void promise_pin(lua_State *L, Loop *loop, Promise *promise, int index);
  * pending. Unless it is on the stack, the promise may be gone afterwards. */
 bool promise_settle(lua_State *L, Loop *loop, Promise *promise, int index, unsigned state,
                     int count);
+
+/* The same for the usual case: it is pending, on the stack, and fulfilled with one value. */
+void promise_fulfil_one(lua_State *L, Loop *loop, Promise *promise, int index);
 
 static inline bool promise_fulfil(lua_State *L, Loop *loop, Promise *promise, int count) {
   return promise_settle(L, loop, promise, 0, FULFILLED, count);

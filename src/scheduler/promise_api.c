@@ -22,7 +22,7 @@ void promise_wrap(lua_State *L, Loop *loop, unsigned state) {
   promise_settle(L, loop, promise, index, state, 1);
 }
 
-static int new_promise(lua_State *L) {
+FLATTEN static int new_promise(lua_State *L) {
   promise_new_plain(L, loop_enter(L));
   return 1;
 }
@@ -67,16 +67,18 @@ static void check_adoption(lua_State *L, const Promise *promise) {
   luaL_argcheck(L, !(promise->flags & SLIM), 2, "a sleep cannot adopt a promise");
 }
 
-static int resolve(lua_State *L) {
+FLATTEN static int resolve(lua_State *L) {
   Loop *loop = loop_enter(L);
   Promise *promise = promise_check(L, loop, 1);
   bool open = open_to_settling(L, promise);
   int count = lua_gettop(L) - 1;
-  if (open && RARELY(count == 1 && promise_is_evident(L, loop, 2))) {
+  if (open && count != 1) {
+    open = promise_settle(L, loop, promise, 1, FULFILLED, count);
+  } else if (open && RARELY(promise_is_evident(L, loop, 2))) {
     check_adoption(L, promise);
     promise_adopt(L, loop, promise, 1);
   } else if (open) {
-    open = promise_settle(L, loop, promise, 1, FULFILLED, count);
+    promise_fulfil_one(L, loop, promise, 1);
   }
   lua_pushboolean(L, open);
   return 1;

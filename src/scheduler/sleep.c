@@ -78,21 +78,8 @@ Nanos sleep_overdue_since(const Loop *loop, const Promise *promise) {
   return deadline <= reactor_now(&loop->reactor) ? deadline : NEVER;
 }
 
-void sleep_warm_up(const Loop *loop, Nanos now) {
-  Timer *due[MOST_PEEKED];
-  size_t count = timers_peek_due(&loop->reactor.timers, now, due);
-  /* The offsets reach the cache lines of the promise before each timer, and of the task around each
-   * waiter. */
-  for (size_t i = 0; i < count; i++) {
-    PREFETCH((uintptr_t)due[i] - 64);
-    PREFETCH((uintptr_t)due[i] + 8);
-  }
-  for (size_t i = 0; i < count; i++) {
-    if (due[i]->fire != sleep_fire) continue;
-    uintptr_t waiter = (uintptr_t)OWNER_OF(due[i], Sleep, timer)->promise.waiters;
-    PREFETCH(waiter - 32);
-    PREFETCH(waiter + 32);
-  }
+Promise *sleep_of(Timer *timer) {
+  return timer->fire == sleep_fire ? &OWNER_OF(timer, Sleep, timer)->promise : NULL;
 }
 
 void sleep_fire_ticks(lua_State *L, Loop *loop) {

@@ -10,9 +10,8 @@ BEGIN_INTERNAL
 /* For a pending sleep whose time has come, its deadline; for any other promise, NEVER. */
 Nanos sleep_overdue_since(const Loop *loop, const Promise *promise);
 
-/* Fetches the sleeps that are due, and their waiters, into the cache: all at once, where firing
- * them would wait for each in turn. */
-void sleep_warm_up(const Loop *loop, Nanos now);
+/* The sleep whose timer this is, or NULL. */
+Promise *sleep_of(Timer *timer);
 
 /* Settles the ticks that are waited for. */
 void sleep_fire_ticks(lua_State *L, Loop *loop);

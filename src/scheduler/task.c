@@ -8,16 +8,13 @@
 #include "scheduler/generator.h"
 #include "scheduler/shutdown.h"
 #include "scheduler/trace.h"
+#include "scheduler/warm_up.h"
 
 /* How much C stack nested spawns may use: about a hundred of them. */
 #define SPAWN_STACK_BYTES ((uintptr_t)128 << 10)
 
 /* How many levels of the stack are searched for a spawner. */
 #define SPAWNER_LEVELS 3
-
-/* See warm_up: the tasks in a batch, and the size of a coroutine with its first stack slots. */
-#define WARM_BATCH 16
-#define WARM_BYTES 576
 
 /* The bottom frame of a task's coroutine holds these, and then the function and its arguments. */
 enum { SLOT_SPAWNER = 1, SLOT_HANDLER, SLOTS_BELOW_BODY = SLOT_HANDLER };
@@ -227,31 +224,10 @@ static void begin_or_end(lua_State *L, Loop *loop, Task *task) {
 
 static Task *task_of(Link *link) { return OWNER_OF(link, Task, waiter.link); }
 
-/* Among thousands of tasks, resuming one is mostly a row of cache misses: its coroutine, its call
- * frames, its stack (which tends to follow the coroutine in memory). Each pass here touches one of
- * those for a whole batch, so the misses overlap. */
-static void warm_up(List ready) {
-  lua_State *batch[WARM_BATCH];
-  int count = 0;
-  for (int i = 0; i < WARM_BATCH; i++, ready = ready->next) {
-    const Task *task = task_of(ready);
-    if (!(task->promise.flags & BEGUN)) continue;
-    batch[count++] = task->co;
-    for (int offset = 0; offset < WARM_BYTES; offset += 64) PREFETCH((char *)task->co + offset);
-  }
-  lua_Debug frame;
-  for (int level = 0; level < 2; level++)
-    for (int i = 0; i < count; i++)
-      if (lua_getstack(batch[i], level, &frame)) {
-        PREFETCH(frame.i_ci);
-        PREFETCH((char *)frame.i_ci + 63);
-      }
-  for (int i = 0; i < count; i++) (void)lua_type(batch[i], 1);
-}
-
 bool task_run_ready(lua_State *L, Loop *loop, size_t latecomers) {
   for (size_t most = loop->ready_count + latecomers; loop->ready && most > 0; most--) {
-    if (RARELY(most % WARM_BATCH == 0 && loop->ready_count >= WARM_BATCH)) warm_up(loop->ready);
+    if (RARELY(loop->ready_count >= WARM_REACH && most % WARM_BATCH == 0))
+      warm_up_tasks(loop->ready);
     loop->ready_count--;
     Task *task = task_of(list_pop(&loop->ready));
     if (task->promise.flags & BEGUN && lua_status(task->co) == LUA_YIELD)

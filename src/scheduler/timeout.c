@@ -123,8 +123,8 @@ static const Kind timeout_kind = {.name = "timeout",
 static int new_timeout(lua_State *L) {
   Loop *loop = loop_enter(L);
   Nanos duration = check_duration(L, 2);
-  Promise *input = promise_test_and_trim(L, loop, 1, 1);
-  if (!input) lua_settop(L, 1);
+  Promise *input = promise_peek(L, loop, 1);
+  lua_settop(L, 1);
   if (!input && !(input = promise_coerce(L, loop, 1))) {
     promise_wrap(L, loop, FULFILLED);
     return 1;

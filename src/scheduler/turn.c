@@ -5,6 +5,7 @@
 #include "scheduler/idle.h"
 #include "scheduler/sleep.h"
 #include "scheduler/task.h"
+#include "scheduler/warm_up.h"
 
 /* Tasks that become ready during a turn run in it too, up to this many, so that a hand-over between
  * two of them needs no poll. It is a count, not a time, to keep the order repeatable. */
@@ -15,12 +16,16 @@ static void wake_yielded(Loop *loop) {
     task_wake(loop, OWNER_OF(link, Task, waiter.link));
 }
 
+static bool timers_are_far(const Reactor *reactor) {
+  return !reactor->timers.count || reactor_next_timer(reactor) > clock_ceiling();
+}
+
 static void fire_timers(Loop *loop) {
   Reactor *reactor = &loop->reactor;
-  if (!reactor->timers.count || reactor_next_timer(reactor) > clock_ceiling()) return;
+  if (timers_are_far(reactor)) return;
   Nanos now = reactor_now(reactor);
   if (timers_next(&reactor->timers) > now) return;
-  sleep_warm_up(loop, now);
+  warm_up_timers(loop->co, loop, now);
   size_t fired = 0;
   for (Timer *timer; (timer = timers_take_due(&reactor->timers, now)); fired++)
     timer->fire(loop, timer);
@@ -94,10 +99,23 @@ static bool host_watches(const Loop *loop) {
   return (loop->lookout || loop->reactor.exposed) && !loop->threaded && !loop_forked(loop);
 }
 
+/* Most of a host's steps find nothing, and such a turn needs no protected call. If the poll does
+ * find something, the real turn does not repeat it. */
+static bool take_empty_turn(Loop *loop, const Turn *turn) {
+  Reactor *reactor = &loop->reactor;
+  if (turn->again || loop_busy(loop) || loop->depth || reactor->frozen) return false;
+  if (!timers_are_far(reactor) && timers_next(&reactor->timers) <= reactor_now(reactor))
+    return false;
+  reactor_poll(reactor, AT_ONCE);
+  if (reactor->watches.ready || reactor->mail) return false;
+  loop->turns++;
+  return true;
+}
+
 int turn_take_for(lua_State *L, Loop *loop, Turn *turn) {
   if (loop->driver.attend) loop->driver.attend(loop);
   if (host_watches(loop)) reactor_withdraw(&loop->reactor);
-  int status = turn_take(loop, turn);
+  int status = take_empty_turn(loop, turn) ? LUA_OK : turn_take(loop, turn);
   if (status != LUA_OK) lua_xmove(loop->co, L, 1);
   if (host_watches(loop)) {
     turn_publish(loop);
