@@ -10,12 +10,12 @@
 
 #define RECORD_SIZE ((size_t)SSL3_RT_MAX_PLAIN_LENGTH)
 
-/* The most that one write encrypts, and the room that its records need. */
-#define BATCH_SIZE (4 * RECORD_SIZE)
-#define BATCH_ROOM (BATCH_SIZE + 1024)
+/* The most that one write encrypts, and the room that its records need beyond that. */
+#define BATCH_SIZE (8 * RECORD_SIZE)
+#define SPARE_ROOM 1024
 
 /* A peer that keeps asking for replies, and takes none, is not listened to beyond this. */
-#define MOST_BACKLOG (2 * BATCH_ROOM)
+#define MOST_BACKLOG (BATCH_SIZE + 4 * RECORD_SIZE)
 
 typedef struct Session {
   Layer layer;
@@ -39,7 +39,7 @@ static size_t backlog_size(const Session *session) { return session->end - sessi
 
 static bool reserve_backlog(Session *session, size_t size) {
   if (session->capacity - session->end >= size) return true;
-  size_t kept = backlog_size(session), capacity = kept + size + 1024;
+  size_t kept = backlog_size(session), capacity = kept + size + SPARE_ROOM;
   char *backlog = malloc(capacity);
   if (!backlog) return false;
   if (kept) memcpy(backlog, session->backlog + session->start, kept);
@@ -235,8 +235,8 @@ static Transfer write_session(Layer *layer, const Slice *slices, int count) {
   Session *session = (Session *)layer;
   if (session->failure) return -session->failure;
   if (!session->encrypted) {
-    if ((count > 1 || slices->size > RECORD_SIZE) && !reserve_backlog(session, BATCH_ROOM))
-      return -ENOMEM;
+    size_t size = slices_size(slices, count);
+    if (!reserve_backlog(session, size < BATCH_SIZE ? size : BATCH_SIZE)) return -ENOMEM;
     clear_errors();
     if (!encrypt_batch(session, slices, count)) return -handshake_outcome_of(session, 0);
   }
