@@ -7,6 +7,18 @@ local programs = require "spec.support.programs"
 local await, failure_of = ev.await, helpers.failure_of
 
 helpers.each_mode(function(mode)
+  describe("a file of many megabytes", function()
+    it("is written and read back whole, in each way", function()
+      local dir <close> = folder()
+      local content = ("0123456789abc"):rep(1000001)
+      await(fs.write_file(dir / "file", content))
+      assert.is_true(content == dir:get "file")
+      assert.is_true(content == await(fs.read_file(dir / "file")))
+      local stream <close> = await(fs.open(dir / "file"))
+      assert.is_true(content == await(stream:read_all()))
+    end)
+  end)
+
   describe("fs.read_file", function()
     it("gives any bytes, at any size", function()
       local dir <close> = folder()

@@ -138,9 +138,14 @@ describe("reading a stream", function()
       assert.equal(#sockets.FLOOD, #debug.virtual_time(await, stream:read_all()))
     end)
 
+    local iterators = setmetatable({}, { __mode = "k" })
     for way, read in pairs {
       read = function(stream)
         return await(stream:read(16))
+      end,
+      ["one iterator"] = function(stream)
+        iterators[stream] = iterators[stream] or stream:lines()
+        return iterators[stream]()
       end,
       lines = function(stream)
         return stream:lines()()

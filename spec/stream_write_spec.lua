@@ -121,6 +121,18 @@ describe("ending a stream", function()
       assert.equal("reply", await(stream:read()))
     end)
 
+    it(
+      "with close sends a task's last words, even if there is unread input #unix",
+      helpers.in_task(function()
+        local stream, peer = pair()
+        peer:write "unread"
+        await(sleep(10))
+        stream:write "last words"
+        await(stream:close())
+        assert.equal("last words", await(peer:read_exactly(10)))
+      end)
+    )
+
     it("with close drains the queue, and can be repeated", function()
       local stream, peer = pair()
       stream:write(FLOOD)
