@@ -37,6 +37,8 @@
 #include "sync/semaphore.h"
 #include "worker/crew.h"
 #include "worker/port.h"
+#include "worker/queue.h"
+#include "worker/worker_api.h"
 
 static const luaL_Reg *const libraries[] = {
     /* scheduler/ */
@@ -54,7 +56,7 @@ static const luaL_Reg *const libraries[] = {
     /* embed/ */
     api_functions,
     /* worker/ */
-    crew_functions, member_functions, port_functions};
+    crew_functions, member_functions, port_functions, queue_functions, worker_functions};
 
 static Loop *make_loop(lua_State *L) {
   Loop *loop = loop_create(L);

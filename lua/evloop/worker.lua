@@ -35,9 +35,7 @@ local MOST_THREADS = 1024
 
 ---The run loop, as a worker.
 ---@class evloop.RunLoop: evloop.Worker
-local loop = LocalWorker.new(function()
-  return core.sleep(0)
-end) --[[@as evloop.RunLoop]]
+local loop = LocalWorker.new(false) --[[@as evloop.RunLoop]]
 
 ---A worker with a thread, a Lua state and a loop of its own.
 ---@param settings? evloop.WorkerOptions
@@ -49,34 +47,34 @@ function loop:create_worker(settings)
   if settings.thread ~= false then
     return ThreadWorker.new(nil, settings.init)
   end
-  local idler = LocalWorker.new(core.idle)
+  local idler = LocalWorker.new(true)
   if settings.init then
     idler:work(settings.init)
   end
   return idler
 end
 
----Returns true if the promise fails and nobody else sees that. Those who wait for it go first.
----@param promise evloop.Promise
+---Returns true if the job fails and nobody else sees that. Those who wait for it go first.
+---@param job evloop.Job
 ---@return boolean?
-local function claim_failure(promise)
-  await(core.quietly(promise))
-  if jobs.promise_state(promise) == "rejected" and not core.is_cancelled(promise) then
+local function claim_failure(job)
+  await(core.quietly(job))
+  if jobs.has_failed(job) then
     await(core.sleep(0))
-    return not core.is_observed(promise) and not pcall(await, promise)
+    return not core.is_observed(job) and not pcall(await, job)
   end
 end
 
----@param promises evloop.Promise[]
+---@param earlier evloop.Job[]
 ---@param outcome any
 ---@return any ...
-local function after(promises, outcome)
-  local failures, first = await(core.map(promises, claim_failure)), nil
-  for index = 1, #promises do
+local function after(earlier, outcome)
+  local failures, first = await(core.map(earlier, claim_failure)), nil
+  for index, job in ipairs(earlier) do
     if failures[index] and first then
-      core.report(promises[index])
+      core.report(job)
     elseif failures[index] then
-      first = promises[index]
+      first = job
     end
   end
   await(first)
@@ -96,8 +94,7 @@ function loop:delegate(outcome, other)
   options.refuse("delegate", self ~= loop, "call it with a colon, on the run loop")
   local kind = getmetatable(other)
   options.refuse("delegate", kind ~= LocalWorker and kind ~= ThreadWorker, "worker expected")
-  local task =
-    core.spawn_for_caller(after, (other --[[@as evloop.LocalWorker]]):unfinished(), outcome)
+  local task = core.spawn_for_caller(after, other[1]:unfinished(), outcome)
   return task
 end
 
@@ -107,11 +104,11 @@ local worker = {}
 
 ---What a recurring job returns to be performed again.
 ---@type string
-worker.CONTINUE = jobs.CONTINUE
+worker.CONTINUE = "continue"
 
 ---What it returns, before its results, when it has finished.
 ---@type string
-worker.DONE = jobs.DONE
+worker.DONE = "done"
 
 ---A job that does nothing, and is always performed already.
 ---@type evloop.Job

@@ -118,8 +118,7 @@ add_module("ssl.", has_tls and ssl or {})
 
 -- stylua: ignore
 local PRIVATE = {
-  begin_next = true, end_round = true, enqueue = true, new = true, unfinished = true,
-  finish_opening = true, readable = true, release = true, writable = true,
+  new = true, finish_opening = true, readable = true, release = true, writable = true,
 }
 
 local methods_by_metatable = {}

@@ -16,7 +16,7 @@ Loop *loop_find(lua_State *L) {
   return lua_touserdata(L, -1);
 }
 
-void loop_keep_new_table(lua_State *L, Loop *loop, Kept which, const char *mode) {
+void table_push_new(lua_State *L, const char *mode) {
   lua_newtable(L);
   if (mode) {
     lua_createtable(L, 0, 1);
@@ -24,6 +24,10 @@ void loop_keep_new_table(lua_State *L, Loop *loop, Kept which, const char *mode)
     lua_setfield(L, -2, "__mode");
     lua_setmetatable(L, -2);
   }
+}
+
+static void keep_new_table(lua_State *L, Loop *loop, Kept which, const char *mode) {
+  table_push_new(L, mode);
   loop_keep(L, loop, which);
 }
 
@@ -44,13 +48,13 @@ Loop *loop_create(lua_State *L) {
   loop->co = lua_newthread(L);
   loop_keep(L, loop, KEPT_TURN_COROUTINE);
 
-  loop_keep_new_table(L, loop, KEPT_SPARE_VALUES, "k");
-  loop_keep_new_table(L, loop, KEPT_SHIELD_SHARES, "k");
-  loop_keep_new_table(L, loop, KEPT_TRACES, "k");
-  loop_keep_new_table(L, loop, KEPT_CAUSES, "k");
-  loop_keep_new_table(L, loop, KEPT_POSTPONED, NULL);
-  loop_keep_new_table(L, loop, KEPT_UNOBSERVED, NULL);
-  loop_keep_new_table(L, loop, KEPT_OWN_SOURCES, NULL);
+  keep_new_table(L, loop, KEPT_SPARE_VALUES, "k");
+  keep_new_table(L, loop, KEPT_SHIELD_SHARES, "k");
+  keep_new_table(L, loop, KEPT_TRACES, "k");
+  keep_new_table(L, loop, KEPT_CAUSES, "k");
+  keep_new_table(L, loop, KEPT_POSTPONED, NULL);
+  keep_new_table(L, loop, KEPT_UNOBSERVED, NULL);
+  keep_new_table(L, loop, KEPT_OWN_SOURCES, NULL);
   return loop;
 }
 

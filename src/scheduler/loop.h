@@ -197,8 +197,8 @@ static inline void loop_keep(lua_State *L, const Loop *loop, Kept which) {
   lua_rawseti(L, LUA_REGISTRYINDEX, loop->kept[which]);
 }
 
-/* `mode` is its __mode, or NULL. */
-void loop_keep_new_table(lua_State *L, Loop *loop, Kept which, const char *mode);
+/* Pushes an empty table. `mode` is its __mode, or NULL. */
+void table_push_new(lua_State *L, const char *mode);
 
 /* For the kept tables: replaces the key on top with its value, and returns that value's type. */
 int loop_lookup(lua_State *L, const Loop *loop, Kept table);

@@ -202,6 +202,16 @@ void values_pack(lua_State *L, int count) {
   lua_setfield(L, -2, "n");
 }
 
+int values_unpack(lua_State *L) {
+  lua_getfield(L, -1, "n");
+  int count = (int)lua_tointeger(L, -1);
+  lua_pop(L, 1);
+  luaL_checkstack(L, count + SLOTS_PER_VISIT, "too many values in a promise");
+  for (int i = 1; i <= count; i++) lua_rawgeti(L, -i, i);
+  lua_remove(L, -count - 1);
+  return count;
+}
+
 bool promise_settle(lua_State *L, Loop *loop, Promise *promise, int index, unsigned state,
                     int count) {
   if (count > 1) { /* a finaliser must not take the anchor away meanwhile */
@@ -244,14 +254,7 @@ void promise_settle_like(lua_State *L, Loop *loop, Promise *promise) {
 int promise_push_values(lua_State *L, const Loop *loop, const Promise *promise, int index) {
   if (!(promise->flags & (ONE_VALUE | MANY_VALUES))) return 0;
   push_outcome(L, loop, index);
-  if (promise->flags & ONE_VALUE) return 1;
-  lua_getfield(L, -1, "n");
-  int count = (int)lua_tointeger(L, -1);
-  lua_pop(L, 1);
-  luaL_checkstack(L, count + SLOTS_PER_VISIT, "too many values in a promise");
-  for (int i = 1; i <= count; i++) lua_rawgeti(L, -i, i);
-  lua_remove(L, -count - 1);
-  return count;
+  return promise->flags & ONE_VALUE ? 1 : values_unpack(L);
 }
 
 void promise_push_first(lua_State *L, const Loop *loop, const Promise *promise, int index) {

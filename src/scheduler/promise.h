@@ -108,18 +108,23 @@ static inline Waiter *promise_input(lua_State *L, Promise *promise, Waiter *prev
 #define EACH_INPUT(input, L, promise)                                                              \
   for (Waiter * (input) = NULL; ((input) = promise_input(L, promise, input));)
 
-/* Pushes a new promise of `size` bytes. Only its Promise part is initialised. */
-static inline void *promise_new(lua_State *L, Loop *loop, const Kind *kind, size_t size,
-                                int user_values) {
+static inline Promise *promise_new_with(lua_State *L, Loop *loop, const Kind *kind, size_t size,
+                                        int user_values, Kept metatable) {
   Promise *promise = lua_newuserdatauv(L, size, user_values);
   if (RARELY(++loop->serial == 0)) loop->serial++;
   /* A task begins with its promise. */
   const Promise *starter = (const Promise *)loop->current;
   *promise = (Promise){
       .kind = kind, .flags = kind->flags, .starter = starter ? starter->id : 0, .id = loop->serial};
-  loop_push(L, loop, KEPT_PROMISE_METATABLE);
+  loop_push(L, loop, metatable);
   lua_setmetatable(L, -2);
   return promise;
+}
+
+/* Pushes a new promise of `size` bytes. Only its Promise part is initialised. */
+static inline void *promise_new(lua_State *L, Loop *loop, const Kind *kind, size_t size,
+                                int user_values) {
+  return promise_new_with(L, loop, kind, size, user_values, KEPT_PROMISE_METATABLE);
 }
 
 static inline bool promise_pending(const Promise *promise) { return !(promise->flags & SETTLED); }
@@ -198,6 +203,9 @@ static inline bool promise_reject(lua_State *L, Loop *loop, Promise *promise) {
 
 /* Replaces the top `count` values with a list of them that has an `n`. */
 void values_pack(lua_State *L, int count);
+
+/* The reverse. Returns their number. */
+int values_unpack(lua_State *L);
 
 /* Fulfils an anchored, pending promise with the values in such a list, which it pops. Unlike
  * promise_settle, it runs no finaliser first. */

@@ -4,7 +4,6 @@
 #include "scheduler/await.h"
 #include "scheduler/cancel.h"
 #include "scheduler/chain.h"
-#include "scheduler/error.h"
 #include "scheduler/liveness.h"
 #include "scheduler/trace.h"
 
@@ -27,24 +26,8 @@ FLATTEN static int new_promise(lua_State *L) {
   return 1;
 }
 
-/* For evloop's own Lua code: as a plain promise, but cancellation passes down to it. */
-static int new_job_promise(lua_State *L) {
-  static const Kind kind = {.name = "job", .flags = RESOLVABLE};
-  promise_new(L, loop_enter(L), &kind, sizeof(Promise), 1);
-  return 1;
-}
-
 static int is_observed(lua_State *L) {
   lua_pushboolean(L, (promise_check(L, loop_enter(L), 1)->flags & OBSERVED) != 0);
-  return 1;
-}
-
-/* Whether a promise has been rejected by a cancellation. It does not observe a failure. */
-static int is_cancelled(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  const Promise *promise = promise_check(L, loop, 1);
-  promise_push_first(L, loop, promise, 1);
-  lua_pushboolean(L, promise->flags & REJECTED && error_is_cancellation(L, loop, -1));
   return 1;
 }
 
@@ -184,11 +167,6 @@ void promise_api_init(lua_State *L, Loop *loop) {
   loop_keep(L, loop, KEPT_DONE);
 }
 
-const luaL_Reg promise_functions[] = {{"promise", new_promise},
-                                      {"is_promise", is_promise},
-                                      {"job_promise", new_job_promise},
-                                      {"is_observed", is_observed},
-                                      {"is_cancelled", is_cancelled},
-                                      {"resolve", resolve},
-                                      {"reject", reject},
-                                      {NULL, NULL}};
+const luaL_Reg promise_functions[] = {{"promise", new_promise},     {"is_promise", is_promise},
+                                      {"is_observed", is_observed}, {"resolve", resolve},
+                                      {"reject", reject},           {NULL, NULL}};

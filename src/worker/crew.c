@@ -14,6 +14,7 @@ void crew_release(Crew *crew) {
   if (--crew->holders > 0) return;
   message_free(crew->environment);
   message_free(crew->init);
+  code_release(crew->code);
   inbox_release(crew->inbox);
   condition_destroy(&crew->member_ended);
   mutex_destroy(&crew->mutex);
@@ -21,7 +22,7 @@ void crew_release(Crew *crew) {
 }
 
 void crew_wake_one(Crew *crew) {
-  if (crew->spinning) return;
+  if (crew->spinners) return;
   LIST_EACH(link, crew->members) {
     if (!member_of(link)->asleep) continue;
     member_ring(member_of(link));

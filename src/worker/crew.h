@@ -3,7 +3,7 @@
  * that owns the crew steps them while it is idle.
  *
  * crew.c, crew_api.c and job.c have what the owner does, and member.c, perform.c and stop.c what a
- * member does. A job travels back as mail. */
+ * member does. A job travels back as mail, with the outcome that outcome.c gives it. */
 #ifndef EVLOOP_WORKER_CREW_H
 #define EVLOOP_WORKER_CREW_H
 
@@ -11,7 +11,9 @@
 #include "scheduler/class.h"
 #include "scheduler/handle.h"
 #include "scheduler/task.h"
+#include "worker/heap.h"
 #include "worker/job_function.h"
+#include "worker/job_promise.h"
 
 BEGIN_INTERNAL
 
@@ -21,25 +23,17 @@ BEGIN_INTERNAL
 typedef struct Job {
   Mail mail; /* its link also serves in the queues */
   int64_t ticket;
+  Code *code;          /* NULL if the function is in the message */
+  Message *message;    /* the function and arguments, and then the outcome */
+  JobPromise *promise; /* the owner's; NULL once that has settled */
   bool recurring;
-  Message *message;           /* the function and arguments, and then the outcome */
-  struct JobPromise *promise; /* the owner's; NULL once that has settled */
-  struct Member *performer;   /* guarded by the crew's mutex, as is `taken` */
-  bool taken;
+  bool taken; /* guarded by the crew's mutex */
   atomic_bool busy, cancelled;
 
   /* The performer's. */
   bool failed; /* the outcome is an error and its traceback; with no message, the member was lost */
   int call;    /* the anchor of a recurring job's function and arguments */
 } Job;
-
-/* Its first user value is the crew's object. */
-typedef struct JobPromise {
-  Promise promise;
-  Link link;
-  struct Crew *crew;
-  Job *job; /* NULL once it is back, or withdrawn */
-} JobPromise;
 
 typedef struct Member {
   struct Crew *crew;
@@ -64,10 +58,13 @@ typedef struct Member {
   lua_State *L;
   Loop *loop;
   Job *job;
-  int task, record; /* anchors, for the job that it is on */
+  int task, record;    /* anchors, for the job that it is on */
+  struct Queue *queue; /* of its run loop, which has the jobs that it gives itself */
+  int queue_anchor;
   Promise *nap;
   Copies copies;
   Nanos stepped_at;
+  Heap heap;
 
   /* See stop.c. */
   atomic_bool must_stop;
@@ -89,8 +86,9 @@ typedef struct Crew {
   Mutex mutex; /* guards these */
   Condition member_ended;
   List queue, members;
-  bool closing, killed, spinning;
-  Mail notice; /* to the owner: a member has ended */
+  bool closing, killed;
+  int spinners; /* members that will see a new job without being woken */
+  Mail notice;  /* to the owner: a member has ended */
   bool notice_in_mail;
 
   /* The owner's. */
@@ -101,6 +99,9 @@ typedef struct Crew {
   bool collected;
   List unfinished, closers;
   Timer timer;
+  const void *last_function; /* only to compare with */
+  Code *code;                /* of the function in its object's user value */
+  const void *code_function;
 } Crew;
 
 /* A promise of the crew's end. */
@@ -120,7 +121,6 @@ static inline int64_t crew_ticket(Crew *crew, bool front) {
 }
 
 /* crew_api.c */
-void workers_init(lua_State *L, Loop *loop);
 extern const Class crew_class;
 Crew *crew_check(lua_State *L, Loop *loop);
 
@@ -146,15 +146,26 @@ void member_lose_recurring(Member *member);
 /* job.c */
 void job_free(Job *job);
 PromiseHook job_withdraw;
-int job_submit(lua_State *L);
 int job_list_unfinished(lua_State *L);
-int job_work(lua_State *L);
-int job_disguise(lua_State *L);
-int job_is_busy(lua_State *L);
+
+/* The crew's object is at index 1. The first has the function and its arguments above that, and
+ * pushes their job. The second has a job at index 2, which it sends if that can begin. */
+void job_send_function(lua_State *L, Loop *loop, Crew **holder, bool front);
+void job_send_held(lua_State *L, Loop *loop, Crew **holder, bool front);
+
+/* outcome.c. For both, the job's promise in this state is on top. */
+
+/* If that is pending, `reason` is the index of why it never will end. Returns whether the job goes
+ * on. */
+bool outcome_record(lua_State *L, Member *member, int reason);
+
+/* Pushes the values or the error, and returns FULFILLED or REJECTED. It never raises. */
+unsigned outcome_push(lua_State *L, Loop *loop, Job *job);
 
 /* member.c. Starting returns 0 or an errno value. */
 int member_start(Crew *crew);
 void member_end(void *argument);
+void member_end_nap(lua_State *L, Member *member);
 
 /* Without threads: advances a member a little. Returns whether it could go on at once. */
 bool member_step(Member *member);

@@ -2,9 +2,9 @@
  * have ended. */
 #include "worker/crew.h"
 
-#include "platform/relay.h"
 #include "scheduler/error.h"
 #include "scheduler/options.h"
+#include "worker/worker_api.h"
 
 #include <stdlib.h>
 
@@ -55,20 +55,14 @@ static int collect(lua_State *L) {
   return 0;
 }
 
-static const luaL_Reg methods[] = {{"submit", job_submit},
-                                   {"unfinished", job_list_unfinished},
-                                   {"finish", end_crew},
-                                   {"step", step_crew},
-                                   {NULL, NULL}};
+static const luaL_Reg methods[] = {
+    {"unfinished", job_list_unfinished}, {"finish", end_crew}, {"step", step_crew}, {NULL, NULL}};
 static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
 const Class crew_class = {"worker", methods, metamethods};
 
 Crew *crew_check(lua_State *L, Loop *loop) {
   Crew **holder = object_check(L, loop, 1, &crew_class);
-  if (!*holder) {
-    error_push(L, loop, "closed", "the worker is closed");
-    lua_error(L);
-  }
+  if (!*holder) worker_refuse(L, loop);
   return *holder;
 }
 
@@ -82,7 +76,7 @@ static int new_crew(lua_State *L) {
   luaL_checktype(L, 3, LUA_TTABLE);
   int count = lua_gettop(L) - 3;
   if (loop->phase != LOOP_OPEN) return loop_refuse(L, loop);
-  Crew **holder = object_new(L, loop, &crew_class, sizeof *holder, 0);
+  Crew **holder = object_new(L, loop, &crew_class, sizeof *holder, 1);
   Crew *crew = *holder = calloc(1, sizeof *crew);
   if (!crew) raise_no_memory(L);
   crew_init(crew, loop, size, is_pool);
@@ -103,15 +97,5 @@ static int cores(lua_State *L) {
   return 1;
 }
 
-void workers_init(lua_State *L, Loop *loop) {
-  loop_keep_new_table(L, loop, KEPT_CODE, "k");
-  relay_offer_home();
-}
-
-const luaL_Reg crew_functions[] = {{"crew", new_crew},
-                                   {"check_loader", can_copy_loader},
-                                   {"job_is_busy", job_is_busy},
-                                   {"job_disguise", job_disguise},
-                                   {"crew_work", job_work},
-                                   {"cores", cores},
-                                   {NULL, NULL}};
+const luaL_Reg crew_functions[] = {
+    {"crew", new_crew}, {"check_loader", can_copy_loader}, {"cores", cores}, {NULL, NULL}};

@@ -2,15 +2,22 @@
 #include "worker/crew.h"
 
 #include "scheduler/census.h"
-#include "scheduler/error.h"
 #include "scheduler/liveness.h"
-#include "scheduler/trace.h"
+#include "worker/worker_api.h"
 
 #include <stdlib.h>
 
 void job_free(Job *job) {
+  code_release(job->code);
   message_free(job->message);
   free(job);
+}
+
+/* The mutex is held. */
+static void stop_performer(Crew *crew, const Job *job) {
+  LIST_EACH(link, crew->members) {
+    if (member_of(link)->running == job) crew_stop_member(crew, member_of(link));
+  }
 }
 
 void job_withdraw(lua_State *L, Loop *loop, Promise *promise) {
@@ -28,33 +35,12 @@ void job_withdraw(lua_State *L, Loop *loop, Promise *promise) {
   bool queued = !job->taken;
   job->cancelled = true;
   if (queued) list_remove(&crew->queue, &job->mail.link);
-  if (job->performer && job->performer->running == job && crew->loop)
-    crew_stop_member(crew, job->performer);
+  if (!queued && crew->loop) stop_performer(crew, job);
   mutex_unlock(&crew->mutex);
   if (queued) job_free(job);
 }
 
 static const Kind job_kind = {.name = "job", .settled = job_withdraw};
-
-static int unpack_outcome(lua_State *L) {
-  Loop *loop = lua_touserdata(L, 1);
-  const Job *job = lua_touserdata(L, 2);
-  if (!job->message) {
-    error_push(L, loop, "closed", "the worker was lost while it had this job");
-    return lua_error(L);
-  }
-  int count = message_unpack(L, loop, job->message, 0, 0);
-  if (!job->failed) return count;
-  lua_pushliteral(L, "on a worker, ");
-  lua_insert(L, -2);
-  if (lua_rawlen(L, -1) > 0) {
-    lua_concat(L, 2);
-    trace_set(L, loop, 3, lua_gettop(L) - 1);
-  } else {
-    lua_pop(L, 2);
-  }
-  return lua_error(L);
-}
 
 static void deliver(Loop *loop, Mail *mail) {
   Job *job = OWNER_OF(mail, Job, mail);
@@ -67,15 +53,11 @@ static void deliver(Loop *loop, Mail *mail) {
   owner->job = NULL;
   promise_push(L, &owner->promise);
   int index = lua_gettop(L);
-  lua_pushcfunction(L, unpack_outcome);
-  lua_pushlightuserdata(L, loop);
-  lua_pushlightuserdata(L, job);
-  lua_pushvalue(L, index);
-  int status = lua_pcall(L, 3, LUA_MULTRET, 0);
+  unsigned state = outcome_push(L, loop, job);
   job_free(job);
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
-  promise_settle(L, loop, &owner->promise, index, status == LUA_OK ? FULFILLED : REJECTED,
-                 lua_gettop(L) - index);
+  int count = lua_gettop(L) - index;
+  if (count > 1) luaL_checkstack(L, LUA_MINSTACK, NULL);
+  promise_settle(L, loop, &owner->promise, index, state, count);
   lua_settop(L, index - 1);
 }
 
@@ -86,73 +68,96 @@ static void enqueue(Crew *crew, Job *job, bool front) {
     list_prepend(&crew->queue, &job->mail.link);
   else
     list_append(&crew->queue, &job->mail.link);
+  atomic_store_explicit(&crew->stirred, true, memory_order_relaxed);
   crew_wake_one(crew);
   mutex_unlock(&crew->mutex);
-  if (!atomic_load_explicit(&crew->stirred, memory_order_relaxed)) crew->stirred = true;
 }
 
-/* The function is at `first`, and its arguments follow. */
-static Promise *submit(lua_State *L, Loop *loop, int first, bool front, bool recurring) {
-  Crew *crew = crew_check(L, loop);
-  check_callable(L, first);
-  Packing packing = {.first = first,
-                     .count = lua_gettop(L) - first + 1,
-                     .job = true,
-                     .noun = "argument %d",
+/* Sending. The crew's object is at index 1. Packing may run finalisers, which may do anything. */
+
+static bool is_open(Crew *const *holder) { return *holder && !(*holder)->closing; }
+
+static Job *job_of(Message *message) { return (Job *)(void *)message - 1; }
+
+static void discard(Message *message) {
+  message_free(message);
+  free(job_of(message));
+}
+
+/* A function that comes twice in a row gets code that its further jobs share. */
+static void consider_sharing(lua_State *L, Crew *crew, int first, const Message *message) {
+  const void *function = lua_topointer(L, first);
+  Code *code = function == crew->last_function ? code_new(message) : NULL;
+  crew->last_function = function;
+  if (!code) return;
+  code_release(crew->code);
+  crew->code = code;
+  crew->code_function = function;
+  lua_pushvalue(L, first);
+  lua_setiuservalue(L, 1, 1);
+}
+
+/* The function is at `first`, and `count` arguments follow. Returns NULL if a finaliser has upset
+ * that; it cannot happen twice. */
+static Job *pack_job(lua_State *L, Loop *loop, Crew **holder, int first, int count) {
+  if (!is_open(holder)) worker_refuse(L, loop);
+  const void *function = lua_topointer(L, first);
+  bool shares = (*holder)->code_function == function;
+  Packing packing = {first + shares, count + !shares, .job = !shares, .noun = "argument %d",
                      .head = sizeof(Job)};
-  JobPromise *owner = promise_new(L, loop, &job_kind, sizeof *owner, 1);
-  *owner = (JobPromise){.promise = owner->promise, .crew = crew};
-  lua_pushvalue(L, 1);
-  lua_setiuservalue(L, -2, 1);
   anchors_reserve(L, loop);
   Message *message = message_pack(L, loop, packing);
-  Job *job = (Job *)(void *)message - 1;
-  if (!*(Crew **)lua_touserdata(L, 1) || crew->closing) { /* finalisers may have run */
-    message_free(message);
-    free(job);
-    error_push(L, loop, "closed", "the worker is closed");
-    lua_error(L);
-    UNREACHABLE();
+  if (RARELY(!is_open(holder) || (shares && (*holder)->code_function != function))) {
+    discard(message);
+    if (*holder) (*holder)->code_function = NULL;
+    return NULL;
   }
-  *job =
-      (Job){.mail.deliver = deliver, .recurring = recurring, .message = message, .promise = owner};
+  if (!shares) consider_sharing(L, *holder, first, message);
+  Job *job = job_of(message);
+  *job = (Job){.mail.deliver = deliver, .message = message};
+  if (shares) job->code = code_hold((*holder)->code);
+  return job;
+}
+
+/* The promise is at `index`. */
+static void send(lua_State *L, Loop *loop, Crew *crew, Job *job, int index, bool front) {
+  JobPromise *owner = job->promise;
+  owner->crew = crew;
   owner->job = job;
   owner->promise.flags |= UNDER_WAY;
-  promise_pin(L, loop, &owner->promise, -1);
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, index, 1);
+  promise_pin(L, loop, &owner->promise, index);
   list_append(&crew->unfinished, &owner->link);
   enqueue(crew, job, front);
   loop->reactor.mail_is_near = true;
   if (RARELY(!crew->members)) crew_review(L, loop, crew);
-  return &owner->promise;
 }
 
-/* Takes whether it goes to the front, whether it recurs, the function and its arguments. */
-int job_submit(lua_State *L) {
-  submit(L, loop_enter(L), 4, lua_toboolean(L, 2), lua_toboolean(L, 3));
-  return 1;
+void job_send_function(lua_State *L, Loop *loop, Crew **holder, bool front) {
+  int index = lua_gettop(L) + 1;
+  JobPromise *owner = job_promise_new(L, loop, &job_kind);
+  Job *job;
+  while (!(job = pack_job(L, loop, holder, 2, index - 3))) continue;
+  job->promise = owner;
+  send(L, loop, *holder, job, index, front);
 }
 
-/* Takes a function and its arguments, and returns their promise disguised as a job. */
-int job_work(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  if (!loop->disguise) return luaL_error(L, "evloop.worker has not been loaded");
-  submit(L, loop, 2, false, false)->flags |= DISGUISED;
-  loop_push(L, loop, KEPT_DISGUISE);
-  lua_setmetatable(L, -2);
-  return 1;
-}
-
-/* Takes the metatable for disguised promises, and returns the one that is in use. */
-int job_disguise(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  luaL_checktype(L, 1, LUA_TTABLE);
-  lua_settop(L, 1);
-  if (!loop->disguise) {
-    loop->disguise = lua_topointer(L, 1);
-    loop_keep(L, loop, KEPT_DISGUISE);
+void job_send_held(lua_State *L, Loop *loop, Crew **holder, bool front) {
+  JobPromise *owner = lua_touserdata(L, 2);
+  Job *job = NULL;
+  for (; !job && job_can_begin(owner); lua_settop(L, 2))
+    job = pack_job(L, loop, holder, 3, job_push_call(L, 2));
+  if (!job) return;
+  if (!job_can_begin(owner)) {
+    job_free(job);
+    return;
   }
-  loop_push(L, loop, KEPT_DISGUISE);
-  return 1;
+  job_forget_call(L, 2);
+  owner->promise.kind = &job_kind;
+  job->promise = owner;
+  job->recurring = job_recurs(L, 2);
+  send(L, loop, *holder, job, 2, front);
 }
 
 /* Lists the promises of the jobs that are pending, or have failed unobserved. */
@@ -176,11 +181,5 @@ int job_list_unfinished(lua_State *L) {
     lua_rawseti(L, -2, ++count);
   }
   census_sort(L);
-  return 1;
-}
-
-int job_is_busy(lua_State *L) {
-  const JobPromise *owner = (JobPromise *)promise_check(L, loop_enter(L), 1);
-  lua_pushboolean(L, owner->promise.kind == &job_kind && owner->job && owner->job->busy);
   return 1;
 }

@@ -3,6 +3,7 @@
 #include "scheduler/anchor.h"
 #include "worker/path.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define LARGEST_KEPT ((size_t)64 << 10)
@@ -159,19 +160,86 @@ static void push_new(lua_State *L, Loop *loop, const Message *message, Copies *c
   copies->next = (copies->next + 1) % KEPT_COPIES;
 }
 
-int job_function_push(lua_State *L, Loop *loop, const Message *message, Copies *copies) {
-  int record = lua_gettop(L) + 1;
-  if (copies) {
-    if (message->channel_count || !push_kept(L, message, copies))
-      push_new(L, loop, message, copies);
-    lua_getiuservalue(L, record, OBJECTS);
-    lua_getiuservalue(L, record, FUNCTION);
-  } else {
-    lua_pushnil(L);
-    message_unpack(L, loop, message, 0, 0);
+/* Shared code */
+
+struct Code {
+  atomic_size_t holders;
+  Message *message; /* the rest of this block */
+};
+
+Code *code_new(const Message *message) {
+  size_t size = message->first_section;
+  Code *code = message->bytes[0] == TAG_PLAIN_FUNCTION
+                   ? malloc(sizeof *code + sizeof *message + size)
+                   : NULL;
+  if (!code) return NULL;
+  *code = (Code){1, (Message *)(void *)(code + 1)};
+  *code->message = (Message){.size = (uint32_t)size, .first_section = (uint32_t)size};
+  memcpy(code->message->bytes, message->bytes, size);
+  return code;
+}
+
+Code *code_hold(Code *code) {
+  atomic_fetch_add_explicit(&code->holders, 1, memory_order_relaxed);
+  return code;
+}
+
+void code_release(Code *code) {
+  if (code && --code->holders == 0) free(code);
+}
+
+/* Pushes the list of the copy's objects, and its function. */
+static void push_copy(lua_State *L, Loop *loop, const Message *message, Copies *copies,
+                      int *record) {
+  if (message->channel_count || !push_kept(L, message, copies)) push_new(L, loop, message, copies);
+  if (((const Copy *)lua_touserdata(L, -1))->count > 0) *record = anchor_new(L, loop, -1);
+  lua_getiuservalue(L, -1, FUNCTION);
+  lua_getiuservalue(L, -2, OBJECTS);
+  lua_replace(L, -3);
+}
+
+static void push_shared(lua_State *L, Loop *loop, Code *code, Copies *copies, int *record) {
+  if (RARELY(code != copies->code)) {
+    push_copy(L, loop, code->message, copies, record);
+    int anchor = anchor_new(L, loop, -1);
+    lua_pop(L, 2);
+    if (copies->code) anchor_drop(L, loop, copies->code_anchor);
+    code_release(copies->code);
+    copies->code = code_hold(code);
+    copies->code_anchor = anchor;
   }
-  int count = message_unpack(L, loop, message, message->first_section, record + 1);
-  lua_remove(L, record + 3);
-  lua_remove(L, record + 1);
+  anchor_push(L, copies->code_anchor);
+}
+
+/* No check covers the _ENV of a function that has no other upvalue. */
+static void restore_environment(lua_State *L) {
+  lua_pushglobaltable(L);
+  if (!lua_setupvalue(L, -2, 1)) lua_pop(L, 1);
+}
+
+/* `objects` is as `earlier` in message_unpack. */
+static int push_arguments(lua_State *L, Loop *loop, const Message *message, int objects) {
+  int count = message_push_scalars(L, message, message->first_section);
+  if (count >= 0) return count;
+  count = message_unpack(L, loop, message, message->first_section, objects);
+  lua_remove(L, -count - 1);
+  return count;
+}
+
+int job_function_push(lua_State *L, Loop *loop, Code *code, const Message *message, Copies *copies,
+                      int *record) {
+  if (code && record) {
+    push_shared(L, loop, code, copies, record);
+    restore_environment(L);
+    return push_arguments(L, loop, message, 0);
+  }
+  int objects = lua_gettop(L) + 1;
+  if (record)
+    push_copy(L, loop, message, copies, record);
+  else
+    message_unpack(L, loop, code ? code->message : message, 0, 0);
+  if (message->bytes[0] == TAG_PLAIN_FUNCTION) restore_environment(L);
+  int count = push_arguments(L, loop, message, objects);
+  lua_remove(L, objects);
   return count;
 }

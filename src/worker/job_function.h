@@ -8,16 +8,28 @@
 
 BEGIN_INTERNAL
 
+/* A function that has no upvalue but _ENV, for many jobs to share. For any thread. */
+typedef struct Code Code;
+
+/* From a job's message. Returns NULL if its function is not such, or there is no memory. */
+Code *code_new(const Message *message);
+Code *code_hold(Code *code);
+void code_release(Code *code); /* NULL is allowed */
+
 #define KEPT_COPIES 8
 
 typedef struct Copies {
   int anchors[KEPT_COPIES];
   int next;
+  Code *code; /* the last that a job came with; it is held */
+  int code_anchor;
 } Copies;
 
-/* Pushes a record of the copy, the function and the arguments. Returns the number of arguments.
- * With no `copies`, the function is the job's own, and the record is nil. */
-int job_function_push(lua_State *L, Loop *loop, const Message *message, Copies *copies);
+/* Pushes the function, from `code` if there is one, and the arguments. Returns the number of those.
+ * If the copy has to be checked, `*record` gets an anchor for that. With no `record`, the function
+ * is the job's own, and is not kept. */
+int job_function_push(lua_State *L, Loop *loop, Code *code, const Message *message, Copies *copies,
+                      int *record);
 
 /* Raises if anything in the copy whose record is at the absolute `index` has changed. */
 void job_function_check(lua_State *L, int index);

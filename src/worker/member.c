@@ -18,6 +18,10 @@ void member_ring(Member *member) {
     member->bell_in_mail = inbox_post(member->inbox, &member->bell);
 }
 
+void member_end_nap(lua_State *L, Member *member) {
+  if (member->nap) promise_fulfil(L, member->loop, member->nap, 0);
+}
+
 static void stop_task(lua_State *L, Loop *loop, Member *member, bool overdue) {
   stop_allow_clean_up(member);
   anchor_push(L, member->task);
@@ -35,7 +39,7 @@ static void on_bell(Loop *loop, Mail *mail) {
       member->stop_since != NEVER && clock_now() >= member->stop_since + PATIENCE_TO_STOP;
   mutex_unlock(&member->crew->mutex);
   if (member->must_stop && member->task) stop_task(loop->co, loop, member, overdue);
-  if (member->nap) promise_fulfil(loop->co, loop, member->nap, 0);
+  member_end_nap(loop->co, member);
 }
 
 static void copy_fields(lua_State *L, int from, int to) {
@@ -97,6 +101,7 @@ static bool open_state(Member *member) {
     note_failure(member, "not enough memory");
     return false;
   }
+  heap_serve(&member->heap, member->L);
   lua_pushcfunction(member->L, set_up);
   lua_pushlightuserdata(member->L, member);
   return call(member, 1);
@@ -108,7 +113,6 @@ void member_lose_recurring(Member *member) {
     message_free(job->message);
     job->message = NULL;
     job->failed = true;
-    job->performer = NULL;
     if (!inbox_post(member->crew->inbox, &job->mail)) job_free(job);
   }
 }
@@ -124,6 +128,8 @@ static void close_state(Member *member) {
   member->must_stop = false;
   if (member->L) lua_close(member->L);
   member->L = NULL;
+  heap_empty(&member->heap);
+  code_release(member->copies.code);
 }
 
 void member_end(void *argument) {

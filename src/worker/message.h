@@ -71,6 +71,11 @@ void message_free(Message *message);
  * of that list for the first section, or 0. It may raise, and may call `require`. */
 int message_unpack(lua_State *L, Loop *loop, const Message *message, size_t offset, int earlier);
 
+/* For a section of a few values that are nil, booleans or numbers: pushes them, and returns their
+ * number. For any other it returns -1. It never raises, and needs MOST_SCALARS free slots. */
+#define MOST_SCALARS 8
+int message_push_scalars(lua_State *L, const Message *message, size_t offset);
+
 END_INTERNAL
 
 #endif

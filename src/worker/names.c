@@ -1,11 +1,14 @@
 #include "worker/names.h"
 
+#include "worker/job_promise.h"
+
 #include <string.h>
 
 /* A table in a module's field is code if it holds a function or is a class. One of plain data may
- * have changed since the module was loaded, and so has to be copied. */
-static bool is_code(lua_State *L) {
-  if (!lua_istable(L, -1)) return lua_isfunction(L, -1);
+ * have changed since the module was loaded, and so has to be copied. A job, such as
+ * worker.NOOP, is code too. */
+static bool is_code(lua_State *L, const Loop *loop) {
+  if (!lua_istable(L, -1)) return lua_isfunction(L, -1) || job_promise_test(L, loop, -1);
   lua_pushliteral(L, "__index");
   bool found = lua_rawget(L, -2) != LUA_TNIL;
   lua_pop(L, 1);
@@ -36,42 +39,38 @@ static void add_name(lua_State *L, int names, int module, int field) {
 }
 
 /* The module's name and value are on top. A script's own globals do not exist in a worker. */
-static void add_fields(lua_State *L, int names, bool globals) {
+static void add_fields(lua_State *L, const Loop *loop, int names, bool globals) {
   int module = lua_gettop(L) - 1;
   if (!lua_istable(L, -1)) return;
   for (lua_pushnil(L); lua_next(L, module + 1); lua_pop(L, 1))
-    if (lua_type(L, -2) == LUA_TSTRING && (globals ? lua_iscfunction(L, -1) : is_code(L)))
+    if (lua_type(L, -2) == LUA_TSTRING && (globals ? lua_iscfunction(L, -1) : is_code(L, loop)))
       add_name(L, names, module, module + 2);
 }
 
-static void add_standard_fields(lua_State *L, int names, int loaded) {
+static void add_standard_fields(lua_State *L, const Loop *loop, int names, int loaded) {
   static const char *const standard[] = {
       "evloop.core", "evloop.coroutine", "string", "table", "math",
       "utf8",        "coroutine",        "io",     "os",    "debug"};
   for (size_t i = 0; i < COUNT_OF(standard); i++) {
     lua_pushstring(L, standard[i]);
     lua_getfield(L, loaded, standard[i]);
-    add_fields(L, names, false);
+    add_fields(L, loop, names, false);
     lua_pop(L, 2);
   }
 }
 
 /* A value may have several names. The surest to exist in a worker is entered first. */
-static void build(lua_State *L, int loaded) {
-  lua_newtable(L);
+static void build(lua_State *L, const Loop *loop, int loaded) {
+  table_push_new(L, "k");
   int names = lua_gettop(L);
-  lua_createtable(L, 0, 1);
-  lua_pushliteral(L, "k");
-  lua_setfield(L, -2, "__mode");
-  lua_setmetatable(L, names);
   for (lua_pushnil(L); lua_next(L, loaded); lua_pop(L, 1))
     if (lua_type(L, -2) == LUA_TSTRING && (lua_istable(L, -1) || lua_isfunction(L, -1)))
       add_name(L, names, names + 1, 0);
-  add_standard_fields(L, names, loaded);
+  add_standard_fields(L, loop, names, loaded);
   for (int globals = 0; globals <= 1; globals++)
     for (lua_pushnil(L); lua_next(L, loaded); lua_pop(L, 1))
       if (lua_type(L, -2) == LUA_TSTRING && (strcmp(lua_tostring(L, -2), "_G") == 0) == globals)
-        add_fields(L, names, globals);
+        add_fields(L, loop, names, globals);
 }
 
 void names_push(lua_State *L, Loop *loop, bool afresh) {
@@ -80,7 +79,7 @@ void names_push(lua_State *L, Loop *loop, bool afresh) {
   uintptr_t digest = 1;
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) digest += (uintptr_t)lua_topointer(L, -1);
   if (afresh || digest != loop->names_digest) {
-    build(L, lua_gettop(L));
+    build(L, loop, lua_gettop(L));
     loop_keep(L, loop, KEPT_NAMES);
     loop->names_digest = digest;
   }

@@ -2,6 +2,7 @@
 
 #include "scheduler/error.h"
 #include "scheduler/trace.h"
+#include "worker/job_promise.h"
 #include "worker/names.h"
 #include "worker/path.h"
 #include "worker/port.h"
@@ -13,6 +14,9 @@
 enum { BUFFER, NUMBERS, OBJECTS, NAMES, CHANNELS, SLOTS };
 
 #define LARGEST_MESSAGE ((size_t)1 << 31)
+
+/* It aligns the channels, and leaves any job's message room for a number as its result. */
+#define PADDING 16
 
 typedef struct Packer {
   lua_State *L;
@@ -271,7 +275,8 @@ static void put_value(Packer *packer, int index) {
     put_object(packer, index);
     break;
   default:
-    put_channel(packer, index);
+    if (!job_promise_test(L, packer->loop, index) || !put_known(packer, index))
+      put_channel(packer, index);
   }
 }
 
@@ -343,7 +348,7 @@ static void end_section(Packer *packer) {
 /* Nothing raises once the channels are held. */
 static Message *seal(const Packer *packer, size_t first_section) {
   lua_State *L = packer->L;
-  size_t padded = (packer->size + sizeof(void *) - 1) / sizeof(void *) * sizeof(void *);
+  size_t padded = (packer->size / PADDING + 1) * PADDING;
   const Packing *packing = &packer->packing;
   size_t capacity = padded + packer->channels * sizeof(void *);
   for (uint32_t i = 1; i <= packer->channels; i++, lua_pop(L, 1)) {

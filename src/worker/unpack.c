@@ -135,7 +135,8 @@ static void push_rare(Unpacker *unpacker, Tag tag) {
   }
 }
 
-static void push_tagged(Unpacker *unpacker, Tag tag) {
+/* Returns false if the tag is not that of a scalar. */
+ALWAYS_INLINE bool push_scalar(Unpacker *unpacker, Tag tag) {
   lua_State *L = unpacker->L;
   switch (tag) {
   case TAG_NIL:
@@ -154,6 +155,15 @@ static void push_tagged(Unpacker *unpacker, Tag tag) {
   case TAG_FLOAT:
     lua_pushnumber(L, TAKE(unpacker, lua_Number));
     break;
+  default:
+    return false;
+  }
+  return true;
+}
+
+static void push_tagged(Unpacker *unpacker, Tag tag) {
+  if (push_scalar(unpacker, tag)) return;
+  switch (tag) {
   case TAG_SHORT_STRING:
   case TAG_STRING:
     push_text(unpacker, tag);
@@ -232,6 +242,17 @@ static void fill_function(Unpacker *unpacker) {
       lua_setupvalue(unpacker->L, -2, i);
     }
   }
+}
+
+int message_push_scalars(lua_State *L, const Message *message, size_t offset) {
+  Unpacker unpacker = {.L = L, .message = message, .offset = offset};
+  int count = 0;
+  for (Tag tag; (tag = TAKE(&unpacker, uint8_t)) != TAG_END; count++) {
+    if (count < MOST_SCALARS && push_scalar(&unpacker, tag)) continue;
+    lua_pop(L, count);
+    return -1;
+  }
+  return count;
 }
 
 int message_unpack(lua_State *L, Loop *loop, const Message *message, size_t offset, int earlier) {

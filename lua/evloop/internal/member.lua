@@ -9,8 +9,7 @@ core.own_code()
 
 local await = core.await
 
-local own = worker.current() --[[@as evloop.LocalWorker]]
-own.take_ticket = core.member_ticket
+core.member_adopt(worker.current()[1])
 
 -- So that a generator can await, and can be stopped if it spins.
 rawset(_G, "coroutine", ev.coroutine)
@@ -46,26 +45,16 @@ local function begin()
     end
 end
 
-local function end_round()
-  if own.current and awaited and awaited:cancel() then
-    own.current:cancel()
-  end
-  own:end_round()
-end
-
 ---Starts the next thing. Returns false if there will be no more.
 ---@return boolean
 local function advance()
-  local found, promise = core.member_perform(own.tickets[own.first], failed_init)
+  local found, promise = core.member_perform(failed_init)
   if found == "performed" then
     delivered = true
   elseif found == "started" then
     awaited, afterwards = promise, core.member_finish
   elseif found == "nothing" then
     awaited, afterwards = promise, nil
-  elseif found == "own" then
-    awaited, afterwards = own:begin_next() or core.sleep(0), end_round
-    core.member_attend_to(awaited)
   elseif failed_init and not delivered then
     core.report(failed_init)
   end

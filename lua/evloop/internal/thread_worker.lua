@@ -1,22 +1,25 @@
 -- Workers and pools whose jobs run in Lua states of their own.
 
 local core = require "evloop.core"
-local jobs = require "evloop.internal.job"
 local options = require "evloop.internal.options"
 
 core.own_code()
 
-local await, crew_work, Job = core.await, core.crew_work, jobs.Job
+local await = core.await
 
 -- `map` makes this many jobs for each thread: enough to even the load out, while the function and
 -- its upvalues are copied only once for each.
 local SLICES_PER_THREAD = 16
 
 ---@class evloop.ThreadWorker: evloop.Pool
----@field crew any
----@field adopted table<evloop.Promise, true> weak: the promises of jobs that were made beforehand
+---@field [1] any its crew
 ---@field driver? evloop.Promise
-local ThreadWorker = { __name = "worker" }
+local ThreadWorker = {
+  __name = "worker",
+  work = core.worker_work,
+  at_next_step = core.worker_at_next_step,
+  asap = core.worker_asap,
+}
 ThreadWorker.__index = ThreadWorker
 
 ---@return table<string, function>
@@ -36,8 +39,7 @@ function ThreadWorker.new(size, init)
   local installed = rawget(_G, "await") == core.await
   local uses_rocks = package.loaded["luarocks.loader"] ~= nil
   local crew = core.crew(size, paths, loaders(), init, installed, uses_rocks)
-  local adopted = setmetatable({}, { __mode = "k" })
-  return setmetatable({ crew = crew, size = size or 1, adopted = adopted }, ThreadWorker)
+  return setmetatable({ crew, size = size or 1 }, ThreadWorker)
 end
 
 ---Without threads, the loop steps the states while it is idle. It cannot see what those wait for.
@@ -45,7 +47,7 @@ end
 local function drive(self)
   repeat
     await(core.idle())
-    local busy, more = self.crew:step()
+    local busy, more = self[1]:step()
     if busy and not more then
       await(core.sleep(1))
     end
@@ -61,60 +63,22 @@ end
 
 local has_threads = core.build.threads
 
----@param self evloop.ThreadWorker
----@param name string
----@param front boolean
----@param job function|evloop.Job
----@return evloop.Job
-local function submit(self, name, front, job, ...)
-  if type(job) == "function" then
-    job = setmetatable({ promise = self.crew:submit(front, false, job, ...) }, Job)
-  else
-    job = jobs.coerce(name, job, ...)
-    jobs.send(job, self.crew, front)
-    self.adopted[jobs.promise_of(job)] = true
+for _, name in ipairs(has_threads and {} or { "work", "at_next_step", "asap" }) do
+  local give = ThreadWorker[name]
+  ThreadWorker[name] = function(self, ...)
+    local job = give(self, ...)
+    if getmetatable(self) == ThreadWorker then
+      keep_driving(self)
+    end
+    return job
   end
-  if not has_threads then
-    keep_driving(self)
-  end
-  return job
-end
-
--- The parentheses keep these from being tail calls, so that an error finds the caller's line.
-
-function ThreadWorker:work(job, ...)
-  if has_threads and type(job) == "function" and getmetatable(self) == ThreadWorker then
-    return (crew_work(self.crew, job, ...))
-  end
-  options.check_self("work", self, ThreadWorker)
-  return (submit(self, "work", false, job, ...))
-end
-
-function ThreadWorker:at_next_step(...)
-  options.check_self("at_next_step", self, ThreadWorker)
-  return (submit(self, "at_next_step", true, ...))
-end
-
-function ThreadWorker:asap(...)
-  options.check_self("asap", self, ThreadWorker)
-  return (submit(self, "asap", true, ...))
-end
-
----The promises of the jobs that are pending or have failed.
----@return evloop.Promise[]
-function ThreadWorker:unfinished()
-  local list = self.crew:unfinished()
-  for promise in pairs(self.adopted) do
-    list[#list + 1] = promise
-  end
-  return list
 end
 
 ---@param self evloop.ThreadWorker
 ---@param kill boolean
 ---@return evloop.Promise
 local function finish(self, kill)
-  local ended = self.crew:finish(kill)
+  local ended = self[1]:finish(kill)
   if not has_threads then
     keep_driving(self)
   end

@@ -1,0 +1,18 @@
+/* The methods that every kind of worker has, and those of jobs. */
+#ifndef EVLOOP_WORKER_WORKER_API_H
+#define EVLOOP_WORKER_WORKER_API_H
+
+#include "scheduler/loop.h"
+
+BEGIN_INTERNAL
+
+void workers_init(lua_State *L, Loop *loop);
+
+/* Raises the error of a worker that is closed. */
+_Noreturn void worker_refuse(lua_State *L, Loop *loop);
+
+extern const luaL_Reg worker_functions[];
+
+END_INTERNAL
+
+#endif
