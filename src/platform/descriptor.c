@@ -36,9 +36,11 @@ static bool sigpipe_pending(void) {
   return sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE);
 }
 
+typedef ssize_t Writer(int fd, const struct iovec *vectors, int count);
+
 /* The signal is held back during the write, and taken if that write raised it. A write that is cut
  * short may have raised it too. */
-Transfer descriptor_write(int fd, const Slice *slices, int count) {
+static Transfer write_quietly(Writer *writer, int fd, const Slice *slices, int count) {
   struct iovec vectors[MOST_SLICES];
   for (int i = 0; i < count; i++)
     vectors[i] = (struct iovec){(void *)slices[i].data, slices[i].size};
@@ -47,7 +49,7 @@ Transfer descriptor_write(int fd, const Slice *slices, int count) {
   sigaddset(&sigpipe, SIGPIPE);
   pthread_sigmask(SIG_BLOCK, &sigpipe, &before);
   ssize_t written;
-  do written = writev(fd, vectors, count);
+  do written = writer(fd, vectors, count);
   while (written < 0 && errno == EINTR);
   Transfer result = written < 0 ? -errno : written;
   int taken;
@@ -57,13 +59,51 @@ Transfer descriptor_write(int fd, const Slice *slices, int count) {
   return result;
 }
 
+Transfer descriptor_write(int fd, const Slice *slices, int count) {
+  return write_quietly(writev, fd, slices, count);
+}
+
+#if HAS_LINUX && defined(RWF_NOWAIT)
+
+Transfer descriptor_try_read(int fd, char *buffer, size_t size) {
+  ssize_t count = preadv2(fd, &(struct iovec){buffer, size}, 1, -1, RWF_NOWAIT);
+  return count < 0 ? -errno : count;
+}
+
+static ssize_t write_without_waiting(int fd, const struct iovec *vectors, int count) {
+  return pwritev2(fd, vectors, count, -1, RWF_NOWAIT);
+}
+
+static Transfer try_write(int fd, const Slice *slices, int count) {
+  return write_quietly(write_without_waiting, fd, slices, count);
+}
+
+#else
+
+Transfer descriptor_try_read(int fd, char *buffer, size_t size) {
+  (void)fd, (void)buffer, (void)size;
+  return -ENOTSUP;
+}
+
+static Transfer try_write(int fd, const Slice *slices, int count) {
+  (void)fd, (void)slices, (void)count;
+  return -ENOTSUP;
+}
+
+#endif
+
+/* In both of these, a try that fails is left to the way that every system has. */
+
 Transfer shared_pipe_read(int fd, char *buffer, size_t size) {
+  Transfer count = descriptor_try_read(fd, buffer, size);
+  if (count >= 0 || count == -EAGAIN) return count;
   return descriptor_probe(fd, IO_READ, AT_ONCE) ? descriptor_read(fd, buffer, size) : -EAGAIN;
 }
 
-/* A pipe that is writable takes this much without blocking. */
 Transfer shared_pipe_write(int fd, const Slice *slices, int count) {
-  (void)count;
+  Transfer written = try_write(fd, slices, count);
+  if (written >= 0 || written == -EAGAIN) return written;
+  /* A pipe that is writable takes this much without blocking. */
   Slice part = {slices->data, slices->size < PIPE_BUF ? slices->size : PIPE_BUF};
   return descriptor_probe(fd, IO_WRITE, AT_ONCE) ? descriptor_write(fd, &part, 1) : -EAGAIN;
 }

@@ -35,7 +35,10 @@ unsigned descriptor_probe(int fd, unsigned interest, Nanos deadline);
 Transfer descriptor_read(int fd, char *buffer, size_t size);
 Transfer descriptor_write(int fd, const Slice *slices, int count);
 
-/* The same for a pipe that blocks, and whose flags are shared with other processes. */
+/* A read that does not block, whatever the descriptor's flags. Few systems and files allow it. */
+Transfer descriptor_try_read(int fd, char *buffer, size_t size);
+
+/* Reading and writing a pipe that blocks, and whose flags are shared with other processes. */
 Transfer shared_pipe_read(int fd, char *buffer, size_t size);
 Transfer shared_pipe_write(int fd, const Slice *slices, int count);
 

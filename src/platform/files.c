@@ -8,7 +8,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #ifdef __APPLE__
@@ -33,12 +32,8 @@ int file_open(const char *path, FileMode mode, int *fd) {
 }
 
 Transfer file_read_cached(int fd, char *buffer, size_t size) {
-#if HAS_LINUX && defined(RWF_NOWAIT)
-  ssize_t count = preadv2(fd, &(struct iovec){buffer, size}, 1, -1, RWF_NOWAIT);
-  if (count > 0) return count; /* some kernels give 0 before the end */
-#endif
-  (void)fd, (void)buffer, (void)size;
-  return -EAGAIN;
+  Transfer count = descriptor_try_read(fd, buffer, size);
+  return count > 0 ? count : -EAGAIN; /* some kernels give 0 before the end */
 }
 
 static void begin_sync(int fd) {
