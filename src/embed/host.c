@@ -24,8 +24,7 @@ void host_release(Host *host) {
   inbox_release(host->inbox);
   condition_destroy(&host->stepped);
   mutex_destroy(&host->mutex);
-  free(host->incoming.items);
-  free(host->batch.items);
+  free(host->first_page);
   free(host);
 }
 

@@ -14,11 +14,6 @@ typedef struct Post {
   void *data;
 } Post;
 
-typedef struct Posts {
-  Post *items;
-  size_t count, capacity;
-} Posts;
-
 struct evloop_Loop {
   atomic_int holders;
   Loop *_Atomic loop; /* NULL once the state is closed */
@@ -26,15 +21,16 @@ struct evloop_Loop {
   Background *_Atomic background; /* held, from the first `unlock` on */
   unsigned forks;
 
-  /* Posts travel in batches, as one piece of mail. */
-  Mutex mutex; /* guards the next four */
-  Posts incoming;
-  uint64_t posted;
-  bool mail_in_use, closed;
+  /* Posts are a queue of pages, and one piece of mail says that it is not empty. */
   Mail mail;
-  Posts batch;      /* the loop's own */
-  size_t delivered; /* of the batch */
-  uint64_t retired; /* of all earlier batches */
+  struct PostPage *first_page; /* the loop's own, once there has been a post */
+  uint64_t delivered;          /* the loop's own */
+  CacheGap before_senders;
+  Mutex mutex; /* guards the next three, and changes to `posted` */
+  struct PostPage *last_page;
+  bool mail_in_use, closed;
+  _Atomic uint64_t posted;
+  CacheGap after_senders;
 
   /* The wake-up thread. */
   Thread thread;
@@ -71,10 +67,6 @@ static inline Loop *host_loop(const Host *host) {
 /* posts.c */
 int host_post(Host *host, evloop_Callback callback, void *data);
 void host_close_posts(Host *host);
-
-/* How many posts have been accepted, and how many have run. The second is only for the loop. */
-uint64_t host_posts_taken(Host *host);
-static inline uint64_t host_posts_run(const Host *host) { return host->retired + host->delivered; }
 
 /* wakeup.c */
 int host_set_wakeup(Host *host, void (*wake)(void *data), void *data);

@@ -1,31 +1,52 @@
-/* Callbacks that other threads post to the loop. A post costs no allocation, and a whole batch runs
- * under one protected call. */
+/* Callbacks that other threads post to the loop. Senders take turns with a mutex, but the loop
+ * reads behind them without it. All that a turn finds runs under one protected call. */
 #include "embed/host.h"
 
-#include "platform/array.h"
 #include "scheduler/failures.h"
+#include "scheduler/turn.h"
 
+#include <stdlib.h>
+
+#define POSTS_IN_PAGE 4096
 #define POSTS_BETWEEN_LOOKS 64
 
-static void drop(Posts *posts, size_t first) {
-  for (size_t i = first; i < posts->count; i++)
-    posts->items[i].callback(NULL, posts->items[i].data);
-  posts->count = 0;
+/* See follow_stream. */
+#define SHORTEST_STREAM 3
+#define SAFE_DISTANCE 256
+#define STREAM_PAUSE (5 * MICROSECOND)
+
+/* The nth post is at n % POSTS_IN_PAGE. */
+typedef struct PostPage {
+  struct PostPage *next;
+  Post posts[POSTS_IN_PAGE];
+} PostPage;
+
+/* There must be one. A spent page stays until the next has a post, so the last is never freed. */
+static Post take_first(Host *host) {
+  size_t index = host->delivered % POSTS_IN_PAGE;
+  if (host->delivered++ > 0 && index == 0) {
+    PostPage *spent = host->first_page;
+    host->first_page = spent->next;
+    free(spent);
+  }
+  return host->first_page->posts[index];
 }
 
 void host_close_posts(Host *host) {
   mutex_lock(&host->mutex);
   host->closed = true;
   mutex_unlock(&host->mutex);
-  drop(&host->batch, host->delivered);
-  drop(&host->incoming, 0);
+  while (host->delivered < host->posted) {
+    Post post = take_first(host);
+    post.callback(NULL, post.data);
+  }
 }
 
-static int run_batch(lua_State *L) {
+static int run_posts(lua_State *L) {
   Host *host = lua_touserdata(L, 1);
   const Loop *loop = host->loop;
-  while (host->delivered < host->batch.count) {
-    Post post = host->batch.items[host->delivered++];
+  for (uint64_t end = host->posted; host->delivered < end;) {
+    Post post = take_first(host);
     lua_settop(L, 0);
     post.callback(L, post.data);
     if (loop_forked(loop)) break;
@@ -35,9 +56,47 @@ static int run_batch(lua_State *L) {
   return 0;
 }
 
-static void deliver(Loop *loop, Mail *mail);
+/* More is likely to come. Right behind a busy sender, the loop would keep taking away the cache
+ * lines that it is writing, and both would slow to a third. So an idle loop lets it get ahead. */
+static void follow_stream(const Host *host, Loop *loop) {
+  loop->reactor.mail_is_near = true;
+  uint64_t ahead = host->posted - host->delivered;
+  if (ahead == 0 || ahead >= SAFE_DISTANCE || loop_busy(loop)) return;
+  for (Nanos end = earlier(clock_now() + STREAM_PAUSE, loop->stop_at); clock_now() < end;) continue;
+}
 
-/* The mutex is held. The mail holds the host while it is on its way. */
+/* Returns false if there are more posts, so that the mail is still in use. */
+static bool retire_mail(Host *host) {
+  if (host->delivered < host->posted) return false;
+  mutex_lock(&host->mutex);
+  bool empty = host->delivered == host->posted;
+  host->mail_in_use = !empty;
+  mutex_unlock(&host->mutex);
+  return empty;
+}
+
+/* An error ends this turn's share of the posts, so that reporting it comes last. */
+static void deliver(Loop *loop, Mail *mail) {
+  Host *host = OWNER_OF(mail, Host, mail);
+  if (!loop) {
+    host_release(host);
+    return;
+  }
+  uint64_t before = host->delivered;
+  lua_pushcfunction(loop->co, run_posts);
+  lua_pushlightuserdata(loop->co, host);
+  int status = lua_pcall(loop->co, 1, 0, 0);
+  if (loop_forked(loop)) loop_refuse(loop->co, loop);
+  if (host->delivered - before >= SHORTEST_STREAM) follow_stream(host, loop);
+  if (retire_mail(host) || !inbox_post(host->inbox, mail)) host_release(host);
+  if (status == LUA_OK) return;
+  lua_pushliteral(loop->co, "raised by a callback that C code posted");
+  failure_report(loop->co, loop);
+}
+
+/* The mutex is held for these three. */
+
+/* The mail holds the host while it is on its way. */
 static void send_mail(Host *host) {
   host->mail.deliver = deliver;
   host_hold(host);
@@ -45,60 +104,31 @@ static void send_mail(Host *host) {
   if (!host->mail_in_use) host->holders--;
 }
 
-static void take_batch(Host *host) {
-  if (host->delivered < host->batch.count) return;
-  Posts spent = {host->batch.items, 0, host->batch.capacity};
-  mutex_lock(&host->mutex);
-  host->batch = host->incoming;
-  host->incoming = spent;
-  mutex_unlock(&host->mutex);
-  host->retired += host->delivered;
-  host->delivered = 0;
+static bool add_page(Host *host) {
+  PostPage *page = malloc(sizeof *page);
+  if (!page) return false;
+  *(host->last_page ? &host->last_page->next : &host->first_page) = page;
+  host->last_page = page;
+  return true;
 }
 
-/* An error ends this turn's share of the batch, so that reporting it comes last. */
-static void deliver(Loop *loop, Mail *mail) {
-  Host *host = OWNER_OF(mail, Host, mail);
-  int status = LUA_OK;
-  if (loop) {
-    take_batch(host);
-    lua_pushcfunction(loop->co, run_batch);
-    lua_pushlightuserdata(loop->co, host);
-    status = lua_pcall(loop->co, 1, 0, 0);
-    if (loop_forked(loop)) loop_refuse(loop->co, loop);
-    mutex_lock(&host->mutex);
-    host->mail_in_use = false;
-    if (host->incoming.count || host->delivered < host->batch.count) send_mail(host);
-    mutex_unlock(&host->mutex);
-  }
-  host_release(host);
-  if (status == LUA_OK) return;
-  lua_pushliteral(loop->co, "raised by a callback that C code posted");
-  failure_report(loop->co, loop);
-}
-
-uint64_t host_posts_taken(Host *host) {
-  mutex_lock(&host->mutex);
-  uint64_t posted = host->posted;
-  mutex_unlock(&host->mutex);
-  return posted;
-}
-
-static bool take_post(Host *host, Post post) {
-  mutex_lock(&host->mutex);
-  Posts *posts = &host->incoming;
-  bool taken = !host->closed && ARRAY_RESERVE(posts->items, posts->capacity, posts->count + 1);
-  if (taken) {
-    posts->items[posts->count++] = post;
-    host->posted++;
-    if (!host->mail_in_use) send_mail(host);
-  }
-  mutex_unlock(&host->mutex);
-  return taken;
+static bool append(Host *host, Post post) {
+  uint64_t number = atomic_load_explicit(&host->posted, memory_order_relaxed);
+  size_t index = number % POSTS_IN_PAGE;
+  if (host->closed || (index == 0 && !add_page(host))) return false;
+  host->last_page->posts[index] = post;
+  atomic_store_explicit(&host->posted, number + 1, memory_order_release);
+  if (!host->mail_in_use) send_mail(host);
+  return true;
 }
 
 int host_post(Host *host, evloop_Callback callback, void *data) {
-  bool taken = !host_forked(host) && take_post(host, (Post){callback, data});
+  bool taken = false;
+  if (!host_forked(host)) {
+    mutex_lock(&host->mutex);
+    taken = append(host, (Post){callback, data});
+    mutex_unlock(&host->mutex);
+  }
   if (!taken) callback(NULL, data);
   return taken;
 }

@@ -57,8 +57,7 @@ static void deliver(Loop *loop, Mail *mail) {
   evloop_Resolver *resolver = OWNER_OF(mail, evloop_Resolver, mail);
   Awaited *awaited = loop ? resolver->awaited : NULL;
   Host *host = resolver->host;
-  if (awaited && host_posts_run(host) < resolver->posts_before && inbox_post(host->inbox, mail))
-    return;
+  if (awaited && host->delivered < resolver->posts_before && inbox_post(host->inbox, mail)) return;
   Post outcome = resolver->outcome;
   host_release(host);
   free(resolver);
@@ -103,7 +102,7 @@ void resolver_settle(evloop_Resolver *resolver, evloop_Callback callback, void *
   }
   host_hold(host);
   resolver->outcome = (Post){callback, data};
-  resolver->posts_before = host_posts_taken(host);
+  resolver->posts_before = host->posted;
   if (!inbox_post(host->inbox, &resolver->mail)) deliver(NULL, &resolver->mail);
   host_release(host);
 }

@@ -70,6 +70,9 @@
 #define UNREACHABLE() __builtin_unreachable()
 #define STACK_POSITION() ((uintptr_t)__builtin_frame_address(0))
 
+/* As a member, it keeps what different threads write on different cache lines. */
+typedef char CacheGap[64];
+
 /* The struct of which `pointer` is the given member. */
 #define OWNER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 

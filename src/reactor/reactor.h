@@ -26,7 +26,7 @@ typedef struct Reactor {
   Timer audit;       /* see reactor_suspect */
   Nanos rest_until;  /* see reactor_rest */
   bool exposed;      /* a host watches the poller's descriptor */
-  bool mail_is_near; /* another thread has just been given work, so spin before the next sleep */
+  bool mail_is_near; /* another thread is about to post, so spin before the next sleep */
   bool stirred;      /* the observer saw an event, so the next poll cannot be skipped */
   Nanos alarm;       /* the observer need not be told of deadlines from this one on */
 
