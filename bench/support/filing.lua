@@ -74,9 +74,9 @@ local function make_files(count, content)
   })
 end
 
----`plan` has `writes` (or else it reads), `bytes` a file, `tasks`, `rounds` a task, and `unit`. With
----`passes`, it does all that so many times, and gives the median: memory that a virtual machine has
----not used lately is several times slower to fill, and any one pass may come upon some.
+---`plan` has `writes` (or else it reads), `bytes` a file, `tasks`, `rounds` a task, and `unit`.
+---With `passes`, it does all that so often, and gives the median: memory that a virtual machine
+---has not used lately is several times slower to fill, and any one pass may come upon some.
 return function(plan)
   local function measure(library)
     local content, finished = ("x"):rep(plan.bytes), 0
