@@ -20,7 +20,7 @@ static void join(Background *background);
 
 static bool has_work_now(Loop *loop, Blocker *blocker) {
   if (!may_take_turns(loop)) return false;
-  if (turn_deadline(loop) == AT_ONCE || reactor_catch_mail(&loop->reactor)) return true;
+  if (turn_is_due(loop) || reactor_catch_mail(&loop->reactor)) return true;
   /* A descriptor may be ready too, if a task has run since the last look. */
   bool looks =
       loop->reactor.watches.polled && (!blocker->has_looked || blocker->resumes != loop->resumes);

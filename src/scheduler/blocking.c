@@ -31,7 +31,7 @@ typedef struct BlockedTurn {
 static bool still_blocked(Loop *loop, Turn *turn) {
   const BlockedTurn *blocked = (BlockedTurn *)turn;
   if (loop->driver.attend && !loop->driver.attend(loop)) return false;
-  if (turn->sleep_until == AT_ONCE ? turn_deadline(loop) != AT_ONCE : loop->threaded) return false;
+  if (turn->sleep_until == AT_ONCE ? !turn_is_due(loop) : loop->threaded) return false;
   return !blocker_over(loop->co, loop, blocked->blocker) && !blocking_foreign_hook(loop);
 }
 
