@@ -117,11 +117,11 @@ test: need-TEST
 	@$(RUN) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(SPEC)
 
 bench: need-BENCH
-	@$(MAKE) -s all tls $(BENCH_SERVER) $(BENCH_MODULE)
+	@$(MAKE) -s all tls $(BENCH_SERVER) $(BENCH_MODULES)
 	@$(RUN) $(LUA) bench/run.lua $(BENCH)
 
-bench-operations: need-BUILD
-	@$(MAKE) -s all
+bench-operations: need-BENCH
+	@$(MAKE) -s all tls $(BENCH_MODULES)
 	@$(RUN) $(LUA) bench/operations.lua $(BENCH)
 
 INSTALL_CMOD ?= $(PREFIX)/lib/lua/$(LUA_VERSION)

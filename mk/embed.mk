@@ -59,7 +59,7 @@ install-static: $(ARCHIVE)
 # Examples, and programs for the specs and benchmarks
 
 EXAMPLE_HOSTS := $(addprefix $(BUILD)/hosts/,libuv glib frames threads)
-BENCH_MODULE := $(BUILD)/bench/embedding.so
+BENCH_MODULES := $(BUILD)/bench/embedding.so $(BUILD)/bench/c_api.so
 
 UV_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags libuv))
 UV_LIBS = $(shell pkg-config --libs libuv)
@@ -94,7 +94,7 @@ $(BUILD)/hosts/cplusplus: spec/hosts/cplusplus.cpp src/evloop.h $(ARCHIVE)
 	$(CXX) -std=c++11 -pedantic-errors -Wall -Wextra -Werror -Isrc $(LUA_CFLAGS) $(SANITIZE_FLAGS) \
 	  $(LDFLAGS) -o $@ $< $(ARCHIVE) $(LUA_LIBS) -lm $(SYSTEM_LIBS)
 
-$(BENCH_MODULE): bench/embedding.c $(BUILD)/compile.stamp
+$(BENCH_MODULES): $(BUILD)/%.so: %.c $(BUILD)/compile.stamp
 	@mkdir -p $(@D)
 	$(COMPILE) $(UV_CFLAGS) $(LDFLAGS) $(SHARED) -o $@ $< $(UV_LIBS) $(SYSTEM_LIBS)
 

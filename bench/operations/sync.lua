@@ -1,0 +1,40 @@
+-- Groups, maps, channels and locks.
+
+local ev = require "evloop"
+local operating = require "support.operating"
+local sync = require "evloop.sync"
+
+local await, spawn = ev.await, ev.spawn
+local list, repeated = operating.list, operating.repeated
+local same, wait_once = operating.same, operating.wait_once
+
+-- stylua: ignore
+return {
+  { "group, a child", 1e4, function(count)
+    await(ev.group(function(g) for n = 1, count do g:spawn(wait_once, n) end end))
+  end },
+  { "map, an item", 2e4, function(count)
+    await(ev.map(list(count, same), wait_once, { limit = 16 }))
+  end },
+  { "channel, queued message", 5e4, function(count)
+    local channel = sync.channel()
+    for n = 1, count do channel:send(n) end
+    for _ = 1, count do await(channel:receive()) end
+  end },
+  { "channel, hand-over", 5e4, function(count)
+    local channel = sync.channel(0)
+    spawn(repeated(function(n) await(channel:send(n)) end), count)
+    for _ = 1, count do await(channel:receive()) end
+  end },
+  { "mutex", 5e4, function(count)
+    local mutex = sync.mutex()
+    for _ = 1, count do local _ <close> = await(mutex:acquire()) end
+  end },
+  { "semaphore, all waiting", 1e4, function(count)
+    local semaphore = sync.semaphore(4)
+    await(ev.map(list(count, same), function()
+      local _ <close> = await(semaphore:acquire())
+      wait_once()
+    end))
+  end },
+}

@@ -1,0 +1,85 @@
+-- Files, processes and signals.
+
+local ev = require "evloop"
+local folder = require "spec.support.folder"
+local fs = require "evloop.fs"
+local process = require "evloop.process"
+local repeated = require("support.operating").repeated
+local signal = require "evloop.signal"
+
+local await = ev.await
+
+local LINE, KIB = ("x"):rep(39) .. "\n", ("x"):rep(1024)
+local dir = folder()
+local small, large = dir / "small", dir / "large"
+dir:put("small", KIB)
+
+-- Folders and files of each size are made once, outside the best of the runs.
+local made = {}
+
+local function once(name, count, make)
+  local path = dir / (name .. count)
+  if not made[path] then
+    made[path] = true
+    make(path)
+  end
+  return path
+end
+
+local function file_of(count, piece)
+  return once(#piece .. "-", count, function(path)
+    await(fs.write_file(path, piece:rep(count)))
+  end)
+end
+
+local function folder_of(count)
+  return once("folder", count, function(path)
+    await(fs.mkdir(path))
+    for number = 1, count do
+      assert(io.open(path .. "/" .. number, "w")):close()
+    end
+  end)
+end
+
+local function signals(count)
+  local watch <close> = signal.watch "USR1"
+  local sender <close> =
+    process.spawn { "sh", "-c", "while read -r _; do kill -USR1 $PPID; done", stdin = "pipe" }
+  for _ = 1, count do
+    sender.stdin:write "\n"
+    await(watch:receive())
+  end
+end
+
+-- stylua: ignore
+return {
+  close = function() local _ <close> = dir end,
+  { "fs.stat", 1e3, repeated(function() await(fs.stat(small)) end) },
+  { "fs.read_file, small", 1e3, repeated(function() await(fs.read_file(small)) end) },
+  { "fs.read_file, a KiB", 4e3, function(count) await(fs.read_file(file_of(count, KIB))) end },
+  { "fs.write_file, small", 20, repeated(function() await(fs.write_file(small, KIB)) end) },
+  { "fs.open, a line read", 1e5, function(count)
+    local file <close> = await(fs.open(file_of(count, LINE)))
+    for _ in file:lines() do end -- luacheck: ignore 542
+  end },
+  { "fs.open, a line written", 2e4, function(count)
+    local file <close> = await(fs.open(large, "w"))
+    for _ = 1, count do await(file:write(LINE)) end
+  end },
+  { "fs.list, a name", 2e3, function(count) await(fs.list(folder_of(count))) end },
+  { "fs.mkdir, rename, remove", 200, repeated(function()
+    await(fs.mkdir(dir / "old"))
+    await(fs.rename(dir / "old", dir / "new"))
+    await(fs.remove(dir / "new"))
+  end) },
+  { "fs.watch, a change", 200, function(count)
+    local watcher <close> = fs.watch(dir.path)
+    local file <close> = assert(io.open(small, "a"))
+    for _ = 1, count do
+      file:write("x"):flush()
+      await(watcher:receive())
+    end
+  end },
+  { "process.run", 20, repeated(function() await(process.run { "true" }) end) },
+  { "signal, from a child", 200, signals },
+}
