@@ -57,6 +57,7 @@ build = {
       incdirs = { "src" },
       libraries = { "pthread" },
       sources = {
+        "src/background/attendance.c",
         "src/background/background.c",
         "src/background/exclusive.c",
         "src/background/loop_thread.c",

@@ -9,49 +9,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
-/* Blocking */
-
-/* A host's other threads must not wait for the lock while this one runs tasks. */
-static bool may_take_turns(const Loop *loop) {
-  return !loop->shared || !loop->background->lock.contended;
-}
-
-static void join(Background *background);
-
-static bool has_work_now(Loop *loop, Blocker *blocker) {
-  if (!may_take_turns(loop)) return false;
-  if (turn_is_due(loop) || reactor_catch_mail(&loop->reactor)) return true;
-  /* A descriptor may be ready too, if a task has run since the last look. */
-  bool looks =
-      loop->reactor.watches.polled && (!blocker->has_looked || blocker->resumes != loop->resumes);
-  blocker->has_looked = true;
-  blocker->resumes = loop->resumes;
-  return looks;
-}
-
-/* What is ready runs right here, which spares two threads a wake-up. */
-static int block(lua_State *L, Loop *loop, Blocker *blocker) {
-  Background *background = loop->background;
-  if (!loop->threaded) join(background);
-  if (!loop->threaded || has_work_now(loop, blocker)) return blocking_take_turns(L, loop, blocker);
-  background_park(background, blocker);
-  if (loop->shared && loop->driver.follow) loop->driver.follow(L, loop);
-  return LUA_OK;
-}
-
-static bool attend(Loop *loop) {
-  atomic_uint *attendance = &loop->background->attendance;
-  atomic_store_explicit(attendance, atomic_load_explicit(attendance, memory_order_relaxed) + 1,
-                        memory_order_relaxed);
-  return may_take_turns(loop);
-}
-
 static void follow(lua_State *L, Loop *loop) {
   Background *background = loop->background;
   if (!background->on_stage && !loop->turning) safe_points_follow(&background->safe_points, L);
 }
-
-/* Starting and stopping */
 
 /* Returns 0 or an errno value. */
 static int set_interrupts(Background *background, bool on) {
@@ -63,8 +24,7 @@ static int set_interrupts(Background *background, bool on) {
   return error;
 }
 
-/* Not for the loop thread itself. */
-static void join(Background *background) {
+void background_join(Background *background) {
   if (!background->joinable) return;
   Reactor *reactor = &background->loop->reactor;
   background->dismissed = true;
@@ -80,7 +40,7 @@ static void join(Background *background) {
 static void stop(Background *background) {
   background->loop->threaded = false;
   if (background->on_stage) return;
-  join(background);
+  background_join(background);
   background_wake_parked(background, true);
 }
 
@@ -144,7 +104,8 @@ static Background *background_of(lua_State *L, Loop *loop) {
   state_lock_init(&background->lock, loop->reactor.watches.poller);
   safe_points_init(&background->safe_points, loop, &background->lock, slot);
   loop->background = background;
-  loop->driver = (Driver){.block = block, .attend = attend, .close = close_background};
+  loop->driver =
+      (Driver){.block = background_block, .attend = background_attend, .close = close_background};
   return background;
 }
 
@@ -162,7 +123,7 @@ static int start_thread(Background *background) {
 /* Returns 0 or an errno value. */
 static int launch(Background *background, bool interrupt) {
   Loop *loop = background->loop;
-  join(background);
+  background_join(background);
   int error = background->waker.read_fd < 0 ? waker_open(&background->waker) : 0;
   if (!error) error = reactor_admit_observer(&loop->reactor);
   if (error) return error;
@@ -254,5 +215,4 @@ static int event_loop_running(lua_State *L) {
 const luaL_Reg background_functions[] = {{"event_loop_start", event_loop_start},
                                          {"event_loop_stop", event_loop_stop},
                                          {"event_loop_running", event_loop_running},
-
                                          {NULL, NULL}};

@@ -39,6 +39,9 @@ int background_share(lua_State *L, Loop *loop);
 Background *background_hold(Background *background);
 void background_release(Background *background);
 
+/* Waits for the loop thread to end, if there is one. Not for that thread itself. */
+void background_join(Background *background);
+
 /* Stops the loop thread, to make way for another observer. Returns false if that cannot be done
  * now. */
 bool background_vacate(Loop *loop);
@@ -47,6 +50,11 @@ bool background_vacate(Loop *loop);
 void background_stop_interrupting(Loop *loop);
 
 extern const luaL_Reg background_functions[];
+
+/* attendance.c: for the loop's Driver. */
+
+int background_block(lua_State *L, Loop *loop, Blocker *blocker);
+bool background_attend(Loop *loop);
 
 /* loop_thread.c */
 
