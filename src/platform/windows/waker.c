@@ -5,6 +5,7 @@
 
 #include "platform/address.h"
 #include "platform/poller.h"
+#include "platform/socket_steps.h"
 
 #define PATIENCE (5 * SECOND)
 
