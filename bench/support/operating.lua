@@ -1,6 +1,6 @@
--- What the lists in operations/ share. An entry is { name, count, operation }, and the operation does
--- `count` units of work. With `main_only`, it cannot be called in a task; with `needs_thread`, it
--- starts the loop thread for good.
+-- What the lists in operations/ share. An entry is { name, count, operation }, and the operation
+-- does `count` units of work. With `main_only`, it cannot be called in a task; with `needs_thread`,
+-- it starts the loop thread for good.
 
 local ev = require "evloop"
 
