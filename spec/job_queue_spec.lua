@@ -68,6 +68,52 @@ local function declare(create)
     assert.is_true(finished)
   end)
 
+  spec("gives each job a coroutine of its own", function(w)
+    local function is_new()
+      package.loaded.seen = package.loaded.seen or {}
+      local seen, running = package.loaded.seen, coroutine.running()
+      local new = not seen[running]
+      seen[running] = true
+      return new
+    end
+    for _ = 1, 5 do
+      assert.is_true(await(w:work(is_new)))
+    end
+    await(w:work(function()
+      package.loaded.seen = nil
+    end))
+  end)
+
+  spec("keeps functions and arguments apart, in runs and in turns", function(w)
+    local jobs, expected = {}, {}
+    local functions = {
+      function(...)
+        return { "first", select("#", ...), ... }
+      end,
+      function(...)
+        return { "second", select("#", ...), ... }
+      end,
+    }
+    local values = { 1, 2.5, true, 300, false, 6, 7, 8, 9, "ten", { 11 } }
+    for index = 1, 72 do
+      local fn, count = functions[(index < 50 and index // 5 or index) % 2 + 1], index % 12
+      jobs[index] = w:work(index % 7 == 0 and worker.job(fn) or fn, table.unpack(values, 1, count))
+      expected[index] = fn(table.unpack(values, 1, count))
+    end
+    assert.same(expected, await(ev.await_all(jobs)))
+  end)
+
+  spec("follows a promise that a job returns, and is busy meanwhile", function(w)
+    local job = w:work(function()
+      return ev.sleep(2):next(function()
+        note "a"
+        return 1, 2
+      end)
+    end)
+    assert.equal("a", await(w:work(take_trail)))
+    assert.same({ 1, 2 }, { await(job) })
+  end)
+
   spec("takes a job from pending through busy to performed", function(w)
     local first, release = occupy(w)
     local second = worker.job(function() end)

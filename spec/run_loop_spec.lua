@@ -1,6 +1,7 @@
 -- The run loop as a worker: jobs by hand, workers on its idle time, and `delegate`.
 local ev = require "evloop"
 local helpers = require "spec.support.helpers"
+local system = require "spec.support.system"
 local worker = require "evloop.worker"
 local await, failure_of, in_task = ev.await, helpers.failure_of, helpers.in_task
 
@@ -59,6 +60,62 @@ helpers.each_mode(function()
       await(ev.timeout(idler:work(gate.resolve, gate), 10000))
       await(job)
       assert.equal("performed", job:state())
+    end)
+
+    spec("reports a failure of its clean-up once it is cancelled", function()
+      local reports <close> = helpers.collect_reports()
+      local job = loop:work(function()
+        pcall(await, ev.sleep(60000))
+        error("in the clean-up", 0)
+      end)
+      await(ev.sleep(1))
+      assert.is_true(job:cancel())
+      await(loop:close())
+      require("evloop.core").report_unobserved()
+      assert.same({ 1, "in the clean-up" }, { #reports, reports[1].err })
+    end)
+
+    spec("is collected once it is performed, or dropped between two rounds", function()
+      local jobs = setmetatable({}, { __mode = "v" })
+      jobs[1] = loop:work(math.abs, 1)
+      jobs[2] = worker
+        .recurring(function()
+          return worker.CONTINUE
+        end)
+        :perform()
+      await(loop:close())
+      collectgarbage()
+      assert.is_nil(next(jobs))
+    end)
+
+    spec("is performed once while finalisers give, perform and cancel jobs", function()
+      local idler <close>, jobs, runs = loop:create_worker { thread = false }, {}, {}
+      local function count(index)
+        runs[index] = (runs[index] or 0) + 1
+      end
+      local function give()
+        local job, index = worker.job(count), #jobs + 1
+        jobs[index] = job
+        idler:work(loop:at_next_step(job, index, "a", "b"))
+      end
+      local calls = 0
+      system.with_meddling_finalisers(function()
+        calls = calls + 1
+        local job = jobs[#jobs]
+        give()
+        local _ = calls % 2 == 0 and jobs[#jobs]:perform()
+        local _ = calls % 3 == 0 and job and job:cancel()
+      end, function()
+        while calls < 25 do
+          give()
+          pcall(await, jobs[#jobs])
+          local _ = ("x"):rep(50000)
+        end
+      end)
+      await(ev.await_all_settled(jobs))
+      for index, job in ipairs(jobs) do
+        assert.equal(job:state() == "performed" and 1 or nil, runs[index])
+      end
     end)
 
     spec("stays with the thread that it is given to", function()
@@ -228,6 +285,25 @@ describe("misuse of evloop.worker", function()
       assert.matches("^spec/run_loop_spec.lua:%d+: .*" .. problem, failure_of(misuse))
     end)
   end
+end)
+
+describe("jobs that are left in this state's queues", function()
+  it("are cancelled by debug.reset", function()
+    local idler = loop:create_worker { thread = false }
+    local jobs = { loop:work(error), loop:work(error), idler:work(error), idler:work(error) }
+    require("evloop.debug").reset()
+    for _, job in ipairs(jobs) do
+      assert.equal("cancelled", job:state())
+    end
+    assert.is_false((ev.step()))
+    assert.equal(1, await(idler:work(math.abs, -1)))
+  end)
+
+  it("are missed aloud when the state closes", function()
+    local status, stdout, stderr = helpers.run_lua 'require("evloop.worker").current():work(print)'
+    assert.same({ 0, "" }, { status, stdout })
+    assert.matches("cut short", stderr)
+  end)
 end)
 
 describe("delegate", function()

@@ -87,6 +87,27 @@ describe("a job in a worker's own state", function()
       assert.matches("cannot copy result 1", tostring(failure_of(await, w:work(io.tmpfile))))
     end)
 
+    it("does not pass a change of its _ENV on to the next", function()
+      local w <close> = loop:create_worker()
+      local fn = load "return function() local found = type ~= nil; _ENV = {}; return found end"()
+      for _ = 1, 4 do
+        assert.is_true(await(w:work(fn)))
+      end
+    end)
+
+    it("fails with the reason if it deadlocks as a job that the worker gave itself", function()
+      local w <close> = loop:create_worker()
+      await(w:work(function()
+        rawset(_G, "outcome", worker.current():work(await, ev.promise()):catch(tostring))
+      end))
+      assert.matches(
+        "deadlock",
+        await(w:work(function()
+          return rawget(_G, "outcome")
+        end))
+      )
+    end)
+
     it("fails if it deadlocks, and the worker goes on", function()
       local w <close> = loop:create_worker()
       local job = w:work(function()
@@ -202,6 +223,71 @@ describe("a worker", function()
       local switches = sys.context_switches(thread)
       await(ev.sleep(150))
       assert.same({ switches, "S" }, { sys.context_switches(thread), system.state_of(thread) })
+    end)
+
+    it("uses no CPU in an idle pool, nor in its owner, nor while a job waits", function()
+      local pool <close>, gate, news = worker.pool(3), worker.channel(), worker.channel()
+      local function wait()
+        news:send(sys.thread_id())
+        await(gate:receive())
+      end
+      local threads = {}
+      for index = 1, 3 do
+        pool:work(wait)
+        threads[index] = await(news:receive())
+      end
+      gate:send(true)
+      gate:send(true)
+      for number = 1, 1000 do
+        pool:work(math.abs, number)
+      end
+      await(pool:work(math.abs, 0))
+      local function activity()
+        local found = {}
+        for index, thread in ipairs(threads) do
+          found[index] = system.state_of(thread) .. sys.context_switches(thread)
+        end
+        return table.concat(found, " ")
+      end
+      system.eventually(function()
+        return activity():find "^S%d+ S%d+ S%d+$"
+      end)
+      await(ev.sleep(50))
+      local before, own = activity(), sys.context_switches(sys.thread_id())
+      await(ev.sleep(300))
+      assert.equal(before, activity())
+      assert.is_true(sys.context_switches(sys.thread_id()) - own < 20)
+      gate:close()
+    end)
+
+    it("wakes for a job that comes just as it falls asleep", function()
+      for size = 1, 3 do
+        local pool <close> = worker.pool(size)
+        for round = 1, 300 do
+          local resume_at = sys.now() + round % 100 / 1000
+          repeat
+          until sys.now() >= resume_at
+          assert.equal(round, await(ev.timeout(pool:work(math.abs, round), 20000)))
+        end
+      end
+    end)
+
+    it("has as many jobs under way as threads, however they arrive", function()
+      local pool <close> = worker.pool(4)
+      for round = 1, 50 do
+        local arrived, gate = worker.channel(), worker.channel()
+        for index = 1, 4 do
+          pool[(round + index) % 3 == 0 and "at_next_step" or "work"](pool, function()
+            arrived:send(true)
+            await(gate:receive())
+          end)
+        end
+        for _ = 1, 4 do
+          await(ev.timeout(arrived:receive(), 20000))
+        end
+        gate:close()
+        sys.sleep(round % 3 * 0.03)
+      end
     end)
 
     it("fails the job whose thread it lost, and replaces the thread", function()

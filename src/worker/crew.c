@@ -21,15 +21,6 @@ void crew_release(Crew *crew) {
   free(crew);
 }
 
-void crew_wake_one(Crew *crew) {
-  if (crew->spinners) return;
-  LIST_EACH(link, crew->members) {
-    if (!member_of(link)->asleep) continue;
-    member_ring(member_of(link));
-    return;
-  }
-}
-
 static void review_in(Crew *crew, Nanos delay) {
   Nanos deadline = loop_deadline(crew->loop, delay);
   if (timer_running(&crew->timer) && crew->timer.deadline <= deadline) return;
@@ -136,6 +127,7 @@ static void review(lua_State *L, Loop *loop, Crew *crew) {
   char failure[DESCRIPTION_SIZE] = "";
   int left = bury_ended(crew, failure);
   mutex_lock(&crew->mutex);
+  backlog_gather(crew);
   bool needed = !crew->closing || (!crew->killed && crew->queue);
   mutex_unlock(&crew->mutex);
   for (; needed && !*failure && left < crew->size; left++) {

@@ -3,7 +3,7 @@
  * that owns the crew steps them while it is idle.
  *
  * crew.c, crew_api.c and job.c have what the owner does, and member.c, perform.c and stop.c what a
- * member does. A job travels back as mail, with the outcome that outcome.c gives it. */
+ * member does. A job goes out through backlog.c, and comes back as mail, packed by outcome.c. */
 #ifndef EVLOOP_WORKER_CREW_H
 #define EVLOOP_WORKER_CREW_H
 
@@ -19,6 +19,8 @@ BEGIN_INTERNAL
 
 /* How long a job may take to stop before its member is given up. */
 #define PATIENCE_TO_STOP (500 * MILLISECOND)
+
+#define CACHE_LINE 64
 
 typedef struct Job {
   Mail mail; /* its link also serves in the queues */
@@ -80,8 +82,14 @@ typedef struct Crew {
   Message *environment, *init;
   bool interrupts;
   unsigned forks;
+
+  /* See backlog.c. The gaps keep apart what different threads write for every job. */
+  char gap_before[CACHE_LINE];
   _Atomic int64_t tickets;
-  atomic_bool stirred; /* there is a job, or it is closing */
+  Link *_Atomic arrivals;
+  atomic_bool stirred; /* for the spinners: there may be a job, or it is closing */
+  atomic_bool drowsy;  /* a member has to be woken for a new job */
+  char gap_after[CACHE_LINE];
 
   Mutex mutex; /* guards these */
   Condition member_ended;
@@ -90,6 +98,7 @@ typedef struct Crew {
   int spinners; /* members that will see a new job without being woken */
   Mail notice;  /* to the owner: a member has ended */
   bool notice_in_mail;
+  char gap[CACHE_LINE];
 
   /* The owner's. */
   Loop *loop; /* NULL once it has let go */
@@ -137,11 +146,22 @@ void crew_disown(Crew *crew);
 void crew_review(lua_State *L, Loop *loop, Crew *crew);
 void crew_review_soon(Crew *crew);
 
-/* The mutex is held for these four. */
-void crew_wake_one(Crew *crew);
+/* The mutex is held for these three. */
 void crew_stop_member(Crew *crew, Member *member);
 void member_ring(Member *member);
 void member_lose_recurring(Member *member);
+
+/* backlog.c */
+void backlog_add(Crew *crew, Job *job, bool front);
+
+/* `own` is the ticket of the first job that the member has queued for itself. */
+typedef enum Finding { FOUND_JOB, FOUND_OWN, FOUND_NOTHING, FOUND_END } Finding;
+Finding backlog_take(Member *member, int64_t own);
+
+/* The mutex is held for these. The first completes `queue`, and the second gets a member to come if
+ * there are jobs. */
+void backlog_gather(Crew *crew);
+void backlog_rouse(Crew *crew);
 
 /* job.c */
 void job_free(Job *job);

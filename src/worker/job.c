@@ -33,6 +33,7 @@ void job_withdraw(lua_State *L, Loop *loop, Promise *promise) {
   job->promise = NULL;
   mutex_lock(&crew->mutex);
   bool queued = !job->taken;
+  if (queued) backlog_gather(crew);
   job->cancelled = true;
   if (queued) list_remove(&crew->queue, &job->mail.link);
   if (!queued && crew->loop) stop_performer(crew, job);
@@ -59,18 +60,6 @@ static void deliver(Loop *loop, Mail *mail) {
   if (count > 1) luaL_checkstack(L, LUA_MINSTACK, NULL);
   promise_settle(L, loop, &owner->promise, index, state, count);
   lua_settop(L, index - 1);
-}
-
-static void enqueue(Crew *crew, Job *job, bool front) {
-  job->ticket = crew_ticket(crew, front);
-  mutex_lock(&crew->mutex);
-  if (front)
-    list_prepend(&crew->queue, &job->mail.link);
-  else
-    list_append(&crew->queue, &job->mail.link);
-  atomic_store_explicit(&crew->stirred, true, memory_order_relaxed);
-  crew_wake_one(crew);
-  mutex_unlock(&crew->mutex);
 }
 
 /* Sending. The crew's object is at index 1. Packing may run finalisers, which may do anything. */
@@ -129,7 +118,7 @@ static void send(lua_State *L, Loop *loop, Crew *crew, Job *job, int index, bool
   lua_setiuservalue(L, index, 1);
   promise_pin(L, loop, &owner->promise, index);
   list_append(&crew->unfinished, &owner->link);
-  enqueue(crew, job, front);
+  backlog_add(crew, job, front);
   loop->reactor.mail_is_near = true;
   if (RARELY(!crew->members)) crew_review(L, loop, crew);
 }

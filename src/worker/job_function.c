@@ -3,7 +3,6 @@
 #include "scheduler/anchor.h"
 #include "worker/path.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #define LARGEST_KEPT ((size_t)64 << 10)
@@ -158,34 +157,6 @@ static void push_new(lua_State *L, Loop *loop, const Message *message, Copies *c
   if (copies->anchors[copies->next]) anchor_drop(L, loop, copies->anchors[copies->next]);
   copies->anchors[copies->next] = anchor;
   copies->next = (copies->next + 1) % KEPT_COPIES;
-}
-
-/* Shared code */
-
-struct Code {
-  atomic_size_t holders;
-  Message *message; /* the rest of this block */
-};
-
-Code *code_new(const Message *message) {
-  size_t size = message->first_section;
-  Code *code = message->bytes[0] == TAG_PLAIN_FUNCTION
-                   ? malloc(sizeof *code + sizeof *message + size)
-                   : NULL;
-  if (!code) return NULL;
-  *code = (Code){1, (Message *)(void *)(code + 1)};
-  *code->message = (Message){.size = (uint32_t)size, .first_section = (uint32_t)size};
-  memcpy(code->message->bytes, message->bytes, size);
-  return code;
-}
-
-Code *code_hold(Code *code) {
-  atomic_fetch_add_explicit(&code->holders, 1, memory_order_relaxed);
-  return code;
-}
-
-void code_release(Code *code) {
-  if (code && --code->holders == 0) free(code);
 }
 
 /* Pushes the list of the copy's objects, and its function. */

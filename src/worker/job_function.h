@@ -4,17 +4,9 @@
 #ifndef EVLOOP_WORKER_JOB_FUNCTION_H
 #define EVLOOP_WORKER_JOB_FUNCTION_H
 
-#include "worker/message.h"
+#include "worker/code.h"
 
 BEGIN_INTERNAL
-
-/* A function that has no upvalue but _ENV, for many jobs to share. For any thread. */
-typedef struct Code Code;
-
-/* From a job's message. Returns NULL if its function is not such, or there is no memory. */
-Code *code_new(const Message *message);
-Code *code_hold(Code *code);
-void code_release(Code *code); /* NULL is allowed */
 
 #define KEPT_COPIES 8
 

@@ -144,7 +144,7 @@ void member_end(void *argument) {
   member->running = member->job = NULL;
   member_lose_recurring(member);
   member->asleep = false;
-  if (crew->queue) crew_wake_one(crew); /* it may have been woken for a job */
+  backlog_rouse(crew); /* it may have been woken for a job */
   bool given_up = member->given_up;
   member->ended = true;
   if (!given_up && !crew->notice_in_mail) {

@@ -1,4 +1,4 @@
-/* How a member takes a job, starts it as a task, and sends its outcome back. */
+/* How a member starts a job as a task, and sends it back when that has ended. */
 #include "worker/crew.h"
 
 #include "scheduler/blocking.h"
@@ -6,15 +6,12 @@
 #include "scheduler/failures.h"
 #include "scheduler/liveness.h"
 #include "scheduler/promise_api.h"
-#include "scheduler/turn.h"
 #include "worker/queue.h"
 
 static Member *check_member(lua_State *L, const Loop *loop) {
   if (!loop->member) luaL_error(L, "this is not a worker's state");
   return loop->member;
 }
-
-static Job *first_job(List list) { return list ? OWNER_OF(list, Job, mail.link) : NULL; }
 
 static void return_job(Member *member, Job *job) {
   Crew *crew = member->crew;
@@ -27,48 +24,6 @@ static void return_job(Member *member, Job *job) {
   }
   mutex_unlock(&crew->mutex);
   if (!inbox_post(crew->inbox, &job->mail)) job_free(job);
-}
-
-/* Taking */
-
-typedef enum Finding { FOUND_JOB, FOUND_OWN, FOUND_NOTHING, FOUND_END } Finding;
-
-/* The mutex is held. `own` is the ticket of the first job that the member has queued for itself. */
-static Finding find_job(Member *member, int64_t own) {
-  Crew *crew = member->crew;
-  if (crew->killed || member->given_up) return FOUND_END;
-  Job *shared = first_job(crew->queue), *again = first_job(member->recurring);
-  Job *job = again && (!shared || again->ticket < shared->ticket) ? again : shared;
-  if (!job || own < job->ticket)
-    return own != NO_TICKET ? FOUND_OWN : crew->closing ? FOUND_END : FOUND_NOTHING;
-  list_remove(job == again ? &member->recurring : &crew->queue, &job->mail.link);
-  atomic_store_explicit(&crew->stirred, crew->queue || crew->closing, memory_order_relaxed);
-  member->running = member->job = job;
-  member->asleep = false;
-  job->taken = true;
-  atomic_store_explicit(&job->busy, true, memory_order_relaxed);
-  if (crew->queue) crew_wake_one(crew);
-  return FOUND_JOB;
-}
-
-/* A member spins for a moment before it sleeps: the next job often comes at once. */
-static Finding take_job(Member *member, int64_t own) {
-  Crew *crew = member->crew;
-  mutex_lock(&crew->mutex);
-  member->ready = true;
-  Finding finding = find_job(member, own);
-  if (HAS_THREADS && finding == FOUND_NOTHING && !turn_is_due(member->loop)) {
-    crew->spinners++;
-    mutex_unlock(&crew->mutex);
-    thread_spin_until(&crew->stirred);
-    mutex_lock(&crew->mutex);
-    crew->spinners--;
-    finding = find_job(member, own);
-  }
-  member->asleep = finding == FOUND_NOTHING;
-  if (finding == FOUND_OWN && crew->queue) crew_wake_one(crew);
-  mutex_unlock(&crew->mutex);
-  return finding;
 }
 
 /* Starting */
@@ -212,7 +167,7 @@ static int perform(lua_State *L) {
   drop(L, loop, &member->task);
   Finding finding;
   for (;; lua_settop(L, 1)) {
-    finding = take_job(member, queue_first_ticket(L, member->queue, member->queue_anchor));
+    finding = backlog_take(member, queue_first_ticket(L, member->queue, member->queue_anchor));
     if (finding != FOUND_JOB) break;
     start_job(L, member, init_failed);
     if (promise_pending(lua_touserdata(L, 2))) break;

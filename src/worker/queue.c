@@ -39,12 +39,25 @@ static void note_given(lua_State *L, int queue, int job, bool given) {
 
 /* Rounds */
 
-static JobPromise *take_first(lua_State *L, Queue *queue, int index) {
+/* Pops a value into a place of JOBS or TICKETS. */
+static void put(lua_State *L, int queue, int list, lua_Integer place) {
+  lua_getiuservalue(L, queue, list);
+  lua_insert(L, -2);
+  lua_rawseti(L, -2, place);
+  lua_pop(L, 1);
+}
+
+static JobPromise *take_first(lua_State *L, const Loop *loop, Queue *queue, int index) {
   lua_getiuservalue(L, index, JOBS);
   lua_rawgeti(L, -1, queue->first);
   lua_pushnil(L);
-  lua_rawseti(L, -3, queue->first++);
+  lua_rawseti(L, -3, queue->first);
   lua_replace(L, -2);
+  if (is_members(loop, queue)) {
+    lua_pushnil(L);
+    put(L, index, TICKETS, queue->first);
+  }
+  queue->first++;
   if (is_empty(queue)) queue->first = 1, queue->last = 0;
   return lua_touserdata(L, -1);
 }
@@ -53,14 +66,15 @@ static JobPromise *take_first(lua_State *L, Queue *queue, int index) {
  * back after that, so the queue neither waits for it nor polls it. */
 static int perform_first(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
+  Loop *loop = lua_touserdata(L, 1);
   Queue *queue = lua_touserdata(L, 2);
   for (; !is_empty(queue); lua_settop(L, 2)) {
-    const JobPromise *job = take_first(L, queue, 2);
+    const JobPromise *job = take_first(L, loop, queue, 2);
     if (job_is_held(job)) job_return_to(L, 3, 2);
     if (!job_can_begin(job)) continue;
     lua_pushvalue(L, 3);
     lua_setiuservalue(L, 2, CURRENT);
-    return job_perform_in_task(L, lua_touserdata(L, 1));
+    return job_perform_in_task(L, loop);
   }
   return 0;
 }
@@ -104,10 +118,10 @@ static void stir(lua_State *L, Loop *loop, Queue *queue, int index) {
 }
 
 /* Or a round that is cancelled along with all the jobs would always have a successor. */
-static void drop_ended_jobs(lua_State *L, Queue *queue, int index) {
+static void drop_ended_jobs(lua_State *L, const Loop *loop, Queue *queue, int index) {
   lua_getiuservalue(L, index, JOBS);
   while (lua_rawgeti(L, -1, queue->first) != LUA_TNIL && !job_is_held(lua_touserdata(L, -1))) {
-    take_first(L, queue, index);
+    take_first(L, loop, queue, index);
     lua_pop(L, 2);
   }
   lua_pop(L, 2);
@@ -126,7 +140,7 @@ static void round_ended(lua_State *L, Loop *loop, Waiter *round) {
   if (task->flags & REJECTED) {
     promise_push(L, task);
     failure_occurred(L, loop, task, index + 1);
-    drop_ended_jobs(L, queue, index);
+    drop_ended_jobs(L, loop, queue, index);
   } else if (lua_getiuservalue(L, index, CURRENT) != LUA_TNIL && !job_recurs(L, index + 1)) {
     note_given(L, index, index + 1, false);
   }
@@ -159,15 +173,11 @@ void queue_add(lua_State *L, Loop *loop, int index, int job, bool front) {
   if (!job_is_held(held)) return;
   lua_Integer place = front && !is_empty(queue) ? queue->first - 1 : queue->last + 1;
   if (is_members(loop, queue)) {
-    lua_getiuservalue(L, index, TICKETS);
     lua_pushinteger(L, crew_ticket(loop->member->crew, front));
-    lua_rawseti(L, -2, place);
-    lua_pop(L, 1);
+    put(L, index, TICKETS, place);
   }
-  lua_getiuservalue(L, index, JOBS);
   lua_pushvalue(L, job);
-  lua_rawseti(L, -2, place);
-  lua_pop(L, 1);
+  put(L, index, JOBS, place);
   *(place < queue->first ? &queue->first : &queue->last) = place;
   promise_pin(L, loop, &held->promise, job);
   stir(L, loop, queue, index);

@@ -2,14 +2,11 @@
 
 local core = require "evloop.core"
 local options = require "evloop.internal.options"
+local slices = require "evloop.internal.slices"
 
 core.own_code()
 
 local await = core.await
-
--- `map` makes this many jobs for each thread: enough to even the load out, while the function and
--- its upvalues are copied only once for each.
-local SLICES_PER_THREAD = 16
 
 ---@class evloop.ThreadWorker: evloop.Pool
 ---@field [1] any its crew
@@ -101,52 +98,6 @@ function ThreadWorker:__close(err)
   core.await_closing(finish(self, err ~= nil), err)
 end
 
----@param slices evloop.Job[]
-local function cancel_all(slices)
-  for _, job in ipairs(slices) do
-    job:cancel()
-  end
-end
-
-local Slices = { __close = cancel_all }
-
----@param slices evloop.Job[]
----@param length integer of a slice
----@param keys? any[] nil for a list
----@param count integer
----@return table
-local function gather(slices, length, keys, count)
-  local _ <close> = setmetatable(slices, Slices)
-  local parts, results = await(core.await_all(slices)), {}
-  for index = 1, count do
-    local value = parts[(index - 1) // length + 1][(index - 1) % length + 1]
-    if keys then
-      results[keys[index]] = value
-    elseif value == nil then
-      results.n = count
-    else
-      results[index] = value
-    end
-  end
-  return results
-end
-
----@param fn function
----@return function
-local function slice_mapper(fn)
-  return function(first, last, values, keys)
-    local results = {}
-    for position = 1, last - first + 1 do
-      if keys then
-        results[position] = fn(values[position], keys[position])
-      else
-        results[position] = fn(values[position], first + position - 1)
-      end
-    end
-    return results
-  end
-end
-
 function ThreadWorker:map(t, fn)
   options.check_self("map", self, ThreadWorker)
   if type(t) ~= "table" then
@@ -154,23 +105,7 @@ function ThreadWorker:map(t, fn)
   elseif type(fn) ~= "function" then
     error(("bad argument #2 to 'map' (function expected, got %s)"):format(type(fn)), 2)
   end
-  local values, keys, count = core.items(t)
-  local length = math.max(1, math.ceil(count / (self.size * SLICES_PER_THREAD)))
-  local slices, map_slice = {}, slice_mapper(fn)
-  for first = 1, count, length do
-    local last = math.min(count, first + length - 1)
-    local some_values = table.move(values, first, last, 1, {})
-    local some_keys = keys and table.move(keys, first, last, 1, {})
-    local ok, job = pcall(self.work, self, map_slice, first, last, some_values, some_keys)
-    if not ok then
-      cancel_all(slices)
-      -- Sent whole, they are refused too, and the culprit is named by its place in `t` or `fn`.
-      self:work(function() end, t, fn):cancel()
-      error(job, 0)
-    end
-    slices[#slices + 1] = job
-  end
-  local task = core.spawn_for_caller(gather, slices, length, keys, count)
+  local task = core.spawn_for_caller(slices.scatter(self, t, fn))
   return task
 end
 
