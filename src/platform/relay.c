@@ -20,19 +20,19 @@ static void on_signal(int number, siginfo_t *info, void *context);
 static Overlay overlay = {.number = SIGINT, .handler = on_signal};
 
 static bool send_home(void) {
-  int saved_errno = errno;
   senders++;
   uintptr_t target = home;
   bool sent = target && pthread_kill((pthread_t)target, SIGINT) == 0;
   senders--;
-  errno = saved_errno;
   return sent;
 }
 
 static void on_signal(int number, siginfo_t *info, void *context) {
   (void)number;
+  int saved_errno = errno;
   if (pthread_getspecific(role) != &senders || !send_home())
     overlay_pass_on(&overlay, info, context);
+  errno = saved_errno;
 }
 
 static void on_thread_end(void *value) {
