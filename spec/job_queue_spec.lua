@@ -201,6 +201,22 @@ local function declare(create)
     assert.equal("rarr", await(w:work(take_trail)))
   end)
 
+  spec("takes one function as several recurring jobs", function(w)
+    local function count_down(left)
+      left[1] = left[1] - 1
+      return left[1] > 0 and worker.CONTINUE or worker.DONE, left[2]
+    end
+    local function plain(...)
+      return "done", ...
+    end
+    local jobs = {}
+    for index = 1, 8 do
+      local fn = index <= 4 and count_down or plain
+      jobs[index] = w:work(worker.recurring(fn), index <= 4 and { 3, index } or index)
+    end
+    assert.same({ 1, 2, 3, 4, 5, 6, 7, 8 }, await(ev.await_all(jobs)))
+  end)
+
   spec("stops a recurring job that is cancelled", function(w)
     local job = w:work(worker.recurring(function()
       note "r"
