@@ -1,6 +1,7 @@
 -- Sockets and the collector. Finalisers run at any allocation, and may call the module.
 local ev = require "evloop"
 local helpers = require "spec.support.helpers"
+local meddle = require "spec.support.meddle"
 local net = require "evloop.net"
 local sockets = require "spec.support.sockets"
 local sys = require "sys"
@@ -11,26 +12,6 @@ local function collect()
   for _ = 1, 3 do
     collectgarbage()
   end
-end
-
--- Calls `fn` from finalisers, again and again until the result is closed.
-local function meddle(fn)
-  local metatable, closed = {}, false
-  function metatable.__gc()
-    if not closed then
-      setmetatable({}, metatable)
-      fn()
-    end
-  end
-  local mode = collectgarbage "generational"
-  collectgarbage "step" -- or the first collection waits out a pause set by an earlier, larger heap
-  setmetatable({}, metatable)
-  return setmetatable({}, {
-    __close = function()
-      closed = true
-      collectgarbage(mode)
-    end,
-  })
 end
 
 describe("the collector", function()

@@ -2,31 +2,10 @@
 local debug = require "evloop.debug"
 local ev = require "evloop"
 local helpers = require "spec.support.helpers"
+local meddle = require "spec.support.meddle"
 local sync = require "evloop.sync"
 
 local await = ev.await
-
--- Calls `fn` from finalisers, again and again until the result is closed.
-local function meddle(fn)
-  local state, metatable = { calls = 0 }, {}
-  function metatable.__gc()
-    if not state.closed then
-      setmetatable({}, metatable)
-      state.calls = state.calls + 1
-      local ok, err = pcall(fn, state.calls)
-      state.err = state.err or not ok and err
-    end
-  end
-  local mode = collectgarbage "generational"
-  setmetatable({}, metatable)
-  return setmetatable(state, {
-    __close = function()
-      state.closed = true
-      collectgarbage(mode)
-      assert(not state.err, state.err)
-    end,
-  })
-end
 
 local ROUNDS = 40
 

@@ -7,8 +7,11 @@ local net = require "evloop.net"
 
 local sockets = {}
 
---- More than the system buffers for a peer that does not read.
-sockets.FLOOD = ("x"):rep(24 << 20)
+--- More than the system buffers for a peer that does not read. Each spec file loads this module
+--- anew, and copies would swell the heap until the collector hardly ran.
+local registry = _G.debug.getregistry()
+registry["spec.flood"] = registry["spec.flood"] or ("x"):rep(24 << 20)
+sockets.FLOOD = registry["spec.flood"]
 
 local owned = {}
 

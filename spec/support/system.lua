@@ -31,27 +31,9 @@ function system.printed_handles()
   return file:read "a"
 end
 
---- Calls `fn` with an eager collector, whose finalisers keep calling `meddle`.
-function system.with_meddling_finalisers(meddle, fn)
-  local active = true
-  local function plant()
-    setmetatable({}, {
-      __gc = function()
-        if active then
-          plant()
-          meddle()
-        end
-      end,
-    })
-  end
-  local _ <close> = setmetatable({}, {
-    __close = function()
-      active = false
-      collectgarbage "incremental"
-    end,
-  })
-  collectgarbage "generational"
-  plant()
+--- Calls `fn` while finalisers keep calling `meddler`.
+function system.with_meddling_finalisers(meddler, fn)
+  local _ <close> = require "spec.support.meddle"(meddler)
   fn()
 end
 
