@@ -163,6 +163,12 @@ helpers.each_mode(function(mode)
       } do
         assert.matches(message, failure_of(process.spawn, command), 1, true)
         assert.matches(message, failure_of(process.run, command), 1, true)
+        for _, name in ipairs { "spawn", "run" } do
+          local err = failure_of(function()
+            process[name](command)
+          end)
+          assert.matches("^spec/process_spec.lua:%d+: bad argument to '" .. name .. "'", err)
+        end
       end
     end)
   end)

@@ -146,6 +146,7 @@ helpers.each_mode(function(mode)
       for _, start in ipairs { signal.watch, signal.wait } do
         assert.matches("unknown signal", failure_of(start, "NOPE"))
         assert.matches("string expected", failure_of(start))
+        assert.matches("no callback", failure_of(start, "USR1", print))
         for _, name in ipairs { "KILL", "STOP", "SEGV", "URG" } do
           assert.matches("cannot be watched", failure_of(start, name))
         end

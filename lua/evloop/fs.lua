@@ -1,4 +1,5 @@
 local core = require "evloop.core"
+local options = require "evloop.internal.options"
 local start_polling = require "evloop.internal.polling_watcher"
 
 core.own_code()
@@ -61,7 +62,7 @@ fs.remove = core.remove_file
 ---@param path string
 ---@return evloop.Watcher
 function fs.watch(path)
-  local watcher, needs_polling = core.watch_path(path)
+  local watcher, needs_polling = options.pass_on("watch", core.watch_path, path)
   if needs_polling then
     start_polling(watcher, path)
   end

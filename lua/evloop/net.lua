@@ -51,7 +51,7 @@ local ACCEPT_RETRY_MS = 50
 ---A promise of the next connection's stream.
 ---@field accept fun(self: evloop.Listener): evloop.Promise
 ---A host and a port, or a path.
----@field address fun(self: evloop.Listener): string, integer?
+---@field address fun(self: evloop.Listener): string, integer
 ---Stops listening. Connections that have been accepted stay open.
 ---@field close fun(self: evloop.Listener)
 ---Stops the listener from keeping the loop alive, and returns it.

@@ -90,7 +90,7 @@ local process = {}
 ---@param command evloop.Command
 ---@return evloop.Process
 function process.spawn(command)
-  local handle, pid, stdin, stdout, stderr = core.spawn_process(command)
+  local handle, pid, stdin, stdout, stderr = options.pass_on("spawn", core.spawn_process, command)
   return setmetatable(
     { handle = handle, pid = pid, stdin = stdin, stdout = stdout, stderr = stderr },
     Process
@@ -141,11 +141,8 @@ function process.run(command)
   options.refuse("run", input ~= nil and type(input) ~= "string", "option 'input' must be a string")
   options.refuse("run", input and command.stdin, "give 'input' or 'stdin', not both")
   local full = { stdin = input and "pipe" or "null", stdout = "pipe", stderr = "pipe" }
-  for key, value in pairs(command) do
-    full[key] = value
-  end
-  full.input = nil
-  core.check_command(full)
+  options.copy(command, full).input = nil
+  options.pass_on("run", core.check_command, full)
   local task = core.spawn_for_caller(run, full, input)
   return task
 end

@@ -79,6 +79,7 @@ static int watch_signal(lua_State *L) {
   Loop *loop = loop_enter(L);
   if (loop->forbidden.signals) return luaL_error(L, "the host forbids watching signals");
   const char *name = check_text(L, 1);
+  luaL_argcheck(L, lua_isnoneornil(L, 2), 2, "there is no callback: await the signal instead");
   int number = signal_number(name);
   if (!number) return luaL_argerror(L, 1, lua_pushfstring(L, "unknown signal '%s'", name));
   if (!signal_can_be_watched(number))

@@ -58,6 +58,30 @@ function options.check_port(name, port, least)
   end
 end
 
+---@param name string
+---@param ok boolean
+---@param ... any
+---@return any ...
+local function results_of(name, ok, ...)
+  if ok then
+    return ...
+  end
+  local err = ...
+  if type(err) == "string" and err ~= "not enough memory" then
+    raise(name, err:match "^bad argument .- %((.*)%)$" or err)
+  end
+  error(err, 0)
+end
+
+---Calls a function of the C module, whose complaints about its arguments then name `name`.
+---@param name string
+---@param fn function
+---@param ... any
+---@return any ...
+function options.pass_on(name, fn, ...)
+  return results_of(name, pcall(fn, ...))
+end
+
 ---@param given table
 ---@param into? table the default is a new one
 ---@return table into
