@@ -15,7 +15,7 @@ WINDOWS_OBJECTS := $(SOURCES:%.c=$(WINDOWS_BUILD)/%.o)
 # Within these files, the tag #unix marks a spec that does not apply.
 WINDOWS_SPECS := $(patsubst %,spec/%_spec.lua,windows await bad_input cancellation \
   cancellation_reach chain channel closing combinator copy copy_property coroutine debug exclusive \
-  failure file_stream fs group install job_queue loading nested_taking net patterns pool pool_map \
+  failure file_stream fs giving_back group install job_queue loading nested_taking net patterns pool pool_map \
   promise property reentry run run_loop serve socket stream_finaliser stream_load stream_property \
   stream_read stream_write sync_finaliser sync_property task timeout timer uncaught worker_channel \
   worker_ending worker_life worker_stopping)

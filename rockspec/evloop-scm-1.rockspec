@@ -86,6 +86,7 @@ build = {
         "src/io/input.c",
         "src/io/large_string.c",
         "src/io/layered.c",
+        "src/io/linger.c",
         "src/io/listener.c",
         "src/io/output.c",
         "src/io/pooled.c",

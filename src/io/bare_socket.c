@@ -28,8 +28,6 @@ static int peek(lua_State *L, Loop *loop, Source *source) {
   return 1;
 }
 
-static void consume(lua_State *L, Loop *loop, Source *source) { (void)L, (void)loop, (void)source; }
-
 static void give_block_back(Loop *loop, Bare *bare) {
   if (bare->block) block_give(loop->blocks, bare->block);
   bare->block = NULL;
@@ -43,7 +41,7 @@ static void release(Loop *loop, Source *source) {
 static const SourceKind bare_kind = {SOURCE_HANDLE("socket", source_describe_socket),
                                      SOURCE_LINE("socket"),
                                      peek,
-                                     consume,
+                                     NULL,
                                      release,
                                      "cannot wait"};
 

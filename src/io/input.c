@@ -76,6 +76,21 @@ static bool move_to(Blocks *blocks, Input *input, char *data, size_t capacity) {
   return true;
 }
 
+char *input_restore(Blocks *blocks, Input *input, size_t size) {
+  if (size == 0) return NULL;
+  if (input->start < size) { /* with room for as much again, as more may follow */
+    size_t held = input_size(input), start = 2 * size + held, capacity = start + held;
+    char *data = malloc(capacity);
+    if (!data) return NULL;
+    memcpy(data + start, input_bytes(input), held);
+    input_free(blocks, input);
+    *input = (Input){.data = data, .start = start, .end = capacity, .capacity = capacity};
+  }
+  input->start -= size;
+  input->searched = 0;
+  return input->data + input->start;
+}
+
 void input_shrink(Blocks *blocks, Input *input) {
   size_t size = input_size(input);
   if (input->capacity >= BLOCK_SIZE && size > 0 && size <= SMALL_REST)

@@ -57,6 +57,10 @@ Cut input_cut(Input *input, const Request *request, bool ended);
 
 void input_consume(Blocks *blocks, Input *input, size_t size);
 
+/* Adds bytes before the first, and returns where to write them; NULL if there are none, or there is
+ * no memory. */
+char *input_restore(Blocks *blocks, Input *input, size_t size);
+
 /* Makes room after `end`. Returns false if there is no memory. */
 bool input_reserve(Blocks *blocks, Input *input);
 

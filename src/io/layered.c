@@ -196,6 +196,7 @@ static int add_layer(lua_State *L) {
                        .plain_until = stream->output.added};
   *box = NULL;
   carrier->layer->carrier = carrier;
+  stream->position++; /* no plain text can be given back from now on */
   stream->state = carrier;
   stream->transport = &layered_transport;
   stream->handle.kind = &layered_transport.kind;

@@ -20,7 +20,7 @@ static void on_chore(lua_State *L, Loop *loop, Chore *chore) {
 }
 
 void *source_new(lua_State *L, Loop *loop, const Class *type, const SourceKind *kind, size_t size) {
-  Source *source = object_new(L, loop, type, size, 0);
+  Source *source = object_new(L, loop, type, size, 1);
   source->line.rule = &kind->line;
   source->watch = (Watch){.fd = -1, .fire = on_event};
   source->chore.run = on_chore;
@@ -46,6 +46,37 @@ static void push_closed(lua_State *L, Loop *loop, const Source *source) {
   error_push(L, loop, "closed", "the %s is closed", source->line.rule->source);
 }
 
+static bool fulfil(lua_State *L, Loop *loop, const Source *source, Taker *taker) {
+  return source->packs ? promise_fulfil_packed(L, loop, &taker->promise)
+                       : promise_fulfil(L, loop, &taker->promise, 1);
+}
+
+static bool take_returned(lua_State *L, Loop *loop, Source *source, Taker *taker) {
+  lua_getiuservalue(L, -2, 1);
+  lua_rawgeti(L, -1, source->returned);
+  lua_pushnil(L);
+  lua_rawseti(L, -3, source->returned--);
+  return fulfil(L, loop, source, taker);
+}
+
+bool source_keeps(const Taker *taker) {
+  const Source *source = OWNER_OF(taker->line, Source, line);
+  return !source_is_open(source) || !kind_of(source)->consume;
+}
+
+void source_put_back(lua_State *L, Loop *loop, Line *line) {
+  Source *source = OWNER_OF(line, Source, line);
+  int value = lua_gettop(L);
+  lua_newtable(L);
+  if (source->returned == 0) lua_setiuservalue(L, value - 1, 1);
+  lua_getiuservalue(L, value - 1, 1);
+  lua_pushvalue(L, value);
+  lua_rawseti(L, -2, source->returned + 1);
+  source->returned++;
+  lua_settop(L, value - 1);
+  line_serve(L, loop, line);
+}
+
 bool source_take(lua_State *L, Loop *loop, Taker *taker) {
   Source *source = OWNER_OF(taker->line, Source, line);
   const SourceKind *kind = kind_of(source);
@@ -54,15 +85,16 @@ bool source_take(lua_State *L, Loop *loop, Taker *taker) {
     line_reject_all(L, loop, &source->line);
     return true;
   }
+  if (source->returned) return take_returned(L, loop, source, taker);
   int count = kind->peek(L, loop, source);
   if (count == -EAGAIN && !source->error) return false;
   if (count < 0) error_push_errno(L, loop, count == -EAGAIN ? source->error : -count, kind->action);
   if (count > 1) values_pack(L, count);
   if (!line_is_first(taker) || !source->line.wanted) return true;
   if (count < 0) return promise_reject(L, loop, &taker->promise);
-  kind->consume(L, loop, source);
-  return count > 1 ? promise_fulfil_packed(L, loop, &taker->promise)
-                   : promise_fulfil(L, loop, &taker->promise, count);
+  if (kind->consume) kind->consume(L, loop, source);
+  source->packs = count > 1;
+  return fulfil(L, loop, source, taker);
 }
 
 void source_release(Loop *loop, Source *source) {
@@ -77,11 +109,10 @@ void source_release(Loop *loop, Source *source) {
 void source_close(lua_State *L, Loop *loop, Source *source) {
   source_release(loop, source);
   if (!source->line.takers) return;
-  promise_push(L, &OWNER_OF(source->line.takers, Taker, link)->promise);
-  lua_getiuservalue(L, -1, 1); /* the source itself, which its takers are about to let go of */
+  line_push_source(L, &source->line); /* its takers are about to let go of it */
   push_closed(L, loop, source);
   line_reject_all(L, loop, &source->line);
-  lua_pop(L, 2);
+  lua_pop(L, 1);
 }
 
 void *source_check_open(lua_State *L, Loop *loop, const Class *type) {

@@ -16,6 +16,8 @@ typedef struct Source {
   Watch watch; /* its descriptor is -1 while the source is closed */
   int error;   /* the poller has refused the descriptor */
   Chore chore;
+  lua_Integer returned; /* how many results have been given back; its user value stacks them */
+  bool packs;           /* a result is several values */
 } Source;
 
 typedef struct SourceKind {
@@ -24,7 +26,8 @@ typedef struct SourceKind {
   /* Pushes the next result and returns the number of its values, or returns minus an errno value.
    * It must give the same result again until `consume` is called. */
   int (*peek)(lua_State *L, Loop *loop, Source *source);
-  void (*consume)(lua_State *L, Loop *loop, Source *source); /* has that result on top */
+  /* Has that result on top. NULL if a result only tells of readiness. */
+  void (*consume)(lua_State *L, Loop *loop, Source *source);
   /* Closes the descriptor, and lets go of all else. */
   void (*release)(Loop *loop, Source *source);
   const char *action; /* for errors: "cannot accept" */
@@ -54,6 +57,8 @@ int source_unref_method(lua_State *L, const Class *type);
 int source_collect_method(lua_State *L, const Class *type);
 
 bool source_take(lua_State *L, Loop *loop, Taker *taker);
+void source_put_back(lua_State *L, Loop *loop, Line *line);
+bool source_keeps(const Taker *taker);
 void source_changed(Loop *loop, Line *line);
 bool source_describe_socket(Handle *handle, char text[DESCRIPTION_SIZE]);
 void source_abort(lua_State *L, Loop *loop, Handle *handle);
@@ -63,7 +68,10 @@ void source_abandon(Loop *loop, Handle *handle);
   { .name = (title), .describe = (describer), .abort = source_abort, .abandon = source_abandon }
 
 #define SOURCE_LINE(title)                                                                         \
-  { .source = (title), .take = source_take, .changed = source_changed }
+  {                                                                                                \
+    .source = (title), .take = source_take, .changed = source_changed,                             \
+    .put_back = source_put_back, .keeps = source_keeps                                             \
+  }
 
 /* Defines close_source, unref_source and the metamethods for a class. */
 #define SOURCE_METHODS(type)                                                                       \

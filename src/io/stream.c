@@ -2,6 +2,7 @@
 
 #include "io/addresses.h"
 #include "io/drain.h"
+#include "io/linger.h"
 #include "scheduler/await.h"
 #include "scheduler/error.h"
 
@@ -65,18 +66,15 @@ static void give_up_opening(lua_State *L, Loop *loop, Stream *stream) {
 static void push_holder(lua_State *L, const Stream *stream) {
   if (stream->anchor) {
     anchor_push(L, stream->anchor);
-    return;
-  }
-  const Promise *promise = stream->opening;
-  if (!promise && stream->readers.takers)
-    promise = &OWNER_OF(stream->readers.takers, Taker, link)->promise;
-  if (!promise) {
+  } else if (stream->opening) {
+    promise_push(L, stream->opening);
+    lua_getiuservalue(L, -1, 1);
+    lua_replace(L, -2);
+  } else if (stream->readers.takers) {
+    line_push_source(L, &stream->readers);
+  } else {
     lua_pushnil(L);
-    return;
   }
-  promise_push(L, promise);
-  lua_getiuservalue(L, -1, 1);
-  lua_replace(L, -2);
 }
 
 FLATTEN void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned events) {
@@ -243,9 +241,10 @@ static int collect(lua_State *L) {
     if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
     return 0;
   }
-  if (stream->ending < CLOSING && !stream->failed && !loop_forked(loop) &&
-      stream->transport->say_goodbye)
-    stream->transport->say_goodbye(stream);
+  if (stream->ending < CLOSING && !stream->failed && !loop_forked(loop)) {
+    if (stream->transport->say_goodbye) stream->transport->say_goodbye(stream);
+    stream_linger(loop, stream);
+  }
   stream_release(loop, stream);
   return 0;
 }

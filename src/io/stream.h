@@ -65,6 +65,7 @@ typedef struct Stream {
   Line readers;
   Input input;
   uint32_t tried_reader; /* the id of the last one that found too little */
+  uint64_t position;     /* how many bytes readers have taken */
   int read_error;
   int connection_error; /* a socket tells of it only once, and a write was told */
   bool drained;         /* the transport has said, or shown, that a read would find nothing */

@@ -1,6 +1,7 @@
 /* The ways in which a stream ends: shutdown, close, abort, and the end of the process. */
 #include "io/drain.h"
 
+#include "io/linger.h"
 #include "platform/errors.h"
 #include "scheduler/error.h"
 #include "scheduler/exiting.h"
@@ -136,6 +137,7 @@ void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   while (!error && !stream->failed && stream->transport->say_goodbye &&
          !stream->transport->say_goodbye(stream))
     if (clock_now() >= *give_up_at || !wait_for_room(stream, *give_up_at)) break;
+  if (!error && !stream->failed) stream_linger(loop, stream);
   if (!error) return;
   const char *code, *reason = error == EAGAIN       ? "the peer did not take them"
                               : error == ETRANSPORT ? stream->transport->explain(stream, &code)

@@ -17,6 +17,11 @@
 typedef struct Reader {
   Taker taker;
   Request request;
+  /* For giving back: the stream's position after it, the size of the separator that it dropped, and
+   * the stream's `end_delivered` before it. */
+  uint64_t end;
+  size_t dropped;
+  bool end_delivered;
   char separator[];
 } Reader;
 
@@ -65,6 +70,9 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
   if (!line_is_first(&reader->taker) || !stream->readers.wanted) return true;
   if (state == FULFILLED) {
     input_consume(loop->blocks, &stream->input, cut.consumed);
+    reader->end = stream->position += cut.consumed;
+    reader->dropped = cut.consumed - cut.size;
+    reader->end_delivered = stream->end_delivered;
     if (whole || cut.verdict == CUT_END) {
       stream->end_delivered = true;
       if (stream->transport->is_file) stream->at_end = false;
@@ -116,7 +124,35 @@ static void changed(Loop *loop, Line *line) {
   stream_watch(loop, stream);
 }
 
-const LineRule stream_reader_rule = {.source = "stream", .take = take, .changed = changed};
+/* Once later bytes have been read, these would come out of order. */
+static bool keeps(const Taker *taker) {
+  const Stream *stream = OWNER_OF(taker->line, Stream, readers);
+  return stream->ending >= CLOSING || stream->position != ((const Reader *)taker)->end;
+}
+
+static void put_back(lua_State *L, Loop *loop, Line *line) {
+  Stream *stream = OWNER_OF(line, Stream, readers);
+  const Reader *reader = lua_touserdata(L, -3);
+  size_t size = 0;
+  const char *bytes = lua_tolstring(L, -1, &size);
+  char *room = input_restore(loop->blocks, &stream->input, size + reader->dropped);
+  if (room) {
+    bool is_line = reader->request.way == READ_LINE;
+    memcpy(room, bytes, size);
+    memcpy(room + size, is_line ? &"\r\n"[2 - reader->dropped] : reader->separator,
+           reader->dropped);
+  } else if (size + reader->dropped > 0) {
+    stream->read_error = ENOMEM;
+  }
+  stream->position -= size + reader->dropped;
+  stream->end_delivered = reader->end_delivered;
+  stream->tried_reader = 0;
+  lua_pop(L, 1);
+  line_serve(L, loop, line);
+}
+
+const LineRule stream_reader_rule = {
+    .source = "stream", .take = take, .changed = changed, .put_back = put_back, .keeps = keeps};
 
 /* The usual wait is that of a lone reader on an empty buffer, and there is nothing to try. */
 static void wanted(lua_State *L, Loop *loop, Promise *promise) {
@@ -144,6 +180,7 @@ static const Kind reader_kind = {.name = "read",
                                  .asked = asked,
                                  .deserted = taker_deserted,
                                  .settled = taker_settled,
+                                 .give_back = taker_give_back,
                                  .describe = taker_describe};
 
 static Stream *check_readable(lua_State *L, Loop *loop) {
@@ -225,6 +262,7 @@ static bool push_buffered_line(lua_State *L, Loop *loop, Lines *lines) {
   if (cut.verdict != CUT_FOUND) return false;
   const char *line = input->data + input->start;
   input->start += cut.consumed;
+  stream->position += cut.consumed;
   loop->allowance -= lines->buffered++ % LINES_PER_AWAIT == 0;
   lua_pushlstring(L, line, cut.size);
   if (input_size(input) == 0) input_free(loop->blocks, input);

@@ -1,5 +1,6 @@
 #include "io/drain.h"
 
+#include "io/linger.h"
 #include "scheduler/error.h"
 #include "scheduler/failures.h"
 #include "scheduler/promise_api.h"
@@ -78,6 +79,7 @@ static int end_output(Loop *loop, Stream *stream) {
   const Transport *transport = stream->transport;
   if (stream->ending == CLOSING) {
     if (transport->say_goodbye && !transport->say_goodbye(stream)) return EAGAIN;
+    stream_linger(loop, stream);
     return stream_release(loop, stream);
   }
   int error = stream->ending == SHUTTING_DOWN ? transport->shutdown(stream) : 0;

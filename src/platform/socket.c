@@ -10,6 +10,7 @@
 #include <limits.h>
 #include <netinet/tcp.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/un.h>
 
 #ifndef MSG_NOSIGNAL
@@ -128,6 +129,27 @@ int socket_address(int fd, bool peer, Address *address) {
 int socket_shutdown(int fd) { return shutdown(fd, SHUT_WR) == 0 || errno == ENOTCONN ? 0 : errno; }
 
 int socket_close(int fd) { return descriptor_close(fd); }
+
+int socket_duplicate(int fd, int *copy) {
+  *copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+  return *copy < 0 ? errno : 0;
+}
+
+#if HAS_LINUX
+#define UNSENT_REQUEST 0x894B /* SIOCOUTQNSD, which not every C library's headers have */
+
+size_t socket_undelivered(int fd, bool unacknowledged) {
+  int count;
+  if (ioctl(fd, UNSENT_REQUEST, &count) || (unacknowledged && ioctl(fd, TIOCOUTQ, &count)))
+    return 0;
+  return (size_t)count;
+}
+#else
+size_t socket_undelivered(int fd, bool unacknowledged) {
+  (void)fd, (void)unacknowledged;
+  return 0;
+}
+#endif
 
 Transfer socket_receive(int fd, char *buffer, size_t size, Address *from) {
   socklen_t length = sizeof from->storage;

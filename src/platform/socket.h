@@ -41,6 +41,11 @@ int socket_accept(int listener, int *fd);
 int socket_address(int fd, bool peer, Address *address);
 int socket_shutdown(int fd);
 int socket_close(int fd);
+int socket_duplicate(int fd, int *copy);
+
+/* How many bytes of a TCP stream the system has yet to send and, if asked, to get acknowledged. It
+ * is 0 for other sockets, and where the system does not tell. */
+size_t socket_undelivered(int fd, bool unacknowledged);
 
 /* The address is optional in both. */
 Transfer socket_receive(int fd, char *buffer, size_t size, Address *from);

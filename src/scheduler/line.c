@@ -31,11 +31,20 @@ void *taker_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, Line *l
   return taker;
 }
 
+static void push_source(lua_State *L, const Taker *taker) {
+  promise_push(L, &taker->promise);
+  lua_getiuservalue(L, -1, source_value(taker->line));
+}
+
+void line_push_source(lua_State *L, const Line *line) {
+  push_source(L, OWNER_OF(line->takers, Taker, link));
+  lua_replace(L, -2);
+}
+
 /* The source is held on the stack, because its last taker lets go of it. */
 static int serve(lua_State *L, Loop *loop, Line *line) {
   bool served = true;
-  promise_push(L, &OWNER_OF(line->takers, Taker, link)->promise);
-  lua_getiuservalue(L, -1, source_value(line));
+  push_source(L, OWNER_OF(line->takers, Taker, link));
   int top = lua_gettop(L);
   while (served && line->wanted) {
     Taker *taker = OWNER_OF(line->takers, Taker, link);
@@ -98,18 +107,20 @@ void taker_deserted(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 void taker_settled(lua_State *L, Loop *loop, Promise *promise) {
-  if (promise->flags & ONE_VALUE && promise->flags & FULFILLED &&
+  if (promise->flags & (ONE_VALUE | MANY_VALUES) && promise->flags & FULFILLED &&
       ((Taker *)promise)->line->rule->put_back)
     claim_open(promise);
   taker_deserted(L, loop, promise);
 }
 
 void taker_give_back(lua_State *L, Loop *loop, Promise *promise) {
+  const Taker *taker = (Taker *)promise;
+  Line *line = taker->line;
   if (!(promise->flags & RECALLED)) return;
-  Line *line = ((Taker *)promise)->line;
-  promise->flags &= ~(OUTCOME | RECALLED);
-  promise_push(L, promise);
-  lua_getiuservalue(L, -1, LASTING_SOURCE);
+  promise_claim(promise);
+  if (line->rule->keeps && line->rule->keeps(taker)) return;
+  promise->flags &= ~OUTCOME;
+  push_source(L, taker);
   lua_getiuservalue(L, -2, 1);
   line->rule->put_back(L, loop, line);
   lua_pop(L, 2);
@@ -118,8 +129,7 @@ void taker_give_back(lua_State *L, Loop *loop, Promise *promise) {
 void taker_describe(lua_State *L, Loop *loop, Promise *promise) {
   (void)loop;
   const LineRule *rule = ((Taker *)promise)->line->rule;
-  promise_push(L, promise);
-  lua_getiuservalue(L, -1, source_value(((Taker *)promise)->line));
+  push_source(L, (Taker *)promise);
   lua_pushfstring(L, "on %s %p", rule->source, lua_topointer(L, -1));
   lua_replace(L, -3);
   lua_pop(L, 1);

@@ -28,8 +28,10 @@ typedef struct LineRule {
   bool (*take)(lua_State *L, Loop *loop, Taker *taker);
   /* Optional. What is wanted has changed, or could not be had. It must not settle a promise. */
   void (*changed)(Loop *loop, struct Line *line);
-  /* Optional. Pops what a taker took, and puts it back in the source below it. */
+  /* Optional. Pops what a taker took, and puts it back. Below it are the source, and the taker. */
   void (*put_back)(lua_State *L, Loop *loop, struct Line *line);
+  /* Optional. Whether it is too late for that, so that the taker keeps it. */
+  bool (*keeps)(const Taker *taker);
 } LineRule;
 
 typedef struct Line {
@@ -45,6 +47,9 @@ void *taker_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, Line *l
 
 /* Makes a taker of the new promise on top. It joins the line only when it is first wanted. */
 void taker_init(lua_State *L, Taker *taker, Line *line);
+
+/* Pushes the source of a line that has takers. */
+void line_push_source(lua_State *L, const Line *line);
 
 /* Lets takers take, for as long as one is wanted and there is something. */
 void line_serve(lua_State *L, Loop *loop, Line *line);

@@ -99,6 +99,16 @@ int socket_shutdown(int fd) {
 
 int socket_close(int fd) { return result_of(closesocket(fd)); }
 
+int socket_duplicate(int fd, int *copy) {
+  (void)fd, (void)copy;
+  return ENOSYS;
+}
+
+size_t socket_undelivered(int fd, bool unacknowledged) {
+  (void)fd, (void)unacknowledged;
+  return 0;
+}
+
 /* Windows says ECONNRESET of an earlier datagram that nobody took, even if there is no peer. */
 static Transfer receive_datagram(int fd, char *buffer, int size, Address *from) {
   for (;;) {

@@ -1,0 +1,78 @@
+-- What an await_all has taken from streams and sockets, when it then fails.
+local ev = require "evloop"
+local net = require "evloop.net"
+local sockets = require "spec.support.sockets"
+
+local await, code_of, holding, own = ev.await, sockets.code_of, sockets.holding, sockets.own
+
+-- Waits until the inputs have all been fulfilled, calls `meanwhile`, and then fails the await_all.
+local function take_and_fail(inputs, meanwhile)
+  local failing = ev.promise()
+  local waiting = sockets.waiter(ev.await_all { ev.await_all(inputs), failing })
+  await(ev.sleep(50))
+  if meanwhile then
+    meanwhile()
+  end
+  failing:reject { code = "planned" }
+  assert.equal("planned", await(waiting))
+end
+
+describe("an await_all that fails", function()
+  sockets.each_mode(function()
+    it("leaves a stream's bytes as they were, however they were read", function()
+      local text = "crlf\r\nlf\nup to--four" .. ("x"):rep(200000) .. "\nlast"
+      local s = holding(text)
+      take_and_fail {
+        s:read_line(),
+        s:read_line(),
+        s:read_until "--",
+        s:read_exactly(4),
+        s:read(2),
+        s:read_line(),
+        s:read_line(),
+        s:read_all(),
+      }
+      assert.is_true(text == await(s:read_all()))
+      assert.is_nil(await(s:read_all()))
+    end)
+
+    it("leaves an empty input to be read as one", function()
+      local stream = holding ""
+      take_and_fail { stream:read_all() }
+      assert.equal("", await(stream:read_all()))
+    end)
+
+    it("loses no line of one peer while another is late", function()
+      local prompt, late = holding "one\ntwo\n", sockets.pair()
+      local both = ev.await_all { prompt:read_line(), late:read_line() }
+      assert.equal("timeout", code_of(ev.timeout(both, 30)))
+      assert.equal("one", await(prompt:read_line()))
+    end)
+
+    it("leaves its result to a read that another has overtaken", function()
+      local stream = holding "one\ntwo\nthree\n"
+      local first = stream:read_line()
+      take_and_fail({ first }, function()
+        assert.equal("two", stream:lines()())
+      end)
+      assert.same({ "three", "one" }, { await(stream:read_line()), await(first) })
+    end)
+
+    it("gives connections back to their listener, in order", function()
+      local listener = own(net.listen())
+      sockets.dial(listener):write "a"
+      sockets.dial(listener):write "b"
+      take_and_fail { listener:accept(), listener:accept() }
+      for _, expected in ipairs { "a", "b" } do
+        assert.equal(expected, await(own(await(listener:accept())):read()))
+      end
+    end)
+
+    it("gives a datagram back, with its sender", function()
+      local receiver, sender = own(net.udp()), own(net.udp())
+      await(sender:send("datagram", receiver:address()))
+      take_and_fail { receiver:receive() }
+      assert.same({ "datagram", sender:address() }, { await(receiver:receive()) })
+    end)
+  end)
+end)

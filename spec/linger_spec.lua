@@ -1,0 +1,68 @@
+-- A peer that is still sending gets all that was written before a close.
+local ev = require "evloop"
+local net = require "evloop.net"
+local sockets = require "spec.support.sockets"
+local system = require "spec.support.system"
+
+local await, sleep, pair = ev.await, ev.sleep, sockets.pair
+
+-- The system takes all of it, but cannot deliver it before the peer reads.
+local REPLY = ("r"):rep(600000)
+
+-- Only Linux does, and of its builds only those on epoll are sure to use that.
+local tells_undelivered = ev.build.poller == "epoll"
+
+describe("closing a stream with unread input", function()
+  sockets.each_mode(function()
+    for _, kind in ipairs { "TCP", "Unix" } do
+      it("ends a " .. kind .. " peer's input cleanly", function()
+        local peer, stream = pair(kind == "Unix" and { path = sockets.free_path() } or nil)
+        await(peer:write "never read")
+        await(sleep(20))
+        stream:write "reply"
+        await(stream:close())
+        await(sleep(20))
+        assert.equal("reply", await(peer:read_all()))
+      end)
+    end
+
+    if not tells_undelivered then
+      return
+    end
+
+    for _, when in ipairs { "before", "after" } do
+      it("delivers a large reply to a peer that sends " .. when .. " the close", function()
+        local peer, stream = pair()
+        if when == "before" then
+          await(peer:write "never read")
+        end
+        stream:write(REPLY)
+        await(stream:close())
+        await(peer:write(REPLY:rep(12)))
+        await(peer:flush())
+        assert.is_true(REPLY == await(peer:read_all()))
+        system.eventually(function()
+          return #sockets.listed "closing socket" == 0
+        end)
+      end)
+    end
+
+    it("delivers it even if the script then ends", function()
+      for _, ending in ipairs { "", "os.exit(0)" } do
+        local listener <close> = net.listen()
+        local source = ([[
+          local ev = require "evloop"
+          local stream = ev.await(require("evloop.net").connect(%q, %d))
+          ev.await(ev.sleep(100))
+          stream:write(("r"):rep(600000))
+        ]]):format(listener:address()) .. ending
+        local child = require("evloop.process").run { os.getenv "EVLOOP_LUA", "-e", source }
+        local peer <close> = await(listener:accept())
+        await(peer:write "never read")
+        await(sleep(300))
+        assert.is_true(REPLY == await(peer:read_all()))
+        assert.same({ code = 0, stdout = "", stderr = "" }, await(child))
+      end
+    end)
+  end)
+end)
