@@ -75,8 +75,6 @@ local function make_files(count, content)
 end
 
 ---`plan` has `writes` (or else it reads), `bytes` a file, `tasks`, `rounds` a task, and `unit`.
----With `passes`, it does all that so often, and gives the median: memory that a virtual machine
----has not used lately is several times slower to fill, and any one pass may come upon some.
 return function(plan)
   local function measure(library)
     local content, finished = ("x"):rep(plan.bytes), 0
@@ -93,21 +91,16 @@ return function(plan)
       finished = finished + 1
     end
 
-    local function start_all()
-      for _, path in ipairs(paths) do
-        library.spawn(work, path)
-      end
-    end
-
-    local costs = {}
-    for pass = 1, plan.passes or 1 do
-      costs[pass] = meter.elapsed_ns(plan.tasks * plan.rounds, function()
-        library.run(start_all)
+    local cost = meter.elapsed_ns(plan.tasks * plan.rounds, function()
+      library.run(function()
+        for _, path in ipairs(paths) do
+          library.spawn(work, path)
+        end
       end)
-    end
-    assert(finished == plan.tasks * #costs, "some tasks never ended")
+    end)
+    assert(finished == plan.tasks, "some tasks never ended")
     assert(library.run(library.read, paths[1]) == content, "wrong content")
-    return meter.median(costs) / ({ ns = 1, ["µs"] = 1000 })[plan.unit]
+    return cost / ({ ns = 1, ["µs"] = 1000 })[plan.unit]
   end
 
   return {

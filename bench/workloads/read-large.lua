@@ -1,3 +1,3 @@
 -- One task reads a file of 64 MiB from the system's cache.
 
-return require "support.filing" { bytes = 64 << 20, tasks = 1, rounds = 2, passes = 9, unit = "µs" }
+return require "support.filing" { bytes = 64 << 20, tasks = 1, rounds = 10, unit = "µs" }

@@ -4,7 +4,6 @@ return require "support.filing" {
   writes = true,
   bytes = 64 << 20,
   tasks = 1,
-  rounds = 1,
-  passes = 11,
+  rounds = 4,
   unit = "µs",
 }
