@@ -272,6 +272,63 @@ describe("a worker", function()
       end
     end)
 
+    it("performs a job that a finaliser gives it just as it falls asleep", function()
+      local news = worker.channel()
+      local function tell(word)
+        _G.NEWS:send(word)
+      end
+      local function give_at_allocation(left)
+        _G.NEWS = news
+        collectgarbage("incremental", 1, 1000, 30) -- a whole collection at every allocation
+        collectgarbage()
+        local metatable = {}
+        function metatable.__gc()
+          left = left - 1
+          if left > 0 then
+            setmetatable({}, metatable)
+          else
+            tell "given"
+            worker.current():work(tell, "performed")
+          end
+        end
+        setmetatable({}, metatable)
+      end
+      for allocation = 1, 5 do
+        local w <close> = loop:create_worker()
+        await(w:work(give_at_allocation, allocation))
+        local given = news:receive()
+        while not pcall(await, ev.timeout(given, 20)) do
+          await(w:work(collectgarbage))
+        end
+        assert.equal("performed", await(ev.timeout(news:receive(), 20000)))
+      end
+    end)
+
+    it("does not wait for a thread that a task holds up, while another is idle", function()
+      local pool <close> = worker.pool(2)
+      local news, gate = worker.channel(), worker.channel()
+      local function hold_up()
+        ev.spawn(function()
+          await(ev.sleep(20))
+          news:send "held up"
+          repeat
+            sys.sleep(1)
+            local receive = gate:receive()
+          until receive:state() == "fulfilled" or not receive:cancel()
+          news:send "free"
+        end)
+      end
+      for _ = 1, 4 do
+        await(pool:work(hold_up))
+        assert.equal("held up", await(news:receive()))
+        await(ev.sleep(20))
+        local ok, result = pcall(await, ev.timeout(pool:work(math.abs, -1), 20000))
+        await(gate:send(true))
+        assert.equal("free", await(news:receive()))
+        assert.same({ true, 1 }, { ok, result })
+      end
+    end)
+
     it("has as many jobs under way as threads, however they arrive", function()
       local pool <close> = worker.pool(4)
       for round = 1, 50 do

@@ -32,20 +32,31 @@ void backlog_gather(Crew *crew) {
   for (Link *link; (link = list_pop(&arrived));) list_append(&crew->queue, link);
 }
 
-static Member *first_asleep(const Crew *crew) {
+static bool has_sleeper(const Crew *crew) {
   LIST_EACH(link, crew->members) {
-    if (member_of(link)->asleep) return member_of(link);
+    if (member_of(link)->asleep) return true;
   }
-  return NULL;
+  return false;
+}
+
+/* A sleeper may be held up by a task of its own. Only one that is in its poller is sure to come. */
+static void ring_sleepers(const Crew *crew) {
+  LIST_EACH(link, crew->members) {
+    Member *member = member_of(link);
+    if (!member->asleep) continue;
+    bool polls = member->inbox && member->inbox->sleepers > 0;
+    member_ring(member);
+    if (polls) return;
+  }
 }
 
 /* The owner pushes a job and then reads `drowsy`; this writes that and then looks for jobs. So one
  * of the two sees the other's write. */
 void backlog_rouse(Crew *crew) {
-  Member *sleeper = crew->spinners ? NULL : first_asleep(crew);
-  set_flag(&crew->drowsy, sleeper);
+  bool drowsy = !crew->spinners && has_sleeper(crew);
+  set_flag(&crew->drowsy, drowsy);
   if (crew->queue && crew->spinners) set_flag(&crew->stirred, true);
-  if (sleeper && (crew->queue || crew->arrivals)) member_ring(sleeper);
+  if (drowsy && (crew->queue || crew->arrivals)) ring_sleepers(crew);
 }
 
 void backlog_add(Crew *crew, Job *job, bool front) {

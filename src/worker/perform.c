@@ -133,6 +133,10 @@ static void nap_over(lua_State *L, Loop *loop, Promise *promise) {
   if (loop->member->nap == promise) loop->member->nap = NULL;
 }
 
+static int64_t own_ticket(lua_State *L, const Member *member) {
+  return queue_first_ticket(L, member->queue, member->queue_anchor);
+}
+
 static void push_nap(lua_State *L, Member *member) {
   static const Kind kind = {.name = "wait for a job",
                             .flags = PASSIVE | EXTERNAL | RESOLVABLE | CLOCKED,
@@ -144,6 +148,7 @@ static void push_nap(lua_State *L, Member *member) {
   Promise *nap = promise_new(L, member->loop, &kind, sizeof *nap, 1);
   promise_pin(L, member->loop, nap, -1);
   member->nap = nap;
+  if (own_ticket(L, member) != NO_TICKET) member_end_nap(L, member); /* a finaliser gave it a job */
 }
 
 /* Jobs that never wait must not keep the member's own tasks from their turns. */
@@ -167,7 +172,7 @@ static int perform(lua_State *L) {
   drop(L, loop, &member->task);
   Finding finding;
   for (;; lua_settop(L, 1)) {
-    finding = backlog_take(member, queue_first_ticket(L, member->queue, member->queue_anchor));
+    finding = backlog_take(member, own_ticket(L, member));
     if (finding != FOUND_JOB) break;
     start_job(L, member, init_failed);
     if (promise_pending(lua_touserdata(L, 2))) break;
