@@ -307,6 +307,26 @@ describe("jobs that are left in this state's queues", function()
 end)
 
 describe("delegate", function()
+  it("passes over the failures of workers that have been collected", function()
+    local _ <close> = helpers.collect_reports()
+    local function fail_and_close()
+      local w = loop:create_worker()
+      local job = w:work(error, "of another", 0)
+      ev.await(w:close())
+      return job
+    end
+    local failed = {}
+    for round = 1, 20 do
+      failed[round] = fail_and_close()
+      collectgarbage()
+      local w <close> = loop:create_worker()
+      assert.is_true(ev.await(loop:delegate(true, w)))
+    end
+    for _, job in ipairs(failed) do
+      assert.equal("of another", failure_of(ev.await, job))
+    end
+  end)
+
   it("passes over a failure that a handler on the job has caught", function()
     local w <close> = loop:create_worker()
     local caught = w:work(error, "caught", 0):catch(tostring)

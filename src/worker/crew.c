@@ -282,6 +282,7 @@ void crew_init(Crew *crew, Loop *loop, int size, bool is_pool) {
   crew->inbox = inbox_hold(loop->reactor.inbox);
   crew->interrupts = !loop->forbidden.signals;
   crew->forks = loop->forks;
+  crew->serial = loop->serial;
   crew->notice.deliver = on_notice;
   crew->timer.fire = on_timer;
   crew->size = size;

@@ -20,8 +20,6 @@ BEGIN_INTERNAL
 /* How long a job may take to stop before its member is given up. */
 #define PATIENCE_TO_STOP (500 * MILLISECOND)
 
-#define CACHE_LINE 64
-
 typedef struct Job {
   Mail mail; /* its link also serves in the queues */
   int64_t ticket;
@@ -84,12 +82,12 @@ typedef struct Crew {
   unsigned forks;
 
   /* See backlog.c. The gaps keep apart what different threads write for every job. */
-  char gap_before[CACHE_LINE];
+  CacheGap gap_before;
   _Atomic int64_t tickets;
   Link *_Atomic arrivals;
   atomic_bool stirred; /* for the spinners: there may be a job, or it is closing */
   atomic_bool drowsy;  /* a member has to be woken for a new job */
-  char gap_after[CACHE_LINE];
+  CacheGap gap_after;
 
   Mutex mutex; /* guards these */
   Condition member_ended;
@@ -98,11 +96,12 @@ typedef struct Crew {
   int spinners; /* members that will see a new job without being woken */
   Mail notice;  /* to the owner: a member has ended */
   bool notice_in_mail;
-  char gap[CACHE_LINE];
+  CacheGap gap;
 
   /* The owner's. */
   Loop *loop; /* NULL once it has let go */
   Handle handle;
+  uint32_t serial; /* the loop's, as the crew was made */
   int size;
   bool is_pool; /* its members are alike, so one that is stuck can be replaced */
   bool collected;
@@ -179,7 +178,8 @@ void job_send_held(lua_State *L, Loop *loop, Crew **holder, bool front);
  * on. */
 bool outcome_record(lua_State *L, Member *member, int reason);
 
-/* Pushes the values or the error, and returns FULFILLED or REJECTED. It never raises. */
+/* Pushes the value, if any, and returns FULFILLED; or a list of several, as values_pack makes, and
+ * returns MANY_VALUES; or the error, and returns REJECTED. It never raises. */
 unsigned outcome_push(lua_State *L, Loop *loop, Job *job);
 
 /* member.c. Starting returns 0 or an errno value. */

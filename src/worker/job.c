@@ -56,9 +56,10 @@ static void deliver(Loop *loop, Mail *mail) {
   int index = lua_gettop(L);
   unsigned state = outcome_push(L, loop, job);
   job_free(job);
-  int count = lua_gettop(L) - index;
-  if (count > 1) luaL_checkstack(L, LUA_MINSTACK, NULL);
-  promise_settle(L, loop, &owner->promise, index, state, count);
+  if (state != MANY_VALUES)
+    promise_settle(L, loop, &owner->promise, index, state, lua_gettop(L) - index);
+  else if (promise_pending(&owner->promise))
+    promise_fulfil_packed(L, loop, &owner->promise);
   lua_settop(L, index - 1);
 }
 
@@ -149,6 +150,12 @@ void job_send_held(lua_State *L, Loop *loop, Crew **holder, bool front) {
   send(L, loop, *holder, job, 2, front);
 }
 
+/* A job that ended before the crew was made was that of an earlier one, at the same address. */
+static bool has_ended_in(const Crew *crew, const Promise *promise) {
+  return promise->kind == &job_kind && ((const JobPromise *)promise)->crew == crew &&
+         (int32_t)(promise->id - crew->serial) > 0;
+}
+
 /* Lists the promises of the jobs that are pending, or have failed unobserved. */
 int job_list_unfinished(lua_State *L) {
   Loop *loop = loop_enter(L);
@@ -158,8 +165,7 @@ int job_list_unfinished(lua_State *L) {
   loop_push(L, loop, KEPT_UNOBSERVED);
   for (lua_pushnil(L); lua_next(L, -2);) {
     lua_copy(L, -2, -1);
-    const JobPromise *owner = lua_touserdata(L, -1);
-    if (owner->promise.kind == &job_kind && owner->crew == crew)
+    if (has_ended_in(crew, lua_touserdata(L, -1)))
       lua_rawseti(L, -4, ++count);
     else
       lua_pop(L, 1);

@@ -77,7 +77,7 @@ bool outcome_record(lua_State *L, Member *member, int reason) {
   return false;
 }
 
-/* Takes the loop, the job and its promise. */
+/* Takes the loop, the job and its promise. Returns the result, and the number of values in it. */
 static int unpack_outcome(lua_State *L) {
   Loop *loop = lua_touserdata(L, 1);
   const Job *job = lua_touserdata(L, 2);
@@ -86,7 +86,11 @@ static int unpack_outcome(lua_State *L) {
     return lua_error(L);
   }
   int count = message_unpack(L, loop, job->message, 0, 0);
-  if (!job->failed) return count;
+  if (!job->failed) {
+    if (count > 1) values_pack(L, count);
+    lua_pushinteger(L, count);
+    return 1 + (count > 0);
+  }
   lua_pushliteral(L, "on a worker, ");
   lua_insert(L, -2);
   if (lua_rawlen(L, -1) > 0) {
@@ -99,10 +103,15 @@ static int unpack_outcome(lua_State *L) {
 }
 
 unsigned outcome_push(lua_State *L, Loop *loop, Job *job) {
-  if (!job->failed && message_push_scalars(L, job->message, 0) >= 0) return FULFILLED;
+  int count = job->failed ? -1 : message_push_scalars(L, job->message, 0);
+  if (count == 0 || count == 1) return FULFILLED;
+  if (count > 1) lua_pop(L, count);
   lua_pushcfunction(L, unpack_outcome);
   lua_pushlightuserdata(L, loop);
   lua_pushlightuserdata(L, job);
   lua_pushvalue(L, -4);
-  return lua_pcall(L, 3, LUA_MULTRET, 0) == LUA_OK ? FULFILLED : REJECTED;
+  if (lua_pcall(L, 3, LUA_MULTRET, 0) != LUA_OK) return REJECTED;
+  bool is_list = lua_tointeger(L, -1) > 1;
+  lua_pop(L, 1);
+  return is_list ? MANY_VALUES : FULFILLED;
 }
