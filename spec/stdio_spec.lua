@@ -128,6 +128,20 @@ describe("stdio", function()
       assert.equal("only for reading\nonly for writing\nstill open\n", shell("LUA", source, mode))
     end)
 
+    it("leaves stdin its bytes when stdout, the same socket, is closed", function()
+      local source = [[
+        local sys = require "sys"
+        local near, far = sys.socketpair()
+        sys.dup2(near, 0)
+        sys.dup2(near, 1)
+        sys.write(far, "request\n")
+        stdio.stdout:write "greeting\n"
+        await(stdio.stdout:close())
+        io.stderr:write(await(ev.timeout(stdio.stdin:read_line(), 5000)))
+      ]]
+      assert.equal("request", shell("LUA", source, mode))
+    end)
+
     it("bounds a close that follows a shutdown", function()
       local source = [[
         stdio.stdout:write(("x"):rep(1 << 20))

@@ -92,8 +92,11 @@ static void stay(Loop *loop, Lingerer *lingerer) {
     release(loop, &lingerer->handle);
 }
 
+/* The input of a socket that is only for writing, as stdout may be, is somebody else's. */
 void stream_linger(Loop *loop, const Stream *stream) {
-  if (!stream->transport->is_socket || stream->output.sent == 0 || stream->at_end) return;
+  if (!stream->transport->is_socket || !stream->can_read || stream->output.sent == 0 ||
+      stream->at_end)
+    return;
   Lingerer first = {.watch = {.fd = stream->watch.fd, .fire = on_input}, .timer.fire = on_timer};
   if (!look(loop, &first, stream->output.sent > FIRST_FLIGHT)) return;
   Lingerer *lingerer = malloc(sizeof *lingerer);
