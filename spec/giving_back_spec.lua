@@ -1,5 +1,6 @@
 -- What an await_all has taken from streams and sockets, when it then fails.
 local ev = require "evloop"
+local meddle = require "spec.support.meddle"
 local net = require "evloop.net"
 local sockets = require "spec.support.sockets"
 
@@ -58,6 +59,46 @@ describe("an await_all that fails", function()
       assert.same({ "three", "one" }, { await(stream:read_line()), await(first) })
     end)
 
+    it("gives the first line to a read that is waiting", function()
+      local stream, peer = sockets.pair()
+      local waiting
+      peer:write "one\ntwo\n"
+      take_and_fail({ stream:read_line(), stream:read_line() }, function()
+        waiting = sockets.waiter(stream:read_line())
+      end)
+      assert.equal("one", await(waiting))
+      assert.equal("two", await(stream:read_line()))
+    end)
+
+    it("loses no line to inner ones that are left unfinished", function()
+      local stream = holding "one\ntwo\n"
+      local function stuck()
+        return ev.await_all { stream:read_line(), ev.promise() }
+      end
+      take_and_fail { stuck(), stuck() }
+      assert.equal("one\ntwo\n", await(stream:read_all()))
+    end)
+
+    it("loses no byte when a finaliser ends it during another read", function()
+      local long = sockets.FLOOD
+      local stream, failing = holding("one\n" .. long), ev.promise()
+      local first = stream:read_line()
+      local waiting = sockets.waiter(ev.await_all { first, failing })
+      assert.equal("limit", code_of(stream:read_all(#long - 1))) -- now it is all in the buffer
+      local rest = stream:read_exactly(#long)
+      local armed = false
+      local _ <close> = meddle(function()
+        return armed and failing:reject { code = "planned" }
+      end)
+      collectgarbage()
+      armed = true
+      local text = await(rest)
+      failing:reject { code = "planned" }
+      assert.equal("planned", await(waiting))
+      text = text .. (await(stream:read_all()) or "")
+      assert.is_true(text == "one\n" .. long or (text == long and await(first) == "one"))
+    end)
+
     it("gives connections back to their listener, in order", function()
       local listener = own(net.listen())
       sockets.dial(listener):write "a"
@@ -66,6 +107,14 @@ describe("an await_all that fails", function()
       for _, expected in ipairs { "a", "b" } do
         assert.equal(expected, await(own(await(listener:accept())):read()))
       end
+    end)
+
+    it("leaves no connection open when the listener is then closed", function()
+      local listener = own(net.listen())
+      local client = sockets.dial(listener)
+      take_and_fail { listener:accept() }
+      listener:close()
+      assert.is_nil(await(ev.timeout(client:read(), 5000)))
     end)
 
     it("gives a datagram back, with its sender", function()

@@ -89,6 +89,28 @@ helpers.each_mode(function()
       assert.same({ 1, 2, 3, 4, 5 }, drained(channel))
     end)
 
+    it("leaves the messages in order when inner ones are left unfinished", function()
+      local channel = filled(1, 2, 3, 4)
+      local function stuck(depth)
+        local nested = ev.await_all { channel:receive(), ev.promise() }
+        for _ = 1, depth do
+          nested = ev.race { nested }
+        end
+        return nested
+      end
+      fail_beside { stuck(0), stuck(200), stuck(0) }
+      assert.same({ 1, 2, 3, 4 }, drained(channel))
+    end)
+
+    it("gives the oldest message to a receiver that is waiting", function()
+      local channel, failing = filled(1, 2), ev.promise()
+      ev.spawn(failure_of, ev.await_all { channel:receive(), channel:receive(), failing })
+      local waiting = ev.spawn(await, channel:receive())
+      failing:reject "no"
+      assert.equal(1, await(waiting))
+      assert.same({ 2 }, drained(channel))
+    end)
+
     it("leaves an inner race that can be awaited again", function()
       local channel = filled(1, 2)
       local inner = ev.first { mail = channel:receive(), never = ev.promise() }

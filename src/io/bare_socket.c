@@ -38,12 +38,11 @@ static void release(Loop *loop, Source *source) {
   if (!((Bare *)source)->given_away) socket_close(source->watch.fd);
 }
 
-static const SourceKind bare_kind = {SOURCE_HANDLE("socket", source_describe_socket),
-                                     SOURCE_LINE("socket"),
-                                     peek,
-                                     NULL,
-                                     release,
-                                     "cannot wait"};
+static const SourceKind bare_kind = {.handle = SOURCE_HANDLE("socket", source_describe_socket),
+                                     .line = SOURCE_LINE("socket"),
+                                     .peek = peek,
+                                     .release = release,
+                                     .action = "cannot wait"};
 
 static int check_descriptor(lua_State *L) {
   const Source *source = source_check_open(L, loop_enter(L), &bare_class);

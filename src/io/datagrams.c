@@ -46,12 +46,12 @@ static void release(Loop *loop, Source *source) {
   socket_close(source->watch.fd);
 }
 
-static const SourceKind datagrams_kind = {SOURCE_HANDLE("udp", source_describe_socket),
-                                          SOURCE_LINE("socket"),
-                                          peek,
-                                          consume,
-                                          release,
-                                          "cannot receive"};
+static const SourceKind datagrams_kind = {.handle = SOURCE_HANDLE("udp", source_describe_socket),
+                                          .line = SOURCE_LINE("socket"),
+                                          .peek = peek,
+                                          .consume = consume,
+                                          .release = release,
+                                          .action = "cannot receive"};
 
 static int receive(lua_State *L) {
   static const Kind kind = TAKER_KIND("receive", EXTERNAL);

@@ -33,6 +33,8 @@ static void consume(lua_State *L, Loop *loop, Source *source) {
   listener->accepted = -1;
 }
 
+static void discard(lua_State *L, Loop *loop) { stream_abort(L, loop, lua_touserdata(L, -1)); }
+
 /* By now the path may be another server's, or the working directory another one. */
 static void remove_socket_file(const Listener *listener) {
   FileStatus now;
@@ -56,16 +58,17 @@ static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   listener->path[0] = '\0';
 }
 
-static const SourceKind listener_kind = {{.name = "listener",
-                                          .describe = source_describe_socket,
-                                          .abort = source_abort,
-                                          .finish = finish,
-                                          .abandon = source_abandon},
-                                         SOURCE_LINE("listener"),
-                                         peek,
-                                         consume,
-                                         release,
-                                         "cannot accept"};
+static const SourceKind listener_kind = {.handle = {.name = "listener",
+                                                    .describe = source_describe_socket,
+                                                    .abort = source_abort,
+                                                    .finish = finish,
+                                                    .abandon = source_abandon},
+                                         .line = SOURCE_LINE("listener"),
+                                         .peek = peek,
+                                         .consume = consume,
+                                         .release = release,
+                                         .discard = discard,
+                                         .action = "cannot accept"};
 
 static int accept_next(lua_State *L) {
   static const Kind kind = TAKER_KIND("accept", EXTERNAL);

@@ -50,12 +50,12 @@ static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
   return watch->source.line.wanted > 0;
 }
 
-static const SourceKind signal_kind = {SOURCE_HANDLE("signal", describe),
-                                       SOURCE_LINE("signal watch"),
-                                       peek,
-                                       consume,
-                                       release,
-                                       "cannot watch a signal"};
+static const SourceKind signal_kind = {.handle = SOURCE_HANDLE("signal", describe),
+                                       .line = SOURCE_LINE("signal watch"),
+                                       .peek = peek,
+                                       .consume = consume,
+                                       .release = release,
+                                       .action = "cannot watch a signal"};
 
 static int subscribe(Loop *loop, SignalWatch *watch) {
   int fd, error = signal_subscribe(watch->number, &watch->subscription, &fd);

@@ -51,12 +51,13 @@ static bool fulfil(lua_State *L, Loop *loop, const Source *source, Taker *taker)
                        : promise_fulfil(L, loop, &taker->promise, 1);
 }
 
-static bool take_returned(lua_State *L, Loop *loop, Source *source, Taker *taker) {
-  lua_getiuservalue(L, -2, 1);
+/* Takes the next result that was given back to the source at `index`. */
+static void push_returned(lua_State *L, Source *source, int index) {
+  lua_getiuservalue(L, index, 1);
   lua_rawgeti(L, -1, source->returned);
   lua_pushnil(L);
   lua_rawseti(L, -3, source->returned--);
-  return fulfil(L, loop, source, taker);
+  lua_replace(L, -2);
 }
 
 bool source_keeps(const Taker *taker) {
@@ -65,6 +66,7 @@ bool source_keeps(const Taker *taker) {
 }
 
 void source_put_back(lua_State *L, Loop *loop, Line *line) {
+  (void)loop;
   Source *source = OWNER_OF(line, Source, line);
   int value = lua_gettop(L);
   lua_newtable(L);
@@ -74,7 +76,6 @@ void source_put_back(lua_State *L, Loop *loop, Line *line) {
   lua_rawseti(L, -2, source->returned + 1);
   source->returned++;
   lua_settop(L, value - 1);
-  line_serve(L, loop, line);
 }
 
 bool source_take(lua_State *L, Loop *loop, Taker *taker) {
@@ -85,12 +86,15 @@ bool source_take(lua_State *L, Loop *loop, Taker *taker) {
     line_reject_all(L, loop, &source->line);
     return true;
   }
-  if (source->returned) return take_returned(L, loop, source, taker);
+  if (source->returned) {
+    push_returned(L, source, -2);
+    return fulfil(L, loop, source, taker);
+  }
   int count = kind->peek(L, loop, source);
   if (count == -EAGAIN && !source->error) return false;
   if (count < 0) error_push_errno(L, loop, count == -EAGAIN ? source->error : -count, kind->action);
   if (count > 1) values_pack(L, count);
-  if (!line_is_first(taker) || !source->line.wanted) return true;
+  if (!line_is_first(taker) || !source->line.wanted || source->returned) return true;
   if (count < 0) return promise_reject(L, loop, &taker->promise);
   if (kind->consume) kind->consume(L, loop, source);
   source->packs = count > 1;
@@ -153,7 +157,13 @@ int source_address_method(lua_State *L, const Class *type) {
 
 int source_close_method(lua_State *L, const Class *type) {
   Loop *loop = loop_enter(L);
-  source_close(L, loop, object_check(L, loop, 1, type));
+  Source *source = object_check(L, loop, 1, type);
+  source_close(L, loop, source);
+  while (source->returned) {
+    push_returned(L, source, 1);
+    if (kind_of(source)->discard) kind_of(source)->discard(L, loop);
+    lua_pop(L, 1);
+  }
   return 0;
 }
 

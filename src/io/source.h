@@ -30,6 +30,8 @@ typedef struct SourceKind {
   void (*consume)(lua_State *L, Loop *loop, Source *source);
   /* Closes the descriptor, and lets go of all else. */
   void (*release)(Loop *loop, Source *source);
+  /* Optional. Has a result on top that was given back, and that nobody can take any more. */
+  void (*discard)(lua_State *L, Loop *loop);
   const char *action; /* for errors: "cannot accept" */
 } SourceKind;
 

@@ -59,6 +59,7 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
   Stream *stream = OWNER_OF(reader->taker.line, Stream, readers);
   bool whole = reader->request.way == READ_ALL;
   unsigned state = FULFILLED;
+  uint64_t position = stream->position; /* a finaliser may have bytes given back */
   if (cut.verdict == CUT_FOUND || (cut.verdict == CUT_END && whole && !stream->end_delivered)) {
     push_bytes(L, input_bytes(&stream->input), cut.size);
   } else if (cut.verdict == CUT_END) {
@@ -67,7 +68,8 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
     push_failure(L, loop, stream, &reader->request, cut.verdict);
     state = REJECTED;
   }
-  if (!line_is_first(&reader->taker) || !stream->readers.wanted) return true;
+  if (!line_is_first(&reader->taker) || !stream->readers.wanted || stream->position != position)
+    return true;
   if (state == FULFILLED) {
     input_consume(loop->blocks, &stream->input, cut.consumed);
     reader->end = stream->position += cut.consumed;
@@ -148,7 +150,6 @@ static void put_back(lua_State *L, Loop *loop, Line *line) {
   stream->end_delivered = reader->end_delivered;
   stream->tried_reader = 0;
   lua_pop(L, 1);
-  line_serve(L, loop, line);
 }
 
 const LineRule stream_reader_rule = {
@@ -180,7 +181,6 @@ static const Kind reader_kind = {.name = "read",
                                  .asked = asked,
                                  .deserted = taker_deserted,
                                  .settled = taker_settled,
-                                 .give_back = taker_give_back,
                                  .describe = taker_describe};
 
 static Stream *check_readable(lua_State *L, Loop *loop) {

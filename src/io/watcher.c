@@ -50,12 +50,12 @@ static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
   return watcher->source.line.wanted > 0;
 }
 
-static const SourceKind watcher_kind = {SOURCE_HANDLE("watcher", describe),
-                                        SOURCE_LINE("watcher"),
-                                        peek,
-                                        consume,
-                                        release,
-                                        "cannot watch"};
+static const SourceKind watcher_kind = {.handle = SOURCE_HANDLE("watcher", describe),
+                                        .line = SOURCE_LINE("watcher"),
+                                        .peek = peek,
+                                        .consume = consume,
+                                        .release = release,
+                                        .action = "cannot watch"};
 
 static int receive(lua_State *L) {
   static const Kind kind = TAKER_KIND("receive", EXTERNAL);

@@ -1,6 +1,7 @@
 #include "scheduler/claims.h"
 
 #include "scheduler/census.h"
+#include "scheduler/line.h"
 
 /* Pops an input of `promise`, and adds it to the list at `list` if it is to be given back. One that
  * settled later than `promise` lost its race, and is on loan to somebody else. */
@@ -36,13 +37,20 @@ static void reopen(lua_State *L, Promise *promise) {
   lua_setiuservalue(L, -2, 1);
 }
 
-/* Pushes a list of all that is recalled beneath the promise. Only takers stay RECALLED. */
-static void push_recalled(lua_State *L, Loop *loop, const Promise *promise) {
+/* Pushes a list of all that is recalled beneath the promises in KEPT_RECALLERS, which it empties.
+ * Only takers stay RECALLED. */
+static void push_recalled(lua_State *L, Loop *loop) {
   lua_newtable(L);
   int list = lua_gettop(L);
-  promise_push(L, promise);
-  list_inputs(L, loop, list);
-  lua_pop(L, 1);
+  lua_newtable(L);
+  loop_push(L, loop, KEPT_RECALLERS);
+  lua_insert(L, -2);
+  loop_keep(L, loop, KEPT_RECALLERS);
+  for (lua_Integer i = 1; lua_rawgeti(L, list + 1, i) != LUA_TNIL; i++) {
+    list_inputs(L, loop, list);
+    lua_pop(L, 1);
+  }
+  lua_settop(L, list);
   for (lua_Integer i = 1; lua_rawgeti(L, list, i) != LUA_TNIL; i++) {
     Promise *recalled = lua_touserdata(L, -1);
     if (recalled->kind->inputs && recalled->flags & RECALLED) {
@@ -54,17 +62,46 @@ static void push_recalled(lua_State *L, Loop *loop, const Promise *promise) {
   lua_pop(L, 1);
 }
 
-/* The last to have been taken goes back first, so that each source is in its old order again. */
-void claims_give_back(lua_State *L, Loop *loop, Promise *promise) {
-  push_recalled(L, loop, promise);
-  census_sort(L);
+/* For the list on top, from its end. */
+static void visit_takers(lua_State *L, Loop *loop, PromiseHook *hook) {
   for (lua_Integer i = (lua_Integer)lua_rawlen(L, -1); i > 0; i--) {
     lua_rawgeti(L, -1, i);
-    const Promise *taker = lua_touserdata(L, -1);
-    if (taker->kind->give_back)
-      promise_visit(L, loop, taker->kind->give_back);
-    else
+    const Promise *recalled = lua_touserdata(L, -1);
+    if (recalled->kind->inputs)
       lua_pop(L, 1);
+    else
+      promise_visit(L, loop, hook);
   }
+}
+
+static PromiseHook give_back;
+
+static void postpone_giving_back(lua_State *L, Loop *loop, const Promise *promise) {
+  promise_push(L, promise);
+  promise_postpone(L, loop, give_back);
+  loop->will_give_back = true;
+}
+
+/* It waits for every other visit, which may recall more. Then the last to have been taken goes back
+ * first, and nobody is served until each source is in its old order again. */
+static void give_back(lua_State *L, Loop *loop, Promise *promise) {
+  loop->will_give_back = false;
+  if (loop->postponed_end) {
+    postpone_giving_back(L, loop, promise);
+    return;
+  }
+  push_recalled(L, loop);
+  census_sort(L);
+  visit_takers(L, loop, taker_give_back);
+  visit_takers(L, loop, taker_serve_line);
   lua_pop(L, 1);
+}
+
+void claims_give_back_soon(lua_State *L, Loop *loop, Promise *promise) {
+  loop_push(L, loop, KEPT_RECALLERS);
+  promise_push(L, promise);
+  lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+  lua_pop(L, 1);
+  /* An error may have dropped the visit, and left the mark behind. */
+  if (!loop->will_give_back || !loop->postponed_end) postpone_giving_back(L, loop, promise);
 }

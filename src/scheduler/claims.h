@@ -53,8 +53,9 @@ static inline void claim_recall(Promise *input) {
   input->flags |= RECALLED;
 }
 
-/* Gives back what the promise's recalled inputs have taken. It settles promises, so postpone it. */
-PromiseHook claims_give_back;
+/* Has what the promise's recalled inputs took given back after the outermost visit, together with
+ * all else that is recalled until then. */
+PromiseHook claims_give_back_soon;
 
 END_INTERNAL
 

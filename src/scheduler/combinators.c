@@ -255,18 +255,15 @@ static void stop_listening(lua_State *L, Loop *loop, Promise *promise) {
   Combinator *combinator = (Combinator *)promise;
   bool joined = combinator->joined;
   combinator->joined = false;
-  if (!(promise->flags & TAKES)) return;
-  bool recalled = joined && end_loans(L, loop, combinator);
-  promise_push(L, promise);
-  if (recalled) {
-    promise_postpone(L, loop, claims_give_back);
-    return;
-  }
-  if (joined && !promise_pending(promise) && !(promise->flags & UNCLAIMED)) {
+  if (!joined || !(promise->flags & TAKES)) return;
+  if (end_loans(L, loop, combinator)) {
+    claims_give_back_soon(L, loop, promise);
+  } else if (!promise_pending(promise) && !(promise->flags & UNCLAIMED)) {
+    promise_push(L, promise);
     lua_pushnil(L);
     lua_setiuservalue(L, -2, LASTING_INPUTS);
+    lua_pop(L, 1);
   }
-  lua_pop(L, 1);
 }
 
 static void deserted(lua_State *L, Loop *loop, Promise *promise) {

@@ -126,6 +126,10 @@ void taker_give_back(lua_State *L, Loop *loop, Promise *promise) {
   lua_pop(L, 2);
 }
 
+void taker_serve_line(lua_State *L, Loop *loop, Promise *promise) {
+  line_serve(L, loop, ((Taker *)promise)->line);
+}
+
 void taker_describe(lua_State *L, Loop *loop, Promise *promise) {
   (void)loop;
   const LineRule *rule = ((Taker *)promise)->line->rule;

@@ -12,7 +12,7 @@ BEGIN_INTERNAL
 
 struct Line;
 
-/* Its first user value is the source: the object that holds the line. */
+/* Its last user value is the source: the object that holds the line. */
 typedef struct Taker {
   Promise promise;
   Link link;
@@ -28,7 +28,8 @@ typedef struct LineRule {
   bool (*take)(lua_State *L, Loop *loop, Taker *taker);
   /* Optional. What is wanted has changed, or could not be had. It must not settle a promise. */
   void (*changed)(Loop *loop, struct Line *line);
-  /* Optional. Pops what a taker took, and puts it back. Below it are the source, and the taker. */
+  /* Optional. Pops what a taker took, and puts it back, but serves nobody. Below it are the
+   * source, and the taker. */
   void (*put_back)(lua_State *L, Loop *loop, struct Line *line);
   /* Optional. Whether it is too late for that, so that the taker keeps it. */
   bool (*keeps)(const Taker *taker);
@@ -68,13 +69,17 @@ static inline void taker_want(Taker *taker) {
   taker->wanted = true;
 }
 
-PromiseHook taker_wanted, taker_deserted, taker_settled, taker_give_back, taker_describe;
+PromiseHook taker_wanted, taker_deserted, taker_settled, taker_describe;
+
+/* If the taker is RECALLED, returns what it took and makes it pending again. Serve its line next.
+ */
+PromiseHook taker_give_back, taker_serve_line;
 
 #define TAKER_KIND(title, nature)                                                                  \
   {                                                                                                \
     .name = (title), .flags = PASSIVE | TAKES | (nature), .wanted = taker_wanted,                  \
     .asked = taker_wanted, .deserted = taker_deserted, .settled = taker_settled,                   \
-    .give_back = taker_give_back, .describe = taker_describe                                       \
+    .describe = taker_describe                                                                     \
   }
 
 END_INTERNAL

@@ -53,6 +53,7 @@ Loop *loop_create(lua_State *L) {
   keep_new_table(L, loop, KEPT_TRACES, "k");
   keep_new_table(L, loop, KEPT_CAUSES, "k");
   keep_new_table(L, loop, KEPT_POSTPONED, NULL);
+  keep_new_table(L, loop, KEPT_RECALLERS, NULL);
   keep_new_table(L, loop, KEPT_UNOBSERVED, NULL);
   keep_new_table(L, loop, KEPT_OWN_SOURCES, NULL);
   return loop;

@@ -29,6 +29,7 @@ typedef enum Kept {
   KEPT_SPARE_VALUES,  /* weak: promise -> value, for promises that have no user value */
   KEPT_SHIELD_SHARES, /* weak: suspended generator -> the shields that it is inside */
   KEPT_POSTPONED,     /* see promise_visit */
+  KEPT_RECALLERS,     /* combinators whose inputs have something to give back; see claims.h */
   KEPT_UNOBSERVED,    /* promise -> when it failed */
   KEPT_ERROR_HANDLER, /* on_error's function */
   KEPT_TRACES,        /* weak: promise -> trace of its failure */
@@ -115,6 +116,7 @@ typedef struct Loop {
   /* Bounds on the C stack. */
   int depth;                          /* of promise_visit */
   int postponed_first, postponed_end; /* the part of KEPT_POSTPONED that is in use */
+  bool will_give_back;                /* one of those visits is for KEPT_RECALLERS */
   uintptr_t spawn_stack;              /* where the outermost running task began on the C stack */
 
   /* Coroutines and turns. */

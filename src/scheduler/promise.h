@@ -94,9 +94,6 @@ typedef struct Kind {
   Waiter *(*inputs)(lua_State *L, Promise *promise, Waiter *previous);
   void (*heard)(lua_State *L, Loop *loop, Waiter *waiter);
 
-  /* For a taker that is RECALLED: returns what it took, and makes it pending again. */
-  PromiseHook *give_back;
-
   /* Pushes a few words on what it waits for. */
   PromiseHook *describe;
 } Kind;

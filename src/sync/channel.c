@@ -70,6 +70,7 @@ static bool take(lua_State *L, Loop *loop, Taker *taker) {
 }
 
 static void put_back(lua_State *L, Loop *loop, Line *line) {
+  (void)loop;
   Channel *channel = OWNER_OF(line, Channel, receivers);
   lua_getiuservalue(L, -2, 1);
   lua_insert(L, -2);
@@ -77,7 +78,6 @@ static void put_back(lua_State *L, Loop *loop, Line *line) {
   lua_rawseti(L, -2, channel->first - 1);
   channel->first -= message;
   lua_pop(L, 1);
-  line_serve(L, loop, line);
 }
 
 static void send_settled(lua_State *L, Loop *loop, Promise *promise) {

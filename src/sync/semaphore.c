@@ -16,11 +16,15 @@ typedef struct Permit {
 
 static const Class permit_class, semaphore_class;
 
-static void give_up(lua_State *L, Loop *loop, Permit *permit) {
+static Semaphore *hand_in(Permit *permit) {
   Semaphore *semaphore = permit->semaphore;
   permit->semaphore = NULL;
   semaphore->free++;
-  line_serve(L, loop, &semaphore->acquirers);
+  return semaphore;
+}
+
+static void give_up(lua_State *L, Loop *loop, Permit *permit) {
+  line_serve(L, loop, &hand_in(permit)->acquirers);
 }
 
 static int release(lua_State *L) {
@@ -51,9 +55,9 @@ static bool take(lua_State *L, Loop *loop, Taker *taker) {
 }
 
 static void put_back(lua_State *L, Loop *loop, Line *line) {
-  (void)line;
+  (void)loop, (void)line;
   Permit *permit = lua_touserdata(L, -1);
-  if (permit->semaphore) give_up(L, loop, permit);
+  if (permit->semaphore) hand_in(permit);
   lua_pop(L, 1);
 }
 
