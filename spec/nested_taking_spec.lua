@@ -157,6 +157,18 @@ helpers.each_mode(function()
     assert.equal(2, await(channel:receive()))
   end)
 
+  it("a race that is won before it begins leaves its losers' messages in order", function()
+    local channel = sync.channel()
+    local function stuck(message)
+      local all = ev.await_all { channel:receive(), ev.promise() }
+      channel:send(message)
+      assert.equal("pending", all:state())
+      return all
+    end
+    assert.equal("now", await(ev.race { stuck(1), stuck(2), "now" }))
+    assert.same({ 1, 2 }, { await(channel:receive()), await(channel:receive()) })
+  end)
+
   it("a combinator that nobody waits for gives back nothing that another holds", function()
     local channel, late = sync.channel(), ev.promise()
     local receiving = channel:receive()

@@ -37,6 +37,57 @@ describe("with finalisers that meddle,", function()
       assert.equal("fulfilled", lock:acquire():state())
     end)
 
+    it("a race that they look at while it gives back has its right outcome", function()
+      local channel, racing = sync.channel(), nil
+      ev.run(function()
+        local meddler <close> = meddle(function()
+          if racing and tostring(racing):find "fulfilled" then
+            racing:cancel()
+            ev.spawn(function()
+              assert(await(racing) == "now")
+            end)
+          end
+        end)
+        while meddler.calls < ROUNDS do
+          local losers = {}
+          for i = 1, 200 do
+            channel:send(i)
+            losers[i] = channel:receive()
+          end
+          local all = ev.await_all { ev.promise(), table.unpack(losers) }
+          all:state()
+          racing = ev.race { all, "now" }
+          assert(await(racing) == "now")
+          for i = 1, 200 do
+            assert(await(channel:receive()) == i)
+          end
+        end
+      end)
+    end)
+
+    for _, name in ipairs { "first", "await_all", "await_all_settled" } do
+      it(name .. " does not both keep a message and give it back", function()
+        local channel, task, sending = sync.channel(), nil, false
+        ev.run(function()
+          local meddler <close> = meddle(function()
+            return sending and task:cancel()
+          end)
+          while meddler.calls < ROUNDS do
+            local combined = ev[name] { channel:receive() }:shared()
+            task = ev.spawn(await, combined)
+            sending = true
+            channel:send "message"
+            sending = false
+            pcall(await, task)
+            await(combined)
+            local again = channel:receive()
+            assert(again:state() == "pending", "the message is there twice")
+            again:cancel()
+          end
+        end)
+      end)
+    end
+
     it("groups and maps that are listed and cancelled still wait for their children", function()
       local running = 0
       local leave = setmetatable({}, {

@@ -49,22 +49,42 @@ static void push_item(lua_State *L, const Combinator *combinator, int list, size
 
 /* Outcomes */
 
+/* Making an outcome may run a finaliser that takes the last waiter away. What is on loan then goes
+ * back, and must not be delivered as well. */
+static bool still_stands(const Combinator *combinator) {
+  size_t winner = combinator->winner;
+  return combinator->joined &&
+         (winner == NONE ? combinator->remaining == 0 : state_of(&combinator->inputs[winner]) != 0);
+}
+
+/* The key and the winner are on top. */
+static void fulfil_with_key(lua_State *L, Loop *loop, Combinator *combinator) {
+  const Promise *winner = combinator->inputs[combinator->winner].on;
+  int values = 1;
+  if (winner) {
+    values = promise_push_values(L, loop, winner, -1);
+    lua_remove(L, -values - 1);
+  }
+  values_pack(L, values + 1);
+  if (still_stands(combinator))
+    promise_fulfil_packed(L, loop, &combinator->promise);
+  else
+    lua_pop(L, 1);
+}
+
 static void decide(lua_State *L, Loop *loop, Promise *promise, size_t position) {
   Combinator *combinator = (Combinator *)promise;
   const Promise *winner = combinator->inputs[position].on;
   combinator->winner = position;
-  int count = rule_of(combinator)->gives_key && !(winner && winner->flags & REJECTED);
-  if (count) push_item(L, combinator, KEYS, position);
+  bool with_key = rule_of(combinator)->gives_key && !(winner && winner->flags & REJECTED);
+  if (with_key) push_item(L, combinator, KEYS, position);
   push_item(L, combinator, VALUES, position);
-  if (!winner) {
-    promise_fulfil(L, loop, promise, count + 1);
-  } else if (count) {
-    int values = promise_push_values(L, loop, winner, -1);
-    lua_remove(L, -values - 1);
-    promise_fulfil(L, loop, promise, values + 1);
-  } else {
+  if (with_key)
+    fulfil_with_key(L, loop, combinator);
+  else if (winner)
     promise_settle_like(L, loop, promise);
-  }
+  else
+    promise_fulfil(L, loop, promise, 1);
 }
 
 static void entry_first_value(lua_State *L, Loop *loop, const Promise *input) {
@@ -135,7 +155,8 @@ static void complete(lua_State *L, Loop *loop, Promise *promise) {
   lua_getiuservalue(L, self, KEYS);
   items_rebuild(L, combinator->count);
   if (failed) wrap_errors(L, loop, combinator->count);
-  promise_settle(L, loop, promise, self, failed ? REJECTED : FULFILLED, 1);
+  if (still_stands(combinator))
+    promise_settle(L, loop, promise, self, failed ? REJECTED : FULFILLED, 1);
   lua_settop(L, self - 1);
 }
 
@@ -210,9 +231,9 @@ static void join_inputs(lua_State *L, Loop *loop, Combinator *combinator) {
   lua_pop(L, 2);
 }
 
-static void wanted(lua_State *L, Loop *loop, Promise *promise) {
+static void start_listening(lua_State *L, Loop *loop, Promise *promise) {
   Combinator *combinator = (Combinator *)promise;
-  if (combinator->joined) return;
+  if (combinator->joined || !promise_pending(promise)) return;
   settle_overdue_sleeps(L, loop, combinator);
   if (combinator->joined || !promise_pending(promise)) return;
   combinator->joined = true;
@@ -223,8 +244,17 @@ static void wanted(lua_State *L, Loop *loop, Promise *promise) {
     complete(L, loop, promise);
   else
     join_inputs(L, loop, combinator);
-  /* What it has recalled goes back before its waiter can take more. */
-  if (RARELY(loop->postponed_end) && loop->depth == 0) promise_resume_visits(L, loop);
+}
+
+/* Always in a visit, so that what is recalled goes back all together: after the combinator has its
+ * outcome, and before its waiter can take more. */
+static void wanted(lua_State *L, Loop *loop, Promise *promise) {
+  if (loop->depth > 0) {
+    start_listening(L, loop, promise);
+  } else if (!((Combinator *)promise)->joined) {
+    promise_push(L, promise);
+    promise_visit(L, loop, start_listening);
+  }
 }
 
 /* Passes on what its inputs have on loan, or recalls it. Returns whether it recalled any. */

@@ -71,8 +71,7 @@ static inline void taker_want(Taker *taker) {
 
 PromiseHook taker_wanted, taker_deserted, taker_settled, taker_describe;
 
-/* If the taker is RECALLED, returns what it took and makes it pending again. Serve its line next.
- */
+/* Returns what a RECALLED taker took, and makes it pending again. Serve its line next. */
 PromiseHook taker_give_back, taker_serve_line;
 
 #define TAKER_KIND(title, nature)                                                                  \

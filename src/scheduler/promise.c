@@ -38,12 +38,11 @@ void promise_postpone(lua_State *L, Loop *loop, PromiseHook *hook) {
 }
 
 ALWAYS_INLINE void visit_anchored(lua_State *L, Loop *loop, Promise *promise, PromiseHook *hook) {
-  uint32_t outer_visit = promise->flags & VISITED;
-  promise->flags |= VISITED;
+  uint32_t held = promise_hold(promise);
   loop->depth++;
   hook(L, loop, promise);
   loop->depth--;
-  promise->flags = (promise->flags & ~VISITED) | outer_visit;
+  promise_unhold(promise, held);
   promise_loosen(L, loop, promise);
 }
 
@@ -214,11 +213,10 @@ int values_unpack(lua_State *L) {
 
 bool promise_settle(lua_State *L, Loop *loop, Promise *promise, int index, unsigned state,
                     int count) {
-  if (count > 1) { /* a finaliser must not take the anchor away meanwhile */
-    uint32_t outer_visit = promise->flags & VISITED;
-    promise->flags |= VISITED;
+  if (count > 1) {
+    uint32_t held = promise_hold(promise);
     values_pack(L, count);
-    promise->flags = (promise->flags & ~VISITED) | outer_visit;
+    promise_unhold(promise, held);
   }
   if (RARELY(!promise_pending(promise))) {
     lua_pop(L, count > 0);

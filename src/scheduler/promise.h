@@ -178,6 +178,17 @@ static inline void promise_loosen(lua_State *L, Loop *loop, Promise *promise) {
   promise->anchor = 0;
 }
 
+/* Between these two, no finaliser takes the anchor away. Give the second what the first returns. */
+static inline uint32_t promise_hold(Promise *promise) {
+  uint32_t outer_visit = promise->flags & VISITED;
+  promise->flags |= VISITED;
+  return outer_visit;
+}
+
+static inline void promise_unhold(Promise *promise, uint32_t outer_visit) {
+  promise->flags = (promise->flags & ~VISITED) | outer_visit;
+}
+
 /* Keeps the promise at `index` anchored until it settles, or PINNED is cleared. */
 void promise_pin(lua_State *L, Loop *loop, Promise *promise, int index);
 
@@ -221,7 +232,11 @@ void promise_push_first(lua_State *L, const Loop *loop, const Promise *promise, 
  * unless that has settled it. */
 static inline void promise_want(lua_State *L, Loop *loop, Promise *promise, int index) {
   promise_anchor(L, loop, promise, index);
-  if (promise->kind->wanted) promise->kind->wanted(L, loop, promise);
+  if (!promise->kind->wanted) return;
+  uint32_t held = promise_hold(promise);
+  promise->kind->wanted(L, loop, promise);
+  promise_unhold(promise, held);
+  if (!promise_pending(promise)) promise_loosen(L, loop, promise);
 }
 
 /* Brings the loop's liveness up to date with a waiter that has just joined. */
