@@ -145,6 +145,24 @@ describe("Ctrl-C", function()
         ]])
       end)
 
+      it("is relayed again after the program has set its handler anew", function()
+        local source = ON_A_WORKER
+          .. [[
+          local function handler() return sys.dispositions()[2] end
+          sys.handle_signal("INT", "plain")
+          local own, w = handler(), worker.pool(1)
+          local relay = handler()
+          sys.handle_signal("INT", "plain")
+          ev.await(ev.sleep(200))
+          print(relay ~= own, handler() == relay)
+          ev.await(w:work(sys.raise, "INT"))
+          repeat ev.await(ev.sleep(1)) until sys.signals_counted() > 0
+          ev.await(w:close())
+          print(sys.signals_counted(), handler() == own)
+        ]]
+        assert.equal("true\ttrue\n1\ttrue\n", (programs.output(source, mode)))
+      end)
+
       it("is not blocked on a worker, and gets its handler back after the last", function()
         assert_interrupted(ON_A_WORKER .. [[
           local before, w = table.concat(sys.dispositions(), " "), worker.pool(2)

@@ -1,6 +1,8 @@
 /* How the threads that run main code let go of the state lock, and get it back. */
 #include "background/background.h"
 
+#include "platform/relay.h"
+
 /* A thread that has let go of the lock until its blocked call is over. */
 typedef struct Parked {
   Link link;
@@ -32,6 +34,7 @@ void background_park(Background *background, const Blocker *blocker) {
 
   lua_State *generator = safe_points_leave(&background->safe_points);
   state_lock_release(lock);
+  relay_renew();
   while (!state_lock_wait(lock, &parked.ticket, NEVER)) state_lock_request(lock, &parked.ticket);
   safe_points_arrive(&background->safe_points, generator);
 

@@ -8,8 +8,8 @@ static bool is_function(const struct sigaction *action) {
   return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
 }
 
-void overlay_hold(Overlay *overlay) {
-  overlay->holders++;
+void overlay_renew(Overlay *overlay) {
+  if (!overlay->holders) return;
   struct sigaction action;
   signal_swap_action(overlay->number, NULL, &action);
   /* Some other handler may be passing signals on to this one, and must not get them back. */
@@ -25,6 +25,11 @@ void overlay_hold(Overlay *overlay) {
   action.sa_flags |= SA_SIGINFO;
   signal_swap_action(overlay->number, &action, NULL);
   overlay->laid = true;
+}
+
+void overlay_hold(Overlay *overlay) {
+  overlay->holders++;
+  overlay_renew(overlay);
 }
 
 /* A handler that came after this one stays. */

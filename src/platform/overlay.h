@@ -16,7 +16,7 @@ typedef struct Overlay {
   void (*handler)(int, siginfo_t *, void *);
   bool always; /* or only over a handler that stays, whose flags and mask it then takes */
 
-  int holders;
+  atomic_int holders;
   bool laid;
   struct sigaction earlier;
 } Overlay;
@@ -24,6 +24,9 @@ typedef struct Overlay {
 /* It is in place from the first hold to the last release. The library's lock is held. */
 void overlay_hold(Overlay *overlay);
 void overlay_release(Overlay *overlay);
+
+/* Lays it again if it is held, and the program has set its handler anew. The same lock is held. */
+void overlay_renew(Overlay *overlay);
 
 /* For its handler. */
 void overlay_pass_on(const Overlay *overlay, siginfo_t *info, void *context);

@@ -73,6 +73,14 @@ void relay_release(void) {
   library_unlock();
 }
 
+/* Only at home, where the program is not changing its handler at the same time. */
+void relay_renew(void) {
+  if (!overlay.holders || home != thread_identity()) return;
+  library_lock();
+  overlay_renew(&overlay);
+  library_unlock();
+}
+
 void relay_from_here(void) { pthread_setspecific(role, &senders); }
 
 #else
@@ -80,6 +88,7 @@ void relay_from_here(void) { pthread_setspecific(role, &senders); }
 void relay_offer_home(void) {}
 void relay_hold(void) {}
 void relay_release(void) {}
+void relay_renew(void) {}
 void relay_from_here(void) {}
 
 #endif

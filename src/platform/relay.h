@@ -16,6 +16,10 @@ void relay_offer_home(void);
 void relay_hold(void);
 void relay_release(void);
 
+/* For a thread that is about to sleep. The program may have set its handler anew, as the prompt of
+ * `lua` does for each line. */
+void relay_renew(void);
+
 /* From now on, what is delivered to the calling thread is sent home. */
 void relay_from_here(void);
 

@@ -1,5 +1,7 @@
 #include "reactor/reactor.h"
 
+#include "platform/relay.h"
+
 #include <errno.h>
 
 /* A wake-up costs several microseconds of CPU, which is more than ten timers do. */
@@ -62,6 +64,7 @@ bool reactor_catch_mail(Reactor *reactor) {
 static void sleep_on_poller(Reactor *reactor, Nanos deadline) {
   Inbox *inbox = reactor->inbox;
   if (reactor_catch_mail(reactor) && !reactor->watches.polled && !reactor->stirred) return;
+  if (!inbox->has_mail) relay_renew();
   inbox->sleepers++;
   watches_poll(&reactor->watches, inbox->has_mail ? AT_ONCE : deadline);
   inbox->sleepers--;
