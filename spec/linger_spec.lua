@@ -47,6 +47,22 @@ describe("closing a stream with unread input", function()
       end)
     end
 
+    it("does not hold virtual time back meanwhile", function()
+      local stream, peer = sockets.pair()
+      stream:write(REPLY)
+      await(stream:close())
+      local steps = 0
+      require("evloop.debug").virtual_time(function()
+        local later = ev.spawn(await, sleep(600e3))
+        while later:state() == "pending" do
+          steps = steps + 1
+          ev.step()
+        end
+      end)
+      assert.is_true(steps < 1000)
+      assert.is_true(REPLY == await(peer:read_all()))
+    end)
+
     it("delivers it even if the script then ends", function()
       for _, ending in ipairs { "", "os.exit(0)" } do
         local listener <close> = net.listen()

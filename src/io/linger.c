@@ -55,8 +55,10 @@ static void release(Loop *loop, Handle *handle) {
   free(lingerer);
 }
 
+/* A frozen clock stops at every look, and no real time passes between them. */
 static bool look_again_soon(Loop *loop, Lingerer *lingerer) {
-  lingerer->timer.deadline = loop_deadline(loop, LOOK_INTERVAL);
+  Nanos pause = loop->reactor.frozen ? PATIENCE_AT_END : LOOK_INTERVAL;
+  lingerer->timer.deadline = loop_deadline(loop, pause);
   return timer_start(&loop->reactor, &lingerer->timer);
 }
 
