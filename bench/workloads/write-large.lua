@@ -4,6 +4,6 @@ return require "support.filing" {
   writes = true,
   bytes = 64 << 20,
   tasks = 1,
-  rounds = 4,
+  rounds = 24,
   unit = "µs",
 }
