@@ -31,6 +31,21 @@ describe("writing to a stream", function()
       assert.same({ "fulfilled", "fulfilled" }, { writing:state(), flushing:state() })
     end)
 
+    it("lets others run between large writes, though each is ready at once", function()
+      local stream, peer = pair()
+      local piece, written = ("x"):rep(40000), 0
+      await(ev.spawn(function()
+        local writer = ev.spawn(function()
+          for _ = 1, 20 do
+            await(stream:write(piece))
+            written = written + 1
+          end
+        end)
+        assert.is_true(written < 20)
+        await(ev.await_all { writer, peer:read_exactly(20 * #piece) })
+      end))
+    end)
+
     it("hands main code's bytes to the system at once", function()
       pair():write "abc"
       assert.matches(" 0 unsent", sockets.listed("tcp")[1])

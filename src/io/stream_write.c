@@ -12,6 +12,9 @@
 /* A queue that needs more than this at one go lets the loop take a turn in between. */
 #define MOST_WRITES_IN_A_ROW 64
 
+/* This much output counts as one await that is ready. */
+#define BYTES_PER_AWAIT 4096
+
 /* Failing */
 
 void stream_drop_output(lua_State *L, Loop *loop, Stream *stream) {
@@ -145,6 +148,13 @@ static int push_drained(lua_State *L, Loop *loop, Stream *stream, size_t left, L
   return 1;
 }
 
+/* Or a task whose writes are all ready would send many megabytes before anybody else ran. */
+static void spend_allowance(Loop *loop, uint64_t size) {
+  uint64_t awaits = size / BYTES_PER_AWAIT;
+  if (loop->allowance > 0)
+    loop->allowance = awaits < (uint64_t)loop->allowance ? loop->allowance - (int)awaits : 0;
+}
+
 int stream_write(lua_State *L) {
   Loop *loop = loop_enter(L);
   Stream *stream = stream_check_writable(L, loop);
@@ -153,7 +163,9 @@ int stream_write(lua_State *L) {
   if (stream_refuses(L, loop, stream, STAYS_OPEN)) return 1;
   stream_hold(L, loop, stream);
   chore_add(loop, &stream->chore);
+  uint64_t before = stream->output.added;
   for (int i = 2; i <= top; i++) output_add(L, loop, &stream->output, i);
+  spend_allowance(loop, stream->output.added - before);
   if (!loop->current || (output_size(&stream->output) > HIGH_WATER && !stream->clogged)) {
     stream_pump_now(L, loop, stream);
     if (!stream->readers.wanted && !stream->watch_error) chore_drop(loop, &stream->chore);

@@ -72,12 +72,12 @@ static void sleep_on_poller(Reactor *reactor, Nanos deadline) {
 
 void reactor_poll(Reactor *reactor, Nanos limit) {
   Nanos deadline = limit == AT_ONCE ? AT_ONCE : earlier(limit, reactor_deadline(reactor));
-  if (deadline == NEVER || clock_left(deadline) > 0)
-    sleep_on_poller(reactor, deadline);
-  else if ((reactor->watches.polled || reactor->stirred) && !reactor->watches.ready)
-    watches_poll(&reactor->watches, AT_ONCE);
-  reactor->stirred = false;
-  if (!reactor->mail) reactor->mail = inbox_take(reactor->inbox);
+  if (deadline != NEVER && clock_left(deadline) == 0) {
+    reactor_peek(reactor);
+    return;
+  }
+  sleep_on_poller(reactor, deadline);
+  reactor_fetch_mail(reactor);
 }
 
 void reactor_rest(Reactor *reactor, Nanos now, size_t fired) {

@@ -57,6 +57,18 @@ static inline Nanos reactor_next_timer(const Reactor *reactor) {
 /* The deadline of the next thing to do; AT_ONCE if something is waiting to be taken out. */
 Nanos reactor_deadline(const Reactor *reactor);
 
+static inline void reactor_fetch_mail(Reactor *reactor) {
+  reactor->stirred = false;
+  if (!reactor->mail && reactor->inbox->has_mail) reactor->mail = inbox_take(reactor->inbox);
+}
+
+/* Finds what there is to do, without sleeping. */
+static inline void reactor_peek(Reactor *reactor) {
+  if ((reactor->watches.polled || reactor->stirred) && !reactor->watches.ready)
+    watches_poll(&reactor->watches, AT_ONCE);
+  reactor_fetch_mail(reactor);
+}
+
 /* Sleeps until there is something to do, a signal comes, or `limit`. */
 void reactor_poll(Reactor *reactor, Nanos limit);
 

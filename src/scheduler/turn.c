@@ -106,7 +106,7 @@ static bool take_empty_turn(Loop *loop, const Turn *turn) {
   if (turn->again || loop_busy(loop) || loop->depth || reactor->frozen) return false;
   if (!timers_are_far(reactor) && timers_next(&reactor->timers) <= reactor_now(reactor))
     return false;
-  reactor_poll(reactor, AT_ONCE);
+  reactor_peek(reactor);
   if (reactor->watches.ready || reactor->mail) return false;
   loop->turns++;
   return true;
