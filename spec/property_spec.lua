@@ -1,6 +1,7 @@
 -- Random programs of spawn, await, resolve, cancel, race and timeout. EVLOOP_PROGRAMS sets how many
 -- are run, and EVLOOP_SEED the number of the first, so that one that fails can be run alone.
 local ev = require "evloop"
+local generator = require "spec.support.generator"
 local helpers = require "spec.support.helpers"
 
 local FIRST = tonumber(os.getenv "EVLOOP_SEED") or 1
@@ -12,7 +13,7 @@ Program.__index = Program
 
 function Program.new(seed, timed)
   return setmetatable({
-    state = seed,
+    draw = generator(seed),
     timed = timed,
     promises = {},
     plain = {},
@@ -28,8 +29,7 @@ function Program.new(seed, timed)
 end
 
 function Program:random(n)
-  self.state = self.state * 6364136223846793005 + 1442695040888963407
-  return (self.state >> 33) % n + 1
+  return self.draw(n)
 end
 
 function Program:delay()

@@ -1,20 +1,13 @@
 -- However a stream's bytes are cut up and its reads timed out, each way of reading gives what a
 -- model gives on the whole string.
 local ev = require "evloop"
+local generator = require "spec.support.generator"
 local sockets = require "spec.support.sockets"
 
 local await, sleep = ev.await, ev.sleep
 
 local ROUNDS = 40
 local ALPHABET = { "a", "b", "ab", "\r", "\n", "\r\n", "\0", "\255" }
-
--- Each task draws from its own generator, so that timing does not change the case.
-local function generator(seed)
-  return function(low, high)
-    seed = seed * 6364136223846793005 + 1442695040888963407
-    return low + (seed >> 33) % (high - low + 1)
-  end
-end
 
 local function random_text(random, pieces, long_runs)
   local text = {}
@@ -100,6 +93,7 @@ local function send_in_pieces(peer, text, random)
   await(peer:shutdown())
 end
 
+-- Each task draws from its own generator, so that timing does not change the case.
 local function check(seed)
   local random, timing = generator(seed), generator(-seed)
   local rest = random_text(random, random(0, 120), seed % 4 == 0)

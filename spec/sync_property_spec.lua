@@ -1,6 +1,7 @@
 -- Random programs of groups, channels and locks, under races, time-outs and cancellations.
 -- EVLOOP_PROGRAMS and EVLOOP_SEED choose the programs, as in property_spec.lua.
 local ev = require "evloop"
+local generator = require "spec.support.generator"
 local helpers = require "spec.support.helpers"
 local sync = require "evloop.sync"
 
@@ -14,8 +15,7 @@ local Program = {}
 Program.__index = Program
 
 function Program:random(n)
-  self.state = self.state * 6364136223846793005 + 1442695040888963407
-  return (self.state >> 33) % n + 1
+  return self.draw(n)
 end
 
 function Program:check(holds, rule)
@@ -194,7 +194,7 @@ function Program:audit()
 end
 
 local function execute(seed)
-  local self = setmetatable({ state = seed, holders = 0, running = 0 }, Program)
+  local self = setmetatable({ draw = generator(seed), holders = 0, running = 0 }, Program)
   self.violations, self.children, self.sends, self.received, self.latest = {}, {}, {}, {}, {}
   self.permits = self:random(2)
   self.lock = sync.semaphore(self.permits)

@@ -1,5 +1,6 @@
 -- Enough timers that most wait in buckets, on the virtual clock, where times are exact.
 local ev = require "evloop"
+local generator = require "spec.support.generator"
 local helpers = require "spec.support.helpers"
 local virtual_time = require("evloop.debug").virtual_time
 
@@ -17,13 +18,6 @@ local SPREADS = {
     return 30000
   end,
 }
-
-local function generator(seed)
-  return function(n)
-    seed = seed * 6364136223846793005 + 1442695040888963407
-    return (seed >> 33) % n + 1
-  end
-end
 
 -- Every timer that fires may start another and stop another. Returns how many there were.
 local function run_timers(random, delay)
