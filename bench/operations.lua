@@ -1,10 +1,13 @@
 -- Times each public operation through each way of calling it, and at ten times the size:
 -- lua bench/operations.lua [--record | NAME...]
+--
+-- Without names, it runs itself for each operation, so that none inherits another's heap.
 
 local folder = arg[0]:match "^(.*)/" or "."
 package.path = folder .. "/?.lua;" .. package.path
 
 local ev = require "evloop"
+local process = require "evloop.process"
 local seconds = require("evloop.socket").gettime -- virtual time does not move it
 
 -- The last of them leaves the loop thread running.
@@ -18,10 +21,10 @@ local function in_main(operation, count)
   operation(count)
 end
 
--- The best of three, in nanoseconds a unit.
+-- The best of five, in nanoseconds a unit.
 local function cost(way, operation, count)
   local best = math.huge
-  for _ = 1, 3 do
+  for _ = 1, 5 do
     collectgarbage()
     local began = seconds()
     way(operation, count)
@@ -40,40 +43,57 @@ local function measure(entry)
   if not entry.needs_thread then
     task, main = both_ways(entry, count)
   end
-  local larger = cost(entry.main_only and in_main or in_task, entry[3], count * 10)
   local task_on, main_on = ev.with_event_loop(both_ways, entry, count)
+  local larger = cost(entry.main_only and in_main or in_task, entry[3], count * 10)
   return ("| %s |"):format(table.concat({ entry[1], task, main, task_on, main_on, larger }, " | "))
 end
 
-local chosen = {}
-for _, name in ipairs(arg) do
-  chosen[name] = true
-end
-
-local rows = {}
-
-local function add_row(row)
-  rows[#rows + 1] = row
-  print(row)
-end
-
-add_row(
-  "| Operation, ns | Task | Main code | Task, thread on | Main code, thread on "
-    .. "| Ten times as many |"
-)
-add_row "|---|--:|--:|--:|--:|--:|"
-for _, name in ipairs(LISTS) do
-  local entries = require("operations." .. name)
-  for _, entry in ipairs(entries) do
-    if #arg == 0 or chosen["--record"] or chosen[entry[1]] then
-      add_row(measure(entry))
+local function each_entry(visit)
+  for _, name in ipairs(LISTS) do
+    local entries = require("operations." .. name)
+    local _ <close> = entries.close and setmetatable({}, { __close = entries.close })
+    for _, entry in ipairs(entries) do
+      if visit(entry) then
+        return
+      end
     end
   end
-  if entries.close then
-    entries.close()
-  end
 end
-if chosen["--record"] then
-  local page = folder .. "/../docs/performance.md"
-  require("support.report").replace_table(page, table.concat(rows, "\n"))
+
+local function print_chosen()
+  local chosen, left = {}, #arg
+  for _, name in ipairs(arg) do
+    chosen[name] = true
+  end
+  each_entry(function(entry)
+    if chosen[entry[1]] then
+      print(measure(entry))
+      left = left - 1
+    end
+    return left == 0
+  end)
+  assert(left == 0, "no such operation")
+end
+
+local function print_all()
+  local rows = {
+    "| Operation, ns | Task | Main code | Task, thread on | Main code, thread on "
+      .. "| Ten times as many |\n|---|--:|--:|--:|--:|--:|",
+  }
+  print(rows[1])
+  each_entry(function(entry)
+    local result = ev.await(process.run { arg[-1], arg[0], entry[1], stderr = "inherit" })
+    assert(result.code == 0, entry[1] .. " has failed")
+    rows[#rows + 1] = result.stdout:match "[^\n]*"
+    print(rows[#rows])
+  end)
+  return table.concat(rows, "\n")
+end
+
+if arg[1] == "--record" then
+  require("support.report").replace_table(folder .. "/../docs/performance.md", print_all())
+elseif arg[1] then
+  print_chosen()
+else
+  print_all()
 end
