@@ -137,6 +137,21 @@ end)
 
 describe("a listener", function()
   sockets.each_mode(function()
+    it("is gone once it is closed, though the loop thread was asleep on it", function()
+      for _ = 1, 100 do
+        local listener = net.listen()
+        local _, port = listener:address()
+        local accepting = sockets.waiter(listener:accept())
+        await(ev.sleep(1))
+        local asleep_by = ev.now() + 1
+        repeat
+        until ev.now() > asleep_by
+        listener:close()
+        net.listen({ port = port }):close()
+        assert.equal("closed", await(accepting))
+      end
+    end)
+
     it("is on loopback unless told", function()
       local listener <close> = net.listen()
       assert.equal("127.0.0.1", (listener:address()))

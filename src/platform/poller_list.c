@@ -21,11 +21,13 @@ struct Poller {
   PollEvent *events;
   size_t place_capacity, event_capacity;
 
-  /* Guards the entries' `fd` and `events`, their count, and `observer`. */
+  /* Guards the entries' `fd` and `events`, their count, `observer` and `scans`. */
   Mutex mutex;
   ScanEntry *entries; /* the waker is the first */
   size_t count, capacity;
-  const Waker *observer; /* set while a thread sleeps on `copy` */
+  const Waker *observer; /* set while a thread sleeps on `copy`, until it is recalled */
+  unsigned scans;        /* counts the beginnings and ends of such sleeps */
+  Condition scan_ended;
 
   ScanEntry *copy; /* the observing thread's own */
   size_t copy_capacity;
@@ -53,6 +55,7 @@ int poller_open(Poller **result) {
   if (!poller) return ENOMEM;
   poller->waker = WAKER_CLOSED;
   mutex_init(&poller->mutex);
+  condition_init(&poller->scan_ended);
   int error = waker_open(&poller->waker);
   if (!error) error = add_entry(poller, poller->waker.read_fd);
   if (error)
@@ -64,12 +67,19 @@ int poller_open(Poller **result) {
 
 void poller_close(Poller *poller) {
   waker_close(&poller->waker);
+  condition_destroy(&poller->scan_ended);
   mutex_destroy(&poller->mutex);
   free(poller->places);
   free(poller->events);
   free(poller->entries);
   free(poller->copy);
   free(poller);
+}
+
+/* A sleeping poll keeps its files open, even those that are closed meanwhile. */
+static void wait_out_scan(Poller *poller) {
+  for (unsigned scans = poller->scans; scans % 2 == 1 && poller->scans == scans;)
+    condition_wait(&poller->scan_ended, &poller->mutex, NEVER);
 }
 
 int poller_set(Poller *poller, int fd, uint16_t tag, unsigned before, unsigned after) {
@@ -81,9 +91,9 @@ int poller_set(Poller *poller, int fd, uint16_t tag, unsigned before, unsigned a
   } else if (!error) {
     remove_entry(poller, fd);
   }
-  /* Also on removal: a sleeping poll would keep a file open that is about to be closed. */
   if (poller->observer) waker_signal(poller->observer);
   poller->observer = NULL;
+  if (!after) wait_out_scan(poller);
   mutex_unlock(&poller->mutex);
   return error;
 }
@@ -122,6 +132,7 @@ static size_t begin_observing(Poller *poller, const Waker *recall) {
           (ScanEntry){.fd = poller->entries[count].fd, .events = poller->entries[count].events};
     poller->copy[count++] = (ScanEntry){.fd = recall->read_fd, .events = POLLIN};
     poller->observer = recall;
+    poller->scans++;
   }
   mutex_unlock(&poller->mutex);
   return count;
@@ -133,6 +144,8 @@ bool poller_observe(Poller *poller, const Waker *recall, Nanos deadline) {
   int found = scan(poller->copy, count, deadline);
   mutex_lock(&poller->mutex);
   poller->observer = NULL;
+  poller->scans++;
+  condition_wake_one(&poller->scan_ended);
   mutex_unlock(&poller->mutex);
   if (found <= 0 || !poller->copy[count - 1].revents) return found != 0;
   waker_clear(recall);
