@@ -44,7 +44,7 @@ static int sys_heap_bytes(lua_State *L) {
   return push_integer(L, (lua_Integer)__sanitizer_get_current_allocated_bytes());
 #elif defined(__GLIBC__)
   struct mallinfo2 usage = mallinfo2();
-  return push_integer(L, (lua_Integer)(usage.uordblks + usage.hblkhd));
+  return push_integer(L, (lua_Integer)usage.uordblks + (lua_Integer)usage.hblkhd);
 #else
   lua_pushnil(L);
   return 1;
