@@ -1,3 +1,4 @@
+local check_type = require("evloop.internal.options").check_type
 local core = require "evloop.core"
 
 core.own_code()
@@ -49,9 +50,7 @@ local thaw_on_close = setmetatable({}, { __close = core.thaw_clock })
 ---@param ... any
 ---@return any ...
 function debug.virtual_time(fn, ...)
-  if type(fn) ~= "function" then
-    error(("bad argument #1 to 'virtual_time' (function expected, got %s)"):format(type(fn)), 2)
-  end
+  check_type("virtual_time", 1, fn, "function")
   core.freeze_clock()
   local _ <close> = thaw_on_close
   return fn(...)

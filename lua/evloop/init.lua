@@ -1,17 +1,7 @@
+local check_type = require("evloop.internal.options").check_type
 local core = require "evloop.core"
 
 core.own_code()
-
----Blames the caller of the public function `name`.
----@param value any
----@param position integer
----@param name string
-local function check_function(value, position, name)
-  if type(value) ~= "function" then
-    local text = "bad argument #%d to '%s' (function expected, got %s)"
-    error(text:format(position, name, type(value)), 3)
-  end
-end
 
 ---@alias evloop.State "pending"|"fulfilled"|"rejected"
 
@@ -197,7 +187,7 @@ function ev.every(ms, fn)
   if math.type(ms) == nil or not (ms > 0) then -- luacheck: ignore 581 (NaN must fail too)
     error("bad argument #1 to 'every' (positive number of milliseconds expected)", 2)
   end
-  check_function(fn, 2, "every")
+  check_type("every", 2, fn, "function")
   -- A tail call would hide the caller, whom tracebacks name as the spawner.
   local task = core.spawn_for_caller(repeat_forever, ms, fn)
   return task
@@ -288,7 +278,7 @@ local stop_on_close = setmetatable({}, {
 ---@param ... any
 ---@return any ...
 function ev.with_event_loop(fn, ...)
-  check_function(fn, 1, "with_event_loop")
+  check_type("with_event_loop", 1, fn, "function")
   local _ <close> = core.event_loop_start() and stop_on_close
   return fn(...)
 end

@@ -40,6 +40,17 @@ function options.check(name, given, types)
 end
 
 ---@param name string
+---@param position integer
+---@param value any
+---@param expected string its type
+function options.check_type(name, position, value, expected)
+  if type(value) ~= expected then
+    local text = "bad argument #%d to '%s' (%s expected, got %s)"
+    error(text:format(position, name, expected, type(value)), 3)
+  end
+end
+
+---@param name string
 ---@param object any
 ---@param class table the metatable that it must have
 function options.check_self(name, object, class)

@@ -100,11 +100,8 @@ end
 
 function ThreadWorker:map(t, fn)
   options.check_self("map", self, ThreadWorker)
-  if type(t) ~= "table" then
-    error(("bad argument #1 to 'map' (table expected, got %s)"):format(type(t)), 2)
-  elseif type(fn) ~= "function" then
-    error(("bad argument #2 to 'map' (function expected, got %s)"):format(type(fn)), 2)
-  end
+  options.check_type("map", 1, t, "table")
+  options.check_type("map", 2, fn, "function")
   local task = core.spawn_for_caller(slices.scatter(self, t, fn))
   return task
 end
