@@ -104,7 +104,8 @@ helpers.each_mode(function()
         local job = jobs[#jobs]
         give()
         local _ = calls % 2 == 0 and jobs[#jobs]:perform()
-        local _ = calls % 3 == 0 and job and job:cancel()
+        -- A busy job ends as "cancelled" although its function has been entered.
+        local _ = calls % 3 == 0 and job and job:state() ~= "busy" and job:cancel()
       end, function()
         while calls < 25 do
           give()
