@@ -136,7 +136,7 @@ describe("there is no safe point", function()
 
     it("in a file of evloop's own", function()
       local source = [[
-        require("evloop.core").own_code()
+        require("evloop.core").internal_code()
         return function(ticker, now)
           local before, finish = ticker.count, now() + 20
           repeat

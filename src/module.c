@@ -24,8 +24,8 @@
 #include "scheduler/failures.h"
 #include "scheduler/generator.h"
 #include "scheduler/idle.h"
+#include "scheduler/internal_code.h"
 #include "scheduler/items.h"
-#include "scheduler/own_code.h"
 #include "scheduler/promise_api.h"
 #include "scheduler/quietly.h"
 #include "scheduler/shutdown.h"
@@ -43,7 +43,7 @@
 static const luaL_Reg *const libraries[] = {
     /* scheduler/ */
     await_functions, blocking_functions, combinator_functions, diagnosis_functions, error_functions,
-    failure_functions, idle_functions, items_functions, own_code_functions, promise_functions,
+    failure_functions, idle_functions, items_functions, internal_code_functions, promise_functions,
     quietly_functions, sleep_functions, task_functions, timeout_functions,
     /* background/ */
     background_functions, exclusive_functions,

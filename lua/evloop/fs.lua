@@ -2,7 +2,7 @@ local core = require "evloop.core"
 local options = require "evloop.internal.options"
 local start_polling = require "evloop.internal.polling_watcher"
 
-core.own_code()
+core.internal_code()
 
 ---@class evloop.FileStatus
 ---@field type "file"|"directory"|"link"|"socket"|"fifo"|"device"

@@ -1,7 +1,7 @@
 local check_type = require("evloop.internal.options").check_type
 local core = require "evloop.core"
 
-core.own_code()
+core.internal_code()
 
 ---@alias evloop.State "pending"|"fulfilled"|"rejected"
 

@@ -1,7 +1,7 @@
 local core = require "evloop.core"
 local options = require "evloop.internal.options"
 
-core.own_code()
+core.internal_code()
 
 local await, sleep = core.await, core.sleep
 

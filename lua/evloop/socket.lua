@@ -6,7 +6,7 @@ local names = require "evloop.internal.socket.names"
 local tcp = require "evloop.internal.socket.tcp"
 local udp = require "evloop.internal.socket.udp"
 
-core.own_code()
+core.internal_code()
 
 ---@param new function
 ---@param family? string

@@ -1,6 +1,6 @@
 local core = require "evloop.core"
 
-core.own_code()
+core.internal_code()
 
 local DESCRIPTORS = { stdin = 0, stdout = 1, stderr = 2 }
 

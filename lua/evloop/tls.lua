@@ -2,7 +2,7 @@ local core = require "evloop.core"
 local net = require "evloop.net"
 local options = require "evloop.internal.options"
 
-core.own_code()
+core.internal_code()
 
 local found, tls_core = pcall(require, "evloop.tls_core")
 if not found then

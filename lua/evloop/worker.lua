@@ -4,7 +4,7 @@ local options = require "evloop.internal.options"
 local LocalWorker = require "evloop.internal.local_worker"
 local ThreadWorker = require "evloop.internal.thread_worker"
 
-core.own_code()
+core.internal_code()
 
 local await = core.await
 

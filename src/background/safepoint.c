@@ -3,7 +3,7 @@
 #include "background/background.h"
 #include "background/stack_check.h"
 #include "scheduler/exiting.h"
-#include "scheduler/own_code.h"
+#include "scheduler/internal_code.h"
 
 #include <errno.h>
 
@@ -93,7 +93,7 @@ static bool is_good_place(SafePoints *points, lua_State *L, lua_Debug *event) {
       clock_now() - points->requested_at < LONGEST_WAIT)
     return false;
   lua_getinfo(L, "S", event);
-  return !is_own_source(L, points->loop, event);
+  return !is_internal_source(L, points->loop, event);
 }
 
 static void on_event(lua_State *L, lua_Debug *event) {

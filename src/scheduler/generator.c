@@ -1,7 +1,7 @@
 #include "scheduler/generator.h"
 
 #include "scheduler/await.h"
-#include "scheduler/own_code.h"
+#include "scheduler/internal_code.h"
 
 #include <lualib.h>
 
@@ -13,7 +13,7 @@ static bool find_parking(const Loop *loop, lua_State *co, lua_Debug *frame) {
   if (lua_status(co) != LUA_YIELD || !lua_getstack(co, 0, frame) || !lua_checkstack(co, 2))
     return false;
   lua_getinfo(co, "f", frame);
-  bool parked = is_own_function(co, loop, -1);
+  bool parked = is_internal_function(co, loop, -1);
   lua_pop(co, 1);
   return parked;
 }

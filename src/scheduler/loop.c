@@ -55,7 +55,7 @@ Loop *loop_create(lua_State *L) {
   keep_new_table(L, loop, KEPT_POSTPONED, NULL);
   keep_new_table(L, loop, KEPT_RECALLERS, NULL);
   keep_new_table(L, loop, KEPT_UNOBSERVED, NULL);
-  keep_new_table(L, loop, KEPT_OWN_SOURCES, NULL);
+  keep_new_table(L, loop, KEPT_INTERNAL_SOURCES, NULL);
   return loop;
 }
 

@@ -23,19 +23,19 @@ typedef enum Kept {
   KEPT_PROMISE_METATABLE,
   KEPT_DISGUISE, /* the metatable of DISGUISED promises */
   KEPT_ERROR_METATABLE,
-  KEPT_CANCELLED,     /* the one "cancelled" error */
-  KEPT_DONE,          /* a promise that is fulfilled, with no values */
-  KEPT_SHIELD,        /* closing it ends a shield */
-  KEPT_SPARE_VALUES,  /* weak: promise -> value, for promises that have no user value */
-  KEPT_SHIELD_SHARES, /* weak: suspended generator -> the shields that it is inside */
-  KEPT_POSTPONED,     /* see promise_visit */
-  KEPT_RECALLERS,     /* combinators whose inputs have something to give back; see claims.h */
-  KEPT_UNOBSERVED,    /* promise -> when it failed */
-  KEPT_ERROR_HANDLER, /* on_error's function */
-  KEPT_TRACES,        /* weak: promise -> trace of its failure */
-  KEPT_CAUSES,        /* weak: task -> trace of the last failure that it awaited */
-  KEPT_OWN_SOURCES,   /* the set of evloop's own Lua files */
-  KEPT_SENTINEL,      /* see shutdown.h */
+  KEPT_CANCELLED,        /* the one "cancelled" error */
+  KEPT_DONE,             /* a promise that is fulfilled, with no values */
+  KEPT_SHIELD,           /* closing it ends a shield */
+  KEPT_SPARE_VALUES,     /* weak: promise -> value, for promises that have no user value */
+  KEPT_SHIELD_SHARES,    /* weak: suspended generator -> the shields that it is inside */
+  KEPT_POSTPONED,        /* see promise_visit */
+  KEPT_RECALLERS,        /* combinators whose inputs have something to give back; see claims.h */
+  KEPT_UNOBSERVED,       /* promise -> when it failed */
+  KEPT_ERROR_HANDLER,    /* on_error's function */
+  KEPT_TRACES,           /* weak: promise -> trace of its failure */
+  KEPT_CAUSES,           /* weak: task -> trace of the last failure that it awaited */
+  KEPT_INTERNAL_SOURCES, /* the set of evloop's own Lua files */
+  KEPT_SENTINEL,         /* see shutdown.h */
   KEPT_SENTINEL_METATABLE,
 
   /* Of background/. */

@@ -3,7 +3,7 @@
 #include "scheduler/chain.h"
 #include "scheduler/error.h"
 #include "scheduler/generator.h"
-#include "scheduler/own_code.h"
+#include "scheduler/internal_code.h"
 
 #define MOST_FRAMES 24
 #define MOST_LINKS 32
@@ -15,7 +15,7 @@ enum { TEXT = 1, ERROR, CAUSE, FIELDS = CAUSE };
 static bool find_frame(lua_State *L, Loop *loop, lua_State *co, int *level, lua_Debug *frame) {
   for (int end = *level + MOST_FRAMES; *level < end && lua_getstack(co, *level, frame); ++*level) {
     lua_getinfo(co, "Sln", frame);
-    if (frame->what[0] != 'C' && !is_own_source(L, loop, frame)) return true;
+    if (frame->what[0] != 'C' && !is_internal_source(L, loop, frame)) return true;
   }
   return false;
 }
@@ -75,7 +75,7 @@ void trace_push_spawn(lua_State *L, Loop *loop, const Task *task, const char *pr
   }
   lua_Debug spawner;
   lua_getinfo(L, ">S", &spawner);
-  if (is_own_source(L, loop, &spawner))
+  if (is_internal_source(L, loop, &spawner))
     lua_pushliteral(L, "");
   else
     lua_pushfstring(L, "%s spawned at %s:%d", prefix, spawner.short_src, task->spawn_line);

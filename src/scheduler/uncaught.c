@@ -1,6 +1,6 @@
 #include "scheduler/uncaught.h"
 
-#include "scheduler/own_code.h"
+#include "scheduler/internal_code.h"
 #include "scheduler/trace.h"
 
 /* Levels of the stack. */
@@ -37,7 +37,7 @@ static bool push_origin(lua_State *L, Loop *loop) {
     lua_pushliteral(L, "");
     return true;
   }
-  if (!is_own_function(L, loop, -1) || !lua_getlocal(L, &frame, 1)) return false;
+  if (!is_internal_function(L, loop, -1) || !lua_getlocal(L, &frame, 1)) return false;
   const Promise *awaited = promise_test(L, loop, -1);
   if (!awaited || !(awaited->flags & REJECTED)) return false;
   trace_push_failure(L, loop, -1);

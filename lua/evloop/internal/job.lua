@@ -2,7 +2,7 @@
 
 local core = require "evloop.core"
 
-core.own_code()
+core.internal_code()
 
 ---@alias evloop.JobState "pending"|"busy"|"performed"|"cancelled"
 

@@ -5,7 +5,7 @@ local core = require "evloop.core"
 local ev = require "evloop"
 local worker = require "evloop.worker"
 
-core.own_code()
+core.internal_code()
 
 local await = core.await
 

@@ -3,7 +3,7 @@
 
 local core = require "evloop.core"
 
-core.own_code()
+core.internal_code()
 
 local await = core.await
 

@@ -4,7 +4,7 @@ local core = require "evloop.core"
 local options = require "evloop.internal.options"
 local slices = require "evloop.internal.slices"
 
-core.own_code()
+core.internal_code()
 
 local await = core.await
 

@@ -6,7 +6,7 @@ local redirects = require "evloop.internal.socket.redirects"
 local ssl = require "evloop.internal.socket.ssl"
 local tcp = require "evloop.internal.socket.tcp"
 
-core.own_code()
+core.internal_code()
 
 ---A socket for socket.http, whose `connect` also shakes hands. Other methods go to `sock`.
 ---@class evloop.socket.HttpsConnection

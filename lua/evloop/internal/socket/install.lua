@@ -8,7 +8,7 @@ local redirects = require "evloop.internal.socket.redirects"
 local ssl = require "evloop.internal.socket.ssl"
 local unix = require "evloop.internal.socket.unix"
 
-core.own_code()
+core.internal_code()
 
 -- A loaded LuaSocket keeps the rest: its modules have made closures with its `protect`, which knows
 -- only its own `try`, and have added to its sources and sinks.

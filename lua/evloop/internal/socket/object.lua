@@ -6,7 +6,7 @@
 local calls = require "evloop.internal.socket.calls"
 local core = require "evloop.core"
 
-core.own_code()
+core.internal_code()
 
 ---@class evloop.socket.Object
 ---@field kind string such as `"tcp"`

@@ -3,7 +3,7 @@
 local calls = require "evloop.internal.socket.calls"
 local core = require "evloop.core"
 
-core.own_code()
+core.internal_code()
 
 ---@param ip any
 ---@return string

@@ -5,7 +5,7 @@
 local core = require "evloop.core"
 local options = require "evloop.internal.options"
 
-core.own_code()
+core.internal_code()
 
 local redirects = {}
 

@@ -4,7 +4,7 @@ local calls = require "evloop.internal.socket.calls"
 local core = require "evloop.core"
 local object = require "evloop.internal.socket.object"
 
-core.own_code()
+core.internal_code()
 
 ---The set of the sockets that one call has asked.
 local Asked = {}

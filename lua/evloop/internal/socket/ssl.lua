@@ -8,7 +8,7 @@ local options = require "evloop.internal.socket.options"
 local tcp = require "evloop.internal.socket.tcp"
 local transfer = require "evloop.internal.socket.transfer"
 
-core.own_code()
+core.internal_code()
 
 ---@class evloop.socket.Secure: evloop.socket.Connection
 ---@field settings table the options for evloop.tls

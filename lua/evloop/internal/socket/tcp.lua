@@ -8,7 +8,7 @@ local object = require "evloop.internal.socket.object"
 local options = require "evloop.internal.socket.options"
 local transfer = require "evloop.internal.socket.transfer"
 
-core.own_code()
+core.internal_code()
 
 -- The system cuts this down to the most that it allows.
 local LONGEST_BACKLOG = 65535

@@ -8,7 +8,7 @@ local calls = require "evloop.internal.socket.calls"
 local core = require "evloop.core"
 local object = require "evloop.internal.socket.object"
 
-core.own_code()
+core.internal_code()
 
 local find, gsub, sub = string.find, string.gsub, string.sub
 

@@ -6,7 +6,7 @@ local names = require "evloop.internal.socket.names"
 local object = require "evloop.internal.socket.object"
 local options = require "evloop.internal.socket.options"
 
-core.own_code()
+core.internal_code()
 
 local udp = { DATAGRAM_SIZE = 8192 }
 

@@ -4,7 +4,7 @@ local core = require "evloop.core"
 local tcp = require "evloop.internal.socket.tcp"
 local udp = require "evloop.internal.socket.udp"
 
-core.own_code()
+core.internal_code()
 
 ---@return evloop.socket.Tcp?, string?
 local function stream()
