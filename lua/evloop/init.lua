@@ -1,5 +1,7 @@
-local check_type = require("evloop.internal.options").check_type
 local core = require "evloop.core"
+local options = require "evloop.internal.options"
+
+local check_type = options.check_type
 
 core.internal_code()
 
@@ -42,7 +44,9 @@ core.internal_code()
 ---@field values { n: integer, [integer]: any } every value
 
 ---@class evloop.StartOptions
----@field interrupt? boolean `false` uses no signal or hook: tasks run only while main code waits
+---More modules, with their submodules, whose code may be interrupted. `false` uses no signal or
+---hook: tasks run only while main code awaits.
+---@field interrupt? string[]|boolean
 
 ---@class evloop.Build
 ---@field poller "epoll"|"poll"|"select"
@@ -248,8 +252,8 @@ ev.on_error = core.on_error
 
 -- The loop thread
 
----Starts the loop thread, so that tasks advance while main code computes. Returns `false` if it
----is running already or the build has no threads.
+---Starts the loop thread, so that tasks advance while the files on the call stack compute or wait.
+---Returns `false` if it is running already or the build has no threads.
 ---@type fun(options?: evloop.StartOptions): boolean
 ev.event_loop_start = core.event_loop_start
 
@@ -273,14 +277,20 @@ local stop_on_close = setmetatable({}, {
 })
 
 ---Calls `fn(...)` with the loop thread running, and returns its results. If this call started the
----thread, it stops it afterwards, on an error too.
+---thread, it stops it afterwards, on an error too. The options of `event_loop_start` may come first.
 ---@param fn function
 ---@param ... any
 ---@return any ...
+---@overload fun(options: evloop.StartOptions, fn: function, ...: any): ...
 function ev.with_event_loop(fn, ...)
-  check_type("with_event_loop", 1, fn, "function")
-  local _ <close> = core.event_loop_start() and stop_on_close
-  return fn(...)
+  local given, position = nil, 1
+  if type(fn) == "table" then
+    given, fn, position = fn, ..., 2
+  end
+  check_type("with_event_loop", position, fn, "function")
+  local started = options.pass_on("with_event_loop", core.event_loop_start_for, given, fn)
+  local _ <close> = started and stop_on_close
+  return fn(select(position, ...))
 end
 
 -- Globals

@@ -1,18 +1,21 @@
 #include "background/background.h"
 
-#include "background/stack_check.h"
 #include "scheduler/error.h"
 #include "scheduler/exiting.h"
 #include "scheduler/options.h"
 #include "scheduler/turn.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 static void follow(lua_State *L, Loop *loop) {
   Background *background = loop->background;
   if (!background->on_stage && !loop->turning) safe_points_follow(&background->safe_points, L);
 }
+
+static void on_interrupts_on(lua_State *L, Loop *loop) { (void)L, (void)loop; }
+static void on_interrupts_off(lua_State *L, Loop *loop) { (void)L, (void)loop; }
 
 /* Returns 0 or an errno value. */
 static int set_interrupts(Background *background, bool on) {
@@ -39,6 +42,7 @@ void background_join(Background *background) {
 
 static void stop(Background *background) {
   background->loop->threaded = false;
+  on_interrupts_off(background->loop->co, background->loop);
   if (background->on_stage) return;
   background_join(background);
   background_wake_parked(background, true);
@@ -84,6 +88,7 @@ static void close_background(Loop *loop) {
     see_threads_out(background);
   }
   handle_remove(loop, &background->handle);
+  own_code_clear(&background->safe_points.own);
   waker_close(&background->waker);
   loop->background = NULL;
   if (loop_forked(loop))
@@ -109,9 +114,15 @@ static Background *background_of(lua_State *L, Loop *loop) {
   return background;
 }
 
+static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
+  const Stall *stall = &OWNER_OF(handle, Background, handle)->safe_points.stall;
+  snprintf(text, DESCRIPTION_SIZE, "%s", stall->reported ? stall->report : "");
+  return true;
+}
+
 /* Returns 0 or an errno value. */
 static int start_thread(Background *background) {
-  static const HandleKind kind = {.name = "loop thread", .internal = true};
+  static const HandleKind kind = {.name = "loop thread", .internal = true, .describe = describe};
   int error =
       thread_start(&background->thread, loop_thread_run, background, &background->signal_mask);
   if (error) return error;
@@ -139,12 +150,21 @@ static int launch(Background *background, bool interrupt) {
   return error;
 }
 
+/* The options are at index 1. Pushes the option's list of modules, or nil. */
 static bool read_interrupt_option(lua_State *L, const Loop *loop) {
-  bool allowed = !loop->forbidden.interrupts;
-  if (lua_isnoneornil(L, 1)) return allowed;
   static const char *const known[] = {"interrupt", NULL};
+  bool allowed = !loop->forbidden.interrupts, interrupt = true;
+  if (lua_isnil(L, 1)) {
+    lua_pushnil(L);
+    return allowed;
+  }
   check_option_names(L, 1, known);
-  bool interrupt = opt_boolean_field(L, 1, "interrupt", allowed);
+  if (lua_getfield(L, 1, "interrupt") == LUA_TTABLE)
+    own_code_check_modules(L, lua_gettop(L), 1);
+  else if (lua_isboolean(L, -1) || lua_isnil(L, -1))
+    interrupt = lua_isnil(L, -1) ? allowed : lua_toboolean(L, -1);
+  else
+    luaL_argerror(L, 1, "option 'interrupt' must be a boolean or a list of module names");
   if (interrupt && !allowed) luaL_error(L, "the host forbids interrupting main code");
   return interrupt;
 }
@@ -152,10 +172,13 @@ static bool read_interrupt_option(lua_State *L, const Loop *loop) {
 /* Returns 0 or an errno value. */
 static int start(lua_State *L, Loop *loop, bool interrupt) {
   Background *background = background_of(L, loop);
+  safe_points_adopt_stack(&background->safe_points, L);
+  if (interrupt) on_interrupts_on(L, loop);
   /* A task on the loop thread takes back a stop that has not yet had its effect. */
   int error =
       background->on_stage ? set_interrupts(background, interrupt) : launch(background, interrupt);
   loop->threaded = !error;
+  if (error) on_interrupts_off(L, loop);
   return error;
 }
 
@@ -168,6 +191,7 @@ bool background_vacate(Loop *loop) {
 void background_stop_interrupting(Loop *loop) {
   Background *background = loop->background;
   if (!loop->threaded || !background->safe_points.interrupt) return;
+  on_interrupts_off(loop->co, loop);
   if (background->on_stage)
     set_interrupts(background, false);
   else if (launch(background, false) != 0)
@@ -176,25 +200,36 @@ void background_stop_interrupting(Loop *loop) {
 
 int background_share(lua_State *L, Loop *loop) {
   if (!HAS_THREADS) return ENOSYS;
-  stack_note_requires(L, loop);
   int error = loop->threaded ? 0 : start(L, loop, !loop->forbidden.interrupts);
   loop->shared = !error;
   loop->open_ended |= !error;
   return error;
 }
 
-static int event_loop_start(lua_State *L) {
+/* The arguments are the options and a function, or nil. What they name becomes own code even if the
+ * thread is running already. */
+static int start_for(lua_State *L) {
   Loop *loop = loop_enter(L);
   if (loop->forbidden.thread) return luaL_error(L, "the host forbids starting the loop thread");
+  lua_settop(L, 2);
   bool interrupt = read_interrupt_option(L, loop);
   if (loop->phase != LOOP_OPEN) return loop_refuse(L, loop);
-  if (!loop->threaded) stack_note_requires(L, loop);
   bool starts = HAS_THREADS && !loop->threaded && !loop->lookout;
   int error = starts ? start(L, loop, interrupt) : 0;
   if (error) return raise_errno(L, loop, error, "cannot start the loop thread");
   if (starts && interrupt && !loop->current) follow(L, loop);
+  if (loop->threaded) {
+    OwnCode *own = &loop->background->safe_points.own;
+    own_code_add_function(L, own, 2);
+    if (lua_istable(L, 3)) own_code_add_modules(L, loop, own, 3);
+  }
   lua_pushboolean(L, starts);
   return 1;
+}
+
+static int event_loop_start(lua_State *L) {
+  lua_settop(L, 1);
+  return start_for(L);
 }
 
 /* A thread that a host relies on is not a script's to stop. */
@@ -213,6 +248,7 @@ static int event_loop_running(lua_State *L) {
 }
 
 const luaL_Reg background_functions[] = {{"event_loop_start", event_loop_start},
+                                         {"event_loop_start_for", start_for},
                                          {"event_loop_stop", event_loop_stop},
                                          {"event_loop_running", event_loop_running},
                                          {NULL, NULL}};

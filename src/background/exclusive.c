@@ -1,13 +1,9 @@
 #include "background/exclusive.h"
 
-#include "background/background.h"
 #include "scheduler/task.h"
 
 static int exclusive_ended(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
-  Loop *loop = loop_of(L);
-  /* Main code that is hardly ever outside `exclusive` must still give tasks their share. */
-  if (loop->driver.follow) safe_points_offer(&loop->background->safe_points, L);
   return lua_gettop(L);
 }
 

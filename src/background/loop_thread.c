@@ -24,20 +24,38 @@ static bool main_code_attends(Background *background, Pace *pace) {
   return pace->attendance != before;
 }
 
+/* The thread also wakes for timers that have been stopped since, and main code may have run the
+ * ready tasks itself. So only the signal handler's view of the loop counts. */
+static void check_for_stall(Background *background, Nanos waiting_since) {
+  SafePoints *points = &background->safe_points;
+  Reactor *reactor = &background->loop->reactor;
+  Nanos long_ago = clock_now() - STALL_TIMEOUT;
+  if (waiting_since > long_ago || points->stall.reported) return;
+  if (points->due_at <= long_ago || reactor->inbox->has_mail ||
+      (points->waits_for_io && poller_observe(reactor->watches.poller, &reactor->recall, AT_ONCE)))
+    stall_report(&points->stall);
+}
+
 /* An armed hook can be lost, or its safe point refused, so the request is repeated. Arming takes
- * long on a deep stack, so the repeats get rarer. Returns false if the thread is dismissed. */
+ * long on a deep stack, so the repeats get rarer, except while they renew the hook that waits for a
+ * library call. Returns false if the thread is dismissed. */
 static bool acquire(Background *background, Pace *pace) {
   StateLock *lock = &background->lock;
+  SafePoints *points = &background->safe_points;
   Ticket *ticket = &background->ticket;
   state_lock_request(lock, ticket);
-  Nanos retry = FIRST_RETRY;
+  Nanos retry = FIRST_RETRY, waiting_since = NEVER;
   for (Nanos next = pace->main_until; !state_lock_wait(lock, ticket, next);) {
     if (background->dismissed) return false;
+    if (atomic_exchange(&points->waits_for_call, false)) retry = FIRST_RETRY;
     if (main_code_attends(background, pace)) {
       retry = FIRST_RETRY;
+      waiting_since = NEVER;
       next = clock_now() + retry;
-    } else if (safe_points_request(&background->safe_points)) {
-      if (thread_spin_until(&ticket->granted)) break;
+    } else if (safe_points_request(points)) {
+      if (waiting_since == NEVER && thread_spin_until(&ticket->granted)) break;
+      waiting_since = earlier(waiting_since, clock_now());
+      check_for_stall(background, waiting_since);
       next = clock_now() + retry;
       retry = earlier(retry * 2, LAST_RETRY);
     } else {

@@ -6,6 +6,9 @@
 #define TABLE_OFFSET 1
 #define KEY_OFFSET (LUA_VERSION_NUM >= 505 ? 3 : 2)
 
+#define LOOP_STATE "(for state)"
+#define KEYS_PER_CLOCK_READ 256
+
 #define KEYS lua_upvalueindex(1)
 #define POSITION lua_upvalueindex(2)
 
@@ -22,17 +25,23 @@ static int next_noted_key(lua_State *L) {
   return 1;
 }
 
-/* Replaces a table and a key with an iterator over the keys after that one. */
-static void make_iterator(lua_State *L) {
+/* Replaces a table and a key with an iterator over the keys after that one. At the deadline it pops
+ * them, and returns false. */
+static bool make_iterator(lua_State *L, Nanos deadline) {
   lua_newtable(L);
   lua_insert(L, -3);
   for (lua_Integer count = 1; lua_next(L, -2); count++) {
     lua_copy(L, -2, -1);
     lua_rawseti(L, -4, count);
+    if (count % KEYS_PER_CLOCK_READ == 0 && clock_now() > deadline) {
+      lua_pop(L, 3);
+      return false;
+    }
   }
   lua_pop(L, 1);
   lua_pushinteger(L, 0);
   lua_pushcclosure(L, next_noted_key, 2);
+  return true;
 }
 
 const char *frame_push_local(lua_State *L, lua_State *co, const lua_Debug *frame, int slot) {
@@ -44,27 +53,40 @@ const char *frame_push_local(lua_State *L, lua_State *co, const lua_Debug *frame
   return name;
 }
 
-static void guard(lua_State *L, lua_State *co, const lua_Debug *frame, int slot) {
+static bool guard(lua_State *L, lua_State *co, const lua_Debug *frame, int slot, Nanos deadline) {
   frame_push_local(L, co, frame, slot + TABLE_OFFSET);
   frame_push_local(L, co, frame, slot + KEY_OFFSET);
   if (!lua_istable(L, -2)) {
     lua_pop(L, 2);
-    return;
+    return true;
   }
-  make_iterator(L);
+  if (!make_iterator(L, deadline)) return false;
   lua_xmove(L, co, 1);
   lua_setlocal(co, frame, slot);
+  return true;
 }
 
-void pairs_guard(lua_State *L, Loop *loop, lua_State *co, const lua_Debug *frame) {
+int pairs_guard(lua_State *L, Loop *loop, lua_State *co, const lua_Debug *frame, Nanos deadline) {
   loop_push(L, loop, KEPT_NEXT);
   const char *name;
   for (int slot = 1; (name = frame_push_local(L, co, frame, slot)); slot++) {
-    bool traverses = lua_rawequal(L, -1, -2) && strcmp(name, "(for state)") == 0;
+    bool traverses = lua_rawequal(L, -1, -2) && strcmp(name, LOOP_STATE) == 0;
     lua_pop(L, 1);
     if (!traverses) continue;
-    guard(L, co, frame, slot);
+    if (!guard(L, co, frame, slot, deadline)) {
+      lua_pop(L, 1);
+      return slot;
+    }
     slot += KEY_OFFSET;
   }
   lua_pop(L, 2);
+  return 0;
+}
+
+bool pairs_goes_on(lua_State *L, const lua_Debug *top, int depth, int slot) {
+  lua_Debug frame;
+  if (lua_getstack(L, depth, &frame)) return true;
+  const char *name = lua_getstack(L, depth - 1, &frame) ? lua_getlocal(L, top, slot) : NULL;
+  if (name) lua_pop(L, 1);
+  return name && strcmp(name, LOOP_STATE) == 0;
 }

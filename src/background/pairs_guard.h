@@ -8,8 +8,12 @@
 
 BEGIN_INTERNAL
 
-/* Guards each such loop in one frame of `co`, which has two free slots. May raise on L. */
-void pairs_guard(lua_State *L, Loop *loop, lua_State *co, const lua_Debug *frame);
+/* Guards each such loop in one frame of `co`, which has two free slots. Returns 0, or the slot of a
+ * loop whose keys could not be listed by the deadline. May raise on L. */
+int pairs_guard(lua_State *L, Loop *loop, lua_State *co, const lua_Debug *frame, Nanos deadline);
+
+/* For a line hook: whether L is still inside the loop at that slot of the frame at that depth. */
+bool pairs_goes_on(lua_State *L, const lua_Debug *top, int depth, int slot);
 
 /* Pushes a local of a frame of `co` onto L, and returns its name. With none, nil and NULL. */
 const char *frame_push_local(lua_State *L, lua_State *co, const lua_Debug *frame, int slot);

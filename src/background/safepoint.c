@@ -1,39 +1,54 @@
 #include "background/safepoint.h"
 
 #include "background/background.h"
-#include "background/stack_check.h"
+#include "background/pairs_guard.h"
 #include "scheduler/exiting.h"
-#include "scheduler/internal_code.h"
+#include "scheduler/task.h"
+#include "scheduler/turn.h"
 
 #include <errno.h>
 
-/* How long the hook waits for the start of a loop iteration. */
-#define MOST_EVENTS 100
-#define LONGEST_WAIT MILLISECOND
+/* How long the line hook looks for the start of a loop's iteration, and for the end of a `pairs`
+ * loop that is too large to guard. */
+#define MAX_EVENTS 100
+#define MAX_TRAVERSAL_EVENTS 1000
+#define SEARCH_TIMEOUT MILLISECOND
 
-static void on_event(lua_State *L, lua_Debug *event);
+/* Guarding a `pairs` loop may take this part of the time that tasks have waited. */
+#define GUARD_SHARE 8
+#define MIN_GUARD_TIME (50 * MICROSECOND)
 
-static bool hook_is_foreign(lua_State *L) { return lua_gethook(L) && lua_gethook(L) != on_event; }
+/* The return hook may take this part of a library call's time. It costs about RETURN_COST, and a
+ * nanosecond for each frame beneath the library, whenever a function returns: a quarter of the time
+ * of a JSON encoder. So a call that keeps calling is watched only for a part of each millisecond,
+ * after a first stretch that covers the whole of a short call. */
+#define RETURN_SHARE 20
+#define RETURN_COST 12
+#define FIRST_RETURN_TIME (200 * MICROSECOND)
+
+/* It is not in SafePoints, because finding those would double the return hook's cost. */
+static THREAD_LOCAL Nanos returns_left;
+
+static void on_line(lua_State *L, lua_Debug *event);
+static void on_return(lua_State *L, lua_Debug *event);
+
+bool safe_points_owns_hook(lua_Hook hook) { return hook == on_line || hook == on_return; }
+
+static bool hook_is_foreign(lua_State *L) {
+  lua_Hook hook = lua_gethook(L);
+  return hook && !safe_points_owns_hook(hook);
+}
 
 /* A count hook would split a statement, and a line hook does not. The return event comes first
  * after a long C call, so that the line after that call is not the one that gets skipped. */
 static void arm(SafePoints *points, lua_State *L) {
   if (!L || hook_is_foreign(L)) return;
-  if (!lua_gethook(L)) points->rearmed = true;
-  lua_sethook(L, on_event, LUA_MASKLINE | LUA_MASKRET, 0);
+  if (lua_gethook(L) != on_line) points->rearmed = true;
+  lua_sethook(L, on_line, LUA_MASKLINE | LUA_MASKRET, 0);
 }
 
 static void disarm(lua_State *L) {
-  if (L && lua_gethook(L) == on_event) lua_sethook(L, NULL, 0, 0);
-}
-
-/* Runs in the signal handler, on the thread that holds the lock. */
-static void on_interrupt(void *argument) {
-  SafePoints *points = argument;
-  if (hook_is_foreign(points->loop->main)) return;
-  arm(points, points->loop->main);
-  arm(points, points->loop->generator);
-  arm(points, points->followed);
+  if (L && safe_points_owns_hook(lua_gethook(L))) lua_sethook(L, NULL, 0, 0);
 }
 
 static void disarm_all(SafePoints *points) {
@@ -42,88 +57,221 @@ static void disarm_all(SafePoints *points) {
   disarm(points->followed);
 }
 
-static bool wanted(const SafePoints *points) {
-  const Loop *loop = points->loop;
-  return points->requested_at != NEVER && !loop->current && !loop->turning && !loop_forked(loop);
+/* Runs in the signal handler, on the thread that holds the lock. */
+static void on_interrupt(void *argument, bool in_system_call) {
+  SafePoints *points = argument;
+  Loop *loop = points->loop;
+  lua_State *generator = loop->generator;
+  points->due_at = turn_deadline(loop);
+  points->waits_for_io = loop->reactor.watches.polled > 0;
+  if (hook_is_foreign(loop->main)) {
+    stall_note(&points->stall, UNDER_FOREIGN_HOOK, NULL, 0);
+    return;
+  }
+  if (in_system_call)
+    stall_note(&points->stall, IN_C_FUNCTION, generator ? generator : loop->main, 0);
+  arm(points, loop->main);
+  arm(points, generator);
+  arm(points, points->followed);
 }
 
-static void lend(SafePoints *points, lua_State *L) {
-  Nanos start = clock_now();
-  bool allowed = !in_finaliser(L) && !hook_is_foreign(points->loop->main) && !hook_is_foreign(L) &&
-                 stack_check(L, points->loop);
-  points->events = 0;
-  points->frame = NULL;
-  points->hooked = NULL;
-  if (allowed && wanted(points)) {
-    int saved_errno = errno;
-    points->lent_at = start;
-    lua_State *generator = safe_points_leave(points);
-    state_lock_yield(points->lock);
-    safe_points_arrive(points, generator);
-    if (points->loop->shared && points->interrupt) safe_points_follow(points, L);
-    errno = saved_errno;
+static bool runs_main_code(const Loop *loop) {
+  return loop->driver.follow && !loop->current && !loop->turning && !loop_forked(loop) &&
+         !loop->background->on_stage;
+}
+
+/* Returns NULL if no safe point is wanted. A hook can outlast its request, and a new coroutine
+ * inherits the hook of the one that made it. */
+static SafePoints *requester(lua_State *L) {
+  Loop *loop = loop_find(L);
+  lua_pop(L, 1);
+  SafePoints *points = runs_main_code(loop) ? &loop->background->safe_points : NULL;
+  return points && points->requested_at != NEVER ? points : NULL;
+}
+
+/* A host's other thread may be blocked on the main coroutine, which is then not part of this call.
+ */
+static void find_chain(const SafePoints *points, lua_State *L, CallChain *chain) {
+  const Loop *loop = points->loop;
+  chain->count = 0;
+  if (!loop->shared || !points->main_user || points->main_user == thread_identity())
+    call_chain_add(L, chain, loop->main);
+  call_chain_add(L, chain, loop->current ? loop->current->co : points->followed);
+  call_chain_add(L, chain, L);
+}
+
+/* Runs `wait` without the lock, and takes that back. */
+static void without_lock(SafePoints *points, lua_State *L, void (*wait)(void *), void *argument) {
+  int saved_errno = errno;
+  lua_State *generator = safe_points_leave(points);
+  if (wait) {
+    state_lock_release(points->lock);
+    wait(argument);
+    saved_errno = errno;
+    state_lock_acquire(points->lock);
   } else {
-    /* The check takes long on a deep stack, and must not come round before main code has had as
-     * much time for itself. */
-    points->refused_until = 2 * clock_now() - start;
+    state_lock_yield(points->lock);
+  }
+  safe_points_arrive(points, generator);
+  if (points->loop->shared && points->interrupt) safe_points_follow(points, L);
+  errno = saved_errno;
+}
+
+/* Waiting for a call to end */
+
+/* The hook's count is the depth of the call that it waits for. */
+static void on_return(lua_State *L, lua_Debug *event) {
+  lua_Debug deeper;
+  (void)event;
+  if (lua_getstack(L, lua_gethookcount(L), &deeper)) {
+    if (--returns_left < 0) disarm(L);
+    return;
+  }
+  SafePoints *points = requester(L);
+  disarm(L);
+  if (!points) return;
+  arm(points, L);
+  points->rearmed = false;
+  points->search.hooked = L;
+}
+
+static void wait_for_return(SafePoints *points, const CallChain *chain, const Refusal *refusal) {
+  Search *search = &points->search;
+  Nanos now = clock_now();
+  Nanos share = search->credited_at ? (now - search->credited_at) / RETURN_SHARE : NEVER;
+  Nanos cost = RETURN_COST + refusal->depth;
+  returns_left = earlier(later(returns_left, 0) + earlier(share, FIRST_RETURN_TIME) / cost,
+                         FIRST_RETURN_TIME / cost);
+  search->credited_at = now;
+  points->waits_for_call = true;
+  /* The call may also yield to the own code that has resumed its coroutine. */
+  for (int i = 0; i < chain->count; i++) {
+    lua_State *co = chain->coroutines[i];
+    if (i < refusal->coroutine)
+      arm(points, co);
+    else if (i == refusal->coroutine && !hook_is_foreign(co))
+      lua_sethook(co, on_return, LUA_MASKRET, refusal->depth);
+    else
+      disarm(co);
   }
 }
 
-/* Whether this line begins a loop iteration: it is not after the last one of the same call. */
-static bool starts_iteration(SafePoints *points, const lua_Debug *event) {
-  if (points->frame && points->frame != event->i_ci) return false;
-  bool again = points->frame && event->currentline <= points->line;
-  points->frame = event->i_ci;
-  points->line = event->currentline;
+/* Looking for a line */
+
+static Nanos guard_time(const SafePoints *points, Nanos now) {
+  Nanos share = now < points->search.next_guard ? 0 : (now - points->requested_at) / GUARD_SHARE;
+  return later(share, MIN_GUARD_TIME);
+}
+
+static void on_refusal(SafePoints *points, lua_State *L, const CallChain *chain,
+                       const Refusal *refusal, Nanos began_at) {
+  Search *search = &points->search;
+  lua_State *co = chain->coroutines[refusal->coroutine];
+  Nanos now = clock_now();
+  stall_note(&points->stall, refusal->obstacle, co, refusal->level);
+  search->overdue = true;
+  if (refusal->obstacle == IN_DEEP_STACK) {
+    points->refused_until = 2 * now - began_at;
+  } else if (refusal->obstacle != IN_TRAVERSAL) {
+    wait_for_return(points, chain, refusal);
+  } else if (began_at >= search->next_guard) {
+    search->next_guard = now + GUARD_SHARE * (now - began_at);
+    if (co != L) return;
+    search->traversal_depth = refusal->depth;
+    search->traversal_slot = refusal->slot;
+    search->events = 0;
+    lua_sethook(L, on_line, LUA_MASKLINE, 0);
+  }
+}
+
+static void try_to_lend(SafePoints *points, lua_State *L) {
+  Nanos now = clock_now();
+  disarm(L);
+  points->search.traversal_depth = 0;
+  if (now < points->refused_until || in_finaliser(L) || hook_is_foreign(points->loop->main)) return;
+  CallChain chain;
+  Refusal refusal;
+  find_chain(points, L, &chain);
+  if (!stack_check(L, points->loop, &points->own, &chain, now + guard_time(points, now),
+                   &refusal)) {
+    on_refusal(points, L, &chain, &refusal, now);
+  } else if (requester(L)) { /* a finaliser or a searcher may have stopped the thread */
+    points->lent_at = now;
+    without_lock(points, L, NULL, NULL);
+  }
+}
+
+static bool in_same_function(const Search *search, const lua_Debug *event) {
+  return search->source == event->source && search->line_defined == event->linedefined;
+}
+
+/* Whether this line begins a loop's iteration: it is not after the last one of its function. */
+static bool starts_iteration(Search *search, const lua_Debug *event) {
+  if (search->source && !in_same_function(search, event)) return false;
+  bool again = search->source && event->currentline <= search->line;
+  search->source = event->source;
+  search->line_defined = event->linedefined;
+  search->line = event->currentline;
   return again;
 }
 
 static bool is_good_place(SafePoints *points, lua_State *L, lua_Debug *event) {
+  Search *search = &points->search;
   /* Lua does not track lines without a hook, so the first event may be anywhere in one. */
-  bool first = atomic_exchange(&points->rearmed, false) || points->hooked != L;
-  points->hooked = L;
-  points->events++;
-  if (event->event != LUA_HOOKLINE) {
-    if (points->frame == event->i_ci) points->frame = NULL;
-    return false;
+  bool first = atomic_exchange(&points->rearmed, false) || search->hooked != L;
+  search->hooked = L;
+  search->events++;
+  if (first) search->traversal_depth = 0;
+  if (search->traversal_depth) {
+    if (search->events > MAX_TRAVERSAL_EVENTS) disarm(L);
+    return event->event == LUA_HOOKLINE &&
+           !pairs_goes_on(L, event, search->traversal_depth, search->traversal_slot);
   }
-  bool iteration = starts_iteration(points, event);
-  if (first) return false;
-  if (!iteration && points->events < MOST_EVENTS &&
-      clock_now() - points->requested_at < LONGEST_WAIT)
-    return false;
   lua_getinfo(L, "S", event);
-  return !is_internal_source(L, points->loop, event);
-}
-
-static void on_event(lua_State *L, lua_Debug *event) {
-  Loop *loop = loop_find(L);
-  lua_pop(L, 1);
-  SafePoints *points = loop->driver.follow ? &loop->background->safe_points : NULL;
-  /* A new coroutine inherits the hook of the one that made it. */
-  if (!points || !wanted(points) ||
-      (L != loop->main && L != loop->generator && L != points->followed)) {
-    disarm(L);
-  } else if (is_good_place(points, L, event)) {
-    disarm(L);
-    if (clock_now() >= points->refused_until) lend(points, L);
+  if (event->event != LUA_HOOKLINE) {
+    if (in_same_function(search, event)) search->source = NULL;
+    return false;
   }
+  bool iteration = starts_iteration(search, event);
+  return !first && (iteration || search->overdue || search->events >= MAX_EVENTS ||
+                    !own_code_has(&points->own, event) ||
+                    clock_now() - points->requested_at >= SEARCH_TIMEOUT);
 }
 
-void safe_points_offer(SafePoints *points, lua_State *L) {
-  if (wanted(points)) arm(points, L);
+static void on_line(lua_State *L, lua_Debug *event) {
+  int saved_errno = errno;
+  SafePoints *points = requester(L);
+  if (!points)
+    disarm(L);
+  else if (is_good_place(points, L, event))
+    try_to_lend(points, L);
+  errno = saved_errno;
 }
 
-void safe_points_follow(SafePoints *points, lua_State *L) {
-  interrupt_aim_here(points->interrupt);
-  if (L == points->loop->main || L == points->followed) return;
-  /* The handler must never see a coroutine that the slot does not hold. */
-  points->followed = NULL;
-  lua_pushthread(L);
-  lua_rawseti(L, LUA_REGISTRYINDEX, points->followed_slot);
-  points->followed = L;
-  if (lua_gethook(points->loop->main) == on_event) safe_points_offer(points, L);
+/* Waiting in a stock function */
+
+/* A host's other thread could close the state beneath a wait that evloop cannot end. */
+bool safe_points_enabled(const Loop *loop) {
+  return runs_main_code(loop) && loop->threaded && !loop->shared;
 }
+
+bool safe_points_wait(lua_State *L, Loop *loop, void (*wait)(void *), void *argument) {
+  if (!safe_points_enabled(loop) || in_finaliser(L)) return false;
+  SafePoints *points = &loop->background->safe_points;
+  CallChain chain;
+  Refusal refusal;
+  find_chain(points, L, &chain);
+  if (!stack_check(L, loop, &points->own, &chain, NEVER, &refusal)) {
+    stall_note(&points->stall, refusal.obstacle, chain.coroutines[refusal.coroutine],
+               refusal.level);
+    return false;
+  }
+  if (!safe_points_enabled(loop)) return false;
+  without_lock(points, L, wait, argument);
+  return true;
+}
+
+/* Setting up */
 
 void safe_points_init(SafePoints *points, Loop *loop, StateLock *lock, int slot) {
   *points = (SafePoints){
@@ -140,7 +288,26 @@ void safe_points_disable(SafePoints *points) {
   interrupt_close(points->interrupt);
   points->interrupt = NULL;
   points->requested_at = NEVER;
+  points->search = (Search){0};
   disarm_all(points);
+}
+
+void safe_points_adopt_stack(SafePoints *points, lua_State *L) {
+  CallChain chain;
+  find_chain(points, L, &chain);
+  own_code_clear(&points->own);
+  stack_adopt(L, points->loop, &points->own, &chain);
+}
+
+void safe_points_follow(SafePoints *points, lua_State *L) {
+  interrupt_aim_here(points->interrupt);
+  if (L == points->loop->main || L == points->followed) return;
+  /* The handler must never see a coroutine that the slot does not hold. */
+  points->followed = NULL;
+  lua_pushthread(L);
+  lua_rawseti(L, LUA_REGISTRYINDEX, points->followed_slot);
+  points->followed = L;
+  if (lua_gethook(points->loop->main) == on_line) arm(points, L);
 }
 
 lua_State *safe_points_leave(SafePoints *points) {
@@ -163,15 +330,23 @@ void safe_points_arrive(SafePoints *points, lua_State *generator) {
   if (points->interrupt) interrupt_aim_here(points->interrupt);
 }
 
+/* The loop thread's side */
+
 bool safe_points_request(SafePoints *points) {
   if (!points->interrupt) return false;
-  if (points->requested_at == NEVER) points->requested_at = clock_now();
-  interrupt_send(points->interrupt);
+  bool repeated = points->requested_at != NEVER;
+  if (!repeated) {
+    points->due_at = AT_ONCE;
+    points->requested_at = clock_now();
+  }
+  interrupt_send(points->interrupt, repeated);
   return true;
 }
 
 Nanos safe_points_served(SafePoints *points) {
   Nanos lent_at = points->lent_at;
   points->requested_at = points->lent_at = NEVER;
+  points->search = (Search){0};
+  stall_note(&points->stall, IN_C_FUNCTION, NULL, 0);
   return lent_at;
 }

@@ -1,22 +1,47 @@
 /* Safe points: where busy main code lends the state lock to the loop thread.
  *
- * The loop thread signals main code's thread. The handler sets a hook, as `lua` does for Ctrl-C,
- * and the hook picks a good line, makes sure that nothing on the stack forbids it, and lets go of
- * the lock for a moment. Until a request comes there is no hook, and so no cost. */
+ * The loop thread signals main code's thread. The handler sets a line hook, as `lua` does for
+ * Ctrl-C. The hook picks a good line, makes sure that the whole stack is the program's own code,
+ * and lets go of the lock for a moment. If main code is inside a library, a return hook waits for
+ * the end of that call. Until a request comes there is no hook, and so no cost. */
 #ifndef EVLOOP_BACKGROUND_SAFEPOINT_H
 #define EVLOOP_BACKGROUND_SAFEPOINT_H
 
+#include "background/stack_check.h"
 #include "background/state_lock.h"
 #include "platform/interrupt.h"
-#include "scheduler/loop.h"
 
 BEGIN_INTERNAL
+
+/* The hook's progress with one request. It belongs to main code's thread. */
+typedef struct Search {
+  const lua_State *hooked; /* where the last event was */
+  int events;
+  bool overdue; /* the request has been refused once, so any line will do */
+
+  /* The function whose lines are compared, to find the start of a loop's iteration. */
+  const char *source;
+  int line_defined, line;
+
+  /* A `pairs` loop that was too large to guard, whose end the hook is stepping to. */
+  int traversal_depth, traversal_slot;
+  Nanos next_guard; /* until then, guarding gets only the least time */
+
+  Nanos credited_at; /* when the return hook last got its share of time */
+} Search;
 
 typedef struct SafePoints {
   Loop *loop;
   StateLock *lock;
-  Interrupt *interrupt;       /* NULL while they are off; set before the loop thread starts */
+  Interrupt *interrupt; /* NULL while they are off; set before the loop thread starts */
+  OwnCode own;
+  Stall stall;
+
+  /* Shared with the loop thread. */
   _Atomic Nanos requested_at; /* NEVER if there is no request */
+  _Atomic Nanos due_at;       /* the loop's next deadline, as the signal handler last saw it */
+  atomic_bool waits_for_io;   /* whether the loop watched descriptors then */
+  atomic_bool waits_for_call; /* the hook has found a library call since the last signal */
 
   /* These belong to main code's thread and its signal handler. */
   lua_State *_Atomic followed; /* the last coroutine from which main code called the module */
@@ -24,11 +49,7 @@ typedef struct SafePoints {
   int followed_slot;           /* in the registry; keeps `followed` alive */
 
   uintptr_t main_user; /* the thread that let go in the middle of a call on the main coroutine */
-
-  /* The hook's view of the current request. */
-  const lua_State *hooked;
-  const void *frame; /* the call whose lines it compares */
-  int line, events;
+  Search search;
   Nanos refused_until;
   Nanos lent_at; /* when main code stopped for the loop thread; NEVER if it has not */
 } SafePoints;
@@ -39,6 +60,9 @@ void safe_points_init(SafePoints *points, Loop *loop, StateLock *lock, int slot)
 int safe_points_enable(SafePoints *points);
 void safe_points_disable(SafePoints *points);
 
+/* Makes own code of the files on the call stack, in place of all earlier ones. */
+void safe_points_adopt_stack(SafePoints *points, lua_State *L);
+
 /* Main code's thread calls the first before it lets go of the lock, and the second once it has it
  * again. In between it keeps the generator that it was running, which the first returns. */
 lua_State *safe_points_leave(SafePoints *points);
@@ -47,8 +71,16 @@ void safe_points_arrive(SafePoints *points, lua_State *generator);
 /* Main code runs on L. */
 void safe_points_follow(SafePoints *points, lua_State *L);
 
-/* Arms L if a safe point is wanted, without waiting for the request to be repeated. */
-void safe_points_offer(SafePoints *points, lua_State *L);
+/* Whether a hook is the safe points' own. */
+bool safe_points_owns_hook(lua_Hook hook);
+
+/* Whether main code could let tasks run during a wait at all. It is false in a task. */
+bool safe_points_enabled(const Loop *loop);
+
+/* Calls wait(argument) without the state lock, if L is in the program's own code, and returns true.
+ * Otherwise it returns false and calls nothing. `wait` must not touch Lua. errno stays as `wait`
+ * left it. Never raises. */
+bool safe_points_wait(lua_State *L, Loop *loop, void (*wait)(void *), void *argument);
 
 /* For the loop thread. Returns false if safe points are off. */
 bool safe_points_request(SafePoints *points);

@@ -2,28 +2,30 @@
 
 #include "background/exclusive.h"
 #include "background/pairs_guard.h"
+#include "scheduler/internal_code.h"
+#include "scheduler/trace.h"
 
 /* Lua finds a level by counting from the top, so a look at every level takes quadratic time: about
  * 10 ms at this depth. */
-#define DEEPEST_STACK 4000
-
-/* More than Lua's own limit on nested resumes. */
-#define MOST_COROUTINES 256
+#define MAX_DEPTH 4000
 
 #define FIRST_ARGUMENT 1
 
+/* A walk over every frame of a chain, from the outermost to the innermost. */
 typedef struct Walk {
   Loop *loop;
-  /* Has the frame's function on top of L. Returns false to end the walk. */
-  bool (*visit)(lua_State *L, Loop *loop, lua_State *co, lua_Debug *frame);
+  OwnCode *own;
+  const CallChain *chain;
+  Nanos deadline;
+  Refusal *refusal;
+
+  Refusal here; /* the frame that is being visited */
+  bool has_seen_lua;
+  bool in_internal; /* evloop's Lua code has been called, and has not called own code back */
 } Walk;
 
-/* Pushes the frame's function onto L. */
-static void push_function(lua_State *L, lua_State *co, lua_Debug *frame) {
-  if (!lua_checkstack(co, 2)) luaL_error(L, "stack overflow");
-  lua_getinfo(co, "f", frame);
-  lua_xmove(co, L, 1);
-}
+/* The frame's function is on top of L. Returns false to end the walk. */
+typedef bool Visitor(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame);
 
 static bool is_kept(lua_State *L, Loop *loop, Kept which) {
   loop_push(L, loop, which);
@@ -32,86 +34,134 @@ static bool is_kept(lua_State *L, Loop *loop, Kept which) {
   return same;
 }
 
-/* The coroutine that `co` has resumed: the argument of `resume`, or the upvalue of `wrap`. */
-static lua_State *resumed_by(lua_State *L, lua_State *co) {
+/* The coroutine that `co` has resumed: the upvalue of `wrap`, or the argument of `resume`. */
+static lua_State *resumed_by(lua_State *co) {
   lua_Debug frame;
-  if (!lua_getstack(co, 0, &frame)) return NULL;
-  int top = lua_gettop(L);
-  push_function(L, co, &frame);
-  if (!lua_getupvalue(L, -1, 1) || !lua_isthread(L, -1))
-    frame_push_local(L, co, &frame, FIRST_ARGUMENT);
-  lua_State *inner = lua_tothread(L, -1);
-  lua_settop(L, top);
-  return inner && inner != co && lua_status(inner) == LUA_OK ? inner : NULL;
+  if (!lua_getstack(co, 0, &frame) || !lua_checkstack(co, 3)) return NULL;
+  int top = lua_gettop(co);
+  lua_getinfo(co, "f", &frame);
+  if (!lua_getupvalue(co, -1, 1) || !lua_isthread(co, -1)) lua_getlocal(co, &frame, FIRST_ARGUMENT);
+  lua_State *inner = lua_tothread(co, -1);
+  lua_settop(co, top);
+  return inner;
 }
 
-static bool walk_coroutine(lua_State *L, const Walk *walk, lua_State *co) {
+static bool chain_has(const CallChain *chain, const lua_State *co) {
+  for (int i = 0; i < chain->count; i++)
+    if (chain->coroutines[i] == co) return true;
+  return false;
+}
+
+void call_chain_add(lua_State *L, CallChain *chain, lua_State *root) {
+  if (chain_has(chain, L)) return;
   lua_Debug frame;
-  if (lua_getstack(co, DEEPEST_STACK, &frame)) return false;
-  for (int level = 0; lua_getstack(co, level, &frame); level++) {
-    push_function(L, co, &frame);
-    bool go_on = walk->visit(L, walk->loop, co, &frame);
+  for (lua_State *co = root; co && chain->count < MAX_COROUTINES; co = resumed_by(co)) {
+    if (lua_status(co) != LUA_OK || !lua_getstack(co, 0, &frame) || chain_has(chain, co)) return;
+    chain->coroutines[chain->count++] = co;
+    if (co == L) return;
+  }
+}
+
+static bool refuse(Walk *walk, Obstacle obstacle) {
+  *walk->refusal = walk->here;
+  walk->refusal->obstacle = obstacle;
+  return false;
+}
+
+static bool walk_coroutine(lua_State *L, Walk *walk, lua_State *co, Visitor *visit) {
+  lua_Debug frame;
+  if (lua_getstack(co, MAX_DEPTH, &frame) || !lua_checkstack(co, 2))
+    return refuse(walk, IN_DEEP_STACK);
+  /* The protected call of the check itself adds a frame to L, and shifts its levels by one. */
+  int own_frames = co == L;
+  for (int level = trace_depth(co) - 1; level >= own_frames; level--) {
+    lua_getstack(co, level, &frame);
+    lua_getinfo(co, "Sft", &frame);
+    lua_xmove(co, L, 1);
+    walk->here.depth++;
+    walk->here.level = level - own_frames;
+    bool goes_on = visit(L, walk, co, &frame);
     lua_pop(L, 1);
-    if (!go_on) return false;
+    if (!goes_on) return false;
   }
   return true;
 }
 
-static bool walk_all(lua_State *L, const Walk *walk) {
-  lua_State *co = walk->loop->main;
-  for (int i = 0; co && co != L && i < MOST_COROUTINES; i++, co = resumed_by(L, co))
-    if (!walk_coroutine(L, walk, co)) return false;
-  return walk_coroutine(L, walk, L);
+static bool walk_chain(lua_State *L, Walk *walk, Visitor *visit) {
+  for (int i = 0; i < walk->chain->count; i++) {
+    walk->here = (Refusal){.coroutine = i};
+    if (!walk_coroutine(L, walk, walk->chain->coroutines[i], visit)) return false;
+  }
+  return true;
 }
 
-static bool note_require(lua_State *L, Loop *loop, lua_State *co, lua_Debug *frame) {
-  if (!is_kept(L, loop, KEPT_REQUIRE)) return true;
+static bool adopt_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame) {
+  if (!is_internal_source(L, walk->loop, frame)) own_code_add(L, walk->own, frame);
+  if (!is_kept(L, walk->loop, KEPT_REQUIRE)) return true;
   frame_push_local(L, co, frame, FIRST_ARGUMENT);
   lua_pushboolean(L, true);
   if (lua_type(L, -2) == LUA_TSTRING)
-    loop_store(L, loop, KEPT_OUTER_REQUIRES);
+    loop_store(L, walk->loop, KEPT_OUTER_REQUIRES);
   else
     lua_pop(L, 2);
   return true;
 }
 
-void stack_note_requires(lua_State *L, Loop *loop) {
+void stack_adopt(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain) {
   lua_newtable(L);
   loop_keep(L, loop, KEPT_OUTER_REQUIRES);
-  walk_all(L, &(Walk){.loop = loop, .visit = note_require});
+  Walk walk = {.loop = loop, .own = own, .chain = chain, .refusal = &(Refusal){0}};
+  walk_chain(L, &walk, adopt_frame);
 }
 
 /* A module that is interrupted while it loads could be loaded a second time by a task. */
-static bool allows_tasks(lua_State *L, Loop *loop, lua_State *co, lua_Debug *frame) {
-  if (lua_tocfunction(L, -1) == exclusive_call) return false;
-  if (!is_kept(L, loop, KEPT_REQUIRE)) return true;
+static bool check_c_frame(lua_State *L, Walk *walk, lua_State *co, const lua_Debug *frame) {
+  if (lua_tocfunction(L, -1) == exclusive_call) return refuse(walk, IN_EXCLUSIVE);
+  if (!is_kept(L, walk->loop, KEPT_REQUIRE)) return true;
   frame_push_local(L, co, frame, FIRST_ARGUMENT);
-  bool outer = loop_lookup(L, loop, KEPT_OUTER_REQUIRES) != LUA_TNIL;
+  bool outer = loop_lookup(L, walk->loop, KEPT_OUTER_REQUIRES) != LUA_TNIL;
   lua_pop(L, 1);
-  return outer;
+  return outer || refuse(walk, IN_REQUIRE);
 }
 
-static bool guard_loops(lua_State *L, Loop *loop, lua_State *co, lua_Debug *frame) {
-  if (!lua_iscfunction(L, -1)) pairs_guard(L, loop, co, frame);
-  return true;
+/* What the interpreter runs is the program: its script, or a line at its prompt. So is whatever a
+ * host calls that has started the thread from C, where there was no Lua file on the stack. */
+static bool is_entry_point(const Walk *walk, const lua_Debug *frame) {
+  return !walk->has_seen_lua && !frame->istailcall && (frame->what[0] == 'm' || walk->loop->shared);
+}
+
+static bool check_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame) {
+  if (frame->what[0] == 'C') return check_c_frame(L, walk, co, frame);
+  bool internal = is_internal_source(L, walk->loop, frame);
+  if (!internal && is_entry_point(walk, frame)) own_code_add(L, walk->own, frame);
+  walk->has_seen_lua = true;
+  if (internal && !walk->in_internal) refuse(walk, IN_LIBRARY); /* unless own code follows */
+  walk->in_internal = internal;
+  return internal || own_code_discover(L, walk->loop, walk->own, frame) || refuse(walk, IN_LIBRARY);
+}
+
+static bool guard_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame) {
+  if (frame->what[0] == 'C') return true;
+  walk->here.slot = pairs_guard(L, walk->loop, co, frame, walk->deadline);
+  return !walk->here.slot || refuse(walk, IN_TRAVERSAL);
 }
 
 static int check(lua_State *L) {
-  Walk walk = *(const Walk *)lua_touserdata(L, 1);
-  bool allowed = walk_all(L, &walk);
-  walk.visit = guard_loops;
-  lua_pushboolean(L, allowed && walk_all(L, &walk));
+  Walk *walk = lua_touserdata(L, 1);
+  lua_pushboolean(L, walk_chain(L, walk, check_frame) && !walk->in_internal &&
+                         walk_chain(L, walk, guard_frame));
   return 1;
 }
 
-bool stack_check(lua_State *L, Loop *loop) {
-  if (!lua_checkstack(L, 2)) return false;
-  Walk walk = {.loop = loop, .visit = allows_tasks};
+bool stack_check(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain, Nanos deadline,
+                 Refusal *refusal) {
+  Walk walk = {.loop = loop, .own = own, .chain = chain, .deadline = deadline, .refusal = refusal};
+  if (!lua_checkstack(L, 2)) return refuse(&walk, IN_DEEP_STACK);
   lua_pushcfunction(L, check);
   lua_pushlightuserdata(L, &walk);
-  bool allowed = lua_pcall(L, 1, 1, 0) == LUA_OK && lua_toboolean(L, -1);
+  bool checked = lua_pcall(L, 1, 1, 0) == LUA_OK, allowed = lua_toboolean(L, -1);
   lua_pop(L, 1);
-  return allowed;
+  return checked ? allowed : refuse(&walk, IN_DEEP_STACK);
 }
 
 static void keep_global(lua_State *L, Loop *loop, const char *name, Kept which) {

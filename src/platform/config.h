@@ -36,8 +36,10 @@
 
 #if defined(EVLOOP_NO_THREADS) || IS_WINDOWS
 #define HAS_THREADS 0
+#define THREAD_LOCAL
 #else
 #define HAS_THREADS 1
+#define THREAD_LOCAL _Thread_local
 #endif
 
 /* AddressSanitizer finds a use after free only in a block that has been freed. */

@@ -9,8 +9,12 @@ BEGIN_INTERNAL
 
 typedef struct Interrupt Interrupt;
 
+/* `in_system_call` says that the signal has woken the thread from a sleep, and so has not caught it
+ * in the middle of changing anything. */
+typedef void InterruptAction(void *argument, bool in_system_call);
+
 /* Returns NULL if there is no memory, or no threads. It starts with no target. */
-Interrupt *interrupt_open(void (*action)(void *), void *argument);
+Interrupt *interrupt_open(InterruptAction *action, void *argument);
 void interrupt_close(Interrupt *interrupt);
 
 /* The calling thread becomes the target. The action only ever runs on the target, and a thread
@@ -18,8 +22,9 @@ void interrupt_close(Interrupt *interrupt);
 void interrupt_aim_here(Interrupt *interrupt);
 void interrupt_dodge(Interrupt *interrupt);
 
-/* For any thread. Does nothing while there is no target. */
-void interrupt_send(Interrupt *interrupt);
+/* For any thread. Does nothing while there is no target, or while the target sleeps in a call that
+ * the signal would disturb. `repeated` says that the action has had no effect yet. */
+void interrupt_send(Interrupt *interrupt, bool repeated);
 
 END_INTERNAL
 

@@ -80,6 +80,7 @@ bool timers_add(Timers *timers, Timer *timer) {
   if (!ARRAY_RESERVE(heap->entries, heap->capacity, timers->count + 1)) return false;
   timer->sequence = timers->sequence++;
   if (timers->count < FEWEST_FOR_BUCKETS || !add_to_bucket(timers, timer)) heap_add(heap, timer);
+  timers->next = heap->entries[0].deadline;
   timers->count++;
   return true;
 }
@@ -93,6 +94,7 @@ void timers_remove(Timers *timers, Timer *timer) {
   if (--timers->count == 0) return;
   for (Bucket *bucket; (bucket = bucket_of(timers, timers->heap.entries[0].timer));)
     empty_into_heap(timers, bucket);
+  timers->next = timers->heap.entries[0].deadline;
 }
 
 Timer *timers_take_due(Timers *timers, Nanos now) {

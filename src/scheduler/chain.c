@@ -109,7 +109,7 @@ bool chain_load(lua_State *L, Loop *loop, Task *task) {
     promise_settle_like(L, loop, &task->promise);
   } else {
     lua_getiuservalue(L, index, SPAWNER);
-    task_load(L, task, index, count);
+    task_load(L, loop, task, index, count);
     forget_handlers(L, loop, &task->promise);
   }
   lua_settop(L, index - 1);

@@ -13,7 +13,7 @@ typedef struct Handle {
   bool unreferenced, counted;
 } Handle;
 
-#define DESCRIPTION_SIZE 200
+#define DESCRIPTION_SIZE 256
 
 /* The hooks are optional for an internal handle. */
 typedef struct HandleKind {

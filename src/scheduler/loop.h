@@ -35,6 +35,7 @@ typedef enum Kept {
   KEPT_TRACES,           /* weak: promise -> trace of its failure */
   KEPT_CAUSES,           /* weak: task -> trace of the last failure that it awaited */
   KEPT_INTERNAL_SOURCES, /* the set of evloop's own Lua files */
+  KEPT_DEBUG_LIBRARY,    /* see debug_hooks.c */
   KEPT_SENTINEL,         /* see shutdown.h */
   KEPT_SENTINEL_METATABLE,
 
@@ -42,6 +43,7 @@ typedef enum Kept {
   KEPT_NEXT,           /* the stock `next` */
   KEPT_REQUIRE,        /* the stock `require` */
   KEPT_OUTER_REQUIRES, /* the set of modules that were loading when the loop thread started */
+  KEPT_OWN_MODULES,    /* see own_code.c */
 
   /* Of worker/. */
   KEPT_NAMES, /* loaded module, or field of one -> its name */

@@ -4,6 +4,7 @@
 #include "scheduler/cancel.h"
 #include "scheduler/chain.h"
 #include "scheduler/chore.h"
+#include "scheduler/debug_hooks.h"
 #include "scheduler/failures.h"
 #include "scheduler/generator.h"
 #include "scheduler/shutdown.h"
@@ -54,10 +55,11 @@ int task_push_spawner(lua_State *L, int level) {
   return 0;
 }
 
-void task_load(lua_State *L, Task *task, int index, int count) {
+void task_load(lua_State *L, Loop *loop, Task *task, int index, int count) {
   lua_State *co = lua_newthread(L);
   if (RARELY(count > LUA_MINSTACK - 4) && !lua_checkstack(co, count + 4))
     luaL_error(L, "too many arguments for a task");
+  debug_hooks_inherit(L, loop);
   lua_setiuservalue(L, index, 1);
   task->co = co;
   task->promise.kind = &task_kind;
@@ -73,7 +75,7 @@ Task *task_create(lua_State *L, Loop *loop, size_t size, int level, int count) {
   int index = lua_gettop(L) - count - 1;
   lua_insert(L, index);
   task->spawn_line = task_push_spawner(L, level);
-  task_load(L, task, index, count);
+  task_load(L, loop, task, index, count);
   promise_pin(L, loop, &task->promise, index);
   return task;
 }

@@ -41,7 +41,7 @@ int task_push_spawner(lua_State *L, int level);
 
 /* Gives the task at the absolute `index` its coroutine. Pops a spawner, a function and
  * `count` arguments. */
-void task_load(lua_State *L, Task *task, int index, int count);
+void task_load(lua_State *L, Loop *loop, Task *task, int index, int count);
 
 /* Replaces a function and `count` arguments with a task, loaded and pinned. `level` is its
  * spawner's. */

@@ -45,22 +45,23 @@ void trace_push_stack(lua_State *L, Loop *loop, lua_State *co, const char *headi
 }
 
 /* A search in doubling steps, because finding a level takes as long as the level is deep. */
-static bool find_bottom_frame(lua_State *co, lua_Debug *frame) {
-  int found = -1;
+int trace_depth(lua_State *co) {
+  lua_Debug frame;
+  int depth = 0;
   for (int step = 1; step > 0;) {
-    bool exists = lua_getstack(co, found + step, frame);
-    if (exists) found += step;
+    bool exists = lua_getstack(co, depth + step - 1, &frame);
+    if (exists) depth += step;
     step = exists ? step * 2 : step / 2;
   }
-  return found >= 0 && lua_getstack(co, found, frame);
+  return depth;
 }
 
 static void push_spawner(lua_State *L, const Task *task) {
   lua_Debug frame;
   if (!task->co)
     chain_push_spawner(L, task);
-  else if (find_bottom_frame(task->co, &frame) && lua_checkstack(task->co, 1) &&
-           lua_getlocal(task->co, &frame, 1))
+  else if (lua_getstack(task->co, trace_depth(task->co) - 1, &frame) &&
+           lua_checkstack(task->co, 1) && lua_getlocal(task->co, &frame, 1))
     lua_xmove(task->co, L, 1);
   else
     lua_pushnil(L);

@@ -8,6 +8,9 @@
 
 BEGIN_INTERNAL
 
+/* How many frames a coroutine has. */
+int trace_depth(lua_State *co);
+
 /* The message handler of a task's body. */
 int trace_handler(lua_State *L);
 

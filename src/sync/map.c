@@ -35,7 +35,7 @@ static Task *add_next(lua_State *L, Loop *loop, Map *map, int index) {
     lua_rawgeti(L, -1, position);
   lua_replace(L, -2);
   lua_getiuservalue(L, index, SPAWNER);
-  task_load(L, &child->task, place, 2);
+  task_load(L, loop, &child->task, place, 2);
   promise_pin(L, loop, &child->task.promise, place);
   supervisor_add(L, loop, &map->supervisor, child);
   if (map->supervisor.stopping) child->task.promise.flags |= CANCELLED; /* by a finaliser */

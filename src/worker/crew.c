@@ -56,7 +56,7 @@ static Nanos nag(Crew *crew) {
     next = list_after(crew->members, link);
     Member *member = member_of(link);
     if (member->stop_since == NEVER || member->ended) continue;
-    if (member->interrupt) interrupt_send(member->interrupt);
+    if (member->interrupt) interrupt_send(member->interrupt, false);
     bool overdue = clock_now() >= member->stop_since + PATIENCE_TO_STOP;
     if (overdue) member_ring(member);
     if (!overdue)

@@ -191,7 +191,7 @@ void member_end_nap(lua_State *L, Member *member);
 bool member_step(Member *member);
 
 /* stop.c */
-void stop_on_interrupt(void *argument);
+InterruptAction stop_on_interrupt;
 void stop_allow_clean_up(Member *member);
 
 static inline void stop_reset(Member *member) {

@@ -66,7 +66,8 @@ static void on_line(lua_State *L, lua_Debug *event) {
 }
 
 /* A task that has waited since the last signal is cleaning up, not spinning. */
-void stop_on_interrupt(void *argument) {
+void stop_on_interrupt(void *argument, bool in_system_call) {
+  (void)in_system_call;
   Member *member = argument;
   const Loop *loop = member->loop;
   bool spins = member->turns_seen == loop->turns;

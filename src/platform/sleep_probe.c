@@ -1,0 +1,182 @@
+#include "platform/sleep_probe.h"
+
+#if HAS_LINUX && HAS_THREADS && defined(__LP64__) && (defined(__x86_64__) || defined(__aarch64__))
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+/* A system call, in the order of the fields of /proc's `syscall` file. */
+typedef struct SystemCall {
+  uint64_t number, arguments[6], sp, pc;
+} SystemCall;
+
+/* The result of a call overwrites one of its registers, which the handler needs to make it again:
+ * the call's number on x86-64, and its first argument on ARM64. */
+#ifdef __x86_64__
+#define OVERWRITTEN(call) ((call)->number)
+#define RESULT(machine) ((machine)->gregs[REG_RAX])
+
+static SystemCall call_in(const mcontext_t *machine) {
+  const uint64_t *r = (const uint64_t *)machine->gregs;
+  return (SystemCall){0,
+                      {r[REG_RDI], r[REG_RSI], r[REG_RDX], r[REG_R10], r[REG_R8], r[REG_R9]},
+                      r[REG_RSP],
+                      r[REG_RIP]};
+}
+
+/* The `syscall` instruction leaves its return address in rcx. */
+static bool has_just_called(const mcontext_t *machine) {
+  return machine->gregs[REG_RCX] == machine->gregs[REG_RIP];
+}
+
+static void rewind_call(mcontext_t *machine) { machine->gregs[REG_RIP] -= 2; }
+#else
+#define OVERWRITTEN(call) ((call)->arguments[0])
+#define RESULT(machine) ((machine)->regs[0])
+
+static SystemCall call_in(const mcontext_t *machine) {
+  const unsigned long long *r = machine->regs;
+  return (SystemCall){r[8], {r[0], r[1], r[2], r[3], r[4], r[5]}, machine->sp, machine->pc};
+}
+
+static bool has_just_called(const mcontext_t *machine) {
+  return ((const uint32_t *)machine->pc)[-1] == 0xd4000001; /* svc #0 */
+}
+
+static void rewind_call(mcontext_t *machine) { machine->pc -= 4; }
+#endif
+
+/* Tells calls apart by their place and arguments. It and the overwritten register share one atomic
+ * word, so the handler never sees half of a note. */
+static uint32_t fingerprint(const SystemCall *call) {
+  const uint64_t parts[] = {call->pc, call->sp, call->arguments[1], call->arguments[2],
+                            call->arguments[3]};
+  uint64_t hash = 0;
+  for (size_t i = 0; i < COUNT_OF(parts); i++) hash = (hash ^ parts[i]) * 0x9E3779B97F4A7C15;
+  return (uint32_t)(hash >> 32) | 1;
+}
+
+static void note(SleepProbe *probe, const SystemCall *call) {
+  probe->call = (uint64_t)fingerprint(call) << 32 | (uint32_t)OVERWRITTEN(call);
+}
+
+static void open_file(SleepProbe *probe, long thread) {
+  char path[64];
+  snprintf(path, sizeof path, "/proc/self/task/%ld/syscall", thread);
+  sleep_probe_close(probe);
+  probe->fd = open(path, O_RDONLY | O_CLOEXEC);
+  probe->opened_for = thread;
+}
+
+/* Returns false if the thread is not asleep in a system call. */
+static bool read_call(SleepProbe *probe, SystemCall *call) {
+  long thread = probe->thread;
+  if (thread != probe->opened_for) open_file(probe, thread);
+  char text[256], *at = text;
+  ssize_t length = pread(probe->fd, text, sizeof text - 1, 0);
+  if (length <= 0 || text[0] < '0' || text[0] > '9') return false;
+  text[length] = '\0';
+  call->number = strtoull(at, &at, 0);
+  for (size_t i = 0; i < COUNT_OF(call->arguments); i++) call->arguments[i] = strtoull(at, &at, 0);
+  call->sp = strtoull(at, &at, 0);
+  call->pc = strtoull(at, &at, 0);
+  return true;
+}
+
+static bool is_socket(int fd) {
+  struct stat status;
+  return fstat(fd, &status) != 0 || S_ISSOCK(status.st_mode);
+}
+
+void sleep_probe_aim_here(SleepProbe *probe) {
+  long thread = syscall(SYS_gettid);
+  if (!probe->thread) open_file(probe, thread);
+  probe->thread = thread;
+}
+
+bool sleep_probe_allows_signal(SleepProbe *probe, bool repeated) {
+  SystemCall call;
+  if (!read_call(probe, &call)) return true;
+  switch (call.number) {
+    /* The system keeps the deadline of these, for restart_syscall, or restarts them itself. */
+#ifdef SYS_poll
+  case SYS_poll:
+#endif
+  case SYS_nanosleep:
+  case SYS_futex:
+  case SYS_wait4:
+  case SYS_waitid:
+    return true;
+  case SYS_clock_nanosleep:
+    if (call.arguments[1] & TIMER_ABSTIME) note(probe, &call);
+    return true;
+
+    /* These write the time that is left into their argument, so they can be made again. */
+#ifdef SYS_select
+  case SYS_select:
+#endif
+  case SYS_pselect6:
+  case SYS_ppoll:
+    note(probe, &call);
+    return true;
+
+    /* A time-out would start over. The note serves a signal that comes just as such a call begins.
+     */
+#ifdef SYS_epoll_wait
+  case SYS_epoll_wait:
+#endif
+  case SYS_epoll_pwait:
+    note(probe, &call);
+    return (int)call.arguments[3] < 0;
+
+  case SYS_read: /* a socket's may have a time-out */
+    return !repeated && !is_socket((int)call.arguments[0]);
+  default:
+    return false;
+  }
+}
+
+bool sleep_probe_was_asleep(const void *context) {
+  const mcontext_t *machine = &((const ucontext_t *)context)->uc_mcontext;
+  return (long)RESULT(machine) == -EINTR && has_just_called(machine);
+}
+
+void sleep_probe_resume_call(const SleepProbe *probe, void *context) {
+  if (!sleep_probe_was_asleep(context)) return;
+  mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
+  SystemCall call = call_in(machine);
+  uint64_t noted = probe->call;
+  if (noted >> 32 == fingerprint(&call)) {
+    RESULT(machine) = (uint32_t)noted;
+    rewind_call(machine);
+  } else {
+    /* It works until the handler returns, and gives EINTR again for a call that it cannot resume.
+     */
+    long result = syscall(SYS_restart_syscall);
+    RESULT(machine) = result < 0 ? -errno : result;
+  }
+}
+
+void sleep_probe_close(SleepProbe *probe) {
+  if (probe->fd >= 0) close(probe->fd);
+  probe->fd = -1;
+}
+
+#else
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+void sleep_probe_aim_here(SleepProbe *probe) {}
+bool sleep_probe_allows_signal(SleepProbe *probe, bool repeated) { return true; }
+bool sleep_probe_was_asleep(const void *context) { return false; }
+void sleep_probe_resume_call(const SleepProbe *probe, void *context) {}
+void sleep_probe_close(SleepProbe *probe) {}
+
+#endif
