@@ -36,8 +36,10 @@ include mk/lua.mk
 
 # Debian packages that each goal needs. redis-tools holds the Redis server, without its service.
 BUILD_PACKAGES := gcc libc6-dev pkgconf lua5.4 liblua5.4-dev
-TEST_PACKAGES := $(BUILD_PACKAGES) lua-busted curl procps redis-tools wrk
-BENCH_PACKAGES := $(BUILD_PACKAGES) lua-luv lua-cqueues lua-cjson wrk
+TEST_PACKAGES := $(BUILD_PACKAGES) lua-busted lua-dkjson lua-luassert lua-penlight curl procps \
+  redis-tools wrk
+BENCH_PACKAGES := $(BUILD_PACKAGES) lua-luv lua-cqueues lua-cjson lua-dkjson wrk \
+  $(if $(BUSTED_SETUP),lua-busted)
 ROCK_PACKAGES := $(BUILD_PACKAGES) luarocks git zip unzip
 LINT_PACKAGES := $(BUILD_PACKAGES) clang-format clang-tidy lua-check
 SETUP_PACKAGES := dpkg-dev $(if $(shell command -v npm 2>/dev/null),,npm)
@@ -117,7 +119,7 @@ test: need-TEST
 	@$(RUN) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(SPEC)
 
 bench: need-BENCH
-	@$(MAKE) -s all tls $(BENCH_SERVER) $(BENCH_MODULES)
+	@$(MAKE) -s all tls $(BENCH_SERVER) $(BENCH_MODULES) $(BUSTED_SETUP)
 	@$(RUN) $(LUA) bench/run.lua $(BENCH)
 
 bench-operations: need-BENCH
