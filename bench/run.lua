@@ -6,6 +6,8 @@
 --   must, goal    targets for the best peer's figure divided by evloop's; the goal is optional
 --   must_on       optional further targets against single peers, by name
 --   needs_thread  true if the targets hold only with the loop thread on
+--   against_thread_off
+--                 true if the peer is evloop itself, with the loop thread off
 --   evloop, luv, cqueues, cjson, one_thread, limit
 --                 functions that do the work, check its result and return the figure; all but
 --                 the first are optional

@@ -6,9 +6,20 @@ local function start_evloop()
   return require("evloop").now
 end
 
+-- The workload and its support are the program. Whatever else they load is a library.
+local function program_modules()
+  local names = {}
+  for name in pairs(package.loaded) do
+    if name:find "^workloads%." or name:find "^support%." then
+      names[#names + 1] = name
+    end
+  end
+  return names
+end
+
 local function start_evloop_thread()
   local ev = require "evloop"
-  assert(ev.event_loop_start(), "the loop thread did not start")
+  assert(ev.event_loop_start { interrupt = program_modules() }, "the loop thread did not start")
   return ev.now
 end
 

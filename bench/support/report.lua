@@ -6,8 +6,11 @@ local contenders = require "support.contenders"
 local report = {}
 
 ---The best peer's name and figure.
-local function best_peer(medians)
-  local name, best
+local function best_peer(result)
+  local medians, name, best = result.medians, nil, nil
+  if result.workload.against_thread_off then
+    return "thread off", medians.evloop
+  end
   for _, contender in ipairs(contenders) do
     local figure = contender.peer and medians[contender.name]
     if figure and (not best or figure < best) then
@@ -64,7 +67,7 @@ report.HEADER = "| Workload | Unit | evloop | Thread on | Others | Ratio | Must 
 
 function report.row(result)
   local medians, ours = result.medians, judged_figure(result)
-  local _, peer = best_peer(medians)
+  local _, peer = best_peer(result)
   return ("| %s |"):format(table.concat({
     result.name,
     result.workload.unit,
@@ -82,7 +85,7 @@ local ROW, TOP, MIDDLE, DOUBLING, WIDTH = 20, 50, 290, 100, 760
 local function bars_of(results)
   local bars = {}
   for _, result in ipairs(results) do
-    local peer, figure = best_peer(result.medians)
+    local peer, figure = best_peer(result)
     local ours = judged_figure(result)
     if peer and ours then
       bars[#bars + 1] = { name = result.name, peer = peer, ratio = figure / ours }
