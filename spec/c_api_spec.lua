@@ -1,4 +1,5 @@
 local ev = require "evloop"
+local helpers = require "spec.support.helpers"
 local programs = require "spec.support.programs"
 
 -- Each case is a function of a host in spec/hosts, and makes its own checks.
@@ -47,6 +48,9 @@ describe("a host", function()
     "late_attach",
     "threads"
   )
+  if not helpers.portable then
+    case("has no sleep of its frame loop cut short", "frame_loop", "threads")
+  end
   case("can forbid signals", "forbid_signals")
   case("can forbid the loop thread", "forbid_thread")
   case("can forbid blocking, and still await itself", "forbid_blocking")

@@ -158,7 +158,7 @@ if ev.build.threads then
 
     it("beneath a require that began before the thread was started", function()
       beneath_require(function()
-        ev.event_loop_start()
+        busy.start()
         local ticker <close> = busy.ticker()
         assert.is_true(ticker:during(ticker.spin, ticker) > 0)
       end)
@@ -170,7 +170,7 @@ if ev.build.threads then
     end)
 
     it("for main code that is hardly ever outside exclusive", function()
-      ev.event_loop_start()
+      busy.start()
       local ticker <close> = busy.ticker()
       busy.wait(function()
         ev.exclusive(busy.work, 2)
@@ -179,7 +179,7 @@ if ev.build.threads then
     end)
 
     it("while a task is waiting inside exclusive", function()
-      ev.event_loop_start()
+      busy.start()
       local gate = ev.promise()
       local task = ev.spawn(ev.exclusive, await, gate)
       local ticker <close> = busy.ticker()

@@ -132,6 +132,42 @@ describe("an interrupted traversal", function()
       assert.same({ "old", "new" }, seen)
     end)
 
+    it("lets tasks in between looks at a table that is too large to list each time", function()
+      local t = {}
+      for i = 1, 200000 do
+        t["key" .. i] = i
+      end
+      local ticker <close> = busy.ticker()
+      local before = collectgarbage "count"
+      collectgarbage "stop"
+      busy.wait(function()
+        for _ in pairs(t) do -- luacheck: ignore 512
+          for _ = 1, 50 do
+          end
+          break
+        end
+        return ticker.count >= 50
+      end)
+      local kib_per_tick = (collectgarbage "count" - before) / ticker.count
+      collectgarbage "restart"
+      assert.is_true(kib_per_tick < 2000, "each safe point has listed the keys")
+    end)
+
+    it("is let go on in a large table too, once tasks have waited long enough", function()
+      local t, size, seen = {}, 100000, 0
+      for i = 1, size do
+        t["key" .. i] = true
+      end
+      local ticker <close> = grow(t)
+      for _, value in pairs(t) do
+        seen = seen + (value == true and 1 or 0)
+        if seen == 1 then
+          ticker:spin(3)
+        end
+      end
+      assert.equal(size, seen)
+    end)
+
     it("keeps an iterator that is not next", function()
       local ticker <close> = busy.ticker()
       local letters = setmetatable({ hidden = true }, {

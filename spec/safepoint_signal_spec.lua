@@ -16,7 +16,7 @@ describe("the signal behind safe points", function()
         end
         sys.handle_signal("URG", %q)
         for _ = 1, 2 do
-          ev.event_loop_start()
+          busy.start()
           print(deliveries())
           do
             local ticker <close> = busy.ticker()
@@ -34,7 +34,7 @@ describe("the signal behind safe points", function()
   it("works where it was ignored before", function()
     local stdout = programs.output [[
       sys.handle_signal("URG", "ignore")
-      ev.event_loop_start()
+      busy.start()
       local ticker <close> = busy.ticker()
       ticker:spin()
       print "ticked"
@@ -44,7 +44,7 @@ describe("the signal behind safe points", function()
 
   it("is harmless when somebody else sends it, to either thread", function()
     local stdout = programs.output [[
-      ev.event_loop_start()
+      busy.start()
       sys.raise "URG"
       ev.await(busy.on_loop_thread(function()
         sys.raise "URG"
@@ -59,7 +59,7 @@ describe("the signal behind safe points", function()
 
   it("does not break a blocking read in main code", function()
     local stdout = programs.output [[
-      ev.event_loop_start()
+      busy.start()
       local ticker <close> = busy.ticker()
       local child = io.popen "sleep 0.05; echo late"
       print(child:read "l", child:close())
@@ -73,7 +73,7 @@ describe("event_loop_start { interrupt = false }", function()
     local stdout = programs.output [[
       sys.handle_signal("URG", "plain")
       local before = table.concat(sys.dispositions(), " ")
-      assert(ev.event_loop_start { interrupt = false })
+      assert(busy.start { interrupt = false })
       local ticker <close> = busy.ticker()
       print("interruptions", sys.sleep(20), "hook", (debug.gethook()))
       print("ticks", ticker:during(busy.work, 20))
@@ -90,7 +90,7 @@ describe("event_loop_start { interrupt = false }", function()
     local stdout = programs.output [[
       local ticker <close> = busy.ticker()
       for _, options in ipairs { {}, { interrupt = false }, { interrupt = true } } do
-        ev.event_loop_start(options)
+        busy.start(options)
         if options.interrupt == false then
           print(ticker:during(busy.work, 20))
         else

@@ -26,7 +26,7 @@ describe("many states in a process", function()
     local printed = output [[
       local first, second = new_state(), new_state()
       first:run(PRELUDE .. "task = ev.spawn(ev.await, ev.sleep(1))")
-      second:run(PRELUDE .. "ev.event_loop_start(); ev.await(ev.sleep(10)); ev.run()")
+      second:run(PRELUDE .. "busy.start(); ev.await(ev.sleep(10)); ev.run()")
       first:run(PRELUDE .. "print(task:state(), ev.event_loop_running())")
       second:close()
       first:run(PRELUDE .. "ev.run(); print(task:state())")
@@ -38,7 +38,7 @@ describe("many states in a process", function()
   it("can run on several threads at once", function()
     local printed = output [[
       on_threads(4, PRELUDE .. [=[
-        local started = ev.event_loop_start()
+        local started = busy.start()
         local ticker <close> = busy.ticker()
         for _ = 1, 10 do
           if started then ticker:spin() end
@@ -58,7 +58,7 @@ describe("many states in a process", function()
     local printed = output [[
       local states = { new_state(), new_state(), new_state() }
       for _, state in ipairs(states) do
-        state:run(PRELUDE .. "ev.event_loop_start(); ticker = busy.ticker(); ticker.task:unref()")
+        state:run(PRELUDE .. "busy.start(); ticker = busy.ticker(); ticker.task:unref()")
       end
       for _, index in ipairs { 2, 1, 1 } do
         for _, state in ipairs(states) do state:run "ticker:spin(3); io.write '.'" end
@@ -72,7 +72,7 @@ describe("many states in a process", function()
     local printed = output [[
       sys.handle_signal("URG", "plain")
       local state = new_state()
-      state:run(PRELUDE .. "ev.event_loop_start(); local t <close> = busy.ticker(); t:spin()")
+      state:run(PRELUDE .. "busy.start(); local t <close> = busy.ticker(); t:spin()")
       state:close()
       sys.sleep(1)
       local before = sys.signals_counted()

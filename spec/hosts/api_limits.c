@@ -37,7 +37,7 @@ static lua_State *open_attached(unsigned flags) {
 static void own_handler(void) {
   install_handler();
   lua_State *L = open_attached(EVLOOP_INTERRUPT);
-  RUN(L, "ev.event_loop_start(); local ticker <close> = busy.ticker(); ticker:spin(3)");
+  RUN(L, "busy.start(); local ticker <close> = busy.ticker(); ticker:spin(3)");
   CHECK(!handler_is_own());
   int before = signals;
   CHECK(raise(SIGURG) == 0 && signals > before);
@@ -48,7 +48,7 @@ static void own_handler(void) {
 static void own_hook(void) {
   lua_State *L = open_attached(EVLOOP_INTERRUPT);
   lua_sethook(L, count_hook, LUA_MASKCOUNT, 100);
-  RUN(L, "ev.event_loop_start(); ticker = busy.ticker(); ticker.task:unref()\n"
+  RUN(L, "busy.start(); ticker = busy.ticker(); ticker.task:unref()\n"
          "assert(ticker:during(busy.work, 20) == 0)\n"
          "repeat ev.await(ev.sleep(1)) until ticker.count > 0");
   int before = hook_calls;
@@ -73,18 +73,30 @@ static void check_never_interrupted(lua_State *L) {
 static void no_interrupts(void) {
   install_handler();
   lua_State *L = open_attached(0);
-  RUN(L, "forbidden(ev.event_loop_start, { interrupt = true }); ev.event_loop_start()");
+  RUN(L, "forbidden(ev.event_loop_start, { interrupt = true }); busy.start()");
   check_never_interrupted(L);
 }
 
 static void late_attach(void) {
   install_handler();
   lua_State *L = open_state();
-  RUN(L, "ev.event_loop_start()");
+  RUN(L, "busy.start()");
   ev->detach(ev->attach(L, EVLOOP_GUEST));
   RUN(L, "local ticker <close> = busy.ticker(); ticker:spin(3)");
   ev->detach(ev->attach(L, 0));
   check_never_interrupted(L);
+}
+
+/* The host's own sleep follows so closely on its Lua code that a signal often falls in it. */
+static void frame_loop(void) {
+  lua_State *L = open_attached(EVLOOP_INTERRUPT);
+  RUN(L, "busy.start(); ticker = busy.ticker(); ticker.task:unref()");
+  for (int frame = 0; frame < 1000; frame++) {
+    RUN(L, "busy.work(math.random() / 2)");
+    CHECK(nanosleep(&(struct timespec){.tv_nsec = 500000}, NULL) == 0);
+  }
+  RUN(L, "assert(ticker.count > 0)");
+  lua_close(L);
 }
 
 static void forbid_signals(void) {
@@ -115,10 +127,14 @@ static void forbid_blocking(void) {
 }
 
 int main(int argc, char **argv) {
-  static const Case cases[] = {
-      {"own_handler", own_handler},         {"own_hook", own_hook},
-      {"no_interrupts", no_interrupts},     {"late_attach", late_attach},
-      {"forbid_signals", forbid_signals},   {"forbid_thread", forbid_thread},
-      {"forbid_blocking", forbid_blocking}, {NULL, NULL}};
+  static const Case cases[] = {{"own_handler", own_handler},
+                               {"own_hook", own_hook},
+                               {"no_interrupts", no_interrupts},
+                               {"frame_loop", frame_loop},
+                               {"late_attach", late_attach},
+                               {"forbid_signals", forbid_signals},
+                               {"forbid_thread", forbid_thread},
+                               {"forbid_blocking", forbid_blocking},
+                               {NULL, NULL}};
   return run_case(argc, argv, cases);
 }

@@ -88,13 +88,13 @@ static void move_state(unsigned flags, const char *setting) {
 static void *move_interrupted_state(void *unused) {
   (void)unused;
   lua_State *L = open_state();
-  RUN(L, "interrupts = ev.event_loop_start(); ticker = busy.ticker(); ticker.task:unref()");
+  RUN(L, "interrupts = busy.start(); ticker = busy.ticker(); ticker.task:unref()");
   return L;
 }
 
 static void moved_state(void) {
   move_state(0, "");
-  move_state(0, "assert(ev.event_loop_start())");
+  move_state(0, "assert(busy.start())");
   void *L;
   pthread_join(start_thread(move_interrupted_state, NULL), &L);
   for (int i = 0; i < 10; i++) pthread_join(start_thread(use_state, L), NULL);

@@ -15,7 +15,7 @@ local function allocate_forever()
 end
 
 ev.on_error(function() end)
-ev.event_loop_start()
+busy.start()
 
 local refused = 0
 for blocks = 0, 40 do

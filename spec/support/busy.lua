@@ -8,6 +8,11 @@ local busy = {}
 local PATIENCE_MS = 10000
 local main_thread = sys.thread_id()
 
+--- As `ev.event_loop_start`, from a place that makes this file own code along with the caller's.
+function busy.start(options)
+  return (ev.event_loop_start(options))
+end
+
 --- The time, on the clock of `sys.now`, at which a spin should give up.
 function busy.deadline()
   return sys.now() + PATIENCE_MS

@@ -7,6 +7,9 @@ local helpers = {}
 --- Whether the module under test was built with a sanitizer, and so is slow and large.
 helpers.sanitized = (os.getenv "EVLOOP_SANITIZE" or "") ~= ""
 
+--- Whether it was built without what only Linux has.
+helpers.portable = (os.getenv "EVLOOP_BUILD" or ""):find "%-portable$" ~= nil
+
 helpers.windows = package.config:sub(1, 1) == "\\"
 
 --- A path for a temporary file. On Windows, `os.tmpname` may give one in the drive's root.
@@ -72,14 +75,26 @@ local function expect_nothing_left()
   end
 end
 
+local function spec_file_on_stack()
+  for level = 1, math.huge do
+    local source = debug.getinfo(level, "S").source
+    if source:find "_spec%.lua$" then
+      return source
+    end
+  end
+end
+
 --- Calls `declare("cooperative")` and, in a build with threads, `declare("background")`. Each spec
 --- declared there runs in that mode, and fails if it leaves a live loop or an unobserved failure.
 function helpers.each_mode(declare)
+  local spec_file = spec_file_on_stack()
   for _, mode in ipairs { "cooperative", ev.build.threads and "background" or nil } do
     busted.describe("(" .. mode .. ")", function()
       if mode == "background" then
         busted.before_each(function()
-          assert(ev.event_loop_start(), "the loop thread did not start")
+          assert(require("spec.support.busy").start(), "the loop thread did not start")
+          -- A function from the spec's file makes that own code too.
+          ev.with_event_loop(load("", spec_file))
         end)
       end
       busted.after_each(expect_nothing_left)

@@ -9,7 +9,8 @@ programs.PRELUDE = 'local ev, sys = require "evloop", require "sys"; '
 
 --- Runs `source` after the prelude, and returns what `helpers.run_lua` does.
 function programs.run(source, mode)
-  return helpers.run_lua(programs.PRELUDE .. source, { mode = mode, timeout = 30 })
+  local start = mode == "background" and "busy.start(); " or ""
+  return helpers.run_lua(programs.PRELUDE .. start .. source, { timeout = 30 })
 end
 
 --- The stdout and stderr of a program that must exit with `expected`.

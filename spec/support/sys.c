@@ -10,12 +10,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
+#include <poll.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/epoll.h>
 #include <sys/resource.h>
+#include <sys/select.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -65,6 +68,36 @@ static int sleep_through(double ms) {
 /* sleep(ms) stays inside C, and returns the number of EINTRs. */
 static int sys_sleep(lua_State *L) {
   return push_integer(L, sleep_through(luaL_checknumber(L, 1)));
+}
+
+static int sleep_until_deadline(int ms) {
+  struct timespec end;
+  clock_gettime(CLOCK_MONOTONIC, &end);
+  end.tv_nsec += ms * 1000000L;
+  end.tv_sec += end.tv_nsec / 1000000000;
+  end.tv_nsec %= 1000000000;
+  return clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &end, NULL);
+}
+
+static int sleep_in_epoll(int ms) {
+  int fd = epoll_create1(EPOLL_CLOEXEC);
+  int result = epoll_wait(fd, &(struct epoll_event){0}, 1, ms);
+  close(fd);
+  return result;
+}
+
+/* sleep_in(call, ms) makes one system call, of less than a second, and returns whether that worked.
+ */
+static int sys_sleep_in(lua_State *L) {
+  static const char *const calls[] = {"nanosleep", "poll", "select", "deadline", "epoll", NULL};
+  int call = luaL_checkoption(L, 1, NULL, calls), ms = check_int(L, 2);
+  int result = call == 0   ? nanosleep(&(struct timespec){.tv_nsec = ms * 1000000L}, NULL)
+               : call == 1 ? poll(NULL, 0, ms)
+               : call == 2 ? select(0, NULL, NULL, NULL, &(struct timeval){.tv_usec = ms * 1000L})
+               : call == 3 ? sleep_until_deadline(ms)
+                           : sleep_in_epoll(ms);
+  lua_pushboolean(L, result == 0);
+  return 1;
 }
 
 /* now() is a monotonic clock that does not call evloop. */
@@ -309,6 +342,7 @@ int luaopen_sys(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"heap_bytes", sys_heap_bytes},
       {"sleep", sys_sleep},
+      {"sleep_in", sys_sleep_in},
       {"now", sys_now},
       {"pipe", sys_pipe},
       {"socketpair", sys_socketpair},

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -11,6 +12,9 @@
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
+
+/* By how much a signal may make a time-out longer. */
+#define MAX_DELAY (2 * MILLISECOND)
 
 /* A system call, in the order of the fields of /proc's `syscall` file. */
 typedef struct SystemCall {
@@ -95,7 +99,21 @@ static bool is_socket(int fd) {
   return fstat(fd, &status) != 0 || S_ISSOCK(status.st_mode);
 }
 
+/* Whether the thread has run since a recent look, so that its sleep has only just begun. */
+static bool has_just_run(SleepProbe *probe) {
+  struct timespec time = {0};
+  clock_gettime(probe->cpu_clock, &time);
+  Nanos now = clock_now(), cpu_time = time.tv_sec * SECOND + time.tv_nsec;
+  bool has_run = cpu_time != probe->cpu_time && now - probe->looked_at < MAX_DELAY;
+  probe->looked_at = now;
+  probe->cpu_time = cpu_time;
+  return has_run;
+}
+
 void sleep_probe_aim_here(SleepProbe *probe) {
+  clockid_t cpu_clock;
+  pthread_getcpuclockid(pthread_self(), &cpu_clock);
+  probe->cpu_clock = cpu_clock;
   long thread = syscall(SYS_gettid);
   if (!probe->thread) open_file(probe, thread);
   probe->thread = thread;

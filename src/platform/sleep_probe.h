@@ -6,7 +6,7 @@
 #ifndef EVLOOP_PLATFORM_SLEEP_PROBE_H
 #define EVLOOP_PLATFORM_SLEEP_PROBE_H
 
-#include "platform/config.h"
+#include "platform/clock.h"
 
 BEGIN_INTERNAL
 
@@ -15,14 +15,18 @@ typedef struct SleepProbe {
   _Atomic long thread; /* the system's id of the thread to look at */
   long opened_for;     /* the thread whose file `fd` is */
   int fd;
+  Nanos looked_at, cpu_time; /* the last look, and how long the thread had run by then */
+  _Atomic int cpu_clock;
   _Atomic uint64_t call; /* the last call that was seen, and that the handler can make again */
 } SleepProbe;
 
 /* From now on the probe looks at the calling thread. */
 void sleep_probe_aim_here(SleepProbe *probe);
 
-/* Whether a signal would leave the thread's call as it is. A signal restarts the timer of a
- * terminal's read, so a request that is `repeated` leaves readers alone. One sender at a time. */
+/* Whether a signal would leave the thread's call as it is. Some time-outs start over after one, so
+ * a `repeated` signal leaves those calls alone. Ask again after a millisecond, one sender at a
+ * time.
+ */
 bool sleep_probe_allows_signal(SleepProbe *probe, bool repeated);
 
 /* For the handler: whether the signal has cut a system call short. */

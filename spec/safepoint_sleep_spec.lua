@@ -1,0 +1,64 @@
+-- Safe points are asked for with a signal, which must not show in main code's system calls.
+local ev = require "evloop"
+local helpers = require "spec.support.helpers"
+local programs = require "spec.support.programs"
+
+-- ThreadSanitizer puts off a signal's handler, except in the first two.
+local CALLS = os.getenv "EVLOOP_SANITIZE" == "thread" and { "nanosleep", "poll" }
+  or { "nanosleep", "poll", "select", "deadline", "epoll" }
+
+describe("with a task due every millisecond,", function()
+  if not ev.build.threads or helpers.portable then
+    pending "sleeps are protected only beside the loop thread, on Linux"
+    return
+  end
+
+  for _, call in ipairs(CALLS) do
+    it("none of 1,000 sleeps in " .. call .. " is cut short", function()
+      local source = [[
+        ev.every(1, function() end):unref()
+        sys.sleep_in(%q, 1)
+        busy.start()
+        local short = 0
+        for round = 1, 1000 do
+          local ms = round == 1 and 50 or 1
+          local began = sys.now()
+          local whole = sys.sleep_in(%q, ms) and sys.now() - began >= ms
+          short = short + (whole and 0 or 1)
+          busy.work(round %% 8 / 20)
+        end
+        print(short)
+      ]]
+      assert.equal("0\n", (programs.output(source:format(call, call))))
+    end)
+
+    it("tasks run between sleeps in " .. call .. " that follow a computation", function()
+      local source = [[
+        local ticker <close> = busy.ticker()
+        busy.start()
+        busy.work(30)
+        local target, deadline = ticker.count + 5, busy.deadline()
+        while ticker.count < target and sys.now() < deadline do
+          sys.sleep_in(%q, 20)
+        end
+        print(ticker.count >= target)
+      ]]
+      assert.equal("true\n", (programs.output(source:format(call))))
+    end)
+  end
+
+  it("another signal still ends a sleep", function()
+    local stdout = programs.output [[
+      sys.handle_signal("INT", "plain")
+      ev.every(1, function() end):unref()
+      busy.start()
+      local sender = sys.signal_later(100, "INT")
+      local whole = true
+      while sys.signals_counted() == 0 do
+        whole = sys.sleep_in("nanosleep", 999)
+      end
+      print(whole, sys.waitpid(sender))
+    ]]
+    assert.equal("false\texit\t0\n", stdout)
+  end)
+end)

@@ -1,0 +1,63 @@
+-- The report of main code that keeps tasks out. Each program takes 5 s, so they all run at once.
+local ev = require "evloop"
+local process = require "evloop.process"
+local helpers = require "spec.support.helpers"
+
+local PRELUDE = [[local ev, sys = require "evloop", require "sys"; local stop = sys.now() + 6000
+  local library = load("local stop, now = ...; repeat until now() > stop", "@library.lua")
+]]
+local TICKER = "ev.every(10, function() end):unref(); "
+local HANDLES = '\nrequire("evloop.debug").print_handles(io.stdout)'
+
+local PROGRAMS = {
+  library = TICKER .. "ev.event_loop_start(); library(stop, sys.now)",
+  sleep = TICKER .. "ev.event_loop_start(); sys.sleep(6000)",
+  exclusive = TICKER .. "ev.event_loop_start(); ev.exclusive(sys.sleep, 6000)",
+  nothing_due = "ev.event_loop_start(); ev.await(ev.timeout(ev.sleep(1), 100)); sys.sleep(6000)",
+  no_interrupts = TICKER .. "ev.event_loop_start { interrupt = false }; sys.sleep(6000)",
+}
+
+describe("when due tasks have waited for 5 s,", function()
+  if not ev.build.threads then
+    pending "only the loop thread can tell"
+    return
+  end
+
+  local results
+  setup(function()
+    local children = {}
+    for name, source in pairs(PROGRAMS) do
+      children[name] = process.run { os.getenv "EVLOOP_LUA", "-e", PRELUDE .. source .. HANDLES }
+    end
+    results = ev.await(ev.await_all(children))
+  end)
+
+  local function report_of(name)
+    local result = results[name]
+    local report = result.stderr:match "^evloop: (tasks have waited 5 s [^\n]*)\n$"
+    assert(report, "not one line: " .. result.stderr)
+    assert.matches(report, result.stdout, 1, true)
+    return report
+  end
+
+  it("one line, and print_handles, name the library and the option", function()
+    assert.matches("at library.lua:1, in a library: .*'interrupt'", report_of "library")
+  end)
+
+  it("they name a C function, and the line that called it", function()
+    local place = helpers.portable and "" or "at %(command line%):3"
+    assert.matches(place .. ", in a C function: await", report_of "sleep")
+  end)
+
+  it("they name the line of exclusive", function()
+    assert.matches(
+      helpers.portable and "exclusive" or "at %(command line%):3",
+      report_of "exclusive"
+    )
+  end)
+
+  it("nothing is said if no task was due, or interrupts are off", function()
+    assert.equal("", results.nothing_due.stderr)
+    assert.equal("", results.no_interrupts.stderr)
+  end)
+end)
