@@ -37,8 +37,7 @@ static void check_for_stall(Background *background, Nanos waiting_since) {
 }
 
 /* An armed hook can be lost, or its safe point refused, so the request is repeated. Arming takes
- * long on a deep stack, so the repeats get rarer, except while they renew the hook that waits for a
- * library call. Returns false if the thread is dismissed. */
+ * long on a deep stack, so the repeats get rarer. Returns false if the thread is dismissed. */
 static bool acquire(Background *background, Pace *pace) {
   StateLock *lock = &background->lock;
   SafePoints *points = &background->safe_points;
@@ -47,12 +46,12 @@ static bool acquire(Background *background, Pace *pace) {
   Nanos retry = FIRST_RETRY, waiting_since = NEVER;
   for (Nanos next = pace->main_until; !state_lock_wait(lock, ticket, next);) {
     if (background->dismissed) return false;
-    if (atomic_exchange(&points->waits_for_call, false)) retry = FIRST_RETRY;
     if (main_code_attends(background, pace)) {
       retry = FIRST_RETRY;
       waiting_since = NEVER;
       next = clock_now() + retry;
-    } else if (safe_points_request(points)) {
+    } else if (points->interrupt) {
+      if (safe_points_request(points)) retry = FIRST_RETRY;
       if (waiting_since == NEVER && thread_spin_until(&ticket->granted)) break;
       waiting_since = earlier(waiting_since, clock_now());
       check_for_stall(background, waiting_since);

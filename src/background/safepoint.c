@@ -18,13 +18,15 @@
 #define GUARD_SHARE 8
 #define MIN_GUARD_TIME (50 * MICROSECOND)
 
-/* The return hook may take this part of a library call's time. It costs about RETURN_COST, and a
- * nanosecond for each frame beneath the library, whenever a function returns: a quarter of the time
- * of a JSON encoder. So a call that keeps calling is watched only for a part of each millisecond,
- * after a first stretch that covers the whole of a short call. */
-#define RETURN_SHARE 20
-#define RETURN_COST 12
+/* The return hook costs about RETURN_COST, and a nanosecond for each frame beneath the library,
+ * whenever a function returns: a quarter of the time of a JSON encoder. It may take this part of a
+ * library call's time, so a call that keeps calling is watched only for a part of each millisecond,
+ * after a first stretch that covers the whole of a short call. Its end can then be missed, and the
+ * next call begin, so tasks that have waited long get the hook for good. */
+#define RETURN_SHARE 15
+#define RETURN_COST 8
 #define FIRST_RETURN_TIME (200 * MICROSECOND)
+#define RATIONING_TIMEOUT SECOND
 
 /* It is not in SafePoints, because finding those would double the return hook's cost. */
 static THREAD_LOCAL Nanos returns_left;
@@ -142,6 +144,7 @@ static void wait_for_return(SafePoints *points, const CallChain *chain, const Re
   Nanos cost = RETURN_COST + refusal->depth;
   returns_left = earlier(later(returns_left, 0) + earlier(share, FIRST_RETURN_TIME) / cost,
                          FIRST_RETURN_TIME / cost);
+  if (now - points->requested_at > RATIONING_TIMEOUT) returns_left = NEVER / 2;
   search->credited_at = now;
   points->waits_for_call = true;
   /* The call may also yield to the own code that has resumed its coroutine. */
@@ -333,14 +336,13 @@ void safe_points_arrive(SafePoints *points, lua_State *generator) {
 /* The loop thread's side */
 
 bool safe_points_request(SafePoints *points) {
-  if (!points->interrupt) return false;
-  bool repeated = points->requested_at != NEVER;
-  if (!repeated) {
+  if (points->requested_at == NEVER) {
+    points->signalled = false;
     points->due_at = AT_ONCE;
     points->requested_at = clock_now();
   }
-  interrupt_send(points->interrupt, repeated);
-  return true;
+  points->signalled |= interrupt_send(points->interrupt, points->signalled);
+  return atomic_exchange(&points->waits_for_call, false) || !points->signalled;
 }
 
 Nanos safe_points_served(SafePoints *points) {

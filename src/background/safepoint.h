@@ -43,6 +43,8 @@ typedef struct SafePoints {
   atomic_bool waits_for_io;   /* whether the loop watched descriptors then */
   atomic_bool waits_for_call; /* the hook has found a library call since the last signal */
 
+  bool signalled; /* the loop thread's own: whether this request has been sent */
+
   /* These belong to main code's thread and its signal handler. */
   lua_State *_Atomic followed; /* the last coroutine from which main code called the module */
   atomic_bool rearmed;         /* the hook's next event may be in the middle of a line */
@@ -82,7 +84,8 @@ bool safe_points_enabled(const Loop *loop);
  * left it. Never raises. */
 bool safe_points_wait(lua_State *L, Loop *loop, void (*wait)(void *), void *argument);
 
-/* For the loop thread. Returns false if safe points are off. */
+/* For the loop thread, while safe points are on. Returns whether the request should be repeated
+ * soon: main code could not be signalled yet, or the return hook needs its next share of time. */
 bool safe_points_request(SafePoints *points);
 
 /* For the loop thread, once it has the lock. Returns since when main code has been standing at a

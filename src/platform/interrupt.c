@@ -111,14 +111,16 @@ void interrupt_aim_here(Interrupt *interrupt) {
 
 void interrupt_dodge(Interrupt *interrupt) { interrupt->target = NOBODY; }
 
-void interrupt_send(Interrupt *interrupt, bool repeated) {
+bool interrupt_send(Interrupt *interrupt, bool repeated) {
   library_lock();
   uintptr_t target = interrupt->target;
-  if (target != NOBODY && sleep_probe_allows_signal(&interrupt->probe, repeated)) {
+  bool sends = target != NOBODY && sleep_probe_allows_signal(&interrupt->probe, repeated);
+  if (sends) {
     interrupt->signalled = target;
     pthread_kill((pthread_t)target, SIGURG);
   }
   library_unlock();
+  return sends;
 }
 
 #else
@@ -129,6 +131,6 @@ Interrupt *interrupt_open(InterruptAction *action, void *argument) { return NULL
 void interrupt_close(Interrupt *interrupt) {}
 void interrupt_aim_here(Interrupt *interrupt) {}
 void interrupt_dodge(Interrupt *interrupt) {}
-void interrupt_send(Interrupt *interrupt, bool repeated) {}
+bool interrupt_send(Interrupt *interrupt, bool repeated) { return false; }
 
 #endif

@@ -22,9 +22,9 @@ void interrupt_close(Interrupt *interrupt);
 void interrupt_aim_here(Interrupt *interrupt);
 void interrupt_dodge(Interrupt *interrupt);
 
-/* For any thread. Does nothing while there is no target, or while the target sleeps in a call that
- * the signal would disturb. `repeated` says that the action has had no effect yet. */
-void interrupt_send(Interrupt *interrupt, bool repeated);
+/* For any thread. Returns false, and does nothing, while there is no target or it sleeps in a call
+ * that the signal would disturb. `repeated` says that one has been sent for the same purpose. */
+bool interrupt_send(Interrupt *interrupt, bool repeated);
 
 END_INTERNAL
 

@@ -145,16 +145,15 @@ bool sleep_probe_allows_signal(SleepProbe *probe, bool repeated) {
     note(probe, &call);
     return true;
 
-    /* A time-out would start over. The note serves a signal that comes just as such a call begins.
-     */
+    /* The time-out of these starts over. */
 #ifdef SYS_epoll_wait
   case SYS_epoll_wait:
 #endif
   case SYS_epoll_pwait:
     note(probe, &call);
-    return (int)call.arguments[3] < 0;
+    return (int)call.arguments[3] < 0 || (!repeated && has_just_run(probe));
 
-  case SYS_read: /* a socket's may have a time-out */
+  case SYS_read: /* a socket's may have a time-out, and a terminal's a timer */
     return !repeated && !is_socket((int)call.arguments[0]);
   default:
     return false;
