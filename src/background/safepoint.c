@@ -23,7 +23,7 @@
  * library call's time, so a call that keeps calling is watched only for a part of each millisecond,
  * after a first stretch that covers the whole of a short call. Its end can then be missed, and the
  * next call begin, so tasks that have waited long get the hook for good. */
-#define RETURN_SHARE 15
+#define RETURN_SHARE 20
 #define RETURN_COST 8
 #define FIRST_RETURN_TIME (200 * MICROSECOND)
 #define RATIONING_TIMEOUT SECOND
