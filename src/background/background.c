@@ -1,5 +1,6 @@
 #include "background/background.h"
 
+#include "background/stock.h"
 #include "scheduler/error.h"
 #include "scheduler/exiting.h"
 #include "scheduler/options.h"
@@ -13,9 +14,6 @@ static void follow(lua_State *L, Loop *loop) {
   Background *background = loop->background;
   if (!background->on_stage && !loop->turning) safe_points_follow(&background->safe_points, L);
 }
-
-static void on_interrupts_on(lua_State *L, Loop *loop) { (void)L, (void)loop; }
-static void on_interrupts_off(lua_State *L, Loop *loop) { (void)L, (void)loop; }
 
 /* Returns 0 or an errno value. */
 static int set_interrupts(Background *background, bool on) {
@@ -42,7 +40,7 @@ void background_join(Background *background) {
 
 static void stop(Background *background) {
   background->loop->threaded = false;
-  on_interrupts_off(background->loop->co, background->loop);
+  stock_restore(background->loop->co, background->loop);
   if (background->on_stage) return;
   background_join(background);
   background_wake_parked(background, true);
@@ -81,6 +79,7 @@ static void close_background(Loop *loop) {
   Background *background = loop->background;
   loop->driver.follow = NULL;
   if (loop_forked(loop)) { /* the other threads are gone, and may have held any mutex */
+    stock_restore(loop->co, loop);
     safe_points_leave(&background->safe_points);
   } else {
     stop(background);
@@ -173,12 +172,12 @@ static bool read_interrupt_option(lua_State *L, const Loop *loop) {
 static int start(lua_State *L, Loop *loop, bool interrupt) {
   Background *background = background_of(L, loop);
   safe_points_adopt_stack(&background->safe_points, L);
-  if (interrupt) on_interrupts_on(L, loop);
+  if (interrupt) stock_replace(L, loop);
   /* A task on the loop thread takes back a stop that has not yet had its effect. */
   int error =
       background->on_stage ? set_interrupts(background, interrupt) : launch(background, interrupt);
   loop->threaded = !error;
-  if (error) on_interrupts_off(L, loop);
+  if (error) stock_restore(L, loop);
   return error;
 }
 
@@ -191,7 +190,7 @@ bool background_vacate(Loop *loop) {
 void background_stop_interrupting(Loop *loop) {
   Background *background = loop->background;
   if (!loop->threaded || !background->safe_points.interrupt) return;
-  on_interrupts_off(loop->co, loop);
+  stock_restore(loop->co, loop);
   if (background->on_stage)
     set_interrupts(background, false);
   else if (launch(background, false) != 0)

@@ -30,6 +30,15 @@ void library_init(void) {
   pthread_once(&once, init_once);
 }
 
+static void *library_of(void (*function)(void)) {
+  Dl_info found;
+  return dladdr((void *)function, &found) ? found.dli_fbase : NULL;
+}
+
+bool library_is_same(void (*one)(void), void (*other)(void)) {
+  return library_of(one) == library_of(other);
+}
+
 bool library_at_exit(void (*handler)(void)) { return atexit(handler) == 0; }
 
 #endif

@@ -13,6 +13,9 @@ extern unsigned library_forks;
  * may outlive the state. Any number of calls is fine. */
 void library_init(void);
 
+/* Whether two functions are in the same shared library or program, as far as the system tells. */
+bool library_is_same(void (*one)(void), void (*other)(void));
+
 /* As atexit. Returns whether it worked. */
 bool library_at_exit(void (*handler)(void));
 

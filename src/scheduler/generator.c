@@ -94,12 +94,12 @@ static int unpark(lua_State *L, int status, lua_KContext shields);
 /* `shields` is the number that the task is inside, apart from the generator's. */
 static int transfer(lua_State *L, Loop *loop, lua_State *co, int count, int shields) {
   Task *task = loop->current;
-  lua_State *leaf = loop->leaf, *generator = loop->generator;
+  lua_State *leaf = loop->leaf;
   bool passes_through = task && await_suspends(L, loop);
   if (passes_through) loop->leaf = co;
-  atomic_store_explicit(&loop->generator, co, memory_order_relaxed);
+  lua_State *outer = generator_enter(loop, co);
   int status = lua_resume(co, L, count, &count);
-  atomic_store_explicit(&loop->generator, generator, memory_order_relaxed);
+  generator_leave(loop, co, outer);
   loop->leaf = leaf;
 
   if (passes_through && status == LUA_YIELD && task->phase != TASK_RUNNING)
@@ -158,6 +158,7 @@ static int wrap(lua_State *L) {
   luaL_checktype(L, 1, LUA_TFUNCTION);
   lua_pushvalue(L, lua_upvalueindex(1));
   lua_State *co = lua_newthread(L);
+  generator_disarm(loop_of(L), co);
   lua_pushvalue(L, 1);
   lua_pushcclosure(L, wrapped_body, 1);
   lua_xmove(L, co, 1);
@@ -165,9 +166,15 @@ static int wrap(lua_State *L) {
   return 1;
 }
 
-/* These two have the stock function as their second upvalue. */
+/* These have the stock function as their second upvalue. */
 
 static int call_stock(lua_State *L) { return lua_tocfunction(L, lua_upvalueindex(2))(L); }
+
+static int create(lua_State *L) {
+  call_stock(L);
+  generator_disarm(loop_of(L), lua_tothread(L, -1));
+  return 1;
+}
 
 static bool argument_is_parked(lua_State *L) {
   return lua_isthread(L, 1) && is_parked(loop_of(L), lua_tothread(L, 1));
@@ -196,10 +203,23 @@ static void replace_stock(lua_State *L, Loop *loop, const char *name, lua_CFunct
   lua_setfield(L, -2, name);
 }
 
+/* Lua names a function by searching the loaded modules for it, so this table must not hold the very
+ * values that `coroutine` does. An upvalue makes a function distinct. */
+static void make_distinct(lua_State *L) {
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+    lua_pushvalue(L, -2);
+    lua_pushnil(L);
+    lua_pushcclosure(L, lua_tocfunction(L, -3), 1);
+    lua_rawset(L, -5);
+  }
+}
+
 void generator_push_library(lua_State *L, Loop *loop) {
   static const luaL_Reg functions[] = {{"resume", resume}, {"wrap", wrap}, {NULL, NULL}};
   lua_pushcfunction(L, luaopen_coroutine);
   lua_call(L, 0, 1);
+  make_distinct(L);
+  replace_stock(L, loop, "create", create);
   replace_stock(L, loop, "status", status_of);
   replace_stock(L, loop, "close", close_coroutine);
   loop_register(L, loop, functions);

@@ -43,6 +43,8 @@ typedef enum Kept {
   KEPT_NEXT,           /* the stock `next` */
   KEPT_REQUIRE,        /* the stock `require` */
   KEPT_OUTER_REQUIRES, /* the set of modules that were loading when the loop thread started */
+  KEPT_PATCHED_TABLES, /* the set of library tables that hold replacements; see stock.h */
+  KEPT_BLOCKING_FILES, /* weak: file -> whether a read of it can block */
   KEPT_OWN_MODULES,    /* see own_code.c */
 
   /* Of worker/. */
@@ -123,7 +125,7 @@ typedef struct Loop {
 
   /* Coroutines and turns. */
   lua_State *main;
-  lua_State *_Atomic generator; /* the innermost evloop.coroutine that is running */
+  lua_State *_Atomic generator; /* the innermost running coroutine; see generator_enter */
   lua_State *co;                /* turns run here, and the reactor's callbacks use it */
   Nanos stop_at;                /* the running turn's */
   bool turning;
@@ -143,18 +145,20 @@ typedef struct Loop {
 
   /* Set by background/ and embed/, and heeded by the scheduler. */
   const Lookout *lookout;
-  bool threaded;   /* the loop thread runs, and has not been told to stop */
+  bool (*owns_hook)(lua_Hook hook); /* tells the safe points' hooks; NULL before their first use */
+  bool threaded;                    /* the loop thread runs, and has not been told to stop */
   bool faulted;    /* an error of its turn lies on `co`, for the next blocked call to raise */
   bool open_ended; /* code that the loop knows nothing of may settle any promise */
   Forbidden forbidden;
 
   /* Kept for the layers above. The scheduler makes no use of these. */
-  bool shared;                   /* background/: a host's threads take the state lock */
-  struct Background *background; /* background/ */
-  struct evloop_Loop *host;      /* embed/ */
-  struct Blocks *blocks;         /* io/ */
-  struct Member *member;         /* worker/: set if this is a worker's state */
-  uintptr_t names_digest;        /* worker/: of the modules that KEPT_NAMES was made from */
+  bool shared;                    /* background/: a host's threads take the state lock */
+  struct Background *background;  /* background/ */
+  struct FileReader *file_reader; /* background/: set while main code waits for a file's input */
+  struct evloop_Loop *host;       /* embed/ */
+  struct Blocks *blocks;          /* io/ */
+  struct Member *member;          /* worker/: set if this is a worker's state */
+  uintptr_t names_digest;         /* worker/: of the modules that KEPT_NAMES was made from */
 
   int kept[KEPT_COUNT];
   Reactor reactor;

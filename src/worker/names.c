@@ -1,5 +1,6 @@
 #include "worker/names.h"
 
+#include "background/stock.h"
 #include "worker/job_promise.h"
 
 #include <string.h>
@@ -38,13 +39,24 @@ static void add_name(lua_State *L, int names, int module, int field) {
   lua_rawset(L, names);
 }
 
+/* A stock function and its replacement have one name, whichever of them the library holds now. */
+static void add_counterpart(lua_State *L, int names, int module, int field) {
+  lua_CFunction counterpart = stock_counterpart(lua_tocfunction(L, -1));
+  if (!counterpart) return;
+  lua_pushcfunction(L, counterpart);
+  add_name(L, names, module, field);
+  lua_pop(L, 1);
+}
+
 /* The module's name and value are on top. A script's own globals do not exist in a worker. */
 static void add_fields(lua_State *L, const Loop *loop, int names, bool globals) {
   int module = lua_gettop(L) - 1;
   if (!lua_istable(L, -1)) return;
   for (lua_pushnil(L); lua_next(L, module + 1); lua_pop(L, 1))
-    if (lua_type(L, -2) == LUA_TSTRING && (globals ? lua_iscfunction(L, -1) : is_code(L, loop)))
+    if (lua_type(L, -2) == LUA_TSTRING && (globals ? lua_iscfunction(L, -1) : is_code(L, loop))) {
       add_name(L, names, module, module + 2);
+      add_counterpart(L, names, module, module + 2);
+    }
 }
 
 static void add_standard_fields(lua_State *L, const Loop *loop, int names, int loaded) {

@@ -40,6 +40,8 @@ void library_init(void) {
 
 /* What a DLL knows as atexit runs only as DLLs are unloaded, when sockets may no longer work. So
  * this calls the C library's own. */
+bool library_is_same(void (*one)(void), void (*other)(void)) { return one == other; }
+
 bool library_at_exit(void (*handler)(void)) {
 #ifdef _UCRT
   FARPROC found = GetProcAddress(GetModuleHandleA("ucrtbase.dll"), "_crt_atexit");

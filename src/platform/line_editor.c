@@ -1,0 +1,96 @@
+#include "platform/line_editor.h"
+
+#if HAS_THREADS
+
+#include "platform/library.h"
+#include "platform/stdio_input.h"
+#include "platform/thread.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <poll.h>
+
+typedef int GetKey(FILE *);
+
+/* The library's lock guards it. */
+static struct Editor {
+  GetKey **slot, *get_key; /* rl_getc_function, and its value before ours */
+  void (*check_signals)(void);
+  KeyWaiter *waiter;
+  void *owner;
+  const _Atomic uintptr_t *thread;
+} editor;
+
+typedef struct KeyWait {
+  struct pollfd entry;
+  bool interrupted;
+} KeyWait;
+
+static void wait_for_key(void *argument) {
+  KeyWait *wait = argument;
+  wait->interrupted = poll(&wait->entry, 1, -1) < 0 && errno == EINTR;
+}
+
+/* It has no owner unless that belongs to this thread, and so cannot be freed meanwhile. */
+static struct Editor current_editor(void) {
+  library_lock();
+  struct Editor copy = editor;
+  if (copy.owner && *copy.thread != thread_identity()) copy.owner = NULL;
+  library_unlock();
+  return copy;
+}
+
+/* Readline's signal handlers only take note, and leave the work to rl_check_signals. */
+static int get_key(FILE *file) {
+  struct Editor now = current_editor();
+  KeyWait wait = {.entry = {.fd = fileno(file), .events = POLLIN}, .interrupted = true};
+  while (wait.interrupted && now.owner) {
+    now.check_signals();
+    if (poll(&wait.entry, 1, 0) > 0 || !stdio_prepare_to_wait(file)) break;
+    if (!now.waiter(now.owner, wait_for_key, &wait)) break;
+  }
+  return now.get_key(file);
+}
+
+/* Lua 5.5 may load Readline with dlopen, which keeps its symbols out of the global ones. */
+static void *find_symbol(const char *name) {
+  static const char *const libraries[] = {"libreadline.so", "libreadline.so.8",
+                                          "libreadline.dylib"};
+  void *symbol = dlsym(RTLD_DEFAULT, name);
+  for (size_t i = 0; !symbol && i < COUNT_OF(libraries); i++) {
+    void *library = dlopen(libraries[i], RTLD_LAZY | RTLD_NOLOAD);
+    if (library) symbol = dlsym(library, name); /* it stays open, as we keep its addresses */
+  }
+  return symbol;
+}
+
+void line_editor_attach(KeyWaiter *waiter, void *owner, const _Atomic uintptr_t *thread) {
+  GetKey **slot = find_symbol("rl_getc_function");
+  void *check_signals = slot ? find_symbol("rl_check_signals") : NULL;
+  if (!check_signals) return;
+  library_lock();
+  /* A function that somebody has put over ours may be calling ours, and must not be called back. */
+  if (!editor.owner && *slot && (!editor.get_key || *slot == editor.get_key)) {
+    editor = (struct Editor){slot, *slot, (void (*)(void))check_signals, waiter, owner, thread};
+    *slot = get_key;
+  }
+  library_unlock();
+}
+
+void line_editor_detach(const void *owner) {
+  library_lock();
+  if (editor.owner == owner) {
+    editor.owner = NULL;
+    if (*editor.slot == get_key) *editor.slot = editor.get_key;
+  }
+  library_unlock();
+}
+
+#else
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+void line_editor_attach(KeyWaiter *waiter, void *owner, const _Atomic uintptr_t *thread) {}
+void line_editor_detach(const void *owner) {}
+
+#endif

@@ -1,0 +1,15 @@
+/* Gives every supported release of Lua the C API of the newest. */
+#ifndef EVLOOP_PLATFORM_LUA_VERSIONS_H
+#define EVLOOP_PLATFORM_LUA_VERSIONS_H
+
+#include "platform/config.h"
+
+#include <lua.h>
+
+#if LUA_VERSION_RELEASE_NUM == 50405
+#define lua_closethread(co, from) lua_resetthread(co, from)
+#elif LUA_VERSION_RELEASE_NUM < 50405
+#define lua_closethread(co, from) lua_resetthread(co)
+#endif
+
+#endif

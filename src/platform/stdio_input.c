@@ -1,0 +1,130 @@
+#include "platform/stdio_input.h"
+
+#if HAS_THREADS
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <termios.h>
+#include <unistd.h>
+
+/* Each C library has its own way to tell the state of a FILE. */
+#if defined(__linux__)
+
+#include <stdio_ext.h>
+
+static bool is_readable(FILE *file) { return __freadable(file); }
+static bool has_output(FILE *file) { return __fpending(file) > 0; }
+
+#ifdef __GLIBC__
+
+enum { GLIBC_UNBUFFERED = 0x2, GLIBC_IN_BACKUP = 0x100 };
+
+static size_t buffered(FILE *file) {
+  ptrdiff_t behind_ungetc =
+      file->_flags & GLIBC_IN_BACKUP ? file->_IO_save_end - file->_IO_save_base : 0;
+  return (size_t)(file->_IO_read_end - file->_IO_read_ptr + behind_ungetc);
+}
+
+/* A terminal becomes line-buffered when its first use gives it a buffer. */
+static bool is_line_buffered(FILE *file) {
+  return __flbf(file) || (!__fbufsize(file) && isatty(fileno(file)));
+}
+
+static bool flushes_stdout(FILE *file) {
+  return __flbf(stdout) && (file->_flags & GLIBC_UNBUFFERED || is_line_buffered(file));
+}
+
+#else
+
+static size_t buffered(FILE *file) { return __freadahead(file); }
+static bool flushes_stdout(FILE *file) { return (void)file, false; }
+
+#endif
+
+#elif defined(__APPLE__) || defined(__FreeBSD__) || defined(__NetBSD__)
+
+static bool is_readable(FILE *file) { return file->_flags & (__SRD | __SRW); }
+static bool has_output(FILE *file) { return file->_flags & __SWR; }
+static size_t buffered(FILE *file) { return file->_r > 0 ? (size_t)file->_r : 0; }
+
+static bool flushes_stdout(FILE *file) {
+  return stdout->_flags & __SLBF &&
+         (file->_flags & (__SLBF | __SNBF) || (!file->_bf._base && isatty(fileno(file))));
+}
+
+#else
+
+static bool is_readable(FILE *file) { return (void)file, false; }
+static bool has_output(FILE *file) { return (void)file, false; }
+static size_t buffered(FILE *file) { return (void)file, SIZE_MAX; }
+static bool flushes_stdout(FILE *file) { return (void)file, false; }
+
+#endif
+
+bool stdio_can_block(FILE *file) {
+  int fd = fileno(file);
+  struct stat status;
+  if (fd < 0 || fstat(fd, &status) != 0) return false;
+  return S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode) ||
+         (S_ISCHR(status.st_mode) && isatty(fd));
+}
+
+size_t stdio_available(FILE *file) {
+  size_t count = buffered(file);
+  if (count) return count;
+  if (feof(file)) return 1;
+  struct pollfd entry = {.fd = fileno(file), .events = POLLIN};
+  int queued = 0;
+  if (ioctl(entry.fd, FIONREAD, &queued) == 0 && queued > 0) return (size_t)queued;
+  return poll(&entry, 1, 0) > 0;
+}
+
+/* A terminal's read may have a time limit, and it stops a process that is in the background. */
+static bool terminal_waits(int fd) {
+  struct termios mode;
+  if (tcgetattr(fd, &mode) != 0) return true;
+  pid_t foreground = tcgetpgrp(fd);
+  return (mode.c_lflag & ICANON || mode.c_cc[VMIN] > 0) &&
+         (foreground <= 0 || foreground == getpgrp());
+}
+
+static bool socket_waits(int fd) {
+  struct timeval limit;
+  socklen_t size = sizeof limit;
+  return getsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, &size) != 0 ||
+         (!limit.tv_sec && !limit.tv_usec);
+}
+
+bool stdio_prepare_to_wait(FILE *file) {
+  int fd = fileno(file), flags = fcntl(fd, F_GETFL);
+  if (!is_readable(file) || flags & O_NONBLOCK || (flags & O_ACCMODE) == O_WRONLY) return false;
+  if (!terminal_waits(fd) || !socket_waits(fd)) return false;
+  if (flushes_stdout(file)) fflush(stdout);
+  return !has_output(file) || fflush(file) == 0;
+}
+
+size_t stdio_read_line(FILE *file, char *buffer, size_t size) {
+  size_t count = 0;
+  flockfile(file);
+  for (int byte = 0; count < size && byte != '\n' && (byte = getc_unlocked(file)) != EOF;)
+    buffer[count++] = (char)byte;
+  funlockfile(file);
+  return count;
+}
+
+void stdio_close_on_exec(FILE *file) { fcntl(fileno(file), F_SETFD, FD_CLOEXEC); }
+
+#else
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+bool stdio_can_block(FILE *file) { return false; }
+size_t stdio_available(FILE *file) { return SIZE_MAX; }
+bool stdio_prepare_to_wait(FILE *file) { return false; }
+size_t stdio_read_line(FILE *file, char *buffer, size_t size) { return 0; }
+void stdio_close_on_exec(FILE *file) {}
+
+#endif
