@@ -29,13 +29,20 @@ describe("at the prompt,", function()
   end)
 
   it("tasks of the script before it run", function()
-    local source = 'ev.event_loop_start(); ev.spawn(function() ev.await(ev.sleep(200)); print "tick" end)'
+    local source =
+      'ev.event_loop_start(); ev.spawn(function() ev.await(ev.sleep(200)); print "tick" end)'
     local _, status = stock.script_on_terminal(source, { { "tick", "os.exit(3)\n" } }, "-i")
     assert.equal(3, status)
   end)
 
   it("Ctrl-C ends the interpreter, as it does without the thread", function()
     local _, status = stock.on_terminal("-i", { START, SOON, { "tick", "\3" }, { "^C", "" } })
+    assert.equal(130, status)
+  end)
+
+  it("Ctrl-C ends it though the loop thread has taken the signal", function()
+    local raise = 'ev.sleep(200):next(function() require("sys").raise "INT" end);\n'
+    local _, status = stock.on_terminal("-i", { START, { "> ", raise }, { "^C", "" } })
     assert.equal(130, status)
   end)
 

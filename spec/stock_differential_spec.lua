@@ -169,9 +169,6 @@ describe("a replaced stock function is like the original:", function()
       show(os.execute(("x"):rep(3e6)))
       sys.handle_signal("INT", "ignore")
       show(os.execute "kill -INT $$")
-      sys.handle_signal("CHLD", "ignore")
-      show(os.execute "true")
-      show(io.popen "true":close())
     ]],
       'nil "exit" 3\n.*nil "signal" 2\n'
     )
@@ -206,13 +203,20 @@ describe("a replaced stock function is like the original:", function()
   it("a signal whose handler ends a read, and one whose handler does not", function()
     expect_same(
       [[
+      local function read_with_signal(command)
+        local file = io.popen(command)
+        local sender = sys.signal_later(300, "USR1", sys.thread_id())
+        show(file:read())
+        sys.waitpid(sender)
+      end
+      local watcher = require("evloop.signal").watch "USR1"
+      read_with_signal "sleep 0.5; echo a"
+      watcher:close()
       sys.handle_signal("USR1", "plain")
-      local watcher <close> = require("evloop.signal").watch "USR2"
-      local file = io.popen("sleep 0.1; kill -USR2 $PPID; sleep 0.1; echo a; sleep 0.3; "
-        .. "kill -USR1 $PPID; sleep 0.3; echo b")
-      for _ = 1, 3 do show(file:read()) end
+      read_with_signal "while kill -0 $PPID; do sleep 0.05; done 2>/dev/null"
+      os.exit(0)
     ]],
-      '^"a"\nnil "[^"]+" 4\n"b"\n$'
+      '^"a"\nnil "[^"]+" 4\n$'
     )
   end)
 

@@ -180,16 +180,27 @@ describe("while main code waits,", function()
 
     it("in " .. name .. ", a task may stop the thread or end the program", function()
       stock.output(call:format "until_ticks(ev.event_loop_stop)")
-      stock.output(call:format "'exec 2>&-; ' .. until_ticks(function() os.exit(0, true) end)" .. " error 'went on'")
+      local exit = "until_ticks(function(gate) os.remove(gate); os.exit(0, true) end)"
+      stock.output(call:format(exit) .. " error 'went on'")
     end)
   end
+
+  it("Ctrl-C ends a read, though the loop thread has taken it", function()
+    local source = [[
+      local file = io.popen "while kill -0 $PPID; do sleep 0.05; done 2>/dev/null"
+      ev.sleep(100):next(function() sys.raise "INT" end)
+      print(pcall(file.read, file))
+      os.exit(0)
+    ]]
+    assert.matches("^false\t.*interrupted!", stock.output(source))
+  end)
 
   it("in os.execute, a task may begin and end watching Ctrl-C", function()
     local source = [[
       local signal, watcher = require "evloop.signal", nil
       os.execute(until_ticks(function() watcher = signal.watch "INT" end))
       sys.raise "INT"
-      show(ev.await(watcher:next()))
+      show(ev.await(watcher:receive()))
       os.execute(until_ticks(function() watcher:close() end))
       print(pcall(function() sys.raise "INT"; busy.work(5000) end))
     ]]
@@ -272,7 +283,7 @@ describe("the replacements", function()
     programs.output [[
       local pool <close> = require("evloop.worker").pool(1)
       local function crosses(read, wrap)
-        assert(ev.await(pool:run(function() return read == io.read and wrap == coroutine.wrap end)))
+        assert(ev.await(pool:work(function() return read == io.read and wrap == coroutine.wrap end)))
       end
       local read, wrap = io.read, coroutine.wrap
       ev.event_loop_start()

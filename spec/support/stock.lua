@@ -22,7 +22,7 @@ local function until_ticks(on_last)
   local path = os.tmpname()
   ev.spawn(function()
     for _ = 1, 20 do ev.await(ev.sleep(1)) end
-    if on_last then on_last() end
+    if on_last then on_last(path) end
     os.remove(path)
   end)
   return ("while [ -e %s ] && kill -0 $PPID; do sleep 0.01; done; "):format(path)
@@ -30,7 +30,7 @@ end
 ]]):gsub("\n", " ")
 
 local function without_paths(text)
-  return (text:gsub("[%w/._-]*lua_%w%w%w%w%w%w%f[%W]", "SCRIPT"))
+  return (text:gsub("/lua_%w%w%w%w%w%w%f[%W]", "/SCRIPT"))
 end
 
 --- Runs a program with the thread on, expects status 0, and returns its stdout.

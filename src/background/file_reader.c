@@ -32,6 +32,10 @@ static bool is_interrupted(FileReader *reader) {
   return interrupted;
 }
 
+void file_reader_notice_hook(FileReader *reader, lua_Hook hook) {
+  if (hook && hook != reader->hook && !loop_forked(reader->loop)) input_wait_cancel(&reader->wait);
+}
+
 static void sleep_until_input(void *argument) {
   FileReader *reader = argument;
   reader->interrupted = !input_wait_sleep(&reader->wait);

@@ -25,6 +25,10 @@ typedef struct FileReader {
 /* The file is open. The loop may be NULL. */
 void file_reader_init(FileReader *reader, lua_State *L, Loop *loop, luaL_Stream *stream);
 
+/* For the loop thread, which may have been the one to take Ctrl-C. Ends the wait if the main
+ * coroutine's hook is new. */
+void file_reader_notice_hook(FileReader *reader, lua_Hook hook);
+
 /* These read less than they are asked for only at the end of input or after an error. They raise if
  * a task has closed the file. */
 

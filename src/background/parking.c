@@ -1,6 +1,7 @@
 /* How the threads that run main code let go of the state lock, and get it back. */
 #include "background/background.h"
 
+#include "background/file_reader.h"
 #include "platform/relay.h"
 
 /* A thread that has let go of the lock until its blocked call is over. */
@@ -14,6 +15,7 @@ void background_wake_parked(Background *background, bool all) {
   Loop *loop = background->loop;
   /* Ctrl-C may have been delivered to the loop thread. Main code looks into each new hook once. */
   lua_Hook hook = blocking_foreign_hook(loop);
+  if (loop->file_reader) file_reader_notice_hook(loop->file_reader, hook);
   LIST_EACH(link, background->parked) {
     Parked *parked = OWNER_OF(link, Parked, link);
     if (all || (hook && hook != parked->blocker->hook) ||

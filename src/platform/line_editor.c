@@ -7,8 +7,10 @@
 #include "platform/thread.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <poll.h>
+
+/* A signal that another thread has handled does not end a poll on this one. */
+#define SIGNAL_CHECK_MS 100
 
 typedef int GetKey(FILE *);
 
@@ -16,6 +18,7 @@ typedef int GetKey(FILE *);
 static struct Editor {
   GetKey **slot, *get_key; /* rl_getc_function, and its value before ours */
   void (*check_signals)(void);
+  int (*pending_signal)(void);
   KeyWaiter *waiter;
   void *owner;
   const _Atomic uintptr_t *thread;
@@ -23,12 +26,12 @@ static struct Editor {
 
 typedef struct KeyWait {
   struct pollfd entry;
-  bool interrupted;
+  int (*pending_signal)(void);
 } KeyWait;
 
 static void wait_for_key(void *argument) {
   KeyWait *wait = argument;
-  wait->interrupted = poll(&wait->entry, 1, -1) < 0 && errno == EINTR;
+  while (poll(&wait->entry, 1, SIGNAL_CHECK_MS) == 0 && !wait->pending_signal()) continue;
 }
 
 /* It has no owner unless that belongs to this thread, and so cannot be freed meanwhile. */
@@ -43,8 +46,8 @@ static struct Editor current_editor(void) {
 /* Readline's signal handlers only take note, and leave the work to rl_check_signals. */
 static int get_key(FILE *file) {
   struct Editor now = current_editor();
-  KeyWait wait = {.entry = {.fd = fileno(file), .events = POLLIN}, .interrupted = true};
-  while (wait.interrupted && now.owner) {
+  KeyWait wait = {{.fd = fileno(file), .events = POLLIN}, now.pending_signal};
+  while (now.owner) {
     now.check_signals();
     if (poll(&wait.entry, 1, 0) > 0 || !stdio_prepare_to_wait(file)) break;
     if (!now.waiter(now.owner, wait_for_key, &wait)) break;
@@ -67,11 +70,14 @@ static void *find_symbol(const char *name) {
 void line_editor_attach(KeyWaiter *waiter, void *owner, const _Atomic uintptr_t *thread) {
   GetKey **slot = find_symbol("rl_getc_function");
   void *check_signals = slot ? find_symbol("rl_check_signals") : NULL;
-  if (!check_signals) return;
+  void *pending_signal = slot ? find_symbol("rl_pending_signal") : NULL;
+  if (!check_signals || !pending_signal) return;
   library_lock();
   /* A function that somebody has put over ours may be calling ours, and must not be called back. */
   if (!editor.owner && *slot && (!editor.get_key || *slot == editor.get_key)) {
-    editor = (struct Editor){slot, *slot, (void (*)(void))check_signals, waiter, owner, thread};
+    editor = (struct Editor){
+        slot,  *slot, (void (*)(void))check_signals, (int (*)(void))pending_signal, waiter,
+        owner, thread};
     *slot = get_key;
   }
   library_unlock();
