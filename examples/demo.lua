@@ -1,4 +1,5 @@
--- Tasks that wait together, and tasks that go on while main code computes. Run with `make demo`.
+-- Tasks that wait together, and tasks that go on while main code computes or waits for a child
+-- process. Run with `make demo`.
 local ev = require "evloop"
 local async, await, sleep = ev.async, ev.await, ev.sleep
 
@@ -45,21 +46,31 @@ local function count_primes_for(ms)
   end
 end
 
-local watch_progress = async(function()
+local wake_four_times = async(function(on_waking)
   for _ = 1, 4 do
     await(sleep(60))
-    log("a task wakes, and sees %d primes so far", primes)
+    on_waking()
   end
 end)
 
+local opening = ev.event_loop_start() and "With the loop thread, a task goes on"
+  or "This build has no threads, so a task waits"
+
 print()
-if ev.event_loop_start() then
-  section "With the loop thread, a task goes on while main code computes for 300 ms:"
-else
-  section "This build has no threads, so a task waits while main code computes for 300 ms:"
-end
-local watcher = watch_progress()
+section(opening .. " while main code computes for 300 ms:")
+local watcher = wake_four_times(function()
+  log("a task wakes, and sees %d primes so far", primes)
+end)
 count_primes_for(300)
 log("main code ends with %d primes; the task is %s", primes, watcher:state())
+await(watcher)
+
+print()
+section(opening .. " while main code waits for a child process:")
+watcher = wake_four_times(function()
+  log "a task wakes"
+end)
+assert(os.execute "sleep 0.5")
+log "os.execute returns"
 await(watcher)
 ev.event_loop_stop()

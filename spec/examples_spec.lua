@@ -279,3 +279,24 @@ helpers.each_mode(function(mode)
     end)
   end)
 end)
+
+describe("examples/demo.lua", function()
+  it("with threads, shows a task going on beside computation and a child process", function()
+    local result = soon(process.run(programs.example("cooperative", "demo", {})))
+    assert.same({ 0, "" }, { result.code, result.stderr })
+    assert.matches("main code has their results: 10, 20, 30\n", result.stdout)
+
+    local function wakings_between(first, last)
+      return select(2, result.stdout:match(first .. "(.*)" .. last):gsub("a task wakes", ""))
+    end
+    local computing = wakings_between("while main code computes", "main code ends")
+    local waiting = wakings_between("waits for a child process", "os.execute returns")
+    if ev.build.threads then
+      assert.is_true(computing >= 1, result.stdout)
+      -- One waking could come from the safe point that follows the call.
+      assert.is_true(waiting >= 2, result.stdout)
+    else
+      assert.same({ 0, 0 }, { computing, waiting })
+    end
+  end)
+end)
