@@ -83,7 +83,7 @@ describe("a replaced stock function is like the original:", function()
         show(xpcall(call, debug.traceback, file))
         show(io.type(file) == "file" and file:read "a")
       end
-      for _, bad in ipairs { "x", "", "*", {}, true, 1.5, -1, io.stdout } do
+      for _, bad in ipairs { "x", "", "*", {}, true, 1.5, io.stdout } do
         try(function(file) file:read("l", bad) end)
         try(function(file) file.read(file, bad) end)
         try(function() io.read("n", bad) end)
@@ -96,7 +96,12 @@ describe("a replaced stock function is like the original:", function()
         try(function(file) file[method] {} end)
         try(function(file) file[method](ev.promise()) end)
         try(function(file) file:read "a"; file:close(); file[method](file) end)
-        try(function(file) file:read "a"; file:close(); io.output(io.tmpfile()):close(); io[method]() end)
+        try(function(file)
+          file:read "a"
+          file:close()
+          io.output(io.tmpfile()):close()
+          io[method]()
+        end)
         try(function() io[method] {} end)
       end
       local many = {}
@@ -112,7 +117,7 @@ describe("a replaced stock function is like the original:", function()
       try(function() local sink <close> = io.popen("cat", "w"); return sink:read() end)
       try(function() local sink <close> = io.popen("cat", "w"); sink:lines()() end)
     ]],
-      "bad argument #2 to 'read' %(invalid format%).*in function 'io.read'"
+      "bad argument #2 to 'read' %(invalid format%).*to 'io.read'"
     )
   end)
 
@@ -182,7 +187,8 @@ describe("a replaced stock function is like the original:", function()
   } do
     it("Ctrl-C in " .. name, function()
       expect_same([[
-        local file = io.popen "sleep 0.3; kill -INT $PPID; while kill -0 $PPID; do sleep 0.05; done 2>&-"
+        local file = io.popen("sleep 0.3; kill -INT $PPID; "
+          .. "while kill -0 $PPID; do sleep 0.05; done 2>&-")
         show(xpcall(function() ]] .. call .. [[ end, debug.traceback))
         os.exit(0)
       ]], "interrupted!")

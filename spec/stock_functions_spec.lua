@@ -7,12 +7,12 @@ describe("a stock function's name", function()
   it("is not shared with any of evloop's modules", function()
     programs.output [[
       local names = {}
-      for _, library in ipairs { "_G", "coroutine", "debug", "io", "math", "os", "string", "table" } do
+      for library in ("_G coroutine debug io math os string table"):gmatch "%S+" do
         for name, value in pairs(require(library)) do
           if type(value) == "function" then names[value] = name end
         end
       end
-      for _, name in ipairs { "debug", "fs", "net", "process", "signal", "stdio", "sync", "worker" } do
+      for name in ("debug fs net process signal stdio sync worker"):gmatch "%S+" do
         require("evloop." .. name)
       end
       for module, fields in pairs(package.loaded) do
@@ -253,7 +253,8 @@ describe("the replacements", function()
       ev.install()
       local resume = coroutine.resume
       ev.event_loop_start()
-      assert(io.read == own and io.lines == io.write and not os.execute and coroutine.resume == resume)
+      assert(io.read == own and io.lines == io.write and not os.execute)
+      assert(coroutine.resume == resume)
       io.close = own
       ev.event_loop_stop()
       assert(io.read == own and io.close == own and not os.execute and coroutine.resume == resume)
@@ -283,7 +284,8 @@ describe("the replacements", function()
     programs.output [[
       local pool <close> = require("evloop.worker").pool(1)
       local function crosses(read, wrap)
-        assert(ev.await(pool:work(function() return read == io.read and wrap == coroutine.wrap end)))
+        local function job() return read == io.read and wrap == coroutine.wrap end
+        assert(ev.await(pool:work(job)))
       end
       local read, wrap = io.read, coroutine.wrap
       ev.event_loop_start()

@@ -10,9 +10,10 @@
 static Replacement *const lists[] = {close_replacements, coroutine_replacements,
                                      execute_replacements, hook_replacements, read_replacements};
 
-#define EACH_REPLACEMENT(entry)                                                                    \
+/* Runs the statement after it with each replacement as `entry`. */
+#define EACH_REPLACEMENT                                                                           \
   for (size_t list = 0; list < COUNT_OF(lists); list++)                                            \
-    for (Replacement *entry = lists[list]; (entry)->library; (entry)++)
+    for (Replacement *entry = lists[list]; entry->library; entry++)
 
 /* Replaces the value on top with one of its fields, or with nil if it is no table. */
 static void enter_field(lua_State *L, const char *name) {
@@ -41,7 +42,7 @@ static int read_stock_functions(lua_State *L) {
   luaL_requiref(L, LUA_DBLIBNAME, luaopen_debug, false);
   luaL_requiref(L, LUA_IOLIBNAME, luaopen_io, false);
   luaL_requiref(L, LUA_OSLIBNAME, luaopen_os, false);
-  EACH_REPLACEMENT(entry) {
+  EACH_REPLACEMENT {
     entry->stock = push_place(L, entry);
     lua_pop(L, 2);
   }
@@ -94,13 +95,13 @@ void stock_replace(lua_State *L, Loop *loop) {
   keep_table(L, loop, KEPT_PATCHED_TABLES);
   keep_table(L, loop, KEPT_BLOCKING_FILES);
   loop->owns_hook = safe_points_owns_hook;
-  EACH_REPLACEMENT(entry) replace(L, loop, entry);
+  EACH_REPLACEMENT { replace(L, loop, entry); }
   if (!loop->member) line_editor_attach(wait_at_prompt, loop, &loop->holder);
 }
 
 static const Replacement *find_entry(lua_CFunction function) {
   if (!function) return NULL;
-  EACH_REPLACEMENT(entry) {
+  EACH_REPLACEMENT {
     if (function == entry->function || function == entry->stock) return entry;
   }
   return NULL;

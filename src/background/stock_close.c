@@ -108,7 +108,7 @@ static int file_scope_end(lua_State *L) {
 }
 
 Replacement close_replacements[] = {
-    [IO_CLOSE] = {LUA_IOLIBNAME, "close", io_close, NULL},
-    [FILE_CLOSE] = {FILE_METHODS, "close", file_close, NULL},
-    [FILE_SCOPE_END] = {FILE_METATABLE, "__close", file_scope_end, NULL},
+    [IO_CLOSE] = {LUA_IOLIBNAME, "close", .function = io_close},
+    [FILE_CLOSE] = {FILE_METHODS, "close", .function = file_close},
+    [FILE_SCOPE_END] = {FILE_METATABLE, "__close", .function = file_scope_end},
     {0}};

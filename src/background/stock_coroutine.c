@@ -98,8 +98,9 @@ static int close_coroutine(lua_State *L) {
   return count;
 }
 
-Replacement coroutine_replacements[] = {[CREATE] = {LUA_COLIBNAME, "create", create, NULL},
-                                        [RESUME] = {LUA_COLIBNAME, "resume", resume, NULL},
-                                        [WRAP] = {LUA_COLIBNAME, "wrap", wrap, NULL},
-                                        [CLOSE] = {LUA_COLIBNAME, "close", close_coroutine, NULL},
-                                        {0}};
+Replacement coroutine_replacements[] = {
+    [CREATE] = {LUA_COLIBNAME, "create", .function = create},
+    [RESUME] = {LUA_COLIBNAME, "resume", .function = resume},
+    [WRAP] = {LUA_COLIBNAME, "wrap", .function = wrap},
+    [CLOSE] = {LUA_COLIBNAME, "close", .function = close_coroutine},
+    {0}};

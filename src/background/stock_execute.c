@@ -19,4 +19,4 @@ static int execute(lua_State *L) {
   return luaL_execresult(L, shell.status);
 }
 
-Replacement execute_replacements[] = {{LUA_OSLIBNAME, "execute", execute, NULL}, {0}};
+Replacement execute_replacements[] = {{LUA_OSLIBNAME, "execute", .function = execute}, {0}};

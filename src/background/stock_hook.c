@@ -13,4 +13,4 @@ static int gethook(lua_State *L) {
   return 1;
 }
 
-Replacement hook_replacements[] = {{LUA_DBLIBNAME, "gethook", gethook, NULL}, {0}};
+Replacement hook_replacements[] = {{LUA_DBLIBNAME, "gethook", .function = gethook}, {0}};

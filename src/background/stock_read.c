@@ -222,8 +222,9 @@ static int lines(lua_State *L, int entry) {
 static int io_lines(lua_State *L) { return lines(L, IO_LINES_ENTRY); }
 static int file_lines(lua_State *L) { return lines(L, FILE_LINES_ENTRY); }
 
-Replacement read_replacements[] = {[IO_READ_ENTRY] = {LUA_IOLIBNAME, "read", io_read, NULL},
-                                   [IO_LINES_ENTRY] = {LUA_IOLIBNAME, "lines", io_lines, NULL},
-                                   [FILE_READ_ENTRY] = {FILE_METHODS, "read", file_read, NULL},
-                                   [FILE_LINES_ENTRY] = {FILE_METHODS, "lines", file_lines, NULL},
-                                   {0}};
+Replacement read_replacements[] = {
+    [IO_READ_ENTRY] = {LUA_IOLIBNAME, "read", .function = io_read},
+    [IO_LINES_ENTRY] = {LUA_IOLIBNAME, "lines", .function = io_lines},
+    [FILE_READ_ENTRY] = {FILE_METHODS, "read", .function = file_read},
+    [FILE_LINES_ENTRY] = {FILE_METHODS, "lines", .function = file_lines},
+    {0}};
