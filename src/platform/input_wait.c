@@ -38,11 +38,15 @@ bool input_wait_sleep(InputWait *wait) {
   return read(wait->sleeper, &byte, 1) >= 0 || errno != EINTR;
 }
 
-void input_wait_cancel(InputWait *wait) { shutdown(wait->sleeper, SHUT_WR); }
+void input_wait_cancel(InputWait *wait) {
+  if (wait->cancelled) return;
+  wait->cancelled = true;
+  shutdown(wait->sleeper, SHUT_WR);
+  thread_join(wait->thread);
+}
 
 void input_wait_end(InputWait *wait) {
   input_wait_cancel(wait);
-  thread_join(wait->thread);
   close_pair(wait);
 }
 

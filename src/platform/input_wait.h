@@ -14,6 +14,7 @@ typedef struct InputWait {
   int fd;
   int sleeper, poller; /* the ends of a socket pair */
   Thread thread;
+  bool cancelled;
 } InputWait;
 
 /* Returns false if the system is out of descriptors or threads. */
@@ -22,7 +23,8 @@ bool input_wait_begin(InputWait *wait, int fd);
 /* Returns false if a signal has interrupted it. */
 bool input_wait_sleep(InputWait *wait);
 
-/* Ends the sleep, from any thread. */
+/* Ends the sleep and lets go of the descriptor. Any thread may call these two, but one at a time.
+ */
 void input_wait_cancel(InputWait *wait);
 
 void input_wait_end(InputWait *wait);

@@ -94,9 +94,13 @@ static bool read_call(SleepProbe *probe, SystemCall *call) {
   return true;
 }
 
+/* The descriptor is another thread's, which may close it at any moment, so this goes by its name.
+ */
 static bool is_socket(int fd) {
+  char path[32];
+  snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
   struct stat status;
-  return fstat(fd, &status) != 0 || S_ISSOCK(status.st_mode);
+  return stat(path, &status) != 0 || S_ISSOCK(status.st_mode);
 }
 
 /* Whether the thread has run since a recent look, so that its sleep has only just begun. */
