@@ -1,6 +1,7 @@
 local busy = require "spec.support.busy"
 local ev = require "evloop"
 local helpers = require "spec.support.helpers"
+local sys = require "sys"
 
 local SIZE = 24
 
@@ -151,6 +152,23 @@ describe("an interrupted traversal", function()
       local kib_per_tick = (collectgarbage "count" - before) / ticker.count
       collectgarbage "restart"
       assert.is_true(kib_per_tick < 2000, "each safe point has listed the keys")
+    end)
+
+    it("lets tasks in at the end of a loop that is too large to list", function()
+      local t = {}
+      for i = 1, 100000 do
+        t["key" .. i] = i
+      end
+      local ticker <close> = busy.ticker()
+      local in_a_row, deadline = 0, busy.deadline()
+      while in_a_row < 5 and sys.now() < deadline do
+        local before = ticker.count
+        for _ in pairs(t) do
+          sys.now()
+        end
+        in_a_row = ticker.count > before and in_a_row + 1 or 0
+      end
+      assert.equal(5, in_a_row)
     end)
 
     it("is let go on in a large table too, once tasks have waited long enough", function()

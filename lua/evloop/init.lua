@@ -277,7 +277,7 @@ local stop_on_close = setmetatable({}, {
 })
 
 ---Calls `fn(...)` with the loop thread running, and returns its results. If this call started the
----thread, it stops it afterwards, on an error too. The options of `event_loop_start` may come first.
+---thread, it stops it afterwards, on an error too. Options for the start may come first.
 ---@param fn function
 ---@param ... any
 ---@return any ...

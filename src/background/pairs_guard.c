@@ -1,5 +1,7 @@
 #include "background/pairs_guard.h"
 
+#include "background/safepoint.h"
+
 #include <string.h>
 
 /* Where a generic `for` keeps its table and its current key, from its iterator's slot. */
@@ -23,6 +25,15 @@ static int next_noted_key(lua_State *L) {
     return 2;
   }
   return 1;
+}
+
+/* Stands in for `next` in a loop that is too large to guard, so that its end is not missed. */
+static int next_until_end(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_settop(L, 2);
+  if (lua_next(L, 1)) return 2;
+  safe_points_offer(L);
+  return 0;
 }
 
 /* Replaces a table and a key with an iterator over the keys after that one. At the deadline it pops
@@ -60,17 +71,19 @@ static bool guard(lua_State *L, lua_State *co, const lua_Debug *frame, int slot,
     lua_pop(L, 2);
     return true;
   }
-  if (!make_iterator(L, deadline)) return false;
+  bool guarded = make_iterator(L, deadline);
+  if (!guarded) lua_pushcfunction(L, next_until_end);
   lua_xmove(L, co, 1);
   lua_setlocal(co, frame, slot);
-  return true;
+  return guarded;
 }
 
 int pairs_guard(lua_State *L, Loop *loop, lua_State *co, const lua_Debug *frame, Nanos deadline) {
   loop_push(L, loop, KEPT_NEXT);
   const char *name;
   for (int slot = 1; (name = frame_push_local(L, co, frame, slot)); slot++) {
-    bool traverses = lua_rawequal(L, -1, -2) && strcmp(name, LOOP_STATE) == 0;
+    bool traverses = (lua_rawequal(L, -1, -2) || lua_tocfunction(L, -1) == next_until_end) &&
+                     strcmp(name, LOOP_STATE) == 0;
     lua_pop(L, 1);
     if (!traverses) continue;
     if (!guard(L, co, frame, slot, deadline)) {

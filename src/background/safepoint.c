@@ -91,6 +91,11 @@ static SafePoints *requester(lua_State *L) {
   return points && points->requested_at != NEVER ? points : NULL;
 }
 
+void safe_points_offer(lua_State *L) {
+  SafePoints *points = requester(L);
+  if (points) arm(points, L);
+}
+
 /* A host's other thread may be blocked on the main coroutine, which is then not part of this call.
  */
 static void find_chain(const SafePoints *points, lua_State *L, CallChain *chain) {

@@ -73,6 +73,9 @@ void safe_points_arrive(SafePoints *points, lua_State *generator);
 /* Main code runs on L. */
 void safe_points_follow(SafePoints *points, lua_State *L);
 
+/* Arms L if a safe point is wanted, without waiting for the request to be repeated. */
+void safe_points_offer(lua_State *L);
+
 /* Whether a hook is the safe points' own. */
 bool safe_points_owns_hook(lua_Hook hook);
 
