@@ -97,6 +97,45 @@ describe("own code", function()
     assert.equal("true true", output)
   end)
 
+  it(
+    "is looked for without a searcher that is written in Lua, which could re-enter a library",
+    function()
+      local output = output_of(([[
+      local library, searched_inside, inside = require "library", false, false
+      table.insert(package.searchers, 1, function(name)
+        searched_inside = searched_inside or inside
+        return name:find "^bundle" and load(%q, "=" .. name)
+      end)
+      ev.event_loop_start { interrupt = { "bundle" } }
+      require "bundle.part"
+      library.call(function()
+        inside = true
+        library.spin(false)
+        inside = false
+      end)
+      print(searched_inside)
+    ]]):format(MODULE))
+      assert.equal("false", output)
+    end
+  )
+
+  it("lets tasks in when an inner coroutine yields straight after a long C call", function()
+    local output = output_of [[
+      ev.event_loop_start()
+      local inner = coroutine.wrap(function()
+        while true do coroutine.yield(sys.sleep(3)) end
+      end)
+      print(coroutine.wrap(function()
+        local deadline = now() + 10000
+        while ticks < 20 and now() < deadline do
+          inner()
+        end
+        return ticks >= 20
+      end)())
+    ]]
+    assert.equal("true", output)
+  end)
+
   it("is never stripped code, whose files cannot be told apart", function()
     local output = output_of [[
       local stripped = load(string.dump(loadfile(dir .. "/library.lua"), true))()

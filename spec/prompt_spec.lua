@@ -46,6 +46,14 @@ describe("at the prompt,", function()
     assert.equal(130, status)
   end)
 
+  it("a task that exits leaves the terminal as it was", function()
+    local source = "ev = require [[evloop]]; ev.event_loop_start(); ev.sleep(300):next(os.exit)"
+    local command = "sleep 2 | SHELL=/bin/sh timeout -s KILL 30 "
+      .. [[script -qec '%s -e "%s" -i; stty -a' /dev/null]]
+    local screen <close> = assert(io.popen(command:format(os.getenv "EVLOOP_LUA", source)))
+    assert.matches(" icanon .* echo ", screen:read "a")
+  end)
+
   it("the thread can stop and start again", function()
     local _, status = stock.on_terminal("-i", {
       START,

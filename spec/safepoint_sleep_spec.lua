@@ -47,6 +47,26 @@ describe("with a task due every millisecond,", function()
     end)
   end
 
+  it("tasks run between writes to a slow reader, which gets every byte", function()
+    local stdout = programs.output [[
+      local slow = "while dd bs=65536 count=1 iflag=fullblock status=none | wc -c | grep -vx 0; "
+        .. "do sleep 0.01; done"
+      local pipe, piece = io.popen(slow, "w"), ("x"):rep(2 * 65536)
+      local ticker <close> = busy.ticker()
+      busy.start()
+      local writes = 0
+      while ticker.count < 5 and writes < 300 do
+        assert(pipe:write(piece))
+        writes = writes + 1
+      end
+      local count = ticker.count
+      pipe:close()
+      print(count >= 5, writes)
+    ]]
+    local pieces, writes = stdout:match "^([%d\n]*)true\t(%d+)\n$"
+    assert.equal(("65536\n"):rep(2 * assert(writes, stdout)), pieces)
+  end)
+
   it("another signal still ends a sleep", function()
     local stdout = programs.output [[
       sys.handle_signal("INT", "plain")

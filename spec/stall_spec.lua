@@ -13,6 +13,9 @@ local PROGRAMS = {
   library = TICKER .. "ev.event_loop_start(); library(stop, sys.now)",
   sleep = TICKER .. "ev.event_loop_start(); sys.sleep(6000)",
   exclusive = TICKER .. "ev.event_loop_start(); ev.exclusive(sys.sleep, 6000)",
+  child = TICKER
+    .. "local execute = os.execute; ev.event_loop_start(); library(sys.now() + 20, sys.now); "
+    .. "execute 'sleep 6'",
   nothing_due = "ev.event_loop_start(); ev.await(ev.timeout(ev.sleep(1), 100)); sys.sleep(6000)",
   no_interrupts = TICKER .. "ev.event_loop_start { interrupt = false }; sys.sleep(6000)",
 }
@@ -47,6 +50,10 @@ describe("when due tasks have waited for 5 s,", function()
   it("they name a C function, and the line that called it", function()
     local place = helpers.portable and "" or "at %(command line%):3"
     assert.matches(place .. ", in a C function: await", report_of "sleep")
+  end)
+
+  it("they do not blame a library that has returned", function()
+    assert.matches("in a C function: await", report_of "child")
   end)
 
   it("they name the line of exclusive", function()

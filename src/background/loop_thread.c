@@ -25,13 +25,14 @@ static bool main_code_attends(Background *background, Pace *pace) {
 }
 
 /* The thread also wakes for timers that have been stopped since, and main code may have run the
- * ready tasks itself. So only the signal handler's view of the loop counts. */
+ * ready tasks itself. So it asks the timers, and the signal handler's view of the loop. */
 static void check_for_stall(Background *background, Nanos waiting_since) {
   SafePoints *points = &background->safe_points;
   Reactor *reactor = &background->loop->reactor;
   Nanos long_ago = clock_now() - STALL_TIMEOUT;
   if (waiting_since > long_ago || points->stall.reported) return;
-  if (points->due_at <= long_ago || reactor->inbox->has_mail ||
+  if (earlier(points->due_at, timers_next(&reactor->timers)) <= long_ago ||
+      reactor->inbox->has_mail ||
       (points->waits_for_io && poller_observe(reactor->watches.poller, &reactor->recall, AT_ONCE)))
     stall_report(&points->stall);
 }

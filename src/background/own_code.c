@@ -48,26 +48,26 @@ void own_code_clear(OwnCode *own) {
 }
 
 /* Modules. KEPT_OWN_MODULES has `true` for each name that the program gave, and `false` for each
- * submodule whose file has been looked for. */
+ * submodule whose file is known. */
 
 /* Replaces a module's name with the function that would load it, or nil. [-1, +1, e] */
-static int find_loader(lua_State *L) {
+static void find_loader(lua_State *L, bool runs_lua) {
   int name = lua_gettop(L);
   lua_getfield(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   bool found = false;
   if (lua_getfield(L, -1, LUA_LOADLIBNAME) == LUA_TTABLE &&
       lua_getfield(L, -1, "searchers") == LUA_TTABLE) {
     for (int i = 1, searchers = lua_gettop(L); !found && lua_rawgeti(L, searchers, i); i++) {
-      lua_pushvalue(L, name);
-      lua_call(L, 1, 1);
-      found = lua_isfunction(L, -1);
+      if (runs_lua || lua_iscfunction(L, -1)) {
+        lua_pushvalue(L, name);
+        found = lua_pcall(L, 1, 1, 0) == LUA_OK && lua_isfunction(L, -1);
+      }
       if (!found) lua_pop(L, 1);
     }
   }
   if (!found) lua_pushnil(L);
   lua_replace(L, name);
   lua_settop(L, name);
-  return 1;
 }
 
 void own_code_check_modules(lua_State *L, int index, int argument) {
@@ -76,7 +76,7 @@ void own_code_check_modules(lua_State *L, int index, int argument) {
     luaL_argcheck(L, lua_isinteger(L, -2) && lua_type(L, -1) == LUA_TSTRING && ++entries <= length,
                   argument, "option 'interrupt' must be a boolean or a list of module names");
     lua_pushvalue(L, -1);
-    find_loader(L);
+    find_loader(L, true);
     if (lua_isnil(L, -1))
       luaL_argerror(
           L, argument,
@@ -85,27 +85,19 @@ void own_code_check_modules(lua_State *L, int index, int argument) {
   }
 }
 
-/* Adds the file of the module whose name is on top. One that no longer compiles is left out.
- * [-1, +0, m] */
-static void add_module(lua_State *L, OwnCode *own) {
-  lua_pushcfunction(L, find_loader);
-  lua_insert(L, -2);
-  if (lua_pcall(L, 1, 1, 0) == LUA_OK) own_code_add_function(L, own, -1);
-  lua_pop(L, 1);
-}
-
 void own_code_add_modules(lua_State *L, Loop *loop, OwnCode *own, int index) {
   if (!own->has_modules) {
     lua_newtable(L);
     loop_keep(L, loop, KEPT_OWN_MODULES);
   }
   own->has_modules = true;
-  own->last_stranger = NULL;
   for (lua_Integer i = 1; lua_rawgeti(L, index, i) == LUA_TSTRING; i++) {
     lua_pushvalue(L, -1);
     lua_pushboolean(L, true);
     loop_store(L, loop, KEPT_OWN_MODULES);
-    add_module(L, own);
+    find_loader(L, true);
+    own_code_add_function(L, own, -1);
+    lua_pop(L, 1);
   }
   lua_pop(L, 1);
 }
@@ -128,32 +120,37 @@ static bool is_new_submodule(lua_State *L, Loop *loop) {
   return is_new;
 }
 
-/* A searcher may load modules itself, so the names are listed before any is looked for. */
-static void add_loaded_submodules(lua_State *L, Loop *loop, OwnCode *own) {
-  lua_newtable(L);
-  int names = lua_gettop(L), count = 0;
-  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
-  for (lua_pushnil(L); lua_next(L, names + 1);) {
-    lua_pop(L, 1);
-    if (!is_new_submodule(L, loop)) continue;
-    lua_pushvalue(L, -1);
-    lua_rawseti(L, names, ++count);
-  }
-  for (int i = 1; i <= count; i++) {
-    lua_rawgeti(L, names, i);
-    lua_pushvalue(L, -1);
-    lua_pushboolean(L, false);
-    loop_store(L, loop, KEPT_OWN_MODULES);
-    add_module(L, own);
-  }
-  lua_settop(L, names - 1);
+/* A searcher that is written in Lua names a chunk after its module, or after the module's path. */
+static bool is_named_after(lua_State *L, const lua_Debug *frame, const char *module) {
+  bool named = frame->source[0] == '@' || frame->source[0] == '=';
+  const char *found = named ? strstr(luaL_gsub(L, frame->source, "/", "."), module) : NULL;
+  return found && (found[strlen(module)] == '.' || found[strlen(module)] == '\0');
+}
+
+/* The submodule's name is on top. [-0, +0, m] */
+static void add_submodule(lua_State *L, Loop *loop, OwnCode *own, const lua_Debug *frame) {
+  int name = lua_gettop(L);
+  lua_pushvalue(L, name);
+  find_loader(L, false);
+  bool found = lua_isfunction(L, -1);
+  own_code_add_function(L, own, -1);
+  if (!found && (found = is_named_after(L, frame, lua_tostring(L, name))))
+    own_code_add(L, own, frame);
+  lua_settop(L, name);
+  if (!found) return;
+  lua_pushvalue(L, name);
+  lua_pushboolean(L, false);
+  loop_store(L, loop, KEPT_OWN_MODULES);
 }
 
 bool own_code_discover(lua_State *L, Loop *loop, OwnCode *own, const lua_Debug *frame) {
   if (own_code_has(own, frame)) return true;
-  if (!own->has_modules || own->last_stranger == frame->source) return false;
-  add_loaded_submodules(L, loop, own);
-  bool found = own_code_has(own, frame);
-  if (!found) own->last_stranger = frame->source;
-  return found;
+  if (!own->has_modules) return false;
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  for (lua_pushnil(L); lua_next(L, -2);) {
+    lua_pop(L, 1);
+    if (is_new_submodule(L, loop)) add_submodule(L, loop, own, frame);
+  }
+  lua_pop(L, 1);
+  return own_code_has(own, frame);
 }

@@ -11,7 +11,6 @@ typedef struct OwnCode {
   struct OwnFile *files;
   size_t count, capacity;
   bool has_modules;
-  const char *last_stranger; /* the chunk name for which the modules were last looked through */
 } OwnCode;
 
 /* Each frame has its "S" fields filled in. */
@@ -28,7 +27,7 @@ void own_code_check_modules(lua_State *L, int index, int argument);
 void own_code_add_modules(lua_State *L, Loop *loop, OwnCode *own, int index);
 
 /* As own_code_has, but also looks for the file among the modules that have been loaded since. It
- * runs the searchers, and may raise. */
+ * may raise, but runs no Lua function, which could re-enter the library that main code is in. */
 bool own_code_discover(lua_State *L, Loop *loop, OwnCode *own, const lua_Debug *frame);
 
 /* Forgets every file and module. */

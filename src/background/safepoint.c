@@ -66,12 +66,12 @@ static void on_interrupt(void *argument, bool in_system_call) {
   lua_State *generator = loop->generator;
   points->due_at = turn_deadline(loop);
   points->waits_for_io = loop->reactor.watches.polled > 0;
-  if (hook_is_foreign(loop->main)) {
-    stall_note(&points->stall, UNDER_FOREIGN_HOOK, NULL, 0);
-    return;
-  }
-  if (in_system_call)
-    stall_note(&points->stall, IN_C_FUNCTION, generator ? generator : loop->main, 0);
+  lua_State *running = generator ? generator : loop->main;
+  bool hooked = hook_is_foreign(loop->main) || hook_is_foreign(running);
+  if (hooked || in_system_call)
+    stall_note(&points->stall, hooked ? UNDER_FOREIGN_HOOK : IN_C_FUNCTION,
+               in_system_call ? running : NULL, 0);
+  if (hooked) return;
   arm(points, loop->main);
   arm(points, generator);
   arm(points, points->followed);
@@ -137,6 +137,7 @@ static void on_return(lua_State *L, lua_Debug *event) {
   SafePoints *points = requester(L);
   disarm(L);
   if (!points) return;
+  stall_note(&points->stall, IN_C_FUNCTION, NULL, 0);
   arm(points, L);
   points->rearmed = false;
   points->search.hooked = L;
@@ -269,12 +270,8 @@ bool safe_points_wait(lua_State *L, Loop *loop, void (*wait)(void *), void *argu
   CallChain chain;
   Refusal refusal;
   find_chain(points, L, &chain);
-  if (!stack_check(L, loop, &points->own, &chain, NEVER, &refusal)) {
-    stall_note(&points->stall, refusal.obstacle, chain.coroutines[refusal.coroutine],
-               refusal.level);
+  if (!stack_check(L, loop, &points->own, &chain, NEVER, &refusal) || !safe_points_enabled(loop))
     return false;
-  }
-  if (!safe_points_enabled(loop)) return false;
   without_lock(points, L, wait, argument);
   return true;
 }
@@ -343,7 +340,7 @@ void safe_points_arrive(SafePoints *points, lua_State *generator) {
 bool safe_points_request(SafePoints *points) {
   if (points->requested_at == NEVER) {
     points->signalled = false;
-    points->due_at = AT_ONCE;
+    points->due_at = NEVER;
     points->requested_at = clock_now();
   }
   points->signalled |= interrupt_send(points->interrupt, points->signalled);

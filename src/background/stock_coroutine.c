@@ -40,7 +40,7 @@ static int transfer(lua_State *L, Loop *loop, lua_State *co, int count) {
 static int create(lua_State *L) {
   call_stock(L, CREATE);
   const Loop *loop = lua_gethook(lua_tothread(L, -1)) ? stock_loop(L) : NULL;
-  if (loop) generator_disarm(loop, lua_tothread(L, -1));
+  if (loop) generator_disarm(loop, lua_tothread(L, -1), NULL);
   return 1;
 }
 

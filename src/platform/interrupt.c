@@ -43,7 +43,8 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     uintptr_t self = thread_identity();
     if (!atomic_compare_exchange_strong(&record->signalled, &self, NOBODY)) continue;
     sender = record;
-    if (record->target == self) record->action(record->argument, sleep_probe_was_asleep(context));
+    if (record->target == self)
+      record->action(record->argument, sleep_probe_was_asleep(&record->probe, context));
   }
   overlay_pass_on(&overlay, info, context);
   if (sender) sleep_probe_resume_call(&sender->probe, context);

@@ -19,10 +19,13 @@ static struct Editor {
   GetKey **slot, *get_key; /* rl_getc_function, and its value before ours */
   void (*check_signals)(void);
   int (*pending_signal)(void);
+  void (*restore_terminal)(void);
   KeyWaiter *waiter;
   void *owner;
   const _Atomic uintptr_t *thread;
 } editor;
+
+static atomic_bool is_waiting;
 
 typedef struct KeyWait {
   struct pollfd entry;
@@ -31,7 +34,14 @@ typedef struct KeyWait {
 
 static void wait_for_key(void *argument) {
   KeyWait *wait = argument;
+  is_waiting = true;
   while (poll(&wait->entry, 1, SIGNAL_CHECK_MS) == 0 && !wait->pending_signal()) continue;
+  is_waiting = false;
+}
+
+/* A task may end the process while Readline has the terminal in raw mode. */
+static void on_exit_call(void) {
+  if (is_waiting) editor.restore_terminal();
 }
 
 /* It has no owner unless that belongs to this thread, and so cannot be freed meanwhile. */
@@ -71,13 +81,20 @@ void line_editor_attach(KeyWaiter *waiter, void *owner, const _Atomic uintptr_t 
   GetKey **slot = find_symbol("rl_getc_function");
   void *check_signals = slot ? find_symbol("rl_check_signals") : NULL;
   void *pending_signal = slot ? find_symbol("rl_pending_signal") : NULL;
-  if (!check_signals || !pending_signal) return;
+  void *restore_terminal = slot ? find_symbol("rl_deprep_terminal") : NULL;
+  if (!check_signals || !pending_signal || !restore_terminal) return;
   library_lock();
   /* A function that somebody has put over ours may be calling ours, and must not be called back. */
   if (!editor.owner && *slot && (!editor.get_key || *slot == editor.get_key)) {
-    editor = (struct Editor){
-        slot,  *slot, (void (*)(void))check_signals, (int (*)(void))pending_signal, waiter,
-        owner, thread};
+    if (!editor.slot) library_at_exit(on_exit_call);
+    editor = (struct Editor){slot,
+                             *slot,
+                             (void (*)(void))check_signals,
+                             (int (*)(void))pending_signal,
+                             (void (*)(void))restore_terminal,
+                             waiter,
+                             owner,
+                             thread};
     *slot = get_key;
   }
   library_unlock();

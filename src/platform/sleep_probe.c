@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <ucontext.h>
@@ -25,6 +25,7 @@ typedef struct SystemCall {
  * the call's number on x86-64, and its first argument on ARM64. */
 #ifdef __x86_64__
 #define OVERWRITTEN(call) ((call)->number)
+#define UNCHANGED(call) ((call)->arguments[0])
 #define RESULT(machine) ((machine)->gregs[REG_RAX])
 
 static SystemCall call_in(const mcontext_t *machine) {
@@ -40,9 +41,11 @@ static bool has_just_called(const mcontext_t *machine) {
   return machine->gregs[REG_RCX] == machine->gregs[REG_RIP];
 }
 
-static void rewind_call(mcontext_t *machine) { machine->gregs[REG_RIP] -= 2; }
+#define PC(machine) ((machine)->gregs[REG_RIP])
+#define CALL_SIZE 2
 #else
 #define OVERWRITTEN(call) ((call)->arguments[0])
+#define UNCHANGED(call) ((call)->number)
 #define RESULT(machine) ((machine)->regs[0])
 
 static SystemCall call_in(const mcontext_t *machine) {
@@ -54,21 +57,24 @@ static bool has_just_called(const mcontext_t *machine) {
   return ((const uint32_t *)machine->pc)[-1] == 0xd4000001; /* svc #0 */
 }
 
-static void rewind_call(mcontext_t *machine) { machine->pc -= 4; }
+#define PC(machine) ((machine)->pc)
+#define CALL_SIZE 4
 #endif
 
 /* Tells calls apart by their place and arguments. It and the overwritten register share one atomic
  * word, so the handler never sees half of a note. */
 static uint32_t fingerprint(const SystemCall *call) {
-  const uint64_t parts[] = {call->pc, call->sp, call->arguments[1], call->arguments[2],
-                            call->arguments[3]};
+  const uint64_t parts[] = {call->pc,           call->sp,           UNCHANGED(call),
+                            call->arguments[1], call->arguments[2], call->arguments[3]};
   uint64_t hash = 0;
   for (size_t i = 0; i < COUNT_OF(parts); i++) hash = (hash ^ parts[i]) * 0x9E3779B97F4A7C15;
   return (uint32_t)(hash >> 32) | 1;
 }
 
-static void note(SleepProbe *probe, const SystemCall *call) {
+/* Returns true. */
+static bool note(SleepProbe *probe, const SystemCall *call) {
   probe->call = (uint64_t)fingerprint(call) << 32 | (uint32_t)OVERWRITTEN(call);
+  return true;
 }
 
 static void open_file(SleepProbe *probe, long thread) {
@@ -94,13 +100,12 @@ static bool read_call(SleepProbe *probe, SystemCall *call) {
   return true;
 }
 
-/* The descriptor is another thread's, which may close it at any moment, so this goes by its name.
- */
-static bool is_socket(int fd) {
-  char path[32];
-  snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-  struct stat status;
-  return stat(path, &status) != 0 || S_ISSOCK(status.st_mode);
+/* The descriptor is another thread's, which may close it at any moment. ThreadSanitizer would call
+ * that a race if this went through the C library. */
+static bool has_time_out(uint64_t fd, int option) {
+  struct timeval time = {0};
+  syscall(SYS_getsockopt, fd, SOL_SOCKET, option, &time, &(socklen_t){sizeof time});
+  return time.tv_sec || time.tv_usec;
 }
 
 /* Whether the thread has run since a recent look, so that its sleep has only just begun. */
@@ -126,61 +131,90 @@ void sleep_probe_aim_here(SleepProbe *probe) {
 bool sleep_probe_allows_signal(SleepProbe *probe, bool repeated) {
   SystemCall call;
   if (!read_call(probe, &call)) return true;
+  const uint64_t *arguments = call.arguments;
   switch (call.number) {
-    /* The system keeps the deadline of these, for restart_syscall, or restarts them itself. */
+  case SYS_clock_nanosleep:
+    if (arguments[1] & TIMER_ABSTIME) note(probe, &call);
+    return true;
 #ifdef SYS_poll
   case SYS_poll:
 #endif
   case SYS_nanosleep:
   case SYS_futex:
-  case SYS_wait4:
-  case SYS_waitid:
-    return true;
-  case SYS_clock_nanosleep:
-    if (call.arguments[1] & TIMER_ABSTIME) note(probe, &call);
-    return true;
+    return true; /* the system keeps their deadline, for restart_syscall */
 
-    /* These write the time that is left into their argument, so they can be made again. */
 #ifdef SYS_select
   case SYS_select:
 #endif
   case SYS_pselect6:
   case SYS_ppoll:
-    note(probe, &call);
-    return true;
+    return note(probe, &call); /* they write the time that is left into their argument */
 
-    /* The time-out of these starts over. */
 #ifdef SYS_epoll_wait
   case SYS_epoll_wait:
 #endif
-  case SYS_epoll_pwait:
-    note(probe, &call);
-    return (int)call.arguments[3] < 0 || (!repeated && has_just_run(probe));
+  case SYS_epoll_pwait: /* the time-out starts over */
+    return note(probe, &call) && ((int)arguments[3] < 0 || (!repeated && has_just_run(probe)));
 
-  case SYS_read: /* a socket's may have a time-out, and a terminal's a timer */
-    return !repeated && !is_socket((int)call.arguments[0]);
+  /* The system restarts the rest by itself, but a terminal's timer starts over. */
+  case SYS_recvfrom:
+    if (arguments[3] & MSG_WAITALL) return false;
+    /* fall through */
+  case SYS_read:
+  case SYS_accept:
+  case SYS_accept4:
+    return !repeated && !has_time_out(arguments[0], SO_RCVTIMEO) && note(probe, &call);
+  case SYS_write:
+    return !repeated && !has_time_out(arguments[0], SO_SNDTIMEO) && note(probe, &call);
+  case SYS_wait4:
+  case SYS_waitid:
+  case SYS_flock:
+  case SYS_fcntl:
+  case SYS_openat:
+    return note(probe, &call);
   default:
     return false;
   }
 }
 
-bool sleep_probe_was_asleep(const void *context) {
-  const mcontext_t *machine = &((const ucontext_t *)context)->uc_mcontext;
+/* Whether the thread stands at the call that was noted, `offset` bytes before its end. If so, gives
+ * the call with its overwritten register. */
+static bool is_at_noted_call(const SleepProbe *probe, const mcontext_t *machine, unsigned offset,
+                             SystemCall *call) {
+  uint64_t noted = probe->call;
+  *call = call_in(machine);
+  call->pc += offset;
+  OVERWRITTEN(call) = (uint32_t)noted;
+  return noted >> 32 == fingerprint(call);
+}
+
+static bool was_cut_short(const mcontext_t *machine) {
   return (long)RESULT(machine) == -EINTR && has_just_called(machine);
 }
 
+bool sleep_probe_was_asleep(const SleepProbe *probe, const void *context) {
+  const mcontext_t *machine = &((const ucontext_t *)context)->uc_mcontext;
+  SystemCall call;
+  return was_cut_short(machine) || is_at_noted_call(probe, machine, 0, &call) ||
+         is_at_noted_call(probe, machine, CALL_SIZE, &call);
+}
+
 void sleep_probe_resume_call(const SleepProbe *probe, void *context) {
-  if (!sleep_probe_was_asleep(context)) return;
   mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
-  SystemCall call = call_in(machine);
-  uint64_t noted = probe->call;
-  if (noted >> 32 == fingerprint(&call)) {
-    RESULT(machine) = (uint32_t)noted;
-    rewind_call(machine);
-  } else {
+  SystemCall call;
+  bool noted = is_at_noted_call(probe, machine, 0, &call);
+  long result = (long)RESULT(machine);
+  if (noted && result == -EINTR) {
+    RESULT(machine) = OVERWRITTEN(&call);
+    PC(machine) -= CALL_SIZE;
+  } else if (noted && call.number == SYS_write && result > 0 && result < (long)call.arguments[2]) {
+    long rest = syscall(SYS_write, call.arguments[0], call.arguments[1] + result,
+                        call.arguments[2] - result);
+    RESULT(machine) = result + (rest > 0 ? rest : 0);
+  } else if (was_cut_short(machine)) {
     /* It works until the handler returns, and gives EINTR again for a call that it cannot resume.
      */
-    long result = syscall(SYS_restart_syscall);
+    result = syscall(SYS_restart_syscall);
     RESULT(machine) = result < 0 ? -errno : result;
   }
 }
@@ -196,7 +230,7 @@ void sleep_probe_close(SleepProbe *probe) {
 
 void sleep_probe_aim_here(SleepProbe *probe) {}
 bool sleep_probe_allows_signal(SleepProbe *probe, bool repeated) { return true; }
-bool sleep_probe_was_asleep(const void *context) { return false; }
+bool sleep_probe_was_asleep(const SleepProbe *probe, const void *context) { return false; }
 void sleep_probe_resume_call(const SleepProbe *probe, void *context) {}
 void sleep_probe_close(SleepProbe *probe) {}
 

@@ -29,8 +29,8 @@ void sleep_probe_aim_here(SleepProbe *probe);
  */
 bool sleep_probe_allows_signal(SleepProbe *probe, bool repeated);
 
-/* For the handler: whether the signal has cut a system call short. */
-bool sleep_probe_was_asleep(const void *context);
+/* For the handler: whether the signal has found the thread in a system call. */
+bool sleep_probe_was_asleep(const SleepProbe *probe, const void *context);
 
 /* For the handler, as its last step: goes on with the call that the signal has interrupted. */
 void sleep_probe_resume_call(const SleepProbe *probe, void *context);

@@ -12,7 +12,7 @@
 #define AUDIT_DELAY_PER_WATCH (100 * MICROSECOND)
 
 int reactor_open(Reactor *reactor) {
-  *reactor = (Reactor){.alarm = AT_ONCE, .recall = WAKER_CLOSED};
+  *reactor = (Reactor){.timers.next = NEVER, .alarm = AT_ONCE, .recall = WAKER_CLOSED};
   int error = poller_open(&reactor->watches.poller);
   if (error) return error;
   reactor->inbox = inbox_open(reactor->watches.poller);

@@ -75,13 +75,18 @@ static void remove_from_bucket(Timers *timers, Timer *timer) {
   if (!bucket->count) empty_into_heap(timers, bucket);
 }
 
+static void note_next(Timers *timers) {
+  Nanos next = timers->count ? timers->heap.entries[0].deadline : NEVER;
+  atomic_store_explicit(&timers->next, next, memory_order_relaxed);
+}
+
 bool timers_add(Timers *timers, Timer *timer) {
   TimerHeap *heap = &timers->heap;
   if (!ARRAY_RESERVE(heap->entries, heap->capacity, timers->count + 1)) return false;
   timer->sequence = timers->sequence++;
   if (timers->count < FEWEST_FOR_BUCKETS || !add_to_bucket(timers, timer)) heap_add(heap, timer);
-  timers->next = heap->entries[0].deadline;
   timers->count++;
+  note_next(timers);
   return true;
 }
 
@@ -91,10 +96,11 @@ void timers_remove(Timers *timers, Timer *timer) {
     remove_from_bucket(timers, timer);
   else
     heap_remove(&timers->heap, timer);
-  if (--timers->count == 0) return;
-  for (Bucket *bucket; (bucket = bucket_of(timers, timers->heap.entries[0].timer));)
+  timers->count--;
+  for (Bucket *bucket;
+       timers->count && (bucket = bucket_of(timers, timers->heap.entries[0].timer));)
     empty_into_heap(timers, bucket);
-  timers->next = timers->heap.entries[0].deadline;
+  note_next(timers);
 }
 
 Timer *timers_take_due(Timers *timers, Nanos now) {
@@ -120,5 +126,5 @@ void timers_free(Timers *timers) {
   for (size_t i = 0; timers->buckets && i < BUCKETS; i++) free(timers->buckets[i].timers);
   free(timers->buckets);
   free(timers->heap.entries);
-  *timers = (Timers){0};
+  *timers = (Timers){.next = NEVER};
 }

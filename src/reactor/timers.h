@@ -14,7 +14,7 @@ typedef struct Timers {
   TimerHeap heap; /* its top is never a stand-in, and it has room for every timer */
   struct Bucket *buckets;
   size_t count;
-  Nanos next; /* the first deadline, if there is one; a signal handler may read it */
+  _Atomic Nanos next; /* the first deadline, or NEVER; any thread may read it */
   uint32_t sequence;
 } Timers;
 
@@ -36,7 +36,7 @@ void timers_free(Timers *timers);
 static inline bool timer_running(const Timer *timer) { return timer->place != 0; }
 
 static inline Nanos timers_next(const Timers *timers) {
-  return timers->count ? timers->next : NEVER;
+  return atomic_load_explicit(&timers->next, memory_order_relaxed);
 }
 
 END_INTERNAL

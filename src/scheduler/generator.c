@@ -158,7 +158,7 @@ static int wrap(lua_State *L) {
   luaL_checktype(L, 1, LUA_TFUNCTION);
   lua_pushvalue(L, lua_upvalueindex(1));
   lua_State *co = lua_newthread(L);
-  generator_disarm(loop_of(L), co);
+  generator_disarm(loop_of(L), co, NULL);
   lua_pushvalue(L, 1);
   lua_pushcclosure(L, wrapped_body, 1);
   lua_xmove(L, co, 1);
@@ -172,7 +172,7 @@ static int call_stock(lua_State *L) { return lua_tocfunction(L, lua_upvalueindex
 
 static int create(lua_State *L) {
   call_stock(L);
-  generator_disarm(loop_of(L), lua_tothread(L, -1));
+  generator_disarm(loop_of(L), lua_tothread(L, -1), NULL);
   return 1;
 }
 

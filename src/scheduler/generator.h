@@ -12,10 +12,13 @@ BEGIN_INTERNAL
 void generator_push_library(lua_State *L, Loop *loop);
 
 /* A coroutine that is not running must not keep the hook of a safe point: the program could see it
- * there after the loop thread has stopped. */
-static inline void generator_disarm(const Loop *loop, lua_State *co) {
+ * there after the loop thread has stopped. The coroutine that runs next, if given, inherits it. */
+static inline void generator_disarm(const Loop *loop, lua_State *co, lua_State *heir) {
   lua_Hook hook = lua_gethook(co);
-  if (RARELY(hook) && loop->owns_hook && loop->owns_hook(hook)) lua_sethook(co, NULL, 0, 0);
+  if (!RARELY(hook) || !loop->owns_hook || !loop->owns_hook(hook)) return;
+  if (heir && !lua_gethook(heir))
+    lua_sethook(heir, hook, lua_gethookmask(co), lua_gethookcount(co));
+  lua_sethook(co, NULL, 0, 0);
 }
 
 /* Signal handlers can find `co` between these two calls, so nothing may raise there. The first
@@ -28,7 +31,7 @@ static inline lua_State *generator_enter(Loop *loop, lua_State *co) {
 
 static inline void generator_leave(Loop *loop, lua_State *co, lua_State *outer) {
   atomic_store_explicit(&loop->generator, outer, memory_order_relaxed);
-  generator_disarm(loop, co);
+  generator_disarm(loop, co, outer);
 }
 
 /* The generator that a parked coroutine will resume, if any. */
