@@ -6,6 +6,7 @@ local MODULE = os.getenv "EVLOOP_BUILD" .. "/evloop/core.so"
 local RANK = {
   platform = 1,
   reactor = 2,
+  binding = 2,
   scheduler = 3,
   background = 4,
   sync = 5,

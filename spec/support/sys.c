@@ -9,6 +9,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <malloc.h>
 #include <poll.h>
 #include <pthread.h>
@@ -232,7 +233,28 @@ static int sys_context_switches(lua_State *L) {
 
 /* Processes */
 
+/* AddressSanitizer's allocator does not survive a fork while another thread is inside it, as one
+ * that is starting is. So this waits, for up to a second, until the others sleep. */
+static void let_threads_settle(void) {
+#ifdef __SANITIZE_ADDRESS__
+  for (int running = 2, tries = 0; running > 1 && tries < 1000; tries++) {
+    sleep_through(1);
+    glob_t found;
+    if (glob("/proc/self/task/*/stat", 0, NULL, &found) != 0) return;
+    running = 0;
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+      FILE *file = fopen(found.gl_pathv[i], "r");
+      char state = 'S';
+      if (file && fscanf(file, "%*d %*s %c", &state) == 1) running += state != 'S';
+      if (file) fclose(file);
+    }
+    globfree(&found);
+  }
+#endif
+}
+
 static int sys_fork(lua_State *L) {
+  let_threads_settle();
   fflush(NULL);
   return push_integer(L, checked(L, fork(), "fork"));
 }

@@ -1,7 +1,7 @@
 /* The stock coroutine functions, which also tell the signal handler which coroutine is running.
  * `await` does not pass through them. */
 #include "background/stock.h"
-#include "platform/lua_versions.h"
+#include "binding/versions.h"
 #include "scheduler/generator.h"
 
 #include <lualib.h>

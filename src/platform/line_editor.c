@@ -74,6 +74,7 @@ static void *find_symbol(const char *name) {
     void *library = dlopen(libraries[i], RTLD_LAZY | RTLD_NOLOAD);
     if (library) symbol = dlsym(library, name); /* it stays open, as we keep its addresses */
   }
+  while (dlerror()) continue; /* the second call frees the message of a failure */
   return symbol;
 }
 

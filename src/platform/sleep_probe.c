@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -214,6 +215,7 @@ void sleep_probe_resume_call(const SleepProbe *probe, void *context) {
   } else if (was_cut_short(machine)) {
     /* It works until the handler returns, and gives EINTR again for a call that it cannot resume.
      */
+    pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
     result = syscall(SYS_restart_syscall);
     RESULT(machine) = result < 0 ? -errno : result;
   }

@@ -1,6 +1,6 @@
 /* Gives every supported release of Lua the C API of the newest. */
-#ifndef EVLOOP_PLATFORM_LUA_VERSIONS_H
-#define EVLOOP_PLATFORM_LUA_VERSIONS_H
+#ifndef EVLOOP_BINDING_VERSIONS_H
+#define EVLOOP_BINDING_VERSIONS_H
 
 #include "platform/config.h"
 
