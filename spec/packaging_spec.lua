@@ -124,7 +124,8 @@ describe("the sources", function()
 
   it("have no conditional compilation outside the platform, but for include guards", function()
     local found = offences(function(file, name, argument)
-      if file.folder == "platform" or not (name:find "^if" or name:find "^el") then
+      local hides_differences = file.folder == "platform" or file.path == "src/binding/versions.h"
+      if hides_differences or not (name:find "^if" or name:find "^el") then
         return false
       end
       if file.path == "src/evloop.h" and argument == "__cplusplus" then
