@@ -1,6 +1,6 @@
 # make             build the module; installs nothing
 # make demo        run examples/demo.lua
-# make test        run the specs, or those in SPEC=spec/x_spec.lua; BUSTED_FLAGS go to busted
+# make test        run the specs, or those in SPEC=spec/sync; BUSTED_FLAGS go to busted
 # make test-windows, test-musl, test-portable: other platforms, as docs/platforms.md says
 # make bench       run the benchmarks, or those named in BENCH
 # make static      build libevloop.a

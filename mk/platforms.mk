@@ -13,12 +13,14 @@ WINDOWS_BUILD := $(BUILD)-windows
 WINDOWS_OBJECTS := $(SOURCES:%.c=$(WINDOWS_BUILD)/%.o)
 
 # Within these files, the tag #unix marks a spec that does not apply.
-WINDOWS_SPECS := $(patsubst %,spec/%_spec.lua,windows await bad_input cancellation \
-  cancellation_reach chain channel closing combinator copy copy_property coroutine debug exclusive \
-  failure file_stream fs giving_back group install job_queue loading nested_taking net patterns pool pool_map \
-  promise property reentry run run_loop serve socket stream_finaliser stream_load stream_property \
-  stream_read stream_write sync_finaliser sync_property task timeout timer uncaught worker_channel \
-  worker_ending worker_life worker_stopping)
+WINDOWS_SPECS := $(patsubst %,spec/%_spec.lua,platform/windows background/exclusive socket/socket \
+  $(addprefix scheduler/,diagnostics/debug $(addprefix lifecycle/,closing failure install loading uncaught)) \
+  $(addprefix scheduler/core/,await bad_input cancellation cancellation_reach chain coroutine patterns \
+    promise property reentry run task timer) \
+  $(addprefix sync/,channel group finaliser property) io/fs/file_stream io/fs/fs \
+  $(addprefix io/stream/,finaliser load property read write) \
+  $(addprefix worker/,copy copy_property job_queue pool pool_map run_loop channel ending life stopping)) \
+  spec/scheduler/combinators spec/io/net
 
 $(WINDOWS_LUA)/.done:
 	@scripts/setup $(@D) windows_lua $(MINGW)

@@ -4,7 +4,7 @@ SOAK_SECONDS ?= 300
 FUZZ_SECONDS ?= 60
 
 FUZZ_PACKAGES := $(BUILD_PACKAGES) clang libclang-rt-dev
-FUZZERS := $(patsubst spec/%.c,$(BUILD)/%,$(wildcard spec/fuzz/*.c))
+FUZZERS := $(patsubst spec/stress/%.c,$(BUILD)/%,$(wildcard spec/stress/fuzz/*.c))
 FUZZ_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 FUZZ_OBJECTS := $(SOURCES:%.c=$(BUILD)/fuzz/%.o)
 
@@ -12,13 +12,13 @@ FUZZ_OBJECTS := $(SOURCES:%.c=$(BUILD)/fuzz/%.o)
 
 soak: need-BUILD
 	@$(MAKE) -s all $(SPEC_MODULES)
-	@$(RUN) $(LUA) spec/scenarios/soak.lua $(SOAK_SECONDS)
+	@$(RUN) $(LUA) spec/stress/scenarios/soak.lua $(SOAK_SECONDS)
 
 $(BUILD)/fuzz/%.o: %.c
 	@mkdir -p $(@D)
 	clang $(C_OPTIONS) -MMD -MP $(FUZZ_FLAGS) -fsanitize=fuzzer-no-link -c -o $@ $<
 
-$(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzz/spec/fuzz/%.o $(FUZZ_OBJECTS)
+$(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzz/spec/stress/fuzz/%.o $(FUZZ_OBJECTS)
 	clang $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(LUA_LIBS) $(SYSTEM_LIBS) \
 	  $(if $(filter unpacker,$*),-Xlinker --wrap=luaL_loadbufferx)
 

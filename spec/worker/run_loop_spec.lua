@@ -283,7 +283,7 @@ describe("misuse of evloop.worker", function()
     end,
   } do
     it("points at the caller's line: " .. problem, function()
-      assert.matches("^spec/run_loop_spec.lua:%d+: .*" .. problem, failure_of(misuse))
+      assert.matches("^spec/worker/run_loop_spec.lua:%d+: .*" .. problem, failure_of(misuse))
     end)
   end
 end)

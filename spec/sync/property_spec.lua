@@ -1,5 +1,5 @@
 -- Random programs of groups, channels and locks, under races, time-outs and cancellations.
--- EVLOOP_PROGRAMS and EVLOOP_SEED choose the programs, as in property_spec.lua.
+-- EVLOOP_PROGRAMS and EVLOOP_SEED choose the programs, as in scheduler/core/property_spec.lua.
 local ev = require "evloop"
 local generator = require "spec.support.generator"
 local helpers = require "spec.support.helpers"

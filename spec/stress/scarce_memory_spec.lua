@@ -3,7 +3,7 @@ local programs = require "spec.support.programs"
 for _, mode in ipairs { "cooperative", "background" } do
   -- How many of the runs, one for each allocation, ended in a memory error, as a fraction.
   local function share_of_failures(refusals)
-    local arguments = ("spec/scenarios/scarce_memory.lua %s %s"):format(refusals, mode)
+    local arguments = ("spec/stress/scenarios/scarce_memory.lua %s %s"):format(refusals, mode)
     local output = programs.host_output("failing_allocator", arguments)
     local runs, failures = output:match "runs=(%d+) failures=(%d+)\n"
     assert.is_true(tonumber(runs) > 500, output)
@@ -32,7 +32,7 @@ end
 if require("evloop").build.threads then
   describe("a memory error in a pool's owner", function()
     it("leaves no job unsettled", function()
-      local arguments = "spec/scenarios/scarce_memory_pool.lua twice cooperative"
+      local arguments = "spec/stress/scenarios/scarce_memory_pool.lua twice cooperative"
       assert.matches(
         "runs=%d+ failures=[1-9]",
         programs.host_output("failing_allocator", arguments)

@@ -219,7 +219,7 @@ describe("the loop thread", function()
 
     it("keeps running out of memory away from main code", function()
       local output =
-        programs.host_output("starved_thread", "spec/scenarios/starved_loop_thread.lua")
+        programs.host_output("starved_thread", "spec/stress/scenarios/starved_loop_thread.lua")
       assert.matches("main code went on\n", output)
     end)
   end)

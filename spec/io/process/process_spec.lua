@@ -167,7 +167,10 @@ helpers.each_mode(function(mode)
           local err = failure_of(function()
             process[name](command)
           end)
-          assert.matches("^spec/process_spec.lua:%d+: bad argument to '" .. name .. "'", err)
+          assert.matches(
+            "^spec/io/process/process_spec.lua:%d+: bad argument to '" .. name .. "'",
+            err
+          )
         end
       end
     end)

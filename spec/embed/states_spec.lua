@@ -10,7 +10,8 @@ end
 
 describe("many states in a process", function()
   it("leave no descriptor, thread or memory behind after 1,000 rounds", function()
-    local report = programs.host_output("state_rounds", "spec/scenarios/pending_work.lua 1000")
+    local report =
+      programs.host_output("state_rounds", "spec/stress/scenarios/pending_work.lua 1000")
     local descriptors, threads, mappings, heap_bytes =
       report:match "^descriptors=(%S+)\nthreads=(%S+)\nmappings=(%S+)\nheap_bytes=(%S+)\n$"
     assert.equal("0", descriptors, report)

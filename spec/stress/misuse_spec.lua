@@ -7,7 +7,7 @@ describe("every public function and method, given whatever is at hand,", functio
     it(("gives a result or a clear error (seed %d)"):format(seed), function()
       local place <close> = folder()
       local source = ([[
-        local scenario = assert(loadfile "spec/scenarios/misuse.lua")
+        local scenario = assert(loadfile "spec/stress/scenarios/misuse.lua")
         require("sys").chdir(%q)
         arg = { %d, 3000 }
         scenario()
