@@ -1,6 +1,6 @@
 # The second module, evloop.tls_core. Nothing else needs OpenSSL.
 
-TLS_SOURCES := src/platform/library.c $(call find,src/tls,%.c)
+TLS_SOURCES := src/platform/posix/library.c $(call find,src/tls,%.c)
 TLS_OBJECTS := $(TLS_SOURCES:%.c=$(BUILD)/%.o)
 TLS_MODULE := $(BUILD)/evloop/tls_core.so
 

@@ -1,7 +1,7 @@
 /* While the loop thread runs, blocked main code still takes the turns that need no sleep. */
 #include "background/background.h"
 
-#include "scheduler/turn.h"
+#include "scheduler/core/turn.h"
 
 /* A host's other threads must not wait for the lock while this one runs tasks. */
 static bool may_take_turns(const Loop *loop) {

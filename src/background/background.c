@@ -1,10 +1,10 @@
 #include "background/background.h"
 
-#include "background/stock.h"
-#include "scheduler/error.h"
-#include "scheduler/exiting.h"
-#include "scheduler/options.h"
-#include "scheduler/turn.h"
+#include "background/stock/stock.h"
+#include "binding/options.h"
+#include "scheduler/core/turn.h"
+#include "scheduler/diagnostics/error.h"
+#include "scheduler/lifecycle/exiting.h"
 
 #include <errno.h>
 #include <stdio.h>

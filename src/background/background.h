@@ -3,8 +3,8 @@
 #define EVLOOP_BACKGROUND_BACKGROUND_H
 
 #include "background/safepoint.h"
-#include "scheduler/blocking.h"
-#include "scheduler/handle.h"
+#include "scheduler/core/blocking.h"
+#include "scheduler/lifecycle/handle.h"
 
 BEGIN_INTERNAL
 

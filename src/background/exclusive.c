@@ -1,6 +1,6 @@
 #include "background/exclusive.h"
 
-#include "scheduler/task.h"
+#include "scheduler/core/task.h"
 
 static int exclusive_ended(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;

@@ -2,7 +2,7 @@
 #ifndef EVLOOP_BACKGROUND_EXCLUSIVE_H
 #define EVLOOP_BACKGROUND_EXCLUSIVE_H
 
-#include "scheduler/loop.h"
+#include "scheduler/core/loop.h"
 
 BEGIN_INTERNAL
 

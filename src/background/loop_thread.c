@@ -3,8 +3,8 @@
  * sleeps inside the turn, which costs no more than cooperative mode does. */
 #include "background/background.h"
 
-#include "scheduler/shutdown.h"
-#include "scheduler/turn.h"
+#include "scheduler/core/turn.h"
+#include "scheduler/lifecycle/shutdown.h"
 
 /* The longest that tasks run while somebody waits for the lock. */
 #define SLICE (2 * MILLISECOND)

@@ -1,7 +1,7 @@
 #include "background/own_code.h"
 
 #include "platform/array.h"
-#include "scheduler/error.h"
+#include "scheduler/diagnostics/error.h"
 
 #include <lualib.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #ifndef EVLOOP_BACKGROUND_OWN_CODE_H
 #define EVLOOP_BACKGROUND_OWN_CODE_H
 
-#include "scheduler/loop.h"
+#include "scheduler/core/loop.h"
 
 BEGIN_INTERNAL
 

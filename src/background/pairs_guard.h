@@ -4,7 +4,7 @@
 #ifndef EVLOOP_BACKGROUND_PAIRS_GUARD_H
 #define EVLOOP_BACKGROUND_PAIRS_GUARD_H
 
-#include "scheduler/loop.h"
+#include "scheduler/core/loop.h"
 
 BEGIN_INTERNAL
 

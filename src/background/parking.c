@@ -1,7 +1,7 @@
 /* How the threads that run main code let go of the state lock, and get it back. */
 #include "background/background.h"
 
-#include "background/file_reader.h"
+#include "background/stock/file_reader.h"
 #include "platform/relay.h"
 
 /* A thread that has let go of the lock until its blocked call is over. */

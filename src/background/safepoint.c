@@ -2,9 +2,9 @@
 
 #include "background/background.h"
 #include "background/pairs_guard.h"
-#include "scheduler/exiting.h"
-#include "scheduler/task.h"
-#include "scheduler/turn.h"
+#include "scheduler/core/task.h"
+#include "scheduler/core/turn.h"
+#include "scheduler/lifecycle/exiting.h"
 
 #include <errno.h>
 

@@ -2,8 +2,8 @@
 
 #include "background/exclusive.h"
 #include "background/pairs_guard.h"
-#include "scheduler/internal_code.h"
-#include "scheduler/trace.h"
+#include "scheduler/diagnostics/internal_code.h"
+#include "scheduler/diagnostics/trace.h"
 
 /* Lua finds a level by counting from the top, so a look at every level takes quadratic time: about
  * 10 ms at this depth. */

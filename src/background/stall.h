@@ -3,7 +3,7 @@
 #ifndef EVLOOP_BACKGROUND_STALL_H
 #define EVLOOP_BACKGROUND_STALL_H
 
-#include "scheduler/handle.h"
+#include "scheduler/lifecycle/handle.h"
 
 BEGIN_INTERNAL
 

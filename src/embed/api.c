@@ -1,8 +1,8 @@
 #include "embed/api.h"
 
 #include "embed/host.h"
-#include "scheduler/liveness.h"
-#include "scheduler/turn.h"
+#include "scheduler/core/liveness.h"
+#include "scheduler/core/turn.h"
 
 static Host *attach(lua_State *L, unsigned flags) {
   Loop *loop = host_enter(L);

@@ -2,7 +2,7 @@
 #ifndef EVLOOP_EMBED_API_H
 #define EVLOOP_EMBED_API_H
 
-#include "scheduler/loop.h"
+#include "scheduler/core/loop.h"
 
 BEGIN_INTERNAL
 

@@ -1,6 +1,6 @@
 #include "embed/host.h"
 
-#include "scheduler/error.h"
+#include "scheduler/diagnostics/error.h"
 
 #include <stdlib.h>
 

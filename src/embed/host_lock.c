@@ -2,7 +2,7 @@
  * would corrupt it, so each gets a coroutine of its own. */
 #include "embed/host.h"
 
-#include "scheduler/shutdown.h"
+#include "scheduler/lifecycle/shutdown.h"
 
 #include <errno.h>
 

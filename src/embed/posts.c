@@ -2,8 +2,8 @@
  * reads behind them without it. All that a turn finds runs under one protected call. */
 #include "embed/host.h"
 
-#include "scheduler/failures.h"
-#include "scheduler/turn.h"
+#include "scheduler/core/turn.h"
+#include "scheduler/diagnostics/failures.h"
 
 #include <stdlib.h>
 

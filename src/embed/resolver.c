@@ -1,9 +1,9 @@
 /* A promise that C code settles from any thread. The resolver is the mail that does it. */
 #include "embed/host.h"
 
-#include "scheduler/adopt.h"
-#include "scheduler/error.h"
-#include "scheduler/liveness.h"
+#include "scheduler/core/adopt.h"
+#include "scheduler/core/liveness.h"
+#include "scheduler/diagnostics/error.h"
 
 #include <stdlib.h>
 

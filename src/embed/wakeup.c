@@ -2,7 +2,7 @@
  * again until the host has taken a turn. Lua never runs on it. */
 #include "embed/host.h"
 
-#include "scheduler/turn.h"
+#include "scheduler/core/turn.h"
 
 #include <errno.h>
 

@@ -1,8 +1,8 @@
 #include "io/pooled.h"
 
 #include "platform/errors.h"
-#include "scheduler/error.h"
-#include "scheduler/exiting.h"
+#include "scheduler/diagnostics/error.h"
+#include "scheduler/lifecycle/exiting.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 #define EVLOOP_IO_POOLED_H
 
 #include "platform/descriptor.h"
-#include "scheduler/promise.h"
+#include "scheduler/core/promise.h"
 
 BEGIN_INTERNAL
 

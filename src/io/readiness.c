@@ -1,8 +1,8 @@
 #include "io/readiness.h"
 
 #include "platform/descriptor.h"
-#include "scheduler/error.h"
-#include "scheduler/promise.h"
+#include "scheduler/core/promise.h"
+#include "scheduler/diagnostics/error.h"
 
 #include <errno.h>
 #include <limits.h>

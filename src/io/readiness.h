@@ -2,7 +2,7 @@
 #ifndef EVLOOP_IO_READINESS_H
 #define EVLOOP_IO_READINESS_H
 
-#include "scheduler/loop.h"
+#include "scheduler/core/loop.h"
 
 BEGIN_INTERNAL
 

@@ -1,7 +1,7 @@
 #include "io/source.h"
 
-#include "io/addresses.h"
-#include "scheduler/error.h"
+#include "io/net/addresses.h"
+#include "scheduler/diagnostics/error.h"
 
 #include <errno.h>
 

@@ -3,10 +3,10 @@
 #ifndef EVLOOP_IO_SOURCE_H
 #define EVLOOP_IO_SOURCE_H
 
-#include "scheduler/chore.h"
-#include "scheduler/class.h"
-#include "scheduler/handle.h"
-#include "scheduler/line.h"
+#include "scheduler/core/deferred.h"
+#include "scheduler/core/wait_queue.h"
+#include "scheduler/lifecycle/class.h"
+#include "scheduler/lifecycle/handle.h"
 
 BEGIN_INTERNAL
 

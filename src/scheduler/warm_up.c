@@ -1,7 +1,7 @@
 #include "scheduler/warm_up.h"
 
-#include "scheduler/sleep.h"
-#include "scheduler/task.h"
+#include "scheduler/core/sleep.h"
+#include "scheduler/core/task.h"
 
 /* The size of a coroutine with its first stack slots, which tend to follow it in memory. */
 #define COROUTINE_BYTES 576

@@ -3,7 +3,7 @@
 #ifndef EVLOOP_SCHEDULER_WARM_UP_H
 #define EVLOOP_SCHEDULER_WARM_UP_H
 
-#include "scheduler/loop.h"
+#include "scheduler/core/loop.h"
 
 BEGIN_INTERNAL
 

@@ -1,10 +1,10 @@
 #include "sync/channel.h"
 
-#include "scheduler/class.h"
-#include "scheduler/error.h"
-#include "scheduler/line.h"
-#include "scheduler/options.h"
-#include "scheduler/promise_api.h"
+#include "binding/options.h"
+#include "scheduler/core/promise_api.h"
+#include "scheduler/core/wait_queue.h"
+#include "scheduler/diagnostics/error.h"
+#include "scheduler/lifecycle/class.h"
 
 /* Its user value is the table of messages, with keys from `first` up to `end`. */
 typedef struct Channel {

@@ -3,7 +3,7 @@
 #ifndef EVLOOP_SYNC_CHANNEL_H
 #define EVLOOP_SYNC_CHANNEL_H
 
-#include "scheduler/loop.h"
+#include "scheduler/core/loop.h"
 
 BEGIN_INTERNAL
 

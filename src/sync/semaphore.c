@@ -1,8 +1,8 @@
 #include "sync/semaphore.h"
 
-#include "scheduler/class.h"
-#include "scheduler/line.h"
-#include "scheduler/options.h"
+#include "binding/options.h"
+#include "scheduler/core/wait_queue.h"
+#include "scheduler/lifecycle/class.h"
 
 typedef struct Semaphore {
   Line acquirers;

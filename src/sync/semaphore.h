@@ -2,7 +2,7 @@
 #ifndef EVLOOP_SYNC_SEMAPHORE_H
 #define EVLOOP_SYNC_SEMAPHORE_H
 
-#include "scheduler/loop.h"
+#include "scheduler/core/loop.h"
 
 BEGIN_INTERNAL
 

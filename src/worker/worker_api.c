@@ -1,10 +1,10 @@
 #include "worker/worker_api.h"
 
 #include "platform/relay.h"
-#include "scheduler/error.h"
-#include "scheduler/trace.h"
-#include "worker/crew.h"
-#include "worker/queue.h"
+#include "scheduler/diagnostics/error.h"
+#include "scheduler/diagnostics/trace.h"
+#include "worker/job/queue.h"
+#include "worker/pool/crew.h"
 
 void workers_init(lua_State *L, Loop *loop) {
   table_push_new(L, "k");

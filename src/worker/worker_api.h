@@ -2,7 +2,7 @@
 #ifndef EVLOOP_WORKER_WORKER_API_H
 #define EVLOOP_WORKER_WORKER_API_H
 
-#include "scheduler/loop.h"
+#include "scheduler/core/loop.h"
 
 BEGIN_INTERNAL
 

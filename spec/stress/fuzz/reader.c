@@ -1,7 +1,7 @@
 /* For libFuzzer: however a stream's bytes are cut into reads, each way of reading gives what it
  * gives on the whole input. The first bytes choose the way, the limit, the separator and the cuts.
  */
-#include "io/input.h"
+#include "io/stream/input.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -4,7 +4,7 @@
 #if IS_WINDOWS
 
 #include "platform/descriptor.h"
-#include "platform/scan.h"
+#include "platform/poller/scan.h"
 
 #include <stdlib.h>
 

@@ -1,0 +1,114 @@
+/* Closing a pipe, with tasks running while it is flushed and its child process ends.
+ *
+ * Only a file's own closing function knows whether to call pclose or fclose, and that needs a Lua
+ * state. So it runs in a fresh one, on a copy of the file's handle, without the state lock. */
+#include "background/safepoint.h"
+#include "background/stock/stock.h"
+#include "platform/stdio_input.h"
+
+#include <lualib.h>
+
+enum { IO_CLOSE, FILE_CLOSE, FILE_SCOPE_END };
+
+/* Where the io library keeps the default output file. */
+#define OUTPUT_KEY "_IO_output"
+
+typedef struct Closing {
+  luaL_Stream stream;
+  bool done;
+
+  /* Both functions return true or fail, which a string and an integer may follow. */
+  int count;
+  bool succeeded;
+  char text[256];
+  lua_Integer code;
+} Closing;
+
+static int close_copy(lua_State *L) {
+  Closing *closing = lua_touserdata(L, 1);
+  lua_settop(L, 0);
+  luaL_Stream *copy = lua_newuserdatauv(L, sizeof *copy, 0);
+  *copy = (luaL_Stream){.f = closing->stream.f};
+  luaL_newmetatable(L, LUA_FILEHANDLE);
+  lua_setmetatable(L, 1);
+  closing->done = true;
+  int count = closing->stream.closef(L);
+  closing->count = count;
+  closing->succeeded = lua_toboolean(L, -count);
+  if (count == 1) return 0;
+  snprintf(closing->text, sizeof closing->text, "%s", lua_tostring(L, -2));
+  closing->code = lua_tointeger(L, -1);
+  return 0;
+}
+
+static void close_in_fresh_state(void *closing) {
+  lua_State *fresh = luaL_newstate();
+  if (!fresh) return;
+  lua_pushcfunction(fresh, close_copy);
+  lua_pushlightuserdata(fresh, closing);
+  lua_pcall(fresh, 1, 0, 0);
+  lua_close(fresh);
+}
+
+static int push_results(lua_State *L, const Closing *closing) {
+  if (!closing->count) return luaL_error(L, "not enough memory");
+  if (closing->succeeded)
+    lua_pushboolean(L, true);
+  else
+    luaL_pushfail(L);
+  if (closing->count == 1) return 1;
+  lua_pushstring(L, closing->text);
+  lua_pushinteger(L, closing->code);
+  return 3;
+}
+
+/* The closing function of another library's file may need the real state or handle. */
+static bool is_from_io_library(lua_State *L, const luaL_Stream *stream) {
+  bool plain = lua_rawlen(L, 1) == sizeof *stream;
+  plain &= lua_getiuservalue(L, 1, 1) == LUA_TNONE;
+  lua_pop(L, 1);
+  return plain && library_is_same((void (*)(void))stream->closef,
+                                  (void (*)(void))close_replacements[FILE_CLOSE].stock);
+}
+
+static bool is_standard(const FILE *file) {
+  return file == stdin || file == stdout || file == stderr;
+}
+
+/* Returns false if the file at index 1 is left for the stock function to close, or to refuse. */
+static bool close_beside_tasks(lua_State *L, Closing *closing) {
+  Loop *loop = stock_loop_for_wait(L);
+  luaL_Stream *stream = loop ? luaL_testudata(L, 1, LUA_FILEHANDLE) : NULL;
+  if (!stream || !stream->closef || !stream->f || is_standard(stream->f)) return false;
+  if (!stdio_can_block(stream->f) || !is_from_io_library(L, stream)) return false;
+  *closing = (Closing){.stream = *stream};
+  stream->closef = NULL; /* tasks find the file closed */
+  stdio_close_on_exec(stream->f);
+  safe_points_wait(L, loop, close_in_fresh_state, closing);
+  if (!closing->done) stream->closef = closing->stream.closef;
+  return closing->done;
+}
+
+static int io_close(lua_State *L) {
+  if (lua_isnone(L, 1)) lua_getfield(L, LUA_REGISTRYINDEX, OUTPUT_KEY);
+  Closing closing;
+  if (close_beside_tasks(L, &closing)) return push_results(L, &closing);
+  return close_replacements[IO_CLOSE].stock(L);
+}
+
+static int file_close(lua_State *L) {
+  Closing closing;
+  if (close_beside_tasks(L, &closing)) return push_results(L, &closing);
+  return close_replacements[FILE_CLOSE].stock(L);
+}
+
+static int file_scope_end(lua_State *L) {
+  Closing closing;
+  return close_beside_tasks(L, &closing) ? 0 : close_replacements[FILE_SCOPE_END].stock(L);
+}
+
+Replacement close_replacements[] = {
+    [IO_CLOSE] = {LUA_IOLIBNAME, "close", .function = io_close},
+    [FILE_CLOSE] = {FILE_METHODS, "close", .function = file_close},
+    [FILE_SCOPE_END] = {FILE_METATABLE, "__close", .function = file_scope_end},
+    {0}};

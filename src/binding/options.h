@@ -1,0 +1,30 @@
+/* Reading a table of options. A wrong name or type raises an error that says which. */
+#ifndef EVLOOP_BINDING_OPTIONS_H
+#define EVLOOP_BINDING_OPTIONS_H
+
+#include "scheduler/core/loop.h"
+
+BEGIN_INTERNAL
+
+/* `known` ends with NULL. Only string keys are looked at. */
+void check_option_names(lua_State *L, int argument, const char *const *known);
+
+/* Pushes the option and returns true, or pushes nothing if it is nil. */
+bool push_option(lua_State *L, int argument, const char *name, int type);
+
+bool opt_boolean_field(lua_State *L, int argument, const char *name, bool fallback);
+
+/* The option must be a whole number from `least` to `most`. */
+lua_Integer opt_integer_field(lua_State *L, int argument, const char *name, lua_Integer least,
+                              lua_Integer most, lua_Integer fallback);
+
+/* The same for an argument. Where `most` is LUA_MAXINTEGER, math.huge counts as that. */
+lua_Integer check_in_range(lua_State *L, int argument, const char *name, lua_Integer least,
+                           lua_Integer most);
+
+/* A string that the system will read, and so must not hold a NUL. */
+const char *check_text(lua_State *L, int argument);
+
+END_INTERNAL
+
+#endif

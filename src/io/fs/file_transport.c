@@ -1,0 +1,134 @@
+/* Files cannot be polled, so each read or write is a call on the pool. The first attempt starts the
+ * call and gives EAGAIN; the attempt after it has come back gives its result. */
+#include "io/stream/transports.h"
+
+#include "platform/files.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define READ_SIZE ((size_t)256 << 10)
+#define WRITE_SIZE ((size_t)1 << 20)
+
+/* The stream's `state`. If the stream closes first, the call closes the descriptor when it ends. */
+typedef struct FileCall {
+  Call call;
+  Stream *stream;
+  int fd;
+  bool owns_descriptor;
+  bool back; /* the loop has it again */
+  atomic_bool done;
+  Transfer result;
+  size_t size, handed_over;
+  char data[];
+} FileCall;
+
+static void read_block(Call *call) {
+  FileCall *file = (FileCall *)call;
+  file->result = descriptor_read(file->fd, file->data, file->size);
+  file->done = true;
+}
+
+static void write_block(Call *call) {
+  FileCall *file = (FileCall *)call;
+  file->result = descriptor_write(file->fd, &(Slice){file->data, file->size}, 1);
+  file->done = true;
+}
+
+static void deliver(Loop *loop, Mail *mail) {
+  FileCall *file = (FileCall *)mail;
+  if (!loop || !file->stream) {
+    if (file->owns_descriptor) descriptor_close(file->fd);
+    free(file);
+    return;
+  }
+  file->back = true;
+  stream_stir(loop->co, loop, file->stream, 0);
+}
+
+static FileCall *new_call(Stream *stream, void (*work)(Call *), size_t size) {
+  FileCall *file = malloc(sizeof *file + size);
+  if (!file) return NULL;
+  *file = (FileCall){.stream = stream, .fd = stream->watch.fd, .size = size};
+  file->call.mail.deliver = deliver;
+  file->call.work = work;
+  return file;
+}
+
+static Transfer submit(Loop *loop, Stream *stream, FileCall *file) {
+  int error = reactor_submit(&loop->reactor, &file->call);
+  if (error)
+    free(file);
+  else
+    stream->state = file;
+  return error ? -error : -EAGAIN;
+}
+
+/* A call that is done but not yet back is left for `deliver` to free. */
+static void retire(Stream *stream) {
+  FileCall *file = stream->state;
+  stream->state = NULL;
+  if (file->back)
+    free(file);
+  else
+    file->stream = NULL;
+}
+
+static Transfer read_file(Loop *loop, Stream *stream, char *buffer, size_t size) {
+  FileCall *file = stream->state;
+  if (!file) {
+    Transfer count = file_read_cached(stream->watch.fd, buffer, size);
+    if (count != -EAGAIN) return count;
+    file = new_call(stream, read_block, READ_SIZE);
+    return file ? submit(loop, stream, file) : -ENOMEM;
+  }
+  if (!file->done) return -EAGAIN;
+  Transfer count = file->result - (Transfer)file->handed_over;
+  if (count > (Transfer)size) count = (Transfer)size;
+  if (count > 0) memcpy(buffer, file->data + file->handed_over, (size_t)count);
+  if (count > 0) file->handed_over += (size_t)count;
+  if ((Transfer)file->handed_over >= file->result) retire(stream);
+  return count;
+}
+
+static Transfer write_file(Loop *loop, Stream *stream, const Slice *slices, int count) {
+  FileCall *file = stream->state;
+  if (file) {
+    if (!file->done) return -EAGAIN;
+    Transfer result = file->result;
+    retire(stream);
+    return result;
+  }
+  size_t total = slices_size(slices, count);
+  file = new_call(stream, write_block, total < WRITE_SIZE ? total : WRITE_SIZE);
+  if (!file) return -ENOMEM;
+  for (size_t filled = 0; filled < file->size; slices++) {
+    size_t size = slices->size < file->size - filled ? slices->size : file->size - filled;
+    memcpy(file->data + filled, slices->data, size);
+    filled += size;
+  }
+  file->call.changes_files = true;
+  return submit(loop, stream, file);
+}
+
+static int close_file(Stream *stream) {
+  FileCall *file = stream->state;
+  bool in_use = file && !file->done;
+  if (in_use) file->call.skip = file->owns_descriptor = true;
+  if (file) retire(stream);
+  return in_use ? 0 : descriptor_close(stream->watch.fd);
+}
+
+static bool block(Stream *stream, Nanos deadline) {
+  const FileCall *file = stream->state;
+  while (file && !file->done && clock_left(deadline) > 0) clock_sleep(100 * MICROSECOND);
+  return !file || file->done;
+}
+
+const Transport file_transport = {.kind = STREAM_KIND("file"),
+                                  .is_file = true,
+                                  .read = read_file,
+                                  .write = write_file,
+                                  .close = close_file,
+                                  .block = block};

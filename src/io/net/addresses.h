@@ -1,0 +1,29 @@
+/* Socket addresses as Lua code gives and gets them: a host and a port, or a path. */
+#ifndef EVLOOP_IO_NET_ADDRESSES_H
+#define EVLOOP_IO_NET_ADDRESSES_H
+
+#include "platform/socket.h"
+#include "scheduler/core/loop.h"
+
+BEGIN_INTERNAL
+
+#define ADDRESS_LABEL_SIZE (ADDRESS_TEXT_SIZE + 16)
+
+/* Reads an IP address and the port after it, or a path if there is no port. Returns 0 or an errno
+ * value, and writes a label such as "[::1]:80" in either case. */
+int address_check(lua_State *L, int argument, Address *address, char label[ADDRESS_LABEL_SIZE]);
+
+/* Pushes a host and a port, or a path, and returns how many values that is. */
+int address_push(lua_State *L, const Address *address);
+
+/* The same for one end of a socket. Raises if it has none. */
+int address_push_of(lua_State *L, Loop *loop, int fd, bool peer);
+
+/* Leaves the label as it is if that end has no address. */
+void address_label_of(int fd, bool peer, char label[ADDRESS_LABEL_SIZE]);
+
+extern const luaL_Reg addresses_functions[];
+
+END_INTERNAL
+
+#endif

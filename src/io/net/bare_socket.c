@@ -1,0 +1,205 @@
+#include "io/net/bare_socket.h"
+
+#include "binding/options.h"
+#include "io/net/addresses.h"
+#include "io/source.h"
+#include "io/stream/block.h"
+#include "io/stream/transports.h"
+#include "platform/socket_steps.h"
+#include "scheduler/diagnostics/error.h"
+
+#include <errno.h>
+#include <limits.h>
+
+typedef struct Bare {
+  Source source;
+  const Transport *transport; /* of its streams */
+  char *block;                /* held here in case Lua has no memory for its datagram */
+  bool given_away;
+} Bare;
+
+static const Class bare_class;
+
+/* Its takers only learn that there is something to take. */
+static int peek(lua_State *L, Loop *loop, Source *source) {
+  (void)loop;
+  if (!descriptor_probe(source->watch.fd, IO_READ, AT_ONCE)) return -EAGAIN;
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+static void give_block_back(Loop *loop, Bare *bare) {
+  if (bare->block) block_give(loop->blocks, bare->block);
+  bare->block = NULL;
+}
+
+static void release(Loop *loop, Source *source) {
+  give_block_back(loop, (Bare *)source);
+  if (!((Bare *)source)->given_away) socket_close(source->watch.fd);
+}
+
+static const SourceKind bare_kind = {.handle = SOURCE_HANDLE("socket", source_describe_socket),
+                                     .line = SOURCE_LINE("socket"),
+                                     .peek = peek,
+                                     .release = release,
+                                     .action = "cannot wait"};
+
+static int check_descriptor(lua_State *L) {
+  const Source *source = source_check_open(L, loop_enter(L), &bare_class);
+  return source->watch.fd;
+}
+
+static int push_outcome(lua_State *L, int error, const char *action) {
+  if (error == EAGAIN) return 0;
+  if (error) return raise_errno(L, loop_of(L), error, action);
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+static int apply(lua_State *L, int (*step)(int fd, const Address *address), const char *action) {
+  Address address;
+  char label[ADDRESS_LABEL_SIZE];
+  int error = address_check(L, 2, &address, label);
+  if (!error) error = step(check_descriptor(L), &address);
+  return error ? raise_errno(L, loop_of(L), error, action) : push_outcome(L, 0, action);
+}
+
+static int bind_to(lua_State *L) { return apply(L, socket_bind_to, "cannot bind"); }
+static int connect_to(lua_State *L) { return apply(L, socket_begin_connect, "cannot connect"); }
+
+static int lift_peer(lua_State *L) {
+  return push_outcome(L, socket_set_peer(check_descriptor(L), NULL), "cannot disconnect");
+}
+
+static int start_listening(lua_State *L) {
+  int backlog = (int)check_in_range(L, 2, "the backlog", 0, INT_MAX);
+  return push_outcome(L, socket_listen(check_descriptor(L), backlog), "cannot listen");
+}
+
+/* Closes the socket, and gives a promise of the stream that has its descriptor. */
+static int into_stream(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Stream *stream = stream_new(L, loop);
+  lua_pushliteral(L, "cannot connect");
+  lua_setiuservalue(L, -2, STREAM_LABEL);
+  Bare *bare = source_check_open(L, loop, &bare_class);
+  int fd = bare->source.watch.fd;
+  bare->given_away = true;
+  source_release(loop, &bare->source);
+  stream_attach(loop, stream, bare->transport, fd, IO_READ | IO_WRITE);
+  source_close(L, loop, &bare->source);
+  stream_open(L, loop, stream);
+  return 1;
+}
+
+/* These three give nothing if they would have to wait. */
+
+static int try_accept(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Stream *stream = stream_new(L, loop);
+  const Bare *bare = source_check_open(L, loop, &bare_class);
+  int fd, error = socket_accept(bare->source.watch.fd, &fd);
+  if (error) return push_outcome(L, error, "cannot accept");
+  stream_attach(loop, stream, bare->transport, fd, IO_READ | IO_WRITE);
+  return 1;
+}
+
+static int try_receive(lua_State *L) {
+  int fd = check_descriptor(L);
+  Loop *loop = loop_of(L);
+  char *block = block_take(loop->blocks);
+  if (!block) raise_no_memory(L);
+  Bare *bare = lua_touserdata(L, 1);
+  free(bare->block);
+  bare->block = block;
+  Address sender = {0};
+  Transfer size = socket_receive(fd, block, BLOCK_SIZE, &sender);
+  if (size >= 0) lua_pushlstring(L, block, (size_t)size);
+  give_block_back(loop, bare);
+  return size < 0 ? push_outcome(L, (int)-size, "cannot receive") : 1 + address_push(L, &sender);
+}
+
+static int try_send(lua_State *L) {
+  Slice data;
+  data.data = luaL_checklstring(L, 2, &data.size);
+  Address to;
+  char label[ADDRESS_LABEL_SIZE];
+  bool addressed = !lua_isnoneornil(L, 3);
+  Transfer sent = addressed ? -address_check(L, 3, &to, label) : 0;
+  if (sent == 0) sent = socket_send(check_descriptor(L), &data, 1, addressed ? &to : NULL);
+  return push_outcome(L, sent < 0 ? (int)-sent : 0, "cannot send");
+}
+
+static int readable(lua_State *L) {
+  static const Kind kind = TAKER_KIND("readable", EXTERNAL);
+  return source_take_method(L, &bare_class, &kind);
+}
+
+static int descriptor(lua_State *L) {
+  lua_pushinteger(L, check_descriptor(L));
+  return 1;
+}
+
+static int address(lua_State *L) { return source_address_method(L, &bare_class); }
+
+static int peer(lua_State *L) { return address_push_of(L, loop_of(L), check_descriptor(L), true); }
+
+SOURCE_METHODS(bare_class);
+
+static const luaL_Reg methods[] = {
+    {"bind", bind_to},           {"connect", connect_to},      {"lift_peer", lift_peer},
+    {"listen", start_listening}, {"into_stream", into_stream}, {"accept", try_accept},
+    {"receive", try_receive},    {"send", try_send},           {"readable", readable},
+    {"descriptor", descriptor},  {"address", address},         {"peer", peer},
+    {"close", close_source},     {"unref", unref_source},      {NULL, NULL}};
+
+static const Class bare_class = {"socket", methods, metamethods};
+
+/* Takes a family, and whether it is for datagrams. */
+static int open_bare(lua_State *L) {
+  static const char *const families[] = {"inet", "inet6", "unix", NULL};
+  Loop *loop = loop_enter(L);
+  Family family = (Family)luaL_checkoption(L, 1, NULL, families);
+  bool datagrams = lua_toboolean(L, 2);
+  Bare *bare = source_new(L, loop, &bare_class, &bare_kind, sizeof *bare);
+  bare->transport = family == FAMILY_UNIX ? &unix_transport : &tcp_transport;
+  int fd, error = socket_open(family, datagrams, &fd);
+  if (error) return raise_errno(L, loop, error, "cannot open a socket");
+  source_attach(loop, &bare->source, fd);
+  return 1;
+}
+
+static int stream_descriptor(lua_State *L) {
+  const Stream *stream = stream_check(L, loop_enter(L));
+  lua_pushinteger(L, stream->ending == CLOSED ? -1 : stream->watch.fd);
+  return 1;
+}
+
+/* Takes a descriptor, a name and, to set it, bytes. Gives nothing if the system refuses. */
+static int option(lua_State *L) {
+  int fd = (int)luaL_checkinteger(L, 1);
+  const char *name = luaL_checkstring(L, 2);
+  _Alignas(8) char bytes[16];
+  Slice value = {bytes, sizeof bytes};
+  bool sets = !lua_isnoneornil(L, 3);
+  if (sets) value.data = luaL_checklstring(L, 3, &value.size);
+  if (sets ? socket_set_option(fd, name, value) : socket_get_option(fd, name, bytes, &value.size))
+    return 0;
+  lua_pushlstring(L, value.data, value.size);
+  return 1;
+}
+
+static int stop_input(lua_State *L) {
+  socket_stop_input((int)luaL_checkinteger(L, 1));
+  return 0;
+}
+
+static int push_time_of_day(lua_State *L) {
+  lua_pushnumber(L, time_of_day());
+  return 1;
+}
+
+const luaL_Reg bare_socket_functions[] = {
+    {"bare_socket", open_bare},        {"stream_descriptor", stream_descriptor},
+    {"socket_option", option},         {"socket_stop_input", stop_input},
+    {"time_of_day", push_time_of_day}, {NULL, NULL}};

@@ -1,0 +1,35 @@
+#include "io/net/connect.h"
+
+#include "io/net/addresses.h"
+#include "io/stream/transports.h"
+#include "platform/socket_steps.h"
+#include "scheduler/core/promise_api.h"
+#include "scheduler/diagnostics/error.h"
+
+#include <errno.h>
+
+/* Takes an IP address and a port, or a path. Returns a promise of the stream, or nothing if the
+ * path's listener has no room for another connection yet. */
+static int connect_to(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Address address;
+  char label[ADDRESS_LABEL_SIZE];
+  int fd, error = address_check(L, 1, &address, label);
+  const Transport *transport = lua_isnoneornil(L, 2) ? &unix_transport : &tcp_transport;
+  const char *action = lua_pushfstring(L, "cannot connect to %s", label);
+  Stream *stream = stream_new(L, loop);
+  lua_pushvalue(L, -2);
+  lua_setiuservalue(L, -2, STREAM_LABEL);
+  if (!error) error = socket_connect(&address, &fd);
+  if (error == EAGAIN && transport == &unix_transport) return 0;
+  if (error) {
+    error_push_errno(L, loop, error, action);
+    promise_wrap(L, loop, REJECTED);
+    return 1;
+  }
+  stream_attach(loop, stream, transport, fd, IO_READ | IO_WRITE);
+  stream_open(L, loop, stream);
+  return 1;
+}
+
+const luaL_Reg connect_functions[] = {{"connect", connect_to}, {NULL, NULL}};

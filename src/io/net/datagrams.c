@@ -1,0 +1,138 @@
+#include "io/net/datagrams.h"
+
+#include "io/net/addresses.h"
+#include "io/source.h"
+#include "io/stream/block.h"
+#include "scheduler/core/promise_api.h"
+#include "scheduler/diagnostics/error.h"
+
+#include <errno.h>
+
+typedef struct Datagrams {
+  Source source;
+  char *received; /* a block with a datagram that nobody has taken yet */
+  size_t size;
+  Address sender;
+} Datagrams;
+
+static const Class datagrams_class;
+
+static int peek(lua_State *L, Loop *loop, Source *source) {
+  Datagrams *socket = (Datagrams *)source;
+  if (!socket->received) {
+    char *block = block_take(loop->blocks);
+    if (!block) return -ENOMEM;
+    Transfer size = socket_receive(source->watch.fd, block, BLOCK_SIZE, &socket->sender);
+    if (size < 0) {
+      block_give(loop->blocks, block);
+      return (int)size;
+    }
+    socket->received = block;
+    socket->size = (size_t)size;
+  }
+  lua_pushlstring(L, socket->received, socket->size);
+  return 1 + address_push(L, &socket->sender);
+}
+
+static void consume(lua_State *L, Loop *loop, Source *source) {
+  (void)L;
+  Datagrams *socket = (Datagrams *)source;
+  if (socket->received) block_give(loop->blocks, socket->received);
+  socket->received = NULL;
+}
+
+static void release(Loop *loop, Source *source) {
+  consume(NULL, loop, source);
+  socket_close(source->watch.fd);
+}
+
+static const SourceKind datagrams_kind = {.handle = SOURCE_HANDLE("udp", source_describe_socket),
+                                          .line = SOURCE_LINE("socket"),
+                                          .peek = peek,
+                                          .consume = consume,
+                                          .release = release,
+                                          .action = "cannot receive"};
+
+static int receive(lua_State *L) {
+  static const Kind kind = TAKER_KIND("receive", EXTERNAL);
+  return source_take_method(L, &datagrams_class, &kind);
+}
+
+/* Takes the data, and an IP address and a port unless the socket has a peer. Returns a settled
+ * promise, or nothing if there is no room yet. */
+static int try_send(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  const Source *source = object_check(L, loop, 1, &datagrams_class);
+  Slice data;
+  data.data = luaL_checklstring(L, 2, &data.size);
+  Address to;
+  char label[ADDRESS_LABEL_SIZE] = "the peer";
+  bool addressed = !lua_isnoneornil(L, 3);
+  if (addressed) luaL_checktype(L, 4, LUA_TNUMBER);
+  if (addressed) address_check(L, 3, &to, label);
+  if (!source_is_open(source)) {
+    error_push(L, loop, "closed", "cannot send: the socket is closed");
+    promise_wrap(L, loop, REJECTED);
+    return 1;
+  }
+  Transfer sent = socket_send(source->watch.fd, &data, 1, addressed ? &to : NULL);
+  if (sent == -EAGAIN) return 0;
+  if (sent >= 0) {
+    loop_push(L, loop, KEPT_DONE);
+  } else {
+    error_push_errno(L, loop, (int)-sent, lua_pushfstring(L, "cannot send to %s", label));
+    promise_wrap(L, loop, REJECTED);
+  }
+  return 1;
+}
+
+static int set_peer(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Address peer;
+  char label[ADDRESS_LABEL_SIZE] = "nobody";
+  bool has_peer = !lua_isnoneornil(L, 2);
+  if (has_peer) luaL_checktype(L, 3, LUA_TNUMBER);
+  if (has_peer) address_check(L, 2, &peer, label);
+  const Source *source = source_check_open(L, loop, &datagrams_class);
+  int error = socket_set_peer(source->watch.fd, has_peer ? &peer : NULL);
+  return error ? raise_errno(L, loop, error, lua_pushfstring(L, "cannot connect to %s", label)) : 0;
+}
+
+static int address(lua_State *L) { return source_address_method(L, &datagrams_class); }
+
+SOURCE_METHODS(datagrams_class);
+
+static const luaL_Reg methods[] = {{"receive", receive},
+                                   {"address", address},
+                                   {"close", close_source},
+                                   {"unref", unref_source},
+                                   {NULL, NULL}};
+
+static const Class datagrams_class = {"udp", methods, metamethods};
+
+/* Takes an IP address, a port, and whether to share the port and to allow broadcasts. */
+static int open_udp(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Address where;
+  char label[ADDRESS_LABEL_SIZE];
+  luaL_checktype(L, 2, LUA_TNUMBER);
+  address_check(L, 1, &where, label);
+  SocketOptions options = {
+      .datagrams = true, .reuse_port = lua_toboolean(L, 3), .broadcast = lua_toboolean(L, 4)};
+  Source *source = source_new(L, loop, &datagrams_class, &datagrams_kind, sizeof(Datagrams));
+  int fd, error = socket_bind(&where, options, &fd);
+  if (error) return raise_errno(L, loop, error, lua_pushfstring(L, "cannot bind to %s", label));
+  source_attach(loop, source, fd);
+  return 1;
+}
+
+static int udp_methods(lua_State *L) {
+  class_push_methods(L, loop_of(L), &datagrams_class);
+  return 1;
+}
+
+const luaL_Reg datagrams_functions[] = {{"udp", open_udp},
+                                        {"udp_methods", udp_methods},
+                                        {"udp_try_send", try_send},
+                                        {"udp_set_peer", set_peer},
+                                        {NULL, NULL}};

@@ -1,0 +1,111 @@
+#include "io/net/host_names.h"
+
+#include "binding/options.h"
+#include "io/net/addresses.h"
+#include "io/pooled.h"
+#include "platform/host_names.h"
+#include "scheduler/diagnostics/error.h"
+
+static int own_name(lua_State *L) {
+  char name[NAME_SIZE];
+  int error = host_name(name);
+  if (error) return raise_errno(L, loop_enter(L), error, "cannot get the host's name");
+  lua_pushstring(L, name);
+  return 1;
+}
+
+typedef struct Lookup {
+  Pooled pooled;
+  size_t count;
+  const char *failure;
+  bool temporary;
+} Lookup;
+
+static void look_up(Pooled *pooled) {
+  Lookup *lookup = (Lookup *)pooled;
+  Address *found = NULL;
+  lookup->failure = address_resolve(pooled->subject, &found, &lookup->count, &lookup->temporary);
+  pooled->memory = found;
+}
+
+static int push_found(lua_State *L, Loop *loop, Pooled *pooled) {
+  const Lookup *lookup = (Lookup *)pooled;
+  if (lookup->failure) {
+    error_push(L, loop, lookup->temporary ? "EAI_AGAIN" : "EAI_NONAME", "cannot resolve %s: %s",
+               pooled->subject, lookup->failure);
+    return POOLED_FAILED;
+  }
+  lua_createtable(L, (int)lookup->count, 0);
+  for (size_t i = 0; i < lookup->count; i++) {
+    lua_pop(L, address_push(L, (const Address *)pooled->memory + i) - 1);
+    lua_rawseti(L, -2, (lua_Integer)i + 1);
+  }
+  return 1;
+}
+
+static int resolve_name(lua_State *L) {
+  static const PooledKind kind = {POOLED_KIND("resolve"), .work = look_up, .push = push_found};
+  Loop *loop = loop_enter(L);
+  pooled_submit(L, loop, pooled_new(L, loop, &kind, sizeof(Lookup), check_text(L, 1), (Slice){0}));
+  return 1;
+}
+
+typedef struct Naming {
+  Pooled pooled;
+  Address address;
+  char host[NAME_SIZE], service[NAME_SIZE];
+} Naming;
+
+static void find_names(Pooled *pooled) {
+  Naming *naming = (Naming *)pooled;
+  address_names(&naming->address, naming->host, naming->service);
+}
+
+static int push_names(lua_State *L, Loop *loop, Pooled *pooled) {
+  (void)loop;
+  lua_pushstring(L, ((Naming *)pooled)->host);
+  lua_pushstring(L, ((Naming *)pooled)->service);
+  return 2;
+}
+
+/* Takes an IP address and a port, and gives a promise of their names. */
+static int names_of(lua_State *L) {
+  static const PooledKind kind = {POOLED_KIND("resolve"), .work = find_names, .push = push_names};
+  Loop *loop = loop_enter(L);
+  Address address;
+  char label[ADDRESS_LABEL_SIZE];
+  luaL_checktype(L, 2, LUA_TNUMBER);
+  address_check(L, 1, &address, label);
+  Naming *naming = pooled_new(L, loop, &kind, sizeof *naming, label, (Slice){0});
+  naming->address = address;
+  pooled_submit(L, loop, &naming->pooled);
+  return 1;
+}
+
+typedef struct Service {
+  Pooled pooled;
+  int port;
+} Service;
+
+static void find_port(Pooled *pooled) { ((Service *)pooled)->port = service_port(pooled->subject); }
+
+static int push_port(lua_State *L, Loop *loop, Pooled *pooled) {
+  (void)loop;
+  int port = ((Service *)pooled)->port;
+  if (port >= 0) lua_pushinteger(L, port);
+  return port >= 0;
+}
+
+/* Gives a promise of the port, or of nothing. */
+static int port_of_service(lua_State *L) {
+  static const PooledKind kind = {POOLED_KIND("resolve"), .work = find_port, .push = push_port};
+  Loop *loop = loop_enter(L);
+  pooled_submit(L, loop, pooled_new(L, loop, &kind, sizeof(Service), check_text(L, 1), (Slice){0}));
+  return 1;
+}
+
+const luaL_Reg host_names_functions[] = {{"host_name", own_name},
+                                         {"resolve_name", resolve_name},
+                                         {"address_names", names_of},
+                                         {"service_port", port_of_service},
+                                         {NULL, NULL}};

@@ -1,0 +1,366 @@
+#include "io/process/process.h"
+
+#include "binding/options.h"
+#include "io/process/command.h"
+#include "io/stream/transports.h"
+#include "platform/files.h"
+#include "platform/signals.h"
+#include "scheduler/core/cancel.h"
+#include "scheduler/core/liveness.h"
+#include "scheduler/diagnostics/error.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* Between TERM and KILL. */
+#define GRACE (2 * SECOND)
+
+/* Where no descriptor tells of a child's end, it is asked for, less and less often. */
+#define FIRST_LOOK MILLISECOND
+#define SLOWEST_LOOK (50 * MILLISECOND)
+
+typedef struct Process {
+  Handle handle;
+  int pid, anchor;
+  bool own_group;
+  bool reaped, group_gone;
+  int error; /* somebody else has reaped it */
+  Exit exit;
+  Nanos kill_at; /* on the real clock; AT_ONCE until it is told to end, NEVER once it is killed */
+  Watch watch;
+  Timer timer;
+  Nanos look_after;
+  List waits;
+  char name[64];
+} Process;
+
+/* Its first user value is the process. */
+typedef struct Wait {
+  Promise promise;
+  Link link;
+  Process *process;
+} Wait;
+
+static const Class process_class;
+
+static bool is_running(const Process *process) {
+  return !process->reaped || (process->own_group && !process->group_gone);
+}
+
+/* It has been told to end, and not yet been killed. */
+static bool in_grace(const Process *process) {
+  return process->kill_at != AT_ONCE && process->kill_at != NEVER;
+}
+
+/* The system gives a number out again only once no group has it. So if a process has the number of
+ * a child that was reaped, the child's group is gone, and a group with that number is another. */
+static bool number_is_reused(const Process *process) {
+  return process->reaped && spawn_signal(process->pid, false, 0) != ESRCH;
+}
+
+static int send_signal(Process *process, int signal) {
+  if (is_running(process) && number_is_reused(process)) process->group_gone = true;
+  if (!is_running(process)) return ESRCH;
+  int error = spawn_signal(process->pid, process->own_group, signal);
+  if (error && process->reaped) process->group_gone = true;
+  return error;
+}
+
+static void tell_to_end(Process *process) {
+  if (process->kill_at != AT_ONCE) return;
+  process->kill_at = clock_now() + GRACE;
+  send_signal(process, signal_number("TERM"));
+  send_signal(process, signal_number("CONT"));
+}
+
+/* Returns whether there is nothing left to wait for. */
+static bool look(Process *process) {
+  if (!process->reaped) {
+    int error = spawn_reap(process->pid, &process->exit);
+    process->reaped = error != EAGAIN;
+    if (process->reaped) process->error = error;
+  }
+  if (process->reaped) send_signal(process, 0);
+  if (in_grace(process) && clock_now() >= process->kill_at) {
+    send_signal(process, signal_number("KILL"));
+    process->kill_at = NEVER;
+  }
+  return process->reaped && !(in_grace(process) && is_running(process));
+}
+
+static void stop_watching(Loop *loop, Process *process) {
+  if (process->watch.fd < 0) return;
+  if (!loop_forked(loop)) watch_stop(&loop->reactor.watches, &process->watch);
+  descriptor_close(process->watch.fd);
+  process->watch.fd = -1;
+}
+
+static void release(Loop *loop, Process *process) {
+  stop_watching(loop, process);
+  timer_stop(&loop->reactor, &process->timer);
+  handle_set_busy(loop, &process->handle, false);
+  handle_remove(loop, &process->handle);
+}
+
+static void schedule_look(Loop *loop, Process *process) {
+  if (process->reaped) stop_watching(loop, process);
+  Nanos delay = process->watch.fd < 0 ? process->look_after : NEVER;
+  if (in_grace(process)) delay = earlier(delay, clock_left(process->kill_at) + 1);
+  process->look_after = earlier(process->look_after * 2, SLOWEST_LOOK);
+  timer_stop(&loop->reactor, &process->timer);
+  process->timer.deadline = loop_deadline(loop, delay);
+  if (delay != NEVER) timer_start(&loop->reactor, &process->timer);
+}
+
+static void push_exit(lua_State *L, Exit exit) {
+  lua_createtable(L, 0, 4);
+  if (!exit.signal)
+    lua_pushinteger(L, exit.code);
+  else if (signal_name(exit.signal))
+    lua_pushstring(L, signal_name(exit.signal));
+  else
+    lua_pushfstring(L, "%d", exit.signal);
+  lua_setfield(L, -2, exit.signal ? "signal" : "code");
+}
+
+/* The process is on the stack. */
+static void settle_waits(lua_State *L, Loop *loop, Process *process) {
+  while (process->waits) {
+    Promise *promise = &OWNER_OF(process->waits, Wait, link)->promise;
+    promise_push(L, promise);
+    int index = lua_gettop(L);
+    if (process->error)
+      error_push_errno(L, loop, process->error, "cannot learn how the child ended");
+    else
+      push_exit(L, process->exit);
+    promise_settle(L, loop, promise, index, process->error ? REJECTED : FULFILLED, 1);
+    lua_pop(L, 1);
+  }
+}
+
+static void review(lua_State *L, Loop *loop, Process *process) {
+  if (!look(process)) {
+    schedule_look(loop, process);
+    return;
+  }
+  anchor_push(L, process->anchor);
+  anchor_drop(L, loop, process->anchor);
+  process->anchor = 0;
+  release(loop, process);
+  settle_waits(L, loop, process);
+  lua_pop(L, 1);
+}
+
+static void on_event(Loop *loop, Watch *watch, unsigned events) {
+  Process *process = OWNER_OF(watch, Process, watch);
+  if (events & IO_BROKEN) stop_watching(loop, process);
+  review(loop->co, loop, process);
+}
+
+static void on_timer(Loop *loop, Timer *timer) {
+  review(loop->co, loop, OWNER_OF(timer, Process, timer));
+}
+
+/* The handle */
+
+static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
+  const Process *process = OWNER_OF(handle, Process, handle);
+  snprintf(text, DESCRIPTION_SIZE, "%s, pid %d", process->name, process->pid);
+  return true;
+}
+
+/* One that survives KILL is stuck in the kernel, and is not waited for beyond another grace. */
+static void wait_for_end(Process *process) {
+  Nanos end = clock_now() + 2 * GRACE;
+  while (!look(process) && clock_now() < end) clock_sleep(FIRST_LOOK);
+}
+
+static void abort_process(lua_State *L, Loop *loop, Handle *handle) {
+  Process *process = OWNER_OF(handle, Process, handle);
+  process->kill_at = clock_now();
+  wait_for_end(process);
+  process->reaped = true;
+  review(L, loop, process);
+}
+
+static const HandleKind process_kind;
+
+/* All of the children are told first, so that they share one grace. */
+static void abandon(Loop *loop, Handle *handle) {
+  Process *process = OWNER_OF(handle, Process, handle);
+  if (!loop_forked(loop) && process->kill_at == AT_ONCE) {
+    LIST_EACH(link, loop->handles) {
+      Handle *other = OWNER_OF(link, Handle, link);
+      if (other->kind == &process_kind) tell_to_end(OWNER_OF(other, Process, handle));
+    }
+  }
+  if (!loop_forked(loop)) wait_for_end(process);
+  release(loop, process);
+}
+
+static const HandleKind process_kind = {
+    .name = "process", .describe = describe, .abort = abort_process, .abandon = abandon};
+
+/* The process is at `index`. */
+static void hold(lua_State *L, Loop *loop, Process *process, int index) {
+  if (process->anchor) return;
+  process->anchor = anchor_new(L, loop, index);
+  handle_add(loop, &process->handle, &process_kind);
+  handle_set_busy(loop, &process->handle, true);
+}
+
+static void terminate(lua_State *L, Loop *loop, Process *process, int index) {
+  if (!is_running(process) || process->kill_at != AT_ONCE) return;
+  hold(L, loop, process, index);
+  tell_to_end(process);
+  process->look_after = FIRST_LOOK;
+  schedule_look(loop, process);
+}
+
+/* Methods */
+
+static void wait_settled(lua_State *L, Loop *loop, Promise *promise) {
+  (void)L, (void)loop;
+  Wait *wait = (Wait *)promise;
+  list_discard(&wait->process->waits, &wait->link);
+}
+
+static void wait_cancel(lua_State *L, Loop *loop, Promise *promise) {
+  promise_push(L, promise);
+  lua_getiuservalue(L, -1, 1);
+  terminate(L, loop, ((Wait *)promise)->process, -1);
+  cancel_reject(L, loop, promise);
+  lua_pop(L, 2);
+}
+
+static void wait_describe(lua_State *L, Loop *loop, Promise *promise) {
+  (void)loop;
+  const Process *process = ((Wait *)promise)->process;
+  lua_pushfstring(L, "for %s, pid %d", process->name, process->pid);
+}
+
+static int wait_for(lua_State *L) {
+  static const Kind kind = {.name = "process wait",
+                            .flags = EXTERNAL,
+                            .settled = wait_settled,
+                            .cancel = wait_cancel,
+                            .describe = wait_describe};
+  Loop *loop = loop_enter(L);
+  Process *process = object_check(L, loop, 1, &process_class);
+  Wait *wait = promise_new(L, loop, &kind, sizeof *wait, 1);
+  wait->link = (Link){0};
+  wait->process = process;
+  if (process->handle.unreferenced) wait->promise.flags |= UNREFERENCED | WEAK;
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, 1);
+  promise_pin(L, loop, &wait->promise, -1);
+  list_append(&process->waits, &wait->link);
+  if (!process->anchor) settle_waits(L, loop, process);
+  return 1;
+}
+
+static int kill_process(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Process *process = object_check(L, loop, 1, &process_class);
+  int signal = lua_type(L, 2) == LUA_TNUMBER ? (int)check_in_range(L, 2, "the signal", 0, 127)
+                                             : signal_number(luaL_optstring(L, 2, "TERM"));
+  luaL_argcheck(L, signal || lua_type(L, 2) == LUA_TNUMBER, 2, "unknown signal");
+  int error = send_signal(process, signal);
+  if (error && error != ESRCH) return raise_errno(L, loop, error, "cannot signal the child");
+  lua_pushboolean(L, !error);
+  return 1;
+}
+
+static int terminate_process(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  terminate(L, loop, object_check(L, loop, 1, &process_class), 1);
+  return 0;
+}
+
+static int unref(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Process *process = object_check(L, loop, 1, &process_class);
+  process->handle.unreferenced = loop->has_unrefs = true;
+  handle_set_busy(loop, &process->handle, false);
+  LIST_EACH(link, process->waits) {
+    promise_push(L, &OWNER_OF(link, Wait, link)->promise);
+    liveness_unref(L, loop, lua_gettop(L));
+    lua_pop(L, 1);
+  }
+  return 0;
+}
+
+static const luaL_Reg methods[] = {{"wait", wait_for},
+                                   {"kill", kill_process},
+                                   {"terminate", terminate_process},
+                                   {"unref", unref},
+                                   {NULL, NULL}};
+
+static const Class process_class = {"process", methods, NULL};
+
+/* Starting */
+
+static int raise_spawn_error(lua_State *L, Loop *loop, const Command *command, int error) {
+  FileStatus status;
+  bool lost = command->directory && (file_status(command->directory, true, &status) != 0 ||
+                                     strcmp(status.type, "directory") != 0);
+  return raise_errno(L, loop, error,
+                     lost ? lua_pushfstring(L, "cannot enter %s", command->directory)
+                          : lua_pushfstring(L, "cannot run %s", command->arguments[0]));
+}
+
+static void start_watching(Loop *loop, Process *process) {
+  process->watch.fd = spawn_exit_descriptor(process->pid);
+  if (process->watch.fd >= 0 && watch_set(&loop->reactor.watches, &process->watch, IO_READ))
+    stop_watching(loop, process);
+  schedule_look(loop, process);
+}
+
+/* Pushes a closed stream for each pipe, and nil for each other standard descriptor. */
+static void push_streams(lua_State *L, Loop *loop, const Command *command, Stream *streams[3]) {
+  for (int i = 0; i < 3; i++) {
+    streams[i] = command->wiring[i] == WIRE_PIPE ? stream_new(L, loop) : NULL;
+    if (!streams[i]) lua_pushnil(L);
+  }
+}
+
+/* Returns the process, its id, and a stream or nil for each of its standard descriptors. */
+static int spawn_process(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Command command;
+  command_check(L, &command);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  Process *process = object_new(L, loop, &process_class, sizeof *process, 0);
+  int index = lua_gettop(L), pipes[3];
+  lua_pushnil(L);
+  Stream *streams[3];
+  push_streams(L, loop, &command, streams);
+  *process = (Process){.own_group = command.own_group,
+                       .watch = {.fd = -1, .fire = on_event},
+                       .timer.fire = on_timer,
+                       .look_after = FIRST_LOOK};
+  snprintf(process->name, sizeof process->name, "%s", command.arguments[0]);
+  hold(L, loop, process, index);
+  int error = spawn_child(&command, &process->pid, pipes);
+  if (error) {
+    release(loop, process);
+    anchor_drop(L, loop, process->anchor);
+    return raise_spawn_error(L, loop, &command, error);
+  }
+  for (int i = 0; i < 3; i++)
+    if (streams[i])
+      stream_attach(loop, streams[i], &pipe_transport, pipes[i], i ? IO_READ : IO_WRITE);
+  start_watching(loop, process);
+  lua_pushinteger(L, process->pid);
+  lua_replace(L, index + 1);
+  return 5;
+}
+
+static int check_command(lua_State *L) {
+  Command command;
+  command_check(L, &command);
+  return 0;
+}
+
+const luaL_Reg process_functions[] = {
+    {"spawn_process", spawn_process}, {"check_command", check_command}, {NULL, NULL}};

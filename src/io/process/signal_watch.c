@@ -1,0 +1,125 @@
+#include "io/process/signal_watch.h"
+
+#include "binding/options.h"
+#include "io/source.h"
+#include "platform/descriptor.h"
+#include "platform/signals.h"
+#include "scheduler/diagnostics/error.h"
+
+#include <errno.h>
+
+typedef struct SignalWatch {
+  Source source;
+  Subscription *subscription;
+  int number;
+  bool arrived; /* one has been read, and not yet taken */
+} SignalWatch;
+
+static const Class signal_class;
+
+static bool has_arrived(SignalWatch *watch) {
+  char byte;
+  if (!watch->arrived) watch->arrived = descriptor_read(watch->source.watch.fd, &byte, 1) == 1;
+  return watch->arrived;
+}
+
+static int peek(lua_State *L, Loop *loop, Source *source) {
+  (void)loop;
+  SignalWatch *watch = (SignalWatch *)source;
+  if (!has_arrived(watch)) return -EAGAIN;
+  lua_pushstring(L, signal_name(watch->number));
+  return 1;
+}
+
+static void consume(lua_State *L, Loop *loop, Source *source) {
+  (void)L, (void)loop;
+  ((SignalWatch *)source)->arrived = false;
+}
+
+/* One that came just before is kept, for a `wait` that is awaited again. */
+static void release(Loop *loop, Source *source) {
+  SignalWatch *watch = (SignalWatch *)source;
+  signal_unsubscribe(watch->subscription);
+  if (!loop_forked(loop)) has_arrived(watch);
+  descriptor_close(source->watch.fd);
+}
+
+static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
+  const SignalWatch *watch = OWNER_OF(handle, SignalWatch, source.handle);
+  snprintf(text, DESCRIPTION_SIZE, "SIG%s", signal_name(watch->number));
+  return watch->source.line.wanted > 0;
+}
+
+static const SourceKind signal_kind = {.handle = SOURCE_HANDLE("signal", describe),
+                                       .line = SOURCE_LINE("signal watch"),
+                                       .peek = peek,
+                                       .consume = consume,
+                                       .release = release,
+                                       .action = "cannot watch a signal"};
+
+static int subscribe(Loop *loop, SignalWatch *watch) {
+  int fd, error = signal_subscribe(watch->number, &watch->subscription, &fd);
+  if (!error) source_attach(loop, &watch->source, fd);
+  return error;
+}
+
+static int receive(lua_State *L) {
+  static const Kind kind = TAKER_KIND("receive", EXTERNAL);
+  return source_take_method(L, &signal_class, &kind);
+}
+
+SOURCE_METHODS(signal_class);
+
+static const luaL_Reg methods[] = {
+    {"receive", receive}, {"close", close_source}, {"unref", unref_source}, {NULL, NULL}};
+
+static const Class signal_class = {"signal", methods, metamethods};
+
+static int watch_signal(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  if (loop->forbidden.signals) return luaL_error(L, "the host forbids watching signals");
+  const char *name = check_text(L, 1);
+  luaL_argcheck(L, lua_isnoneornil(L, 2), 2, "there is no callback: await the signal instead");
+  int number = signal_number(name);
+  if (!number) return luaL_argerror(L, 1, lua_pushfstring(L, "unknown signal '%s'", name));
+  if (!signal_can_be_watched(number))
+    return luaL_argerror(L, 1, lua_pushfstring(L, "the signal '%s' cannot be watched", name));
+  SignalWatch *watch = source_new(L, loop, &signal_class, &signal_kind, sizeof *watch);
+  watch->number = number;
+  int error = subscribe(loop, watch);
+  return error ? raise_errno(L, loop, error, signal_kind.action) : 1;
+}
+
+/* `wait` is the one taker of a watch of its own, which is open only while the taker is in line. So
+ * after it has lost a race, Ctrl-C works as it did before. */
+
+static SignalWatch *watch_of(Promise *promise) {
+  return OWNER_OF(((Taker *)promise)->line, SignalWatch, source.line);
+}
+
+static void wait_wanted(lua_State *L, Loop *loop, Promise *promise) {
+  if (!source_is_open(&watch_of(promise)->source)) subscribe(loop, watch_of(promise));
+  taker_wanted(L, loop, promise);
+}
+
+static void wait_over(lua_State *L, Loop *loop, Promise *promise) {
+  taker_deserted(L, loop, promise);
+  source_release(loop, &watch_of(promise)->source);
+}
+
+static int wait_for_signal(lua_State *L) {
+  static const Kind kind = {.name = "signal wait",
+                            .flags = PASSIVE | TAKES | EXTERNAL,
+                            .wanted = wait_wanted,
+                            .asked = wait_wanted,
+                            .deserted = wait_over,
+                            .settled = wait_over,
+                            .describe = taker_describe};
+  watch_signal(L);
+  lua_replace(L, 1);
+  taker_new(L, loop_of(L), &kind, sizeof(Taker), &((Source *)lua_touserdata(L, 1))->line);
+  return 1;
+}
+
+const luaL_Reg signal_watch_functions[] = {
+    {"watch_signal", watch_signal}, {"wait_for_signal", wait_for_signal}, {NULL, NULL}};

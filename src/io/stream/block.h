@@ -1,0 +1,36 @@
+/* Blocks of memory for buffers. An idle stream holds none, and each loop has a couple spare, so a
+ * busy one seldom allocates. */
+#ifndef EVLOOP_IO_STREAM_BLOCK_H
+#define EVLOOP_IO_STREAM_BLOCK_H
+
+#include "scheduler/core/loop.h"
+
+#include <stdlib.h>
+
+BEGIN_INTERNAL
+
+#define BLOCK_SIZE ((size_t)64 << 10)
+
+typedef struct Blocks {
+  size_t count;
+  void *spare[2];
+} Blocks;
+
+/* Call it before shutdown_init, so that the spare blocks outlast the handles that give them. */
+void blocks_init(lua_State *L, Loop *loop);
+
+/* Returns NULL if there is no memory. */
+static inline void *block_take(Blocks *blocks) {
+  return blocks->count ? blocks->spare[--blocks->count] : malloc(BLOCK_SIZE);
+}
+
+static inline void block_give(Blocks *blocks, void *block) {
+  if (blocks->count < COUNT_OF(blocks->spare))
+    blocks->spare[blocks->count++] = block;
+  else
+    free(block);
+}
+
+END_INTERNAL
+
+#endif

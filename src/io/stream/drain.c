@@ -1,0 +1,73 @@
+#include "io/stream/drain.h"
+
+#include "scheduler/core/liveness.h"
+#include "scheduler/lifecycle/exiting.h"
+
+static void drain_settled(lua_State *L, Loop *loop, Promise *promise) {
+  (void)L, (void)loop;
+  Drain *drain = (Drain *)promise;
+  list_discard(drain->list, &drain->link);
+}
+
+Drain *drain_new(lua_State *L, Loop *loop, const Stream *stream) {
+  static const Kind kind = {.name = "write", .flags = PASSIVE | EXTERNAL, .settled = drain_settled};
+  Drain *drain = promise_new(L, loop, &kind, sizeof *drain, 1);
+  *drain = (Drain){.promise = drain->promise};
+  if (stream->handle.unreferenced) drain->promise.flags |= UNREFERENCED | WEAK;
+  return drain;
+}
+
+void stream_hold(lua_State *L, Loop *loop, Stream *stream) {
+  if (stream->anchor) return;
+  stream->anchor = anchor_new(L, loop, 1);
+  handle_set_busy(loop, &stream->handle, true);
+  loop_take_in_hand(loop);
+}
+
+void stream_let_go(lua_State *L, Loop *loop, Stream *stream) {
+  if (!stream->anchor) return;
+  anchor_drop(L, loop, stream->anchor);
+  stream->anchor = 0;
+  handle_set_busy(loop, &stream->handle, false);
+}
+
+void drain_enlist(lua_State *L, Loop *loop, Stream *stream, Drain *drain, List *list) {
+  stream_hold(L, loop, stream);
+  promise_pin(L, loop, &drain->promise, -1);
+  drain->list = list;
+  list_append(list, &drain->link);
+}
+
+bool drains_reject(lua_State *L, Loop *loop, List *list) {
+  bool seen = false;
+  while (*list) {
+    Promise *promise = &drain_of(*list)->promise;
+    seen |= promise->waiters != NULL;
+    promise->flags |= OBSERVED;
+    lua_pushvalue(L, -1);
+    promise_reject(L, loop, promise);
+  }
+  return seen;
+}
+
+void drains_fulfil(lua_State *L, Loop *loop, const Stream *stream, List *list) {
+  while (*list && drain_of(*list)->target <= stream->output.sent) {
+    bool closes = drain_of(*list)->closes;
+    if (closes) lua_pushinteger(L, 0);
+    promise_fulfil(L, loop, &drain_of(*list)->promise, closes);
+  }
+}
+
+static void unref_all(lua_State *L, Loop *loop, List list) {
+  LIST_EACH(link, list) {
+    promise_push(L, &drain_of(link)->promise);
+    liveness_unref(L, loop, lua_gettop(L));
+    lua_pop(L, 1);
+  }
+}
+
+void drains_unref(lua_State *L, Loop *loop, const Stream *stream) {
+  unref_all(L, loop, stream->writers);
+  unref_all(L, loop, stream->flushers);
+  unref_all(L, loop, stream->enders);
+}

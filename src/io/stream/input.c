@@ -1,0 +1,110 @@
+#include "io/stream/input.h"
+
+#include "platform/array.h"
+#include "platform/search.h"
+
+#include <string.h>
+
+#define LEAST_ROOM (BLOCK_SIZE / 4)
+#define SMALL_REST 1024
+
+static Cut found(const Request *request, size_t size, size_t consumed) {
+  return (Cut){size > request->size ? CUT_PAST_LIMIT : CUT_FOUND, size, consumed};
+}
+
+static Cut cut_line(Input *input, const Request *request, bool ended) {
+  const char *bytes = input_bytes(input);
+  size_t size = input_size(input);
+  Cut line = input_whole_line(input, request->size);
+  if (line.verdict != CUT_NEEDS_MORE) return line;
+  input->searched = size;
+  if (ended) return found(request, size, size);
+  bool too_long = size - (bytes[size - 1] == '\r') > request->size;
+  return (Cut){.verdict = too_long ? CUT_PAST_LIMIT : CUT_NEEDS_MORE};
+}
+
+static Cut cut_until(Input *input, const Request *request, bool ended) {
+  const char *bytes = input_bytes(input);
+  size_t size = input_size(input), width = request->separator_size;
+  const char *at =
+      search_bytes(bytes + input->searched, size - input->searched, request->separator, width);
+  if (at) return found(request, (size_t)(at - bytes), (size_t)(at - bytes) + width);
+  input->searched = size < width ? 0 : size - width + 1;
+  if (input->searched > request->size) return (Cut){.verdict = CUT_PAST_LIMIT};
+  return (Cut){.verdict = ended ? CUT_SHORT : CUT_NEEDS_MORE};
+}
+
+Cut input_cut(Input *input, const Request *request, bool ended) {
+  size_t size = input_size(input), wanted = request->size;
+  if (request->way == READ_EXACTLY && size >= wanted) return found(request, wanted, wanted);
+  if (size == 0) return (Cut){.verdict = ended ? CUT_END : CUT_NEEDS_MORE};
+  switch (request->way) {
+  case READ_LINE:
+    return cut_line(input, request, ended);
+  case READ_UNTIL:
+    return cut_until(input, request, ended);
+  case READ_SOME:
+    size = size < wanted ? size : wanted;
+    return found(request, size, size);
+  case READ_ALL:
+    return ended || size > wanted ? found(request, size, size) : (Cut){.verdict = CUT_NEEDS_MORE};
+  default:
+    return (Cut){.verdict = ended ? CUT_SHORT : CUT_NEEDS_MORE};
+  }
+}
+
+void input_free(Blocks *blocks, Input *input) {
+  if (input->capacity == BLOCK_SIZE)
+    block_give(blocks, input->data);
+  else
+    free(input->data);
+  *input = (Input){0};
+}
+
+void input_consume(Blocks *blocks, Input *input, size_t size) {
+  input->start += size;
+  input->searched = 0;
+  if (input->start == input->end) input_free(blocks, input);
+}
+
+static bool move_to(Blocks *blocks, Input *input, char *data, size_t capacity) {
+  if (!data) return false;
+  Input moved = {data, 0, input_size(input), capacity, input->searched};
+  memcpy(data, input_bytes(input), moved.end);
+  input_free(blocks, input);
+  *input = moved;
+  return true;
+}
+
+char *input_restore(Blocks *blocks, Input *input, size_t size) {
+  if (size == 0) return NULL;
+  if (input->start < size) { /* with room for as much again, as more may follow */
+    size_t held = input_size(input), start = 2 * size + held, capacity = start + held;
+    char *data = malloc(capacity);
+    if (!data) return NULL;
+    memcpy(data + start, input_bytes(input), held);
+    input_free(blocks, input);
+    *input = (Input){.data = data, .start = start, .end = capacity, .capacity = capacity};
+  }
+  input->start -= size;
+  input->searched = 0;
+  return input->data + input->start;
+}
+
+void input_shrink(Blocks *blocks, Input *input) {
+  size_t size = input_size(input);
+  if (input->capacity >= BLOCK_SIZE && size > 0 && size <= SMALL_REST)
+    move_to(blocks, input, malloc(size), size);
+}
+
+bool input_reserve(Blocks *blocks, Input *input) {
+  if (input->capacity < BLOCK_SIZE) return move_to(blocks, input, block_take(blocks), BLOCK_SIZE);
+  if (input->capacity - input->end >= LEAST_ROOM) return true;
+  /* Moving the bytes down pays only if it frees at least as much as it moves. */
+  if (input->start >= input_size(input)) {
+    memmove(input->data, input_bytes(input), input_size(input));
+    input->end -= input->start;
+    input->start = 0;
+  }
+  return buffer_reserve(&input->data, &input->capacity, input->end + LEAST_ROOM);
+}

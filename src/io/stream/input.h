@@ -1,0 +1,75 @@
+/* A stream's buffer of bytes that have been read, and how each way of reading cuts its result from
+ * them. Nothing here does I/O or knows Lua. */
+#ifndef EVLOOP_IO_STREAM_INPUT_H
+#define EVLOOP_IO_STREAM_INPUT_H
+
+#include "io/stream/block.h"
+
+#include <string.h>
+
+BEGIN_INTERNAL
+
+typedef struct Input {
+  char *data;
+  size_t start, end, capacity;
+  size_t searched; /* this many bytes are known not to begin the separator that is looked for */
+} Input;
+
+typedef enum ReadWay { READ_SOME, READ_EXACTLY, READ_LINE, READ_UNTIL, READ_ALL } ReadWay;
+
+typedef struct Request {
+  ReadWay way;
+  size_t size; /* the exact size, or the most that is allowed */
+  const char *separator;
+  size_t separator_size;
+} Request;
+
+typedef enum Verdict {
+  CUT_FOUND,
+  CUT_NEEDS_MORE,
+  CUT_PAST_LIMIT,
+  CUT_SHORT, /* the input has ended in the middle */
+  CUT_END,
+} Verdict;
+
+typedef struct Cut {
+  Verdict verdict;
+  size_t size, consumed; /* of the result, and of that with its separator */
+} Cut;
+
+static inline size_t input_size(const Input *input) { return input->end - input->start; }
+
+static inline const char *input_bytes(const Input *input) {
+  return input->data ? input->data + input->start : "";
+}
+
+/* Looks for a line that has its newline. The input is not empty. */
+static inline Cut input_whole_line(const Input *input, size_t limit) {
+  const char *bytes = input->data + input->start;
+  const char *newline = memchr(bytes + input->searched, '\n', input_size(input) - input->searched);
+  if (!newline) return (Cut){.verdict = CUT_NEEDS_MORE};
+  size_t length = (size_t)(newline - bytes), size = length - (length > 0 && newline[-1] == '\r');
+  return (Cut){size > limit ? CUT_PAST_LIMIT : CUT_FOUND, size, length + 1};
+}
+
+/* Set `searched` to 0 first, unless the request is the same as in the previous call. */
+Cut input_cut(Input *input, const Request *request, bool ended);
+
+void input_consume(Blocks *blocks, Input *input, size_t size);
+
+/* Adds bytes before the first, and returns where to write them; NULL if there are none, or there is
+ * no memory. */
+char *input_restore(Blocks *blocks, Input *input, size_t size);
+
+/* Makes room after `end`. Returns false if there is no memory. */
+bool input_reserve(Blocks *blocks, Input *input);
+
+/* Gives the block back if only a few bytes are left in it. */
+void input_shrink(Blocks *blocks, Input *input);
+
+/* Lets go of the memory, and of any bytes in it. */
+void input_free(Blocks *blocks, Input *input);
+
+END_INTERNAL
+
+#endif

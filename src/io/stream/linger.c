@@ -1,0 +1,111 @@
+#include "io/stream/linger.h"
+
+#include "platform/socket.h"
+#include "scheduler/lifecycle/exiting.h"
+
+#include <errno.h>
+
+/* No event tells that all has been delivered. */
+#define LOOK_INTERVAL (20 * MILLISECOND)
+
+#define MOST_READS_IN_A_ROW 32
+
+/* This much goes out at once on any new connection. */
+#define FIRST_FLIGHT 4096
+
+typedef struct Lingerer {
+  Handle handle;
+  Watch watch;
+  Timer timer;
+  bool heard;  /* the peer has been sending */
+  size_t left; /* bytes that were on their way at the last look */
+  Nanos give_up_at;
+} Lingerer;
+
+/* Returns false if no more can come. */
+static bool discard_input(Loop *loop, Lingerer *lingerer) {
+  char *block = block_take(loop->blocks);
+  if (!block) return false;
+  Transfer count = 1;
+  for (int reads = 0; count > 0 && reads < MOST_READS_IN_A_ROW; reads++) {
+    count = socket_receive(lingerer->watch.fd, block, BLOCK_SIZE, NULL);
+    lingerer->heard |= count > 0;
+  }
+  block_give(loop->blocks, block);
+  return count > 0 || count == -EAGAIN;
+}
+
+/* Returns whether there is a reason to stay. For a silent peer, that ends once all has been sent:
+ * it does not have to be acknowledged too. */
+static bool look(Loop *loop, Lingerer *lingerer, bool may_be_unsent) {
+  if (!discard_input(loop, lingerer) || !(lingerer->heard || may_be_unsent)) return false;
+  size_t left = socket_undelivered(lingerer->watch.fd, lingerer->heard);
+  if (left == 0) return false;
+  if (left != lingerer->left) lingerer->give_up_at = clock_now() + PATIENCE_AT_END;
+  lingerer->left = left;
+  return clock_left(lingerer->give_up_at) > 0;
+}
+
+static void release(Loop *loop, Handle *handle) {
+  Lingerer *lingerer = OWNER_OF(handle, Lingerer, handle);
+  if (!loop_forked(loop)) watch_stop(&loop->reactor.watches, &lingerer->watch);
+  timer_stop(&loop->reactor, &lingerer->timer);
+  handle_remove(loop, handle);
+  socket_close(lingerer->watch.fd);
+  free(lingerer);
+}
+
+/* A frozen clock stops at every look, and no real time passes between them. */
+static bool look_again_soon(Loop *loop, Lingerer *lingerer) {
+  Nanos pause = loop->reactor.frozen ? PATIENCE_AT_END : LOOK_INTERVAL;
+  lingerer->timer.deadline = loop_deadline(loop, pause);
+  return timer_start(&loop->reactor, &lingerer->timer);
+}
+
+static void on_input(Loop *loop, Watch *watch, unsigned events) {
+  Lingerer *lingerer = OWNER_OF(watch, Lingerer, watch);
+  if (events & IO_BROKEN || !look(loop, lingerer, true)) release(loop, &lingerer->handle);
+}
+
+static void on_timer(Loop *loop, Timer *timer) {
+  Lingerer *lingerer = OWNER_OF(timer, Lingerer, timer);
+  if (!look(loop, lingerer, true) || !look_again_soon(loop, lingerer))
+    release(loop, &lingerer->handle);
+}
+
+/* The system goes on sending after the process has ended, so only a peer that sends is waited for.
+ */
+static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
+  Lingerer *lingerer = OWNER_OF(handle, Lingerer, handle);
+  for (size_t before = lingerer->left; look(loop, lingerer, false); before = lingerer->left) {
+    if (lingerer->left < before) *give_up_at = lingerer->give_up_at;
+    if (clock_left(*give_up_at) == 0) return;
+    descriptor_probe(lingerer->watch.fd, IO_READ, clock_now() + LOOK_INTERVAL);
+  }
+}
+
+static void stay(Loop *loop, Lingerer *lingerer) {
+  static const HandleKind kind = {
+      .name = "closing socket", .internal = true, .finish = finish, .abandon = release};
+  handle_add(loop, &lingerer->handle, &kind);
+  socket_shutdown(lingerer->watch.fd);
+  if (watch_set(&loop->reactor.watches, &lingerer->watch, IO_READ) ||
+      !look_again_soon(loop, lingerer))
+    release(loop, &lingerer->handle);
+}
+
+/* The input of a socket that is only for writing, as stdout may be, is somebody else's. */
+void stream_linger(Loop *loop, const Stream *stream) {
+  if (!stream->transport->is_socket || !stream->can_read || stream->output.sent == 0 ||
+      stream->at_end)
+    return;
+  Lingerer first = {.watch = {.fd = stream->watch.fd, .fire = on_input}, .timer.fire = on_timer};
+  if (!look(loop, &first, stream->output.sent > FIRST_FLIGHT)) return;
+  Lingerer *lingerer = malloc(sizeof *lingerer);
+  if (!lingerer || socket_duplicate(stream->watch.fd, &first.watch.fd)) {
+    free(lingerer);
+    return;
+  }
+  *lingerer = first;
+  stay(loop, lingerer);
+}

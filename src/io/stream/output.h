@@ -1,0 +1,31 @@
+/* A stream's queue of bytes to be written. Small pieces are copied together. A large string is not
+ * copied, but anchored until it has been sent. */
+#ifndef EVLOOP_IO_STREAM_OUTPUT_H
+#define EVLOOP_IO_STREAM_OUTPUT_H
+
+#include "platform/descriptor.h"
+#include "scheduler/core/loop.h"
+
+BEGIN_INTERNAL
+
+typedef struct Output {
+  List chunks;
+  uint64_t added, sent; /* since the stream was opened */
+} Output;
+
+static inline size_t output_size(const Output *output) {
+  return (size_t)(output->added - output->sent);
+}
+
+/* Adds the string at `index`. May raise for lack of memory, but runs no finaliser. */
+void output_add(lua_State *L, Loop *loop, Output *output, int index);
+
+/* Gives the first of the queued bytes, and returns the number of slices. */
+int output_peek(const Output *output, Slice slices[MOST_SLICES]);
+
+/* Drops bytes from the front. L is NULL when the state is closing. */
+void output_advance(lua_State *L, Loop *loop, Output *output, size_t size);
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,295 @@
+#include "io/stream/stream.h"
+
+#include "io/net/addresses.h"
+#include "io/stream/drain.h"
+#include "io/stream/linger.h"
+#include "scheduler/core/await.h"
+#include "scheduler/diagnostics/error.h"
+
+#include <errno.h>
+#include <stdio.h>
+
+void stream_push_error(lua_State *L, Loop *loop, Stream *stream, int error, const char *action) {
+  if (error != ETRANSPORT) {
+    error_push_errno(L, loop, error, action);
+    return;
+  }
+  const char *code;
+  char message[DESCRIPTION_SIZE]; /* a finaliser may close the transport */
+  snprintf(message, sizeof message, "%s", stream->transport->explain(stream, &code));
+  error_push(L, loop, code, "%s: %s", action, message);
+}
+
+/* Events */
+
+void stream_watch(Loop *loop, Stream *stream) {
+  if (stream->ending == CLOSED) return;
+  bool starved = stream->readers.wanted && stream->drained && !stream->opening;
+  unsigned wanted =
+      (starved ? stream->read_needs : 0) | (stream->clogged ? stream->write_needs : 0);
+  if (wanted == stream->watch.wanted) return;
+  int error = watch_set(&loop->reactor.watches, &stream->watch, wanted);
+  if (!error) return;
+  stream->watch_error = error;
+  chore_add(loop, &stream->chore);
+}
+
+static void go_on_opening(lua_State *L, Loop *loop, Stream *stream) {
+  int error = stream->watch_error ? stream->watch_error : stream->transport->open(L, stream);
+  stream->clogged = error == EAGAIN;
+  if (stream->clogged) return;
+  Promise *opening = stream->opening;
+  promise_push(L, opening);
+  int index = lua_gettop(L);
+  lua_getiuservalue(L, index, 1);
+  if (error) {
+    lua_getiuservalue(L, -1, STREAM_LABEL);
+    stream_push_error(L, loop, stream, error, lua_tostring(L, -1));
+  }
+  promise_settle(L, loop, opening, index, error ? REJECTED : FULFILLED, 1);
+  lua_settop(L, index - 1);
+}
+
+static void give_up_opening(lua_State *L, Loop *loop, Stream *stream) {
+  int top = lua_gettop(L);
+  if (output_size(&stream->output) > 0) {
+    error_push(L, loop, "closed", "cannot write: the stream was closed before its handshake ended");
+    stream_fail(L, loop, stream);
+    lua_settop(L, top);
+  }
+  stream_release(loop, stream);
+  error_push(L, loop, "closed", "cannot read: the stream was closed before its handshake ended");
+  line_reject_all(L, loop, &stream->readers);
+}
+
+/* Whatever has an interest in the stream keeps it alive; it is held here until the end. */
+static void push_holder(lua_State *L, const Stream *stream) {
+  if (stream->anchor) {
+    anchor_push(L, stream->anchor);
+  } else if (stream->opening) {
+    promise_push(L, stream->opening);
+    lua_getiuservalue(L, -1, 1);
+    lua_replace(L, -2);
+  } else if (stream->readers.takers) {
+    line_push_source(L, &stream->readers);
+  } else {
+    lua_pushnil(L);
+  }
+}
+
+FLATTEN void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned events) {
+  push_holder(L, stream);
+  if (!stream->read_needs || events & stream->read_needs) stream->drained = false;
+  if (!stream->write_needs || events & stream->write_needs) stream->clogged = false;
+  if (stream->opening) go_on_opening(L, loop, stream);
+  if (stream->never_opened) give_up_opening(L, loop, stream);
+  if (!stream->opening) {
+    if (stream->anchor) stream_pump(L, loop, stream);
+    stream_serve_readers(L, loop, stream);
+  }
+  stream_watch(loop, stream);
+  lua_pop(L, 1);
+}
+
+static void on_event(Loop *loop, Watch *watch, unsigned events) {
+  Stream *stream = OWNER_OF(watch, Stream, watch);
+  if (events & IO_BROKEN) stream->watch_error = EBADF;
+  stream_stir(loop->co, loop, stream, events);
+}
+
+static void on_next_turn(Loop *loop, Timer *timer) {
+  stream_stir(loop->co, loop, OWNER_OF(timer, Stream, next_turn), 0);
+}
+
+/* A turn fires the timers that were due when it began, and this one is not among them. A frozen
+ * clock would never reach it, as the stream's reader is outstanding. */
+bool stream_stir_next_turn(Loop *loop, Stream *stream) {
+  if (timer_running(&stream->next_turn)) return true;
+  stream->next_turn.fire = on_next_turn;
+  stream->next_turn.deadline = loop_deadline(loop, loop->reactor.frozen ? 0 : 1);
+  return timer_start(&loop->reactor, &stream->next_turn);
+}
+
+static void on_chore(lua_State *L, Loop *loop, Chore *chore) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  stream_stir(L, loop, OWNER_OF(chore, Stream, chore), 0);
+}
+
+/* Life */
+
+Stream *stream_new(lua_State *L, Loop *loop) {
+  Stream *stream = object_new(L, loop, &stream_class, sizeof *stream, STREAM_VALUES);
+  stream->ending = CLOSED;
+  stream->readers.rule = &stream_reader_rule;
+  stream->chore.run = on_chore;
+  return stream;
+}
+
+void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int fd,
+                   unsigned directions) {
+  stream->transport = transport;
+  stream->watch = (Watch){.fd = fd, .fire = on_event};
+  stream->read_needs = transport->is_file ? 0 : IO_READ;
+  stream->write_needs = transport->is_file ? 0 : IO_WRITE;
+  stream->can_read = directions & IO_READ;
+  stream->can_write = directions & IO_WRITE;
+  stream->ending = STAYS_OPEN;
+  handle_add(loop, &stream->handle, &transport->kind);
+}
+
+int stream_release(Loop *loop, Stream *stream) {
+  if (stream->ending == CLOSED) return 0;
+  stream->ending = CLOSED;
+  stream->clogged = stream->never_opened = false;
+  if (!loop_forked(loop)) watch_stop(&loop->reactor.watches, &stream->watch);
+  timer_stop(&loop->reactor, &stream->drain_timer);
+  timer_stop(&loop->reactor, &stream->next_turn);
+  chore_drop(loop, &stream->chore);
+  handle_set_busy(loop, &stream->handle, false);
+  handle_remove(loop, &stream->handle);
+  input_free(loop->blocks, &stream->input);
+  return stream->transport->close(stream);
+}
+
+typedef struct Opening {
+  Promise promise;
+  Stream *stream; /* its first user value */
+} Opening;
+
+/* A stream that is being given a layer has a user, who may have read or written meanwhile. */
+static void opening_settled(lua_State *L, Loop *loop, Promise *promise) {
+  (void)L;
+  Stream *stream = ((Opening *)promise)->stream;
+  stream->opening = NULL;
+  if (!(promise->flags & REJECTED) || stream->ending == CLOSED) return;
+  if (!stream->anchor && !stream->readers.takers) {
+    stream_release(loop, stream);
+    return;
+  }
+  stream->never_opened = true;
+  stream->ending = CLOSING;
+  chore_add(loop, &stream->chore);
+}
+
+void stream_open(lua_State *L, Loop *loop, Stream *stream) {
+  static const Kind kind = {.name = "connect", .flags = UNDER_WAY, .settled = opening_settled};
+  Opening *opening = promise_new(L, loop, &kind, sizeof *opening, 1);
+  opening->stream = stream;
+  lua_insert(L, -2);
+  lua_setiuservalue(L, -2, 1);
+  promise_pin(L, loop, &opening->promise, -1);
+  stream->opening = &opening->promise;
+  if (stream->ending == CLOSED) stream->watch_error = EBADF; /* by a finaliser */
+  stream_stir(L, loop, stream, 0);
+}
+
+bool stream_describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
+  Stream *stream = OWNER_OF(handle, Stream, handle);
+  char peer[ADDRESS_LABEL_SIZE] = "";
+  if (stream->transport->is_socket) address_label_of(stream->watch.fd, true, peer);
+  snprintf(text, DESCRIPTION_SIZE, "descriptor %d%s%s, %zu bytes unread, %zu unsent",
+           stream->watch.fd, *peer ? " to " : "", peer, input_size(&stream->input),
+           output_size(&stream->output));
+  return stream->readers.wanted || stream->anchor || stream->opening;
+}
+
+void stream_abort_handle(lua_State *L, Loop *loop, Handle *handle) {
+  Stream *stream = OWNER_OF(handle, Stream, handle);
+  push_holder(L, stream);
+  stream_abort(L, loop, stream);
+  lua_pop(L, 1);
+}
+
+void stream_abandon(Loop *loop, Handle *handle) {
+  Stream *stream = OWNER_OF(handle, Stream, handle);
+  output_advance(NULL, loop, &stream->output, output_size(&stream->output));
+  stream_release(loop, stream);
+}
+
+/* Methods */
+
+static int close_stream(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Stream *stream = stream_check(L, loop);
+  Nanos deadline = lua_isnoneornil(L, 2) ? AT_ONCE : loop_deadline(loop, check_duration(L, 2));
+  lua_settop(L, 1);
+  stream_begin_close(L, loop, stream, deadline);
+  return 1;
+}
+
+static int close_variable(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Stream *stream = stream_check(L, loop);
+  lua_settop(L, 2);
+  stream_begin_close(L, loop, stream, AT_ONCE);
+  lua_replace(L, 1);
+  return await_closing(L, loop);
+}
+
+static int abort_stream(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  lua_pushinteger(L, (lua_Integer)stream_abort(L, loop, stream_check(L, loop)));
+  return 1;
+}
+
+/* One that is in use has been taken up by another finaliser, and is marked to be finalised again;
+ * or else the state is closing, and it is left to the loop's shutdown. */
+static int collect(lua_State *L) {
+  Loop *loop = loop_of(L);
+  Stream *stream = stream_check(L, loop);
+  if (stream->anchor || stream->readers.takers || stream->opening) {
+    if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
+    return 0;
+  }
+  if (stream->ending < CLOSING && !stream->failed && !loop_forked(loop)) {
+    if (stream->transport->say_goodbye) stream->transport->say_goodbye(stream);
+    stream_linger(loop, stream);
+  }
+  stream_release(loop, stream);
+  return 0;
+}
+
+static int unref(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Stream *stream = stream_check(L, loop);
+  stream->handle.unreferenced = true;
+  handle_set_busy(loop, &stream->handle, false);
+  line_unref(L, loop, &stream->readers);
+  drains_unref(L, loop, stream);
+  lua_settop(L, 1);
+  return 1;
+}
+
+static int push_end(lua_State *L, bool peer) {
+  Loop *loop = loop_enter(L);
+  Stream *stream = stream_check(L, loop);
+  if (stream->ending == CLOSED) {
+    error_push(L, loop, "closed", "the stream is closed");
+    return lua_error(L);
+  }
+  return stream->transport->is_socket ? address_push_of(L, loop, stream->watch.fd, peer) : 0;
+}
+
+static int address(lua_State *L) { return push_end(L, false); }
+static int peer(lua_State *L) { return push_end(L, true); }
+
+static const luaL_Reg methods[] = {{"read", stream_read},
+                                   {"read_exactly", stream_read_exactly},
+                                   {"read_line", stream_read_line},
+                                   {"read_until", stream_read_until},
+                                   {"read_all", stream_read_all},
+                                   {"lines", stream_lines},
+                                   {"write", stream_write},
+                                   {"flush", stream_flush},
+                                   {"shutdown", stream_shutdown},
+                                   {"close", close_stream},
+                                   {"abort", abort_stream},
+                                   {"unref", unref},
+                                   {"address", address},
+                                   {"peer", peer},
+                                   {NULL, NULL}};
+
+static const luaL_Reg metamethods[] = {
+    {"__close", close_variable}, {"__gc", collect}, {NULL, NULL}};
+
+const Class stream_class = {"stream", methods, metamethods};

@@ -1,0 +1,176 @@
+/* The one stream type. A *transport* moves its bytes: a socket, a pipe, a file, TLS. All else is
+ * the same for each, and is split over stream.c (life and events), stream_read.c, stream_write.c
+ * and stream_end.c.
+ *
+ * The stream lives in its userdata. That is kept alive by its readers, and is anchored while there
+ * is output to send, so the finaliser only ever closes an idle stream. */
+#ifndef EVLOOP_IO_STREAM_STREAM_H
+#define EVLOOP_IO_STREAM_STREAM_H
+
+#include "io/stream/input.h"
+#include "io/stream/output.h"
+#include "scheduler/core/deferred.h"
+#include "scheduler/core/wait_queue.h"
+#include "scheduler/lifecycle/class.h"
+#include "scheduler/lifecycle/handle.h"
+
+BEGIN_INTERNAL
+
+struct Stream;
+
+/* The transport has its own words for what went wrong. */
+#define ETRANSPORT 100002
+
+/* None of these blocks. One that cannot go on returns EAGAIN, with the stream's `read_needs` or
+ * `write_needs` saying which event to wait for. If that is 0, it calls stream_stir when it can. A
+ * write that is tried again starts with the same bytes. */
+typedef struct Transport {
+  HandleKind kind; /* see STREAM_KIND */
+  bool is_socket;
+  bool is_file; /* it cannot be polled, and may grow after its end */
+  Transfer (*read)(Loop *loop, struct Stream *stream, char *buffer, size_t size);
+  Transfer (*write)(Loop *loop, struct Stream *stream, const Slice *slices, int count);
+  /* These return 0 or an errno value, and wait by `write_needs`. */
+  int (*open)(lua_State *L, struct Stream *stream); /* optional: a handshake's next step */
+  int (*shutdown)(struct Stream *stream);           /* if there is none, shutting down closes */
+  int (*close)(struct Stream *stream);              /* always lets go of everything */
+  /* For a file: waits for `write` to have a chance, without the loop. */
+  bool (*block)(struct Stream *stream, Nanos deadline);
+  /* Optional: the last words before an orderly close. Returns false if they must wait. */
+  bool (*say_goodbye)(struct Stream *stream);
+  /* For ETRANSPORT: gives the code, and returns the message. */
+  const char *(*explain)(struct Stream *stream, const char **code);
+} Transport;
+
+typedef enum Ending { STAYS_OPEN, SHUTTING_DOWN, SHUT_DOWN, CLOSING, CLOSED } Ending;
+
+/* A stream's user values. The first is the rejected promise that stands for a failed write. */
+enum { STREAM_FAILURE = 1, STREAM_LABEL, STREAM_VALUES = STREAM_LABEL };
+
+typedef struct Stream {
+  Handle handle;
+  const Transport *transport;
+  void *state; /* the transport's */
+  Watch watch;
+  int watch_error; /* the poller has refused the descriptor */
+  uint8_t read_needs, write_needs;
+  bool can_read, can_write;
+  Ending ending;
+  int anchor;
+  Chore chore;
+  Timer next_turn;
+  Promise *opening;
+  bool never_opened; /* `opening` has failed, and the chore is to tell those who wait */
+
+  Line readers;
+  Input input;
+  uint32_t tried_reader; /* the id of the last one that found too little */
+  uint64_t position;     /* how many bytes readers have taken */
+  int read_error;
+  int connection_error; /* a socket tells of it only once, and a write was told */
+  bool drained;         /* the transport has said, or shown, that a read would find nothing */
+  bool at_end, end_delivered;
+
+  Output output;
+  List writers, flushers, enders; /* promises: for room, for bytes to be sent, for the ending */
+  bool failed;                    /* see STREAM_FAILURE */
+  bool clogged;                   /* a write would block */
+  Timer drain_timer;
+  bool has_deadline;
+  uint64_t sent_at_timer;
+} Stream;
+
+extern const Class stream_class;
+
+/* Pushes a stream that is closed. */
+Stream *stream_new(lua_State *L, Loop *loop);
+
+/* Gives the stream its descriptor. `directions` are IO_READ and IO_WRITE. It cannot fail. */
+void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int fd,
+                   unsigned directions);
+
+/* Replaces the stream on top with a promise of it, for when the transport's `open` is done. If that
+ * fails or is cancelled, the stream is closed. Errors start with the stream's label. */
+void stream_open(lua_State *L, Loop *loop, Stream *stream);
+
+/* The transport may be able to go on. */
+void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned events);
+
+/* Has the stream stirred in the next turn. Returns false if there is no memory. */
+bool stream_stir_next_turn(Loop *loop, Stream *stream);
+
+/* Brings the watch up to date. It settles nothing. */
+void stream_watch(Loop *loop, Stream *stream);
+
+/* Closes the transport, and drops the input. Returns 0 or an errno value. */
+int stream_release(Loop *loop, Stream *stream);
+
+void stream_push_error(lua_State *L, Loop *loop, Stream *stream, int error, const char *action);
+
+static inline Stream *stream_check(lua_State *L, Loop *loop) {
+  return object_check(L, loop, 1, &stream_class);
+}
+
+bool stream_describe(Handle *handle, char text[DESCRIPTION_SIZE]);
+void stream_abort_handle(lua_State *L, Loop *loop, Handle *handle);
+void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at);
+void stream_abandon(Loop *loop, Handle *handle);
+
+#define STREAM_KIND(title)                                                                         \
+  {                                                                                                \
+    .name = (title), .describe = stream_describe, .abort = stream_abort_handle,                    \
+    .finish = stream_finish, .abandon = stream_abandon                                             \
+  }
+
+/* stream_read.c */
+
+extern const LineRule stream_reader_rule;
+
+/* Lets the readers take what there is for them. */
+void stream_serve_readers(lua_State *L, Loop *loop, Stream *stream);
+
+int stream_read(lua_State *L);
+int stream_read_exactly(lua_State *L);
+int stream_read_line(lua_State *L);
+int stream_read_until(lua_State *L);
+int stream_read_all(lua_State *L);
+int stream_lines(lua_State *L);
+
+/* stream_write.c */
+
+/* Sends what it can, and settles what that fulfils. A stream that has output is anchored. */
+void stream_pump(lua_State *L, Loop *loop, Stream *stream);
+
+/* The same, even if the poller has not told of room yet. It also brings the watch up to date. */
+void stream_pump_now(lua_State *L, Loop *loop, Stream *stream);
+
+/* Only sends. Returns 0 once all is sent, or an errno value. L is NULL as the state closes. */
+int stream_send(lua_State *L, Loop *loop, Stream *stream);
+
+/* Fails the output for good. The stream is anchored, and the error on top. */
+void stream_fail(lua_State *L, Loop *loop, Stream *stream);
+
+void stream_drop_output(lua_State *L, Loop *loop, Stream *stream);
+
+/* If the stream at index 1 has failed or is past `most`, pushes a rejected promise that says so. */
+bool stream_refuses(lua_State *L, Loop *loop, const Stream *stream, Ending most);
+
+Stream *stream_check_writable(lua_State *L, Loop *loop);
+
+int stream_write(lua_State *L);
+int stream_flush(lua_State *L);
+
+/* stream_end.c */
+
+/* Closes at once, and returns how many bytes were not sent. */
+size_t stream_abort(lua_State *L, Loop *loop, Stream *stream);
+
+/* Pushes a promise of the orderly close of the stream at index 1. With AT_ONCE for a deadline, it
+ * goes on for as long as the peer keeps taking bytes. */
+void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline);
+
+int stream_shutdown(lua_State *L);
+
+END_INTERNAL
+
+#endif

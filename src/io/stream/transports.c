@@ -1,0 +1,81 @@
+#include "io/stream/transports.h"
+
+#include "platform/socket.h"
+
+/* A read that does not fill the buffer has taken all there was, which spares the read that would
+ * say so. If it is wrong, the poller says so at once. */
+static Transfer note_shortfall(Stream *stream, Transfer count, size_t size) {
+  if (count > 0 && (size_t)count < size) stream->drained = true;
+  return count;
+}
+
+static Transfer read_socket(Loop *loop, Stream *stream, char *buffer, size_t size) {
+  (void)loop;
+  Transfer count = socket_receive(stream->watch.fd, buffer, size, NULL);
+  return count == 0 ? -stream->connection_error : note_shortfall(stream, count, size);
+}
+
+/* Beneath a layer, the stream has the layer's transport, and more may follow its own bytes. */
+static bool ends_tcp_output(const Stream *stream, const Slice *slices, int count) {
+  return stream->ending != STAYS_OPEN && stream->transport == &tcp_transport &&
+         slices_size(slices, count) == output_size(&stream->output);
+}
+
+static Transfer write_socket(Loop *loop, Stream *stream, const Slice *slices, int count) {
+  (void)loop;
+  Transfer sent = ends_tcp_output(stream, slices, count)
+                      ? socket_send_last(stream->watch.fd, slices, count)
+                      : socket_send(stream->watch.fd, slices, count, NULL);
+  if (socket_is_cut_off(sent)) stream->connection_error = (int)-sent;
+  return sent;
+}
+
+/* The peer has hardly had the time to say anything. */
+static int open_socket(lua_State *L, Stream *stream) {
+  (void)L;
+  stream->drained = true;
+  return socket_connect_result(stream->watch.fd);
+}
+
+static int shut_socket_down(Stream *stream) { return socket_shutdown(stream->watch.fd); }
+static int close_socket(Stream *stream) { return socket_close(stream->watch.fd); }
+
+#define SOCKET_TRANSPORT(title)                                                                    \
+  {                                                                                                \
+    .kind = STREAM_KIND(title), .is_socket = true, .read = read_socket, .write = write_socket,     \
+    .open = open_socket, .shutdown = shut_socket_down, .close = close_socket                       \
+  }
+
+const Transport tcp_transport = SOCKET_TRANSPORT("tcp");
+const Transport unix_transport = SOCKET_TRANSPORT("unix");
+
+static Transfer read_pipe(Loop *loop, Stream *stream, char *buffer, size_t size) {
+  (void)loop;
+  return note_shortfall(stream, descriptor_read(stream->watch.fd, buffer, size), size);
+}
+
+static Transfer write_pipe(Loop *loop, Stream *stream, const Slice *slices, int count) {
+  (void)loop;
+  return descriptor_write(stream->watch.fd, slices, count);
+}
+
+static Transfer read_shared(Loop *loop, Stream *stream, char *buffer, size_t size) {
+  (void)loop;
+  return shared_pipe_read(stream->watch.fd, buffer, size);
+}
+
+static Transfer write_shared(Loop *loop, Stream *stream, const Slice *slices, int count) {
+  (void)loop;
+  return shared_pipe_write(stream->watch.fd, slices, count);
+}
+
+static int close_pipe(Stream *stream) { return descriptor_close(stream->watch.fd); }
+
+const Transport pipe_transport = {
+    .kind = STREAM_KIND("pipe"), .read = read_pipe, .write = write_pipe, .close = close_pipe};
+
+const Transport terminal_transport = {
+    .kind = STREAM_KIND("tty"), .read = read_pipe, .write = write_pipe, .close = close_pipe};
+
+const Transport shared_pipe_transport = {
+    .kind = STREAM_KIND("pipe"), .read = read_shared, .write = write_shared, .close = close_pipe};

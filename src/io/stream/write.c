@@ -1,0 +1,182 @@
+#include "io/stream/drain.h"
+
+#include "io/stream/linger.h"
+#include "scheduler/core/promise_api.h"
+#include "scheduler/diagnostics/error.h"
+#include "scheduler/diagnostics/failures.h"
+
+#include <errno.h>
+
+#define HIGH_WATER ((size_t)64 << 10)
+
+/* A queue that needs more than this at one go lets the loop take a turn in between. */
+#define MOST_WRITES_IN_A_ROW 64
+
+/* This much output counts as one await that is ready. */
+#define BYTES_PER_AWAIT 4096
+
+/* Failing */
+
+void stream_drop_output(lua_State *L, Loop *loop, Stream *stream) {
+  output_advance(L, loop, &stream->output, output_size(&stream->output));
+  stream->clogged = false;
+}
+
+/* One rejected promise stands for the failure from now on: later calls return it, and it is
+ * reported unless one of them is awaited. */
+void stream_fail(lua_State *L, Loop *loop, Stream *stream) {
+  int error = lua_gettop(L);
+  lua_pushinteger(L, (lua_Integer)output_size(&stream->output));
+  lua_setfield(L, error, "undelivered");
+  Promise *failure = promise_new_plain(L, loop);
+  if (!stream->anchor || stream->failed) return; /* a finaliser has been here */
+  stream->failed = true;
+  /* The newest promise that its caller may still await serves, if there is one. */
+  List newest = stream->enders     ? stream->enders
+                : stream->flushers ? stream->flushers
+                                   : stream->writers;
+  if (newest) {
+    failure = &drain_of(newest->previous)->promise;
+    list_remove(((Drain *)failure)->list, newest->previous);
+    promise_push(L, failure);
+    if (!failure->waiters) failure->flags &= ~OBSERVED; /* whoever combined it has gone */
+  }
+  int index = lua_gettop(L);
+  anchor_push(L, stream->anchor);
+  lua_pushvalue(L, index);
+  lua_setiuservalue(L, -2, STREAM_FAILURE);
+  stream_drop_output(L, loop, stream);
+  if (stream->ending == CLOSING) stream_release(loop, stream);
+  lua_pushvalue(L, error);
+  bool seen = drains_reject(L, loop, &stream->writers);
+  seen |= drains_reject(L, loop, &stream->flushers);
+  seen |= drains_reject(L, loop, &stream->enders);
+  if (seen) failure->flags |= OBSERVED;
+  promise_settle(L, loop, failure, index, REJECTED, 1);
+  stream_let_go(L, loop, stream);
+}
+
+static void fail(lua_State *L, Loop *loop, Stream *stream, int error) {
+  int top = lua_gettop(L);
+  anchor_push(L, stream->anchor);
+  stream_push_error(L, loop, stream, error, "cannot write");
+  stream_fail(L, loop, stream);
+  lua_settop(L, top);
+}
+
+/* Sending */
+
+int stream_send(lua_State *L, Loop *loop, Stream *stream) {
+  for (int writes = 0; stream->output.chunks; writes++) {
+    if (writes == MOST_WRITES_IN_A_ROW && stream->write_needs == IO_WRITE) return EAGAIN;
+    Slice slices[MOST_SLICES];
+    int count = output_peek(&stream->output, slices);
+    Transfer sent = stream->transport->write(loop, stream, slices, count);
+    if (sent < 0) return (int)-sent;
+    output_advance(L, loop, &stream->output, (size_t)sent);
+  }
+  return 0;
+}
+
+static int end_output(Loop *loop, Stream *stream) {
+  const Transport *transport = stream->transport;
+  if (stream->ending == CLOSING) {
+    if (transport->say_goodbye && !transport->say_goodbye(stream)) return EAGAIN;
+    stream_linger(loop, stream);
+    return stream_release(loop, stream);
+  }
+  int error = stream->ending == SHUTTING_DOWN ? transport->shutdown(stream) : 0;
+  if (stream->ending == SHUTTING_DOWN && !error) stream->ending = SHUT_DOWN;
+  return error;
+}
+
+void stream_pump(lua_State *L, Loop *loop, Stream *stream) {
+  if (!stream->anchor || stream->opening || stream->never_opened) return;
+  int error = !stream->clogged      ? stream_send(L, loop, stream)
+              : stream->watch_error ? stream->watch_error
+                                    : EAGAIN;
+  if (!error) error = end_output(loop, stream);
+  stream->clogged = error == EAGAIN;
+  if (error && error != EAGAIN) {
+    fail(L, loop, stream, error);
+    return;
+  }
+  drains_fulfil(L, loop, stream, &stream->writers);
+  drains_fulfil(L, loop, stream, &stream->flushers);
+  if (stream->ending == SHUT_DOWN || stream->ending == CLOSED)
+    drains_fulfil(L, loop, stream, &stream->enders);
+  if (!stream->output.chunks && !stream->clogged && !stream->enders) stream_let_go(L, loop, stream);
+}
+
+void stream_pump_now(lua_State *L, Loop *loop, Stream *stream) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  if (stream->write_needs && !stream->opening) stream->clogged = false;
+  stream_pump(L, loop, stream);
+  stream_watch(loop, stream);
+}
+
+bool stream_refuses(lua_State *L, Loop *loop, const Stream *stream, Ending most) {
+  if (stream->failed) {
+    lua_getiuservalue(L, 1, STREAM_FAILURE);
+  } else if (stream->ending > most) {
+    error_push(L, loop, "closed", "cannot write: the stream is %s",
+               stream->ending < CLOSING ? "shut down" : "closed");
+    promise_wrap(L, loop, REJECTED);
+  }
+  return stream->failed || stream->ending > most;
+}
+
+Stream *stream_check_writable(lua_State *L, Loop *loop) {
+  Stream *stream = stream_check(L, loop);
+  luaL_argcheck(L, stream->can_write, 1, "the stream is only for reading");
+  return stream;
+}
+
+/* Pushes a promise of there being no more than `left` of the bytes that are queued now. */
+static int push_drained(lua_State *L, Loop *loop, Stream *stream, size_t left, List *list) {
+  uint64_t target = stream->output.added -
+                    (output_size(&stream->output) > left ? left : output_size(&stream->output));
+  Drain *drain = stream->output.sent < target ? drain_new(L, loop, stream) : NULL;
+  if (stream->failed) {
+    lua_getiuservalue(L, 1, STREAM_FAILURE);
+  } else if (!drain || stream->output.sent >= target) {
+    loop_push(L, loop, KEPT_DONE);
+  } else {
+    drain->target = target;
+    drain_enlist(L, loop, stream, drain, list);
+  }
+  return 1;
+}
+
+/* Or a task whose writes are all ready would send many megabytes before anybody else ran. */
+static void spend_allowance(Loop *loop, uint64_t size) {
+  uint64_t awaits = size / BYTES_PER_AWAIT;
+  if (loop->allowance > 0)
+    loop->allowance = awaits < (uint64_t)loop->allowance ? loop->allowance - (int)awaits : 0;
+}
+
+int stream_write(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Stream *stream = stream_check_writable(L, loop);
+  int top = lua_gettop(L);
+  for (int i = 2; i <= top; i++) luaL_checkstring(L, i);
+  if (stream_refuses(L, loop, stream, STAYS_OPEN)) return 1;
+  stream_hold(L, loop, stream);
+  chore_add(loop, &stream->chore);
+  uint64_t before = stream->output.added;
+  for (int i = 2; i <= top; i++) output_add(L, loop, &stream->output, i);
+  spend_allowance(loop, stream->output.added - before);
+  if (!loop->current || (output_size(&stream->output) > HIGH_WATER && !stream->clogged)) {
+    stream_pump_now(L, loop, stream);
+    if (!stream->readers.wanted && !stream->watch_error) chore_drop(loop, &stream->chore);
+  }
+  return push_drained(L, loop, stream, HIGH_WATER, &stream->writers);
+}
+
+int stream_flush(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Stream *stream = stream_check_writable(L, loop);
+  if (stream_refuses(L, loop, stream, CLOSING)) return 1;
+  stream_pump_now(L, loop, stream);
+  return push_drained(L, loop, stream, 0, &stream->flushers);
+}

@@ -1,0 +1,38 @@
+/* An *overlay* is a signal handler that lies over the program's own, and passes signals on to it.
+ * Only builds with threads have them. */
+#ifndef EVLOOP_PLATFORM_POSIX_CHAINED_HANDLER_H
+#define EVLOOP_PLATFORM_POSIX_CHAINED_HANDLER_H
+
+#include "platform/config.h"
+
+#if HAS_THREADS
+
+#include <signal.h>
+
+BEGIN_INTERNAL
+
+typedef struct Overlay {
+  int number;
+  void (*handler)(int, siginfo_t *, void *);
+  bool always; /* or only over a handler that stays, whose flags and mask it then takes */
+
+  atomic_int holders;
+  bool laid;
+  struct sigaction earlier;
+} Overlay;
+
+/* It is in place from the first hold to the last release. The library's lock is held. */
+void overlay_hold(Overlay *overlay);
+void overlay_release(Overlay *overlay);
+
+/* Lays it again if it is held, and the program has set its handler anew. The same lock is held. */
+void overlay_renew(Overlay *overlay);
+
+/* For its handler. */
+void overlay_pass_on(const Overlay *overlay, siginfo_t *info, void *context);
+
+END_INTERNAL
+
+#endif
+
+#endif

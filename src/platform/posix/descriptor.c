@@ -1,0 +1,151 @@
+#include "platform/descriptor.h"
+
+#if !IS_WINDOWS
+
+#include "platform/poller/scan.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+int descriptor_of_file(FILE *file) { return fileno(file); }
+
+unsigned descriptor_probe(int fd, unsigned interest, Nanos deadline) {
+  if (fd < 0) return IO_BROKEN;
+  ScanEntry entry = {.fd = fd, .events = scan_interest(interest)};
+  int found;
+  do found = poll(&entry, 1, clock_left_ms(deadline));
+  while (found < 0 && errno == EINTR);
+  return found > 0 ? scan_events(&entry) & (interest | IO_BROKEN) : 0;
+}
+
+Transfer descriptor_read(int fd, char *buffer, size_t size) {
+  ssize_t count;
+  do count = read(fd, buffer, size);
+  while (count < 0 && errno == EINTR);
+  return count < 0 ? -errno : count;
+}
+
+static bool sigpipe_pending(void) {
+  sigset_t pending;
+  return sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE);
+}
+
+typedef ssize_t Writer(int fd, const struct iovec *vectors, int count);
+
+/* The signal is held back during the write, and taken if that write raised it. A write that is cut
+ * short may have raised it too. */
+static Transfer write_quietly(Writer *writer, int fd, const Slice *slices, int count) {
+  struct iovec vectors[MOST_SLICES];
+  for (int i = 0; i < count; i++)
+    vectors[i] = (struct iovec){(void *)slices[i].data, slices[i].size};
+  sigset_t sigpipe, before;
+  sigemptyset(&sigpipe);
+  sigaddset(&sigpipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &sigpipe, &before);
+  ssize_t written;
+  do written = writer(fd, vectors, count);
+  while (written < 0 && errno == EINTR);
+  Transfer result = written < 0 ? -errno : written;
+  int taken;
+  if (result != (Transfer)slices_size(slices, count) && result != -EAGAIN && sigpipe_pending())
+    sigwait(&sigpipe, &taken);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return result;
+}
+
+Transfer descriptor_write(int fd, const Slice *slices, int count) {
+  return write_quietly(writev, fd, slices, count);
+}
+
+#if HAS_LINUX && defined(RWF_NOWAIT)
+
+Transfer descriptor_try_read(int fd, char *buffer, size_t size) {
+  ssize_t count = preadv2(fd, &(struct iovec){buffer, size}, 1, -1, RWF_NOWAIT);
+  return count < 0 ? -errno : count;
+}
+
+static ssize_t write_without_waiting(int fd, const struct iovec *vectors, int count) {
+  return pwritev2(fd, vectors, count, -1, RWF_NOWAIT);
+}
+
+static Transfer try_write(int fd, const Slice *slices, int count) {
+  return write_quietly(write_without_waiting, fd, slices, count);
+}
+
+#else
+
+Transfer descriptor_try_read(int fd, char *buffer, size_t size) {
+  (void)fd, (void)buffer, (void)size;
+  return -ENOTSUP;
+}
+
+static Transfer try_write(int fd, const Slice *slices, int count) {
+  (void)fd, (void)slices, (void)count;
+  return -ENOTSUP;
+}
+
+#endif
+
+/* In both of these, a try that fails is left to the way that every system has. */
+
+Transfer shared_pipe_read(int fd, char *buffer, size_t size) {
+  Transfer count = descriptor_try_read(fd, buffer, size);
+  if (count >= 0 || count == -EAGAIN) return count;
+  return descriptor_probe(fd, IO_READ, AT_ONCE) ? descriptor_read(fd, buffer, size) : -EAGAIN;
+}
+
+Transfer shared_pipe_write(int fd, const Slice *slices, int count) {
+  Transfer written = try_write(fd, slices, count);
+  if (written >= 0 || written == -EAGAIN) return written;
+  /* A pipe that is writable takes this much without blocking. */
+  Slice part = {slices->data, slices->size < PIPE_BUF ? slices->size : PIPE_BUF};
+  return descriptor_probe(fd, IO_WRITE, AT_ONCE) ? descriptor_write(fd, &part, 1) : -EAGAIN;
+}
+
+int descriptor_close(int fd) { return close(fd) == 0 || errno == EINTR ? 0 : errno; }
+
+int descriptor_unblock(int fd) {
+#ifdef F_SETNOSIGPIPE
+  fcntl(fd, F_SETNOSIGPIPE, 1); /* macOS gives the signal to any thread, not just to the writer */
+#endif
+  return fcntl(fd, F_SETFL, O_NONBLOCK) == 0 ? 0 : errno;
+}
+
+int pipe_open(int fds[2]) {
+#if HAS_LINUX
+  return pipe2(fds, O_CLOEXEC) == 0 ? 0 : errno;
+#else
+  if (pipe(fds) != 0) return errno;
+  fcntl(fds[0], F_SETFD, FD_CLOEXEC);
+  fcntl(fds[1], F_SETFD, FD_CLOEXEC);
+  return 0;
+#endif
+}
+
+static int reopen_terminal(int standard) {
+  char path[PATH_MAX];
+  if (ttyname_r(standard, path, sizeof path) != 0) return -1;
+  return open(path, (standard == 0 ? O_RDONLY : O_WRONLY) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+}
+
+int descriptor_open_standard(int standard, int *fd, DescriptorType *type) {
+  struct stat status;
+  if (fstat(standard, &status) != 0) return errno;
+  bool terminal = isatty(standard);
+  *type = TYPE_TERMINAL;
+  if (terminal && (*fd = reopen_terminal(standard)) >= 0) return 0;
+  /* After su, a terminal may be ours to use but not to open. It is then polled as a pipe is. */
+  *type = terminal || S_ISFIFO(status.st_mode) ? TYPE_PIPE
+          : S_ISSOCK(status.st_mode)           ? TYPE_SOCKET
+                                               : TYPE_FILE;
+  *fd = fcntl(standard, F_DUPFD_CLOEXEC, 3);
+  return *fd < 0 ? errno : 0;
+}
+
+#endif

@@ -1,0 +1,115 @@
+#include "scheduler/combinators/supervisor.h"
+
+#include "scheduler/core/cancel.h"
+#include "scheduler/diagnostics/error.h"
+#include "scheduler/diagnostics/failures.h"
+#include "scheduler/diagnostics/trace.h"
+
+void *supervisor_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values,
+                     PromiseHook *succeed) {
+  if (loop->phase != LOOP_OPEN) loop_refuse(L, loop);
+  Supervisor *supervisor = promise_new(L, loop, kind, size, user_values);
+  *supervisor = (Supervisor){.promise = supervisor->promise, .succeed = succeed};
+  promise_pin(L, loop, &supervisor->promise, -1);
+  return supervisor;
+}
+
+void supervisor_add(lua_State *L, Loop *loop, Supervisor *supervisor, Child *child) {
+  child->waiter = (Waiter){.owner = &supervisor->promise};
+  list_append(&supervisor->children, &child->link);
+  supervisor->count++;
+  promise_join(L, loop, &child->task.promise, &child->waiter);
+}
+
+void supervisor_start(lua_State *L, Loop *loop, const Supervisor *supervisor, Task *child) {
+  if (supervisor->stopping)
+    cancel_reject(L, loop, &child->promise);
+  else
+    task_start(L, loop, child);
+}
+
+/* A child may end at once and take others with it, so they are listed first. */
+void supervisor_stop(lua_State *L, Loop *loop, Supervisor *supervisor) {
+  if (supervisor->stopping) return;
+  lua_createtable(L, (int)supervisor->count, 0);
+  supervisor->stopping = true;
+  supervisor->busy++;
+  lua_Integer count = 0;
+  LIST_EACH(link, supervisor->children) {
+    promise_push(L, &OWNER_OF(link, Child, link)->task.promise);
+    lua_rawseti(L, -2, ++count);
+  }
+  /* The newest goes first, so that a group's body cleans up after its children. */
+  for (; count > 0; count--) {
+    lua_rawgeti(L, -1, count);
+    promise_cancel(L, loop, -1);
+    lua_pop(L, 1);
+  }
+  lua_pop(L, 1);
+  supervisor->busy--;
+}
+
+static void spread_cancellation(lua_State *L, Loop *loop, Supervisor *supervisor) {
+  supervisor->promise.flags |= CANCELLED;
+  supervisor_stop(L, loop, supervisor);
+}
+
+/* The supervisor, the child and its error are on the stack. */
+static void note_failure(lua_State *L, Loop *loop, Supervisor *supervisor, Promise *child) {
+  if (!supervisor->failed) {
+    supervisor->failed = true;
+    lua_pushvalue(L, -2);
+    lua_setiuservalue(L, -4, FIRST_FAILURE);
+    supervisor_stop(L, loop, supervisor);
+    return;
+  }
+  /* A child that only passes the first failure on is no news. */
+  lua_getiuservalue(L, -3, FIRST_FAILURE);
+  promise_push_first(L, loop, lua_touserdata(L, -1), -1);
+  bool same = lua_rawequal(L, -1, -3) && !trace_raised_here(L, loop, -4);
+  lua_pop(L, 2);
+  if (!same) failure_occurred(L, loop, child, lua_gettop(L) - 1);
+}
+
+void supervisor_remove(lua_State *L, Loop *loop, Child *child, bool cancellation_spreads) {
+  Supervisor *supervisor = (Supervisor *)child->waiter.owner;
+  Promise *promise = &child->task.promise;
+  list_remove(&supervisor->children, &child->link);
+  supervisor->count--;
+  if (!(promise->flags & REJECTED)) return;
+  promise_push(L, &supervisor->promise);
+  promise_push(L, promise);
+  promise_push_first(L, loop, promise, -1);
+  if (!error_is_cancellation(L, loop, -1))
+    note_failure(L, loop, supervisor, promise);
+  else if (cancellation_spreads && !supervisor->stopping)
+    spread_cancellation(L, loop, supervisor);
+  lua_pop(L, 3);
+}
+
+void supervisor_review(lua_State *L, Loop *loop, Supervisor *supervisor) {
+  Promise *promise = &supervisor->promise;
+  if (supervisor->children || supervisor->busy || !promise_pending(promise)) return;
+  if (supervisor->failed) {
+    promise_push(L, promise);
+    lua_getiuservalue(L, -1, FIRST_FAILURE);
+    promise_settle_like(L, loop, promise);
+    lua_pop(L, 1);
+  } else if (promise->flags & CANCELLED) {
+    cancel_reject(L, loop, promise);
+  } else {
+    supervisor->succeed(L, loop, promise);
+  }
+}
+
+void supervisor_cancel(lua_State *L, Loop *loop, Promise *promise) {
+  spread_cancellation(L, loop, (Supervisor *)promise);
+  supervisor_review(L, loop, (Supervisor *)promise);
+}
+
+Waiter *supervisor_inputs(lua_State *L, Promise *promise, Waiter *previous) {
+  (void)L;
+  List children = ((Supervisor *)promise)->children;
+  Link *next = previous ? list_after(children, &child_of(previous)->link) : children;
+  return next ? &OWNER_OF(next, Child, link)->waiter : NULL;
+}

@@ -1,0 +1,189 @@
+#include "scheduler/core/blocking.h"
+
+#include "scheduler/core/await.h"
+#include "scheduler/core/liveness.h"
+#include "scheduler/core/turn.h"
+#include "scheduler/diagnostics/error.h"
+#include "scheduler/diagnostics/failures.h"
+#include "scheduler/diagnostics/pending_list.h"
+#include "scheduler/lifecycle/shutdown.h"
+
+#define MOST_LINES_IN_ERROR 40
+
+static void ignore(lua_State *L, Loop *loop, Waiter *waiter) { (void)L, (void)loop, (void)waiter; }
+
+static const Kind blocker_kind = {.name = "main code", .heard = ignore};
+
+bool blocker_over(lua_State *L, const Loop *loop, const Blocker *blocker) {
+  Promise *promise = blocker->waiter.on;
+  if (promise && promise->flags & (blocker->until_idle ? REJECTED : SETTLED)) return true;
+  if (RARELY(loop->phase != LOOP_OPEN)) return true; /* another thread is closing the state */
+  if (loop_alive(loop) || loop->postponed_end) return false;
+  if (!promise || !promise_pending(promise)) return true;
+  return !loop->ready && !loop->open_ended && !(loop->has_unrefs && liveness_reaches(L, promise));
+}
+
+typedef struct BlockedTurn {
+  Turn turn;
+  const Blocker *blocker;
+} BlockedTurn;
+
+static bool still_blocked(Loop *loop, Turn *turn) {
+  const BlockedTurn *blocked = (BlockedTurn *)turn;
+  if (loop->driver.attend && !loop->driver.attend(loop)) return false;
+  if (turn->sleep_until == AT_ONCE ? !turn_is_due(loop) : loop->threaded) return false;
+  return !blocker_over(loop->co, loop, blocked->blocker) && !blocking_foreign_hook(loop);
+}
+
+int blocking_take_turns(lua_State *L, Loop *loop, Blocker *blocker) {
+  BlockedTurn blocked = {
+      {.sleep_until = loop->threaded ? AT_ONCE : NEVER, .stop_at = NEVER, .again = still_blocked},
+      blocker};
+  return turn_take_for(L, loop, &blocked.turn);
+}
+
+lua_Hook blocking_foreign_hook(const Loop *loop) {
+  return lua_gethookmask(loop->main) & LUA_MASKCALL ? lua_gethook(loop->main) : NULL;
+}
+
+static int do_nothing(lua_State *L) {
+  (void)L;
+  return 0;
+}
+
+/* On Ctrl-C, `lua` sets a hook on the main coroutine that raises at the next call there. So one is
+ * made, and what it raises is passed on. */
+static int let_hook_run(lua_State *L, Loop *loop, Blocker *blocker) {
+  lua_State *main = loop->main;
+  blocker->hook = blocking_foreign_hook(loop);
+  if (!blocker->hook || lua_status(main) != LUA_OK) return LUA_OK;
+  if (!lua_checkstack(main, 1)) return LUA_OK;
+  lua_pushcfunction(main, do_nothing);
+  int status = lua_pcall(main, 0, 0, 0);
+  if (status != LUA_OK) lua_xmove(main, L, 1);
+  return status;
+}
+
+static int raise_deadlock(lua_State *L, Loop *loop, const Promise *promise) {
+  luaL_where(L, 1);
+  const char *name = census_push_name(L, promise);
+  census_push_listing(L, loop, MOST_LINES_IN_ERROR);
+  error_push(L, loop, "deadlock", "%sdeadlock: main code waits for %s, which nothing can settle%s",
+             lua_tostring(L, -3), name, lua_tostring(L, -1));
+  return lua_error(L);
+}
+
+static int raise_fault(lua_State *L, Loop *loop) {
+  loop->faulted = false;
+  lua_xmove(loop->co, L, 1);
+  return lua_error(L);
+}
+
+/* The promise, if there is one, is at index 1. Nothing may raise while the blocker is joined. */
+static void block(lua_State *L, Loop *loop, Promise *promise, bool until_idle) {
+  Blocker blocker = {.promise.kind = &blocker_kind, .until_idle = until_idle};
+  blocker.waiter = (Waiter){.on = promise, .owner = &blocker.promise};
+  bool joins = promise && promise_pending(promise);
+  reactor_suspect(&loop->reactor);
+  if (joins) {
+    /* Not promise_join: weakness stays as it is, and blocker_over looks past it. */
+    list_append(&promise->waiters, &blocker.waiter.link);
+    liveness_count(loop, promise);
+  }
+
+  int status = LUA_OK;
+  while (status == LUA_OK && !loop->faulted && !blocker_over(L, loop, &blocker)) {
+    status = let_hook_run(L, loop, &blocker);
+    if (status == LUA_OK) status = loop->driver.block(L, loop, &blocker);
+  }
+
+  if (joins) list_discard(&promise->waiters, &blocker.waiter.link);
+  if (loop_forked(loop)) loop_refuse(L, loop);
+  if (joins) promise_leave(L, loop, &blocker.waiter);
+  loop->allowance = ALLOWANCE;
+  shutdown_stay_first(L, loop);
+  if (status != LUA_OK) lua_error(L);
+  if (!until_idle && !promise_pending(promise)) return;
+  if (loop->phase != LOOP_OPEN) loop_refuse(L, loop);
+  if (loop->faulted) raise_fault(L, loop);
+  if (joins && promise_pending(promise)) raise_deadlock(L, loop, promise);
+}
+
+static void check_outside_loop(lua_State *L, Loop *loop, const char *action) {
+  if (loop->phase != LOOP_OPEN) loop_refuse(L, loop);
+  if (in_finaliser(L)) luaL_error(L, "cannot %s in a finaliser: spawn a task from it", action);
+  if (loop->current || loop->turning)
+    luaL_error(L, "cannot %s inside a task: the loop is running already; use await", action);
+}
+
+static void take_quick_turn(lua_State *L, Loop *loop, Turn turn) {
+  int status = turn_take_for(L, loop, &turn);
+  if (status != LUA_OK) lua_error(L);
+  loop->allowance = ALLOWANCE;
+  shutdown_stay_first(L, loop);
+}
+
+int blocking_await(lua_State *L, Loop *loop, Promise *promise) {
+  if (RARELY(loop->phase != LOOP_OPEN || loop->turning || in_finaliser(L))) {
+    promise_leave(L, loop, &(Waiter){.on = promise}); /* a taker steps out of line */
+    check_outside_loop(L, loop, "await");
+  }
+  if (RARELY(--loop->allowance <= 0) && !loop->forbidden.blocking) {
+    if (!promise_pending(promise)) failure_observe(L, loop, promise, 1);
+    take_quick_turn(L, loop, (Turn){.stop_at = NEVER});
+  }
+  if (promise_pending(promise)) promise_want(L, loop, promise, 1);
+  if (promise_pending(promise)) block(L, loop, promise, false);
+  return await_deliver(L, loop, promise);
+}
+
+static int run(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  check_outside_loop(L, loop, "run the loop");
+  if (loop->forbidden.blocking)
+    return luaL_error(L, "the host forbids run: it runs the loop itself");
+  unsigned printed = loop->failures_printed;
+  Promise *promise = NULL;
+  if (lua_gettop(L) > 1 || !lua_isnoneornil(L, 1)) {
+    check_callable(L, 1);
+    Task *task = task_create(L, loop, sizeof(Task), 1, lua_gettop(L) - 1);
+    promise = &task->promise;
+    task_start(L, loop, task);
+  }
+  do { /* the on_error handler may start more work, or fail */
+    block(L, loop, promise, true);
+    if (promise) failure_observe(L, loop, promise, 1);
+    failures_report_all(L, loop);
+  } while (loop->unobserved || (loop_alive(loop) && !(promise && promise->flags & REJECTED)));
+
+  int count = promise ? await_deliver(L, loop, promise) : 0;
+  if (printed == loop->failures_printed) return count;
+  error_push(L, loop, "unobserved", "%d unobserved failure(s), shown above",
+             (int)(loop->failures_printed - printed));
+  return lua_error(L);
+}
+
+void blocking_step(lua_State *L, Loop *loop, Nanos budget) {
+  check_outside_loop(L, loop, "step the loop");
+  /* The check would wake a host that sleeps on the loop, whose step would ask for the next one. */
+  if (!loop->lookout && !loop->reactor.exposed) reactor_suspect(&loop->reactor);
+  Nanos stop_at = budget == NEVER ? NEVER : clock_now() + budget;
+  take_quick_turn(L, loop, (Turn){.stop_at = stop_at, .patient = true});
+}
+
+bool blocking_can_skip_step(const Loop *loop) {
+  return loop->lookout && !loop->lookout->saw_work(loop) && !loop_busy(loop) && !loop->current &&
+         !loop->turning && !loop->reactor.frozen;
+}
+
+FLATTEN static int step(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Nanos budget = lua_isnoneornil(L, 1) ? NEVER : check_duration(L, 1);
+  bool skips = blocking_can_skip_step(loop);
+  if (!skips) blocking_step(L, loop, budget);
+  lua_pushboolean(L, loop_alive(loop));
+  lua_pushboolean(L, !skips && turn_is_due(loop));
+  return 2;
+}
+
+const luaL_Reg blocking_functions[] = {{"run", run}, {"step", step}, {NULL, NULL}};

@@ -1,0 +1,94 @@
+#include "scheduler/core/liveness.h"
+
+#include "platform/array.h"
+#include "scheduler/core/task.h"
+
+#include <stdlib.h>
+
+/* Work that somebody else started is not made weak by being waited for. */
+static bool waits_weakly(const Waiter *waiter) {
+  return waiter->owner->flags & WEAK &&
+         (waiter->on->flags & PASSIVE || waiter->owner->flags & SUPERVISOR ||
+          waiter->on->starter == promise_author(waiter->owner));
+}
+
+static bool should_be_weak(const Promise *promise) {
+  if (promise->flags & UNREFERENCED) return true;
+  LIST_EACH(link, promise->waiters) {
+    if (!waits_weakly(OWNER_OF(link, Waiter, link))) return false;
+  }
+  return promise->waiters != NULL;
+}
+
+static void reweigh(lua_State *L, Loop *loop, Promise *promise) {
+  if (!promise_pending(promise) || should_be_weak(promise) == ((promise->flags & WEAK) != 0))
+    return;
+  promise->flags ^= WEAK;
+  liveness_count(loop, promise);
+  EACH_INPUT(input, L, promise) {
+    if (!link_in_use(&input->link)) continue;
+    promise_push(L, input->on);
+    promise_visit(L, loop, reweigh);
+  }
+}
+
+void liveness_joined(lua_State *L, Loop *loop, const Waiter *waiter) {
+  liveness_count(loop, waiter->on);
+  if (waits_weakly(waiter) == ((waiter->on->flags & WEAK) != 0)) return;
+  promise_push(L, waiter->on);
+  promise_visit(L, loop, reweigh);
+}
+
+void liveness_left(lua_State *L, Loop *loop, const Waiter *waiter) {
+  bool weak = waiter->on->flags & WEAK;
+  if (waiter->on->waiters ? weak : !weak) return;
+  promise_push(L, waiter->on);
+  promise_visit(L, loop, reweigh);
+}
+
+void liveness_unref(lua_State *L, Loop *loop, int index) {
+  Promise *promise = lua_touserdata(L, index);
+  promise->flags |= UNREFERENCED;
+  loop->has_unrefs = true;
+  lua_pushvalue(L, index);
+  promise_visit(L, loop, reweigh);
+}
+
+static bool any_strong(List tasks) {
+  LIST_EACH(link, tasks) {
+    if (!(OWNER_OF(link, Waiter, link)->owner->flags & WEAK)) return true;
+  }
+  return false;
+}
+
+bool loop_alive(const Loop *loop) {
+  return loop->alive > 0 || loop->chores || any_strong(loop->ready) || any_strong(loop->yielded);
+}
+
+typedef struct Search {
+  Promise **seen;
+  size_t count, capacity;
+} Search;
+
+/* Returns true if the search is over: running out of memory must not look like a deadlock. */
+static bool consider(Search *search, Promise *promise) {
+  if (promise->flags & MARKED) return false;
+  if (promise_active(promise) || task_runnable(promise)) return true;
+  if (!ARRAY_RESERVE(search->seen, search->capacity, search->count + 1)) return true;
+  promise->flags |= MARKED;
+  search->seen[search->count++] = promise;
+  return false;
+}
+
+bool liveness_reaches(lua_State *L, Promise *promise) {
+  Search search = {0};
+  bool found = consider(&search, promise);
+  for (size_t next = 0; !found && next < search.count; next++) {
+    EACH_INPUT(input, L, search.seen[next]) {
+      if (!found && link_in_use(&input->link)) found = consider(&search, input->on);
+    }
+  }
+  for (size_t i = 0; i < search.count; i++) search.seen[i]->flags &= ~MARKED;
+  free(search.seen);
+  return found;
+}

@@ -1,0 +1,160 @@
+#include "scheduler/diagnostics/inspection.h"
+
+#include "scheduler/diagnostics/failures.h"
+#include "scheduler/diagnostics/pending_list.h"
+#include "scheduler/diagnostics/trace.h"
+#include "scheduler/lifecycle/handle.h"
+
+#include <stdio.h>
+
+#define MOST_LINKS 32
+#define LINE_SIZE (DESCRIPTION_SIZE + 80)
+
+/* Pops a line and, above it, a promise or nil, and adds their record to the list below. */
+static void add_record(lua_State *L, const char *type) {
+  lua_createtable(L, 0, 3);
+  lua_insert(L, -3);
+  lua_setfield(L, -3, "promise");
+  lua_setfield(L, -2, "text");
+  lua_pushstring(L, type);
+  lua_setfield(L, -2, "type");
+  lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+}
+
+typedef struct HandleLine {
+  const char *type;
+  char text[LINE_SIZE];
+} HandleLine;
+
+static void describe_handle(Handle *handle, HandleLine *line) {
+  const HandleKind *kind = handle->kind;
+  char words[DESCRIPTION_SIZE] = "";
+  bool active = !kind->describe || kind->describe(handle, words);
+  line->type = kind->name;
+  snprintf(line->text, sizeof line->text, "[%c%c%c] %s %p%s%s",
+           handle->unreferenced || kind->internal ? '-' : 'R', active ? 'A' : '-',
+           kind->internal ? 'I' : '-', kind->name, (void *)handle, *words ? " " : "", words);
+}
+
+/* Making the records may run finalisers that close handles, so all the lines are written first. */
+static void add_handles(lua_State *L, Loop *loop) {
+  size_t room = 0, count = 0;
+  LIST_EACH(link, loop->handles) room++;
+  HandleLine *lines = lua_newuserdatauv(L, room * sizeof *lines, 0);
+  LIST_EACH(link, loop->handles) {
+    if (count < room) describe_handle(OWNER_OF(link, Handle, link), &lines[count++]);
+  }
+  lua_insert(L, -2);
+  for (size_t i = 0; i < count; i++) {
+    lua_pushstring(L, lines[i].text);
+    lua_pushnil(L);
+    add_record(L, lines[i].type);
+  }
+}
+
+static int handles(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  lua_settop(L, 0);
+  census_push(L, loop);
+  lua_newtable(L);
+  add_handles(L, loop);
+  for (lua_Integer i = 1; lua_rawgeti(L, 1, i) != LUA_TNIL; i++) {
+    const Promise *promise = lua_touserdata(L, -1);
+    census_push_line(L, loop, -1);
+    lua_insert(L, -2);
+    add_record(L, promise->kind->name);
+  }
+  lua_pop(L, 1);
+  return 1;
+}
+
+/* Replaces a pending promise with the one that it waits for, a task if there is a choice. */
+static bool step_inward(lua_State *L) {
+  Promise *promise = lua_touserdata(L, -1);
+  const Promise *next = NULL;
+  if (!promise_pending(promise) || !promise->anchor) return false;
+  EACH_INPUT(input, L, promise) {
+    if (link_in_use(&input->link) && (!next || (!is_task(next) && is_task(input->on))))
+      next = input->on;
+  }
+  if (!next) return false;
+  promise_push(L, next);
+  lua_replace(L, -2);
+  return true;
+}
+
+static void push_waits(lua_State *L, Loop *loop) {
+  lua_pushliteral(L, "");
+  lua_pushvalue(L, 1); /* at 2 the text, at 3 the promise that has been reached */
+  int links = 0;
+  do {
+    const Promise *promise = lua_touserdata(L, 3);
+    lua_pushvalue(L, 2);
+    lua_pushstring(L, links ? "\n" : "");
+    if (links == MOST_LINKS)
+      lua_pushliteral(L, "...");
+    else if (promise_pending(promise) && is_task(promise))
+      trace_push_wait(L, loop, (const Task *)promise);
+    else
+      census_push_line(L, loop, 3);
+    lua_concat(L, 3);
+    lua_replace(L, 2);
+  } while (links++ < MOST_LINKS && step_inward(L));
+  lua_settop(L, 2);
+}
+
+static int traceback(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  const Promise *promise = promise_check(L, loop, 1);
+  lua_settop(L, 1);
+  if (promise_pending(promise))
+    push_waits(L, loop);
+  else if (promise->flags & REJECTED)
+    trace_push_failure(L, loop, 1);
+  else
+    lua_pushliteral(L, "");
+  return 1;
+}
+
+static int freeze_clock(lua_State *L) {
+  reactor_freeze(&loop_enter(L)->reactor);
+  return 0;
+}
+
+static int thaw_clock(lua_State *L) {
+  reactor_thaw(&loop_enter(L)->reactor);
+  return 0;
+}
+
+static int report_unobserved(lua_State *L) {
+  failures_report_all(L, loop_enter(L));
+  return 0;
+}
+
+static int abort_handles(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  for (Handle *handle; (handle = handle_first(loop));) handle->kind->abort(L, loop, handle);
+  return 0;
+}
+
+static int in_task(lua_State *L) {
+  lua_pushboolean(L, loop_enter(L)->current != NULL);
+  return 1;
+}
+
+/* For a task that outlasts its cancellation. */
+static int close_task(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  task_close_if_suspended(L, loop, promise_check(L, loop, 1));
+  return 0;
+}
+
+const luaL_Reg diagnosis_functions[] = {{"handles", handles},
+                                        {"traceback", traceback},
+                                        {"freeze_clock", freeze_clock},
+                                        {"thaw_clock", thaw_clock},
+                                        {"report_unobserved", report_unobserved},
+                                        {"abort_handles", abort_handles},
+                                        {"in_task", in_task},
+                                        {"close_task", close_task},
+                                        {NULL, NULL}};

@@ -1,0 +1,139 @@
+#include "scheduler/diagnostics/pending_list.h"
+
+#include "scheduler/core/liveness.h"
+#include "scheduler/core/task.h"
+#include "scheduler/diagnostics/trace.h"
+
+#include <stdlib.h>
+
+#define MOST_INPUTS_NAMED 4
+
+typedef struct Place {
+  uint32_t id;
+  int position;
+} Place;
+
+static int compare_age(const void *a, const void *b) {
+  return (int32_t)(((const Place *)a)->id - ((const Place *)b)->id);
+}
+
+void census_sort(lua_State *L) {
+  int count = (int)lua_rawlen(L, -1);
+  lua_createtable(L, count, 0);
+  Place *places = lua_newuserdatauv(L, (size_t)count * sizeof *places, 0);
+  for (int i = 0; i < count; i++) {
+    lua_rawgeti(L, -3, i + 1);
+    places[i] = (Place){((const Promise *)lua_touserdata(L, -1))->id, i + 1};
+    lua_pop(L, 1);
+  }
+  qsort(places, (size_t)count, sizeof *places, compare_age);
+  for (int i = 0; i < count; i++) {
+    lua_rawgeti(L, -3, places[i].position);
+    lua_rawseti(L, -3, i + 1);
+  }
+  lua_pop(L, 1);
+  lua_replace(L, -2);
+}
+
+void census_push(lua_State *L, Loop *loop) {
+  lua_newtable(L);
+  lua_Integer count = 0;
+  for (int slot = 1; slot <= loop->anchors.highest; slot++) {
+    anchor_push(L, slot);
+    const Promise *promise = promise_test(L, loop, -1);
+    if (promise && promise->anchor == slot && promise_pending(promise))
+      lua_rawseti(L, -2, ++count);
+    else
+      lua_pop(L, 1);
+  }
+  census_sort(L);
+}
+
+const char *census_push_name(lua_State *L, const Promise *promise) {
+  return lua_pushfstring(L, "%s %p", promise->kind->name, (const void *)promise);
+}
+
+/* Each of these adds to the text on top. */
+
+static void add_inputs(lua_State *L, Promise *promise) {
+  /* Making text may run finalisers, which may settle the inputs: they are noted first. */
+  struct {
+    const char *name;
+    const void *address;
+  } named[MOST_INPUTS_NAMED];
+  size_t found = 0;
+  EACH_INPUT(input, L, promise) {
+    if (!link_in_use(&input->link) || found++ >= MOST_INPUTS_NAMED) continue;
+    named[found - 1].name = input->on->kind->name;
+    named[found - 1].address = input->on;
+  }
+  for (size_t i = 0; i < found && i < MOST_INPUTS_NAMED; i++) {
+    lua_pushfstring(L, "%s %s %p", i ? "," : " for", named[i].name, named[i].address);
+    lua_concat(L, 2);
+  }
+  if (found <= MOST_INPUTS_NAMED) return;
+  lua_pushfstring(L, " and %I more", (lua_Integer)(found - MOST_INPUTS_NAMED));
+  lua_concat(L, 2);
+}
+
+static void add_task_state(lua_State *L, Loop *loop, Task *task) {
+  if (task->promise.flags & CANCELLED)
+    lua_pushliteral(L, " is cancelled and");
+  else
+    lua_pushliteral(L, "");
+  lua_pushstring(L, task->phase == TASK_WAITING ? " waits"
+                    : task->phase == TASK_READY ? " is ready"
+                                                : " runs");
+  trace_push_place(L, loop, task);
+  lua_concat(L, 4);
+}
+
+static bool still_there(const Promise *promise) {
+  return promise_pending(promise) && promise->anchor;
+}
+
+void census_push_line(lua_State *L, Loop *loop, int index) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  Promise *promise = lua_touserdata(L, index);
+  bool active = promise_active(promise) || task_runnable(promise);
+  lua_pushfstring(L, "[%c%c-] ", promise->flags & WEAK ? '-' : 'R', active ? 'A' : '-');
+  census_push_name(L, promise);
+  lua_concat(L, 2);
+  if (still_there(promise) && promise->kind->describe) {
+    lua_pushliteral(L, " ");
+    promise->kind->describe(L, loop, promise);
+    lua_concat(L, 3);
+  }
+  if (still_there(promise) && is_task(promise)) {
+    add_task_state(L, loop, (Task *)promise);
+  } else if (still_there(promise) && promise->kind->inputs) {
+    lua_pushliteral(L, " waits");
+    lua_concat(L, 2);
+  }
+  if (still_there(promise) && promise->kind->inputs) add_inputs(L, promise);
+  if (still_there(promise) && is_task(promise)) {
+    trace_push_spawn(L, loop, (Task *)promise, ",");
+    lua_concat(L, 2);
+  }
+}
+
+void census_push_listing(lua_State *L, Loop *loop, lua_Integer most) {
+  census_push(L, loop);
+  int list = lua_gettop(L);
+  lua_Integer count = (lua_Integer)lua_rawlen(L, list);
+  luaL_Buffer text;
+  luaL_buffinit(L, &text);
+  for (lua_Integer i = 1; i <= count && i <= most; i++) {
+    luaL_addchar(&text, '\n');
+    lua_rawgeti(L, list, i);
+    census_push_line(L, loop, -1);
+    lua_replace(L, -2);
+    luaL_addvalue(&text);
+  }
+  if (count > most) {
+    lua_pushfstring(L, "\n... and %I more", count - most);
+    luaL_addvalue(&text);
+  }
+  luaL_pushresult(&text);
+  lua_replace(L, list);
+}

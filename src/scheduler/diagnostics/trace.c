@@ -1,0 +1,238 @@
+#include "scheduler/diagnostics/trace.h"
+
+#include "scheduler/core/chain.h"
+#include "scheduler/core/generator.h"
+#include "scheduler/diagnostics/error.h"
+#include "scheduler/diagnostics/internal_code.h"
+
+#define MOST_FRAMES 24
+#define MOST_LINKS 32
+
+/* The fields of a trace. */
+enum { TEXT = 1, ERROR, CAUSE, FIELDS = CAUSE };
+
+/* Finds the first frame of the user's Lua code from `*level` on. */
+static bool find_frame(lua_State *L, Loop *loop, lua_State *co, int *level, lua_Debug *frame) {
+  for (int end = *level + MOST_FRAMES; *level < end && lua_getstack(co, *level, frame); ++*level) {
+    lua_getinfo(co, "Sln", frame);
+    if (frame->what[0] != 'C' && !is_internal_source(L, loop, frame)) return true;
+  }
+  return false;
+}
+
+static void push_frame(lua_State *L, const lua_Debug *frame) {
+  lua_pushfstring(L, "\n\t%s:%d: in ", frame->short_src, frame->currentline);
+  if (frame->name)
+    lua_pushfstring(L, "function '%s'", frame->name);
+  else if (frame->what[0] == 'm')
+    lua_pushliteral(L, "main chunk");
+  else
+    lua_pushfstring(L, "function <%s:%d>", frame->short_src, frame->linedefined);
+}
+
+void trace_push_stack(lua_State *L, Loop *loop, lua_State *co, const char *heading) {
+  lua_pushstring(L, heading);
+  lua_Debug frame;
+  for (int level = 0, shown = 0; find_frame(L, loop, co, &level, &frame); level++) {
+    if (shown++ == MOST_FRAMES) {
+      lua_pushliteral(L, "\n\t...");
+      lua_concat(L, 2);
+      return;
+    }
+    push_frame(L, &frame);
+    lua_concat(L, 3);
+  }
+}
+
+/* A search in doubling steps, because finding a level takes as long as the level is deep. */
+int trace_depth(lua_State *co) {
+  lua_Debug frame;
+  int depth = 0;
+  for (int step = 1; step > 0;) {
+    bool exists = lua_getstack(co, depth + step - 1, &frame);
+    if (exists) depth += step;
+    step = exists ? step * 2 : step / 2;
+  }
+  return depth;
+}
+
+static void push_spawner(lua_State *L, const Task *task) {
+  lua_Debug frame;
+  if (!task->co)
+    chain_push_spawner(L, task);
+  else if (lua_getstack(task->co, trace_depth(task->co) - 1, &frame) &&
+           lua_checkstack(task->co, 1) && lua_getlocal(task->co, &frame, 1))
+    lua_xmove(task->co, L, 1);
+  else
+    lua_pushnil(L);
+}
+
+void trace_push_spawn(lua_State *L, Loop *loop, const Task *task, const char *prefix) {
+  push_spawner(L, task);
+  if (!lua_isfunction(L, -1)) {
+    lua_pop(L, 1);
+    lua_pushliteral(L, "");
+    return;
+  }
+  lua_Debug spawner;
+  lua_getinfo(L, ">S", &spawner);
+  if (is_internal_source(L, loop, &spawner))
+    lua_pushliteral(L, "");
+  else
+    lua_pushfstring(L, "%s spawned at %s:%d", prefix, spawner.short_src, task->spawn_line);
+}
+
+static lua_State *innermost(Loop *loop, lua_State *co) {
+  for (lua_State *inner; (inner = generator_inside(loop, co));) co = inner;
+  return co;
+}
+
+void trace_push_wait(lua_State *L, Loop *loop, const Task *task) {
+  trace_push_spawn(L, loop, task, "\n\tin a task");
+  if (!task->co) {
+    lua_pushliteral(L, "waiting to run a handler:");
+  } else {
+    lua_pushliteral(L, "waiting at:");
+    lua_State *inner = innermost(loop, task->co);
+    if (inner != task->co) trace_push_stack(L, loop, inner, "");
+    trace_push_stack(L, loop, task->co, "");
+    lua_concat(L, inner != task->co ? 3 : 2);
+  }
+  lua_insert(L, -2);
+  lua_concat(L, 2);
+}
+
+void trace_push_place(lua_State *L, Loop *loop, const Task *task) {
+  lua_Debug frame;
+  int level = 0;
+  if (task->co && find_frame(L, loop, innermost(loop, task->co), &level, &frame))
+    lua_pushfstring(L, " at %s:%d", frame.short_src, frame.currentline);
+  else
+    lua_pushliteral(L, "");
+}
+
+void trace_push_where(lua_State *L, Loop *loop) {
+  lua_Debug frame;
+  int level = 1;
+  luaL_where(L, find_frame(L, loop, L, &level, &frame) ? level : 0);
+}
+
+/* Recording */
+
+/* Pops a promise, a text and a cause, and makes the last two the promise's trace. */
+static void record(lua_State *L, Loop *loop, int error) {
+  lua_createtable(L, FIELDS, 0);
+  lua_insert(L, -3);
+  lua_rawseti(L, -3, CAUSE);
+  lua_rawseti(L, -2, TEXT);
+  lua_pushvalue(L, error);
+  lua_rawseti(L, -2, ERROR);
+  loop_store(L, loop, KEPT_TRACES);
+}
+
+/* Pushes the trace of what the running task last awaited, if that is where this error is from. */
+static void push_cause(lua_State *L, Loop *loop, int error) {
+  if (loop->current) {
+    promise_push(L, &loop->current->promise);
+    if (loop_lookup(L, loop, KEPT_CAUSES) == LUA_TTABLE) {
+      lua_rawgeti(L, -1, ERROR);
+      bool same = lua_rawequal(L, -1, error);
+      lua_pop(L, 1);
+      if (same) return;
+    }
+    lua_pop(L, 1);
+  }
+  lua_pushnil(L);
+}
+
+/* Pushes the text and the cause for an error that is raised here. */
+static void push_origin(lua_State *L, Loop *loop, int error) {
+  push_cause(L, loop, error);
+  trace_push_stack(L, loop, L, lua_isnil(L, -1) ? "raised at:" : "awaited at:");
+  if (loop->current) {
+    trace_push_spawn(L, loop, loop->current, "\n\tin a task");
+    lua_concat(L, 2);
+  }
+  lua_insert(L, -2);
+}
+
+int trace_handler(lua_State *L) {
+  Loop *loop = loop_find(L);
+  if (loop->current && loop->current->co == L && !error_is_cancellation(L, loop, 1)) {
+    promise_push(L, &loop->current->promise);
+    push_origin(L, loop, 1);
+    record(L, loop, 1);
+  }
+  lua_settop(L, 1);
+  return 1;
+}
+
+void trace_rejection(lua_State *L, Loop *loop, int promise, int error) {
+  if (error_is_cancellation(L, loop, error)) return;
+  lua_pushvalue(L, promise);
+  push_origin(L, loop, error);
+  record(L, loop, error);
+}
+
+void trace_set(lua_State *L, Loop *loop, int promise, int error) {
+  lua_pushvalue(L, promise);
+  lua_insert(L, -2);
+  lua_pushnil(L);
+  record(L, loop, error);
+}
+
+void trace_note_cause(lua_State *L, Loop *loop, int index) {
+  promise_push(L, &loop->current->promise);
+  lua_pushvalue(L, index);
+  if (loop_lookup(L, loop, KEPT_TRACES) == LUA_TNIL) { /* an operation failed, not Lua code */
+    lua_pop(L, 1);
+    lua_pushboolean(L, true);
+  }
+  loop_store(L, loop, KEPT_CAUSES);
+}
+
+void trace_forward(lua_State *L, Loop *loop, const Promise *promise) {
+  promise_push(L, promise);
+  lua_pushvalue(L, -2);
+  loop_lookup(L, loop, KEPT_TRACES);
+  loop_store(L, loop, KEPT_TRACES);
+}
+
+bool trace_raised_here(lua_State *L, Loop *loop, int index) {
+  lua_pushvalue(L, index);
+  bool awaited = loop_lookup(L, loop, KEPT_CAUSES) != LUA_TNIL;
+  lua_pop(L, 1);
+  return !awaited;
+}
+
+void trace_restore_failure(lua_State *L, Loop *loop, const Promise *task) {
+  if (!error_is_cancellation(L, loop, -1)) return;
+  promise_push(L, task);
+  if (loop_lookup(L, loop, KEPT_TRACES) == LUA_TTABLE) {
+    lua_rawgeti(L, -1, ERROR);
+    lua_replace(L, -3);
+  }
+  lua_pop(L, 1);
+}
+
+/* The links run from the last await to the raise, and are shown the other way round. Of a long
+ * chain, the outermost awaits and the raise are kept. */
+void trace_push_failure(lua_State *L, Loop *loop, int index) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  lua_pushvalue(L, index);
+  loop_lookup(L, loop, KEPT_TRACES);
+  lua_pushliteral(L, "");
+  for (int link = 0; lua_istable(L, -2); link++) { /* the trace, the text so far */
+    lua_rawgeti(L, -2, TEXT);
+    bool last = lua_rawgeti(L, -3, CAUSE) == LUA_TNIL;
+    lua_replace(L, -4);
+    if (link >= MOST_LINKS && !last) {
+      lua_pop(L, 1);
+      continue;
+    }
+    lua_pushstring(L, link == 0 ? "" : link > MOST_LINKS ? "\n...\n" : "\n");
+    lua_rotate(L, -3, 2);
+    lua_concat(L, 3);
+  }
+  lua_replace(L, -2);
+}

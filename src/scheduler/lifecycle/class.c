@@ -1,0 +1,57 @@
+#include "scheduler/lifecycle/class.h"
+
+#include <string.h>
+
+static void push_metatable(lua_State *L, Loop *loop, const Class *type) {
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, type) == LUA_TTABLE) return;
+  lua_pop(L, 1);
+  lua_newtable(L);
+  lua_pushstring(L, type->name);
+  lua_setfield(L, -2, "__name");
+  if (type->metamethods) loop_register(L, loop, type->metamethods);
+  lua_newtable(L);
+  loop_register(L, loop, type->methods);
+  lua_setfield(L, -2, "__index");
+  /* A finaliser may have made one meanwhile. */
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, type) == LUA_TTABLE) {
+    lua_remove(L, -2);
+    return;
+  }
+  lua_copy(L, -2, -1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, type);
+}
+
+void *object_new(lua_State *L, Loop *loop, const Class *type, size_t size, int user_values) {
+  void *object = lua_newuserdatauv(L, size, user_values);
+  memset(object, 0, size);
+  push_metatable(L, loop, type);
+  lua_setmetatable(L, -2);
+  return object;
+}
+
+void *object_test(lua_State *L, Loop *loop, int index, const Class *type) {
+  void *object = lua_touserdata(L, index);
+  if (!object || !lua_getmetatable(L, index)) return NULL;
+  const void *metatable = lua_topointer(L, -1);
+  /* Calls tend to come for one class many times in a row. */
+  if (loop->checked_class != type || !loop->checked_metatable) {
+    lua_rawgetp(L, LUA_REGISTRYINDEX, type);
+    loop->checked_class = type;
+    loop->checked_metatable = lua_topointer(L, -1);
+    lua_pop(L, 1);
+  }
+  lua_pop(L, 1);
+  return metatable == loop->checked_metatable ? object : NULL;
+}
+
+void *object_check(lua_State *L, Loop *loop, int argument, const Class *type) {
+  void *object = object_test(L, loop, argument, type);
+  if (RARELY(!object)) luaL_typeerror(L, argument, type->name);
+  return object;
+}
+
+void class_push_methods(lua_State *L, Loop *loop, const Class *type) {
+  push_metatable(L, loop, type);
+  lua_getfield(L, -1, "__index");
+  lua_remove(L, -2);
+}

@@ -1,0 +1,70 @@
+#include "scheduler/lifecycle/exiting.h"
+
+#include "scheduler/diagnostics/failures.h"
+#include "scheduler/lifecycle/handle.h"
+
+#include <stdio.h>
+
+/* Guarded by the library's lock. */
+static List loops;
+static bool registered;
+
+void exiting_finish(Loop *loop) {
+  Nanos give_up_at = clock_now() + PATIENCE_AT_END;
+  LIST_EACH(link, loop->handles) {
+    Handle *handle = OWNER_OF(link, Handle, link);
+    if (handle->kind->finish) handle->kind->finish(loop, handle, &give_up_at);
+  }
+  size_t left = loop->reactor.pool ? pool_finish(loop->reactor.pool, PATIENCE_AT_END) : 0;
+  if (left) fprintf(stderr, "evloop: %zu change(s) to files had not ended in time\n", left);
+}
+
+static Loop *take_own_loop(void) {
+  Loop *found = NULL;
+  library_lock();
+  LIST_EACH(link, loops) {
+    Loop *loop = OWNER_OF(link, Loop, enrolment);
+    if (!found && loop->holder == thread_identity() && !loop_forked(loop)) found = loop;
+  }
+  if (found) list_remove(&loops, &found->enrolment);
+  library_unlock();
+  return found;
+}
+
+/* No turn will deliver the pool's mail any more. */
+static void report_failed_calls(Reactor *reactor) {
+  List fresh = inbox_take(reactor->inbox);
+  for (Link *link; (link = list_pop(&fresh));) list_append(&reactor->mail, link);
+  pool_report(reactor->mail);
+}
+
+/* No task could finish any more, so on_error's handler is called as when the state closes. */
+static void report_unobserved(Loop *loop) {
+  if (!loop->unobserved || loop->phase != LOOP_OPEN || !lua_checkstack(loop->co, 2)) return;
+  loop->phase = LOOP_CLOSING;
+  failures_report_at_end(loop->co, loop);
+  loop->phase = LOOP_OPEN;
+}
+
+/* Nothing is freed: a host's own exit handler or static destructor may yet close the state. */
+static void on_exit_call(void) {
+  for (Loop *loop; (loop = take_own_loop());) {
+    report_unobserved(loop);
+    exiting_finish(loop);
+    report_failed_calls(&loop->reactor);
+  }
+}
+
+void exiting_enrol(Loop *loop) {
+  loop_take_in_hand(loop);
+  library_lock();
+  if (!registered) registered = library_at_exit(on_exit_call);
+  list_append(&loops, &loop->enrolment);
+  library_unlock();
+}
+
+void exiting_withdraw(Loop *loop) {
+  library_lock();
+  list_discard(&loops, &loop->enrolment);
+  library_unlock();
+}

@@ -1,0 +1,100 @@
+#include "scheduler/lifecycle/shutdown.h"
+
+#include "scheduler/core/task.h"
+#include "scheduler/diagnostics/failures.h"
+#include "scheduler/diagnostics/pending_list.h"
+#include "scheduler/lifecycle/exiting.h"
+#include "scheduler/lifecycle/handle.h"
+
+#include <stdio.h>
+
+/* A handler that waits for a promise is no loss, unless that promise was about to settle. */
+static bool is_missed(const Task *task) {
+  if (task->promise.flags & (WEAK | CANCELLED)) return false;
+  return task->co || task->phase == TASK_READY || task->waiter.on->flags & COUNTED;
+}
+
+static Task *task_at(lua_State *L, int list, lua_Integer position) {
+  lua_rawgeti(L, list, position);
+  Promise *promise = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  bool suspended =
+      promise_pending(promise) && is_task(promise) && ((Task *)promise)->phase != TASK_RUNNING;
+  return suspended ? (Task *)promise : NULL;
+}
+
+/* The newest goes first, so that a task ends after those that it started. */
+static int close_tasks(lua_State *L) {
+  Loop *loop = lua_touserdata(L, 1);
+  census_push(L, loop);
+  lua_Integer count = (lua_Integer)lua_rawlen(L, 2), missed = 0;
+  for (lua_Integer i = 1; i <= count; i++) {
+    const Task *task = task_at(L, 2, i);
+    missed += task && is_missed(task);
+  }
+  for (lua_Integer i = count; i > 0; i--) {
+    Task *task = task_at(L, 2, i);
+    if (task) task_close(L, loop, task);
+  }
+  if (missed)
+    fprintf(stderr,
+            "evloop: %lld task(s) cut short as the state closed; await them, or call run()\n",
+            (long long)missed);
+  return 0;
+}
+
+static int shut_down(lua_State *L) {
+  Loop *loop = loop_of(L);
+  loop_push(L, loop, KEPT_SENTINEL);
+  if (loop->phase != LOOP_OPEN || !lua_rawequal(L, 1, -1)) return 0;
+  if (loop->driver.close) loop->driver.close(loop);
+  loop->phase = LOOP_CLOSING;
+  if (!loop_forked(loop)) {
+    loop->current = NULL; /* os.exit may close the state from inside a task */
+    loop->leaf = NULL;
+    loop->depth = 0;
+    loop_attempt(L, loop, close_tasks);
+    failures_report_at_end(L, loop);
+    exiting_finish(loop);
+  }
+  while (loop->handles) {
+    Handle *handle = OWNER_OF(loop->handles, Handle, link);
+    if (handle->kind->abandon)
+      handle->kind->abandon(loop, handle);
+    else
+      handle_remove(loop, handle);
+  }
+  loop_close(loop);
+  return 0;
+}
+
+static int replace_sentinel(lua_State *L) {
+  Loop *loop = lua_touserdata(L, 1);
+  lua_newuserdatauv(L, 0, 0);
+  loop_push(L, loop, KEPT_SENTINEL_METATABLE);
+  lua_setmetatable(L, -2);
+  /* Without its metatable, the old one costs the collector no call. */
+  if (loop_push(L, loop, KEPT_SENTINEL) == LUA_TUSERDATA) {
+    lua_pushnil(L);
+    lua_setmetatable(L, -2);
+  }
+  lua_pop(L, 1);
+  loop_keep(L, loop, KEPT_SENTINEL);
+  return 0;
+}
+
+void shutdown_renew_sentinel(lua_State *L, Loop *loop) {
+  /* In a finaliser the state may be closing, and a new object would then never be finalised. */
+  if (!in_finaliser(L) && loop_attempt(L, loop, replace_sentinel))
+    loop->sentinel_resumes = loop->resumes;
+}
+
+void shutdown_init(lua_State *L, Loop *loop) {
+  lua_createtable(L, 0, 1);
+  loop_push_function(L, loop, shut_down);
+  lua_setfield(L, -2, "__gc");
+  loop_keep(L, loop, KEPT_SENTINEL_METATABLE);
+  lua_pushcfunction(L, replace_sentinel);
+  lua_pushlightuserdata(L, loop);
+  lua_call(L, 1, 0);
+}

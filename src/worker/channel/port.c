@@ -1,0 +1,281 @@
+#include "worker/channel/port.h"
+
+#include "binding/options.h"
+#include "scheduler/core/liveness.h"
+#include "scheduler/core/promise_api.h"
+#include "scheduler/core/wait_queue.h"
+#include "scheduler/diagnostics/error.h"
+#include "scheduler/lifecycle/class.h"
+
+#include <stdlib.h>
+
+/* It is in the conduit's list, or in the mail, or at rest. */
+typedef struct Bell {
+  Mail mail;
+  Link link;
+  Inbox *inbox;
+  struct Port *port; /* NULL once that is collected; only for its loop */
+  atomic_bool rung;
+} Bell;
+
+typedef struct Port {
+  Conduit *conduit;
+  Bell *bell;
+  Line receivers, senders;
+  uint64_t reminder; /* from conduit_leave */
+} Port;
+
+typedef struct Send {
+  Taker taker;
+  Message *message;
+} Send;
+
+static const Class port_class;
+
+/* These three need the mutex. */
+
+static void ring_bells(Conduit *conduit) {
+  for (Link *link; (link = list_pop(&conduit->bells));) {
+    Bell *bell = OWNER_OF(link, Bell, link);
+    bell->rung = true;
+    if (!inbox_post(bell->inbox, &bell->mail)) bell->rung = false;
+  }
+}
+
+static void hang_bell(Port *port) {
+  Bell *bell = port->bell;
+  if (!bell->rung && !link_in_use(&bell->link)) list_append(&port->conduit->bells, &bell->link);
+}
+
+static void admit(Conduit *conduit, Message *message, bool front) {
+  (front ? list_prepend : list_append)(&conduit->messages, &message->link);
+  conduit->has_carried |= message->channel_count > 0;
+  if (conduit->count++ == 0) ring_bells(conduit);
+}
+
+static void free_bell(Bell *bell) {
+  inbox_release(bell->inbox);
+  free(bell);
+}
+
+static void on_bell(Loop *loop, Mail *mail) {
+  Bell *bell = OWNER_OF(mail, Bell, mail);
+  Port *port = bell->port;
+  bell->rung = false;
+  if (!port) free_bell(bell);
+  if (!port || !loop) return;
+  /* With takers in both lines, each of them keeps the port alive while the other is served. */
+  bool receives = port->receivers.wanted;
+  if (receives) promise_push(loop->co, &OWNER_OF(port->receivers.takers, Taker, link)->promise);
+  line_serve(loop->co, loop, &port->senders);
+  if (receives) line_serve(loop->co, loop, &port->receivers);
+  lua_pop(loop->co, receives);
+}
+
+/* Receiving */
+
+static Message *take_message(Port *port, bool *closed) {
+  Conduit *conduit = port->conduit;
+  mutex_lock(&conduit->mutex);
+  Link *link = list_pop(&conduit->messages);
+  *closed = conduit->closed;
+  if (link && conduit->count-- >= conduit->capacity) ring_bells(conduit);
+  if (!link && !*closed) hang_bell(port);
+  mutex_unlock(&conduit->mutex);
+  return link ? OWNER_OF(link, Message, link) : NULL;
+}
+
+static void put_back(Conduit *conduit, Message *message) {
+  mutex_lock(&conduit->mutex);
+  admit(conduit, message, true);
+  mutex_unlock(&conduit->mutex);
+}
+
+static int unpack(lua_State *L) {
+  return message_unpack(L, lua_touserdata(L, 1), lua_touserdata(L, 2), 0, 0);
+}
+
+static bool receive_one(lua_State *L, Loop *loop, Taker *taker) {
+  Port *port = OWNER_OF(taker->line, Port, receivers);
+  bool closed = true;
+  Message *message = port->conduit ? take_message(port, &closed) : NULL;
+  if (!message) {
+    if (closed) lua_pushnil(L);
+    return closed && promise_fulfil(L, loop, &taker->promise, 1);
+  }
+  Conduit *conduit = conduit_use(port->conduit);
+  lua_pushcfunction(L, unpack);
+  lua_pushlightuserdata(L, loop);
+  lua_pushlightuserdata(L, message);
+  int status = lua_pcall(L, 2, 1, 0);
+  bool wanted = line_is_first(taker) && taker->line->wanted;
+  if (wanted)
+    message_free(message);
+  else
+    put_back(conduit, message);
+  conduit_leave(conduit);
+  if (wanted)
+    promise_settle(L, loop, &taker->promise, 0, status == LUA_OK ? FULFILLED : REJECTED, 1);
+  return true;
+}
+
+static int pack_again(lua_State *L) {
+  const Port *port = lua_touserdata(L, 2);
+  Message *message = message_pack(L, lua_touserdata(L, 1),
+                                  (Packing){.first = 3, .count = 1, .noun = "the message"});
+  if (port->conduit)
+    put_back(port->conduit, message);
+  else
+    message_free(message);
+  return 0;
+}
+
+/* What took the message will not deliver it. */
+static void give_back(lua_State *L, Loop *loop, Line *line) {
+  int top = lua_gettop(L) - 1;
+  if (!lua_isnil(L, -1) && lua_checkstack(L, 4)) {
+    lua_pushcfunction(L, pack_again);
+    lua_pushlightuserdata(L, loop);
+    lua_pushlightuserdata(L, OWNER_OF(line, Port, receivers));
+    lua_pushvalue(L, top + 1);
+    lua_pcall(L, 3, 0, 0);
+  }
+  lua_settop(L, top);
+}
+
+static int receive(lua_State *L) {
+  static const Kind kind = TAKER_KIND("receive", EXTERNAL);
+  Loop *loop = loop_enter(L);
+  Port *port = object_check(L, loop, 1, &port_class);
+  taker_new(L, loop, &kind, sizeof(Taker), &port->receivers);
+  return 1;
+}
+
+/* Sending. A send is a taker of room, which is wanted from the call. */
+
+static bool send_one(lua_State *L, Loop *loop, Taker *taker) {
+  Port *port = OWNER_OF(taker->line, Port, senders);
+  Conduit *conduit = port->conduit;
+  Send *send = (Send *)taker;
+  bool closed = true;
+  if (conduit) {
+    mutex_lock(&conduit->mutex);
+    closed = conduit->closed;
+    if (!closed && conduit->count < conduit->capacity) {
+      admit(conduit, send->message, false);
+      send->message = NULL;
+    } else if (!closed) {
+      hang_bell(port);
+    }
+    mutex_unlock(&conduit->mutex);
+  }
+  if (!closed) return !send->message && promise_fulfil(L, loop, &taker->promise, 0);
+  error_push(L, loop, "closed", "cannot send: the channel is closed");
+  promise_settle(L, loop, &taker->promise, lua_gettop(L) - 1, REJECTED, 1);
+  return true;
+}
+
+static void drop_message(Taker *taker) {
+  message_free(((Send *)taker)->message);
+  ((Send *)taker)->message = NULL;
+}
+
+static void send_settled(lua_State *L, Loop *loop, Promise *promise) {
+  drop_message((Taker *)promise);
+  taker_deserted(L, loop, promise);
+}
+
+static int send(lua_State *L) {
+  static const Kind kind = {.name = "send", .settled = send_settled, .describe = taker_describe};
+  Loop *loop = loop_enter(L);
+  Port *port = object_check(L, loop, 1, &port_class);
+  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "cannot send nil: it stands for a closed channel");
+  lua_settop(L, 2);
+  Send *sending = promise_new(L, loop, &kind, sizeof *sending, 1);
+  sending->message = NULL;
+  taker_init(L, &sending->taker, &port->senders);
+  anchors_reserve(L, loop);
+  sending->message =
+      message_pack(L, loop, (Packing){.first = 2, .count = 1, .noun = "the message"});
+  sending->taker.promise.flags |= UNDER_WAY;
+  promise_pin(L, loop, &sending->taker.promise, 3);
+  taker_wanted(L, loop, &sending->taker.promise);
+  return 1;
+}
+
+static int close_channel(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  Port *port = object_check(L, loop, 1, &port_class);
+  if (!port->conduit) return 0;
+  mutex_lock(&port->conduit->mutex);
+  port->conduit->closed = true;
+  ring_bells(port->conduit);
+  mutex_unlock(&port->conduit->mutex);
+  line_serve(L, loop, &port->senders);
+  line_serve(L, loop, &port->receivers);
+  return 0;
+}
+
+/* Ports */
+
+static int collect(lua_State *L) {
+  Loop *loop = loop_of(L);
+  Port *port = object_check(L, loop, 1, &port_class);
+  if (loop_forked(loop)) return 0;
+  if (port->reminder) conduits_remind(port->reminder);
+  if (!port->conduit) return 0;
+  LIST_EACH(link, port->senders.takers) drop_message(OWNER_OF(link, Taker, link));
+  mutex_lock(&port->conduit->mutex);
+  list_discard(&port->conduit->bells, &port->bell->link);
+  mutex_unlock(&port->conduit->mutex);
+  port->bell->port = NULL;
+  if (!port->bell->rung) free_bell(port->bell);
+  port->reminder = conduit_leave(port->conduit);
+  port->conduit = NULL;
+  /* This has it finalised once more, in the next collection. */
+  if (port->reminder && lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
+  return 0;
+}
+
+static const luaL_Reg methods[] = {
+    {"send", send}, {"receive", receive}, {"close", close_channel}, {NULL, NULL}};
+static const luaL_Reg metamethods[] = {{"__close", close_channel}, {"__gc", collect}, {NULL, NULL}};
+static const Class port_class = {"worker channel", methods, metamethods};
+
+Conduit *port_conduit(lua_State *L, Loop *loop, int index) {
+  const Port *port = object_test(L, loop, index, &port_class);
+  return port ? port->conduit : NULL;
+}
+
+/* With no conduit, it makes one. */
+static void push_port(lua_State *L, Loop *loop, Conduit *conduit, lua_Integer capacity) {
+  static const LineRule receiving = {
+      .source = "worker channel", .take = receive_one, .put_back = give_back};
+  static const LineRule sending = {.source = "worker channel", .take = send_one};
+  Port *port = object_new(L, loop, &port_class, sizeof *port, 0);
+  port->receivers.rule = &receiving;
+  port->senders.rule = &sending;
+  Bell *bell = calloc(1, sizeof *bell);
+  if (bell) conduit = conduit ? conduit_use(conduit) : conduit_new(capacity);
+  if (!bell || !conduit) {
+    free(bell);
+    raise_no_memory(L);
+  }
+  bell->mail.deliver = on_bell;
+  bell->inbox = inbox_hold(loop->reactor.inbox);
+  bell->port = port;
+  port->bell = bell;
+  port->conduit = conduit;
+}
+
+void port_push(lua_State *L, Loop *loop, Conduit *conduit) { push_port(L, loop, conduit, 0); }
+
+static int new_channel(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  push_port(L, loop, NULL,
+            lua_isnoneornil(L, 1) ? LUA_MAXINTEGER
+                                  : check_in_range(L, 1, "the capacity", 1, LUA_MAXINTEGER));
+  return 1;
+}
+
+const luaL_Reg port_functions[] = {{"worker_channel", new_channel}, {NULL, NULL}};

@@ -1,0 +1,180 @@
+/* A job on its owner's side: its promise, its way into the queue, and its outcome's way back. */
+#include "worker/pool/crew.h"
+
+#include "scheduler/core/liveness.h"
+#include "scheduler/diagnostics/pending_list.h"
+#include "worker/worker_api.h"
+
+#include <stdlib.h>
+
+void job_free(Job *job) {
+  code_release(job->code);
+  message_free(job->message);
+  free(job);
+}
+
+/* The mutex is held. */
+static void stop_performer(Crew *crew, const Job *job) {
+  LIST_EACH(link, crew->members) {
+    if (member_of(link)->running == job) crew_stop_member(crew, member_of(link));
+  }
+}
+
+void job_withdraw(lua_State *L, Loop *loop, Promise *promise) {
+  (void)L, (void)loop;
+  JobPromise *owner = (JobPromise *)promise;
+  Job *job = owner->job;
+  Crew *crew = owner->crew;
+  if (!link_in_use(&owner->link)) return;
+  list_remove(&crew->unfinished, &owner->link);
+  if (RARELY(crew->closing) && !crew->members && crew->loop) crew_review_soon(crew);
+  if (!job) return;
+  owner->job = NULL;
+  job->promise = NULL;
+  mutex_lock(&crew->mutex);
+  bool queued = !job->taken;
+  if (queued) backlog_gather(crew);
+  job->cancelled = true;
+  if (queued) list_remove(&crew->queue, &job->mail.link);
+  if (!queued && crew->loop) stop_performer(crew, job);
+  mutex_unlock(&crew->mutex);
+  if (queued) job_free(job);
+}
+
+static const Kind job_kind = {.name = "job", .settled = job_withdraw};
+
+static void deliver(Loop *loop, Mail *mail) {
+  Job *job = OWNER_OF(mail, Job, mail);
+  JobPromise *owner = loop ? job->promise : NULL;
+  if (!owner) {
+    job_free(job);
+    return;
+  }
+  lua_State *L = loop->co;
+  owner->job = NULL;
+  promise_push(L, &owner->promise);
+  int index = lua_gettop(L);
+  unsigned state = outcome_push(L, loop, job);
+  job_free(job);
+  if (state != MANY_VALUES)
+    promise_settle(L, loop, &owner->promise, index, state, lua_gettop(L) - index);
+  else if (promise_pending(&owner->promise))
+    promise_fulfil_packed(L, loop, &owner->promise);
+  lua_settop(L, index - 1);
+}
+
+/* Sending. The crew's object is at index 1. Packing may run finalisers, which may do anything. */
+
+static bool is_open(Crew *const *holder) { return *holder && !(*holder)->closing; }
+
+static Job *job_of(Message *message) { return (Job *)(void *)message - 1; }
+
+static void discard(Message *message) {
+  message_free(message);
+  free(job_of(message));
+}
+
+/* A function that comes twice in a row gets code that its further jobs share. */
+static void consider_sharing(lua_State *L, Crew *crew, int first, const Message *message) {
+  const void *function = lua_topointer(L, first);
+  Code *code = function == crew->last_function ? code_new(message) : NULL;
+  crew->last_function = function;
+  if (!code) return;
+  code_release(crew->code);
+  crew->code = code;
+  crew->code_function = function;
+  lua_pushvalue(L, first);
+  lua_setiuservalue(L, 1, 1);
+}
+
+/* The function is at `first`, and `count` arguments follow. Returns NULL if a finaliser has upset
+ * that; it cannot happen twice. */
+static Job *pack_job(lua_State *L, Loop *loop, Crew **holder, int first, int count) {
+  if (!is_open(holder)) worker_refuse(L, loop);
+  const void *function = lua_topointer(L, first);
+  bool shares = (*holder)->code_function == function;
+  Packing packing = {first + shares, count + !shares, .job = !shares, .noun = "argument %d",
+                     .head = sizeof(Job)};
+  anchors_reserve(L, loop);
+  Message *message = message_pack(L, loop, packing);
+  if (RARELY(!is_open(holder) || (shares && (*holder)->code_function != function))) {
+    discard(message);
+    if (*holder) (*holder)->code_function = NULL;
+    return NULL;
+  }
+  if (!shares) consider_sharing(L, *holder, first, message);
+  Job *job = job_of(message);
+  *job = (Job){.mail.deliver = deliver, .message = message};
+  if (shares) job->code = code_hold((*holder)->code);
+  return job;
+}
+
+/* The promise is at `index`. */
+static void send(lua_State *L, Loop *loop, Crew *crew, Job *job, int index, bool front) {
+  JobPromise *owner = job->promise;
+  owner->crew = crew;
+  owner->job = job;
+  owner->promise.flags |= UNDER_WAY;
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, index, 1);
+  promise_pin(L, loop, &owner->promise, index);
+  list_append(&crew->unfinished, &owner->link);
+  backlog_add(crew, job, front);
+  loop->reactor.mail_is_near = true;
+  if (RARELY(!crew->members)) crew_review(L, loop, crew);
+}
+
+void job_send_function(lua_State *L, Loop *loop, Crew **holder, bool front) {
+  int index = lua_gettop(L) + 1;
+  JobPromise *owner = job_promise_new(L, loop, &job_kind);
+  Job *job;
+  while (!(job = pack_job(L, loop, holder, 2, index - 3))) continue;
+  job->promise = owner;
+  send(L, loop, *holder, job, index, front);
+}
+
+void job_send_held(lua_State *L, Loop *loop, Crew **holder, bool front) {
+  JobPromise *owner = lua_touserdata(L, 2);
+  Job *job = NULL;
+  for (; !job && job_can_begin(owner); lua_settop(L, 2))
+    job = pack_job(L, loop, holder, 3, job_push_call(L, 2));
+  if (!job) return;
+  if (!job_can_begin(owner)) {
+    job_free(job);
+    return;
+  }
+  job_forget_call(L, 2);
+  owner->promise.kind = &job_kind;
+  job->promise = owner;
+  job->recurring = job_recurs(L, 2);
+  send(L, loop, *holder, job, 2, front);
+}
+
+/* A job that ended before the crew was made was that of an earlier one, at the same address. */
+static bool has_ended_in(const Crew *crew, const Promise *promise) {
+  return promise->kind == &job_kind && ((const JobPromise *)promise)->crew == crew &&
+         (int32_t)(promise->id - crew->serial) > 0;
+}
+
+/* Lists the promises of the jobs that are pending, or have failed unobserved. */
+int job_list_unfinished(lua_State *L) {
+  Loop *loop = loop_enter(L);
+  lua_newtable(L);
+  const Crew *crew = crew_check(L, loop);
+  lua_Integer count = 0;
+  loop_push(L, loop, KEPT_UNOBSERVED);
+  for (lua_pushnil(L); lua_next(L, -2);) {
+    lua_copy(L, -2, -1);
+    if (has_ended_in(crew, lua_touserdata(L, -1)))
+      lua_rawseti(L, -4, ++count);
+    else
+      lua_pop(L, 1);
+  }
+  lua_pop(L, 1);
+  LIST_EACH(link, crew->unfinished) {
+    promise_push(L, &OWNER_OF(link, JobPromise, link)->promise);
+    lua_rawseti(L, -2, ++count);
+  }
+  census_sort(L);
+  return 1;
+}

@@ -1,0 +1,31 @@
+/* A job's function on the worker's side. Its upvalues are copies, so a change to them would be
+ * lost, and is looked for after the job. The same check lets the next job with the very same
+ * function and upvalues use this copy again, which spares loading it. */
+#ifndef EVLOOP_WORKER_JOB_JOB_FUNCTION_H
+#define EVLOOP_WORKER_JOB_JOB_FUNCTION_H
+
+#include "worker/serialize/code.h"
+
+BEGIN_INTERNAL
+
+#define KEPT_COPIES 8
+
+typedef struct Copies {
+  int anchors[KEPT_COPIES];
+  int next;
+  Code *code; /* the last that a job came with; it is held */
+  int code_anchor;
+} Copies;
+
+/* Pushes the function, from `code` if there is one, and the arguments. Returns the number of those.
+ * If the copy has to be checked, `*record` gets an anchor for that. With no `record`, the function
+ * is the job's own, and is not kept. */
+int job_function_push(lua_State *L, Loop *loop, Code *code, const Message *message, Copies *copies,
+                      int *record);
+
+/* Raises if anything in the copy whose record is at the absolute `index` has changed. */
+void job_function_check(lua_State *L, int index);
+
+END_INTERNAL
+
+#endif

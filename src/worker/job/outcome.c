@@ -1,0 +1,117 @@
+/* A job's outcome as a message: how a member packs it, and how the owner settles with it. */
+#include "worker/pool/crew.h"
+
+#include "scheduler/core/cancel.h"
+#include "scheduler/diagnostics/error.h"
+#include "scheduler/diagnostics/trace.h"
+
+static void set_outcome(Job *job, Message *message, bool failed) {
+  if (message != job->message) message_free(job->message);
+  job->message = message;
+  job->failed = failed;
+}
+
+/* Takes the member and the fulfilled promise. Returns whether the job goes on. */
+static int pack_results(lua_State *L) {
+  Member *member = lua_touserdata(L, 1);
+  Job *job = member->job;
+  if (member->record) {
+    anchor_push(L, member->record);
+    job_function_check(L, 3);
+    lua_pop(L, 1);
+  }
+  int count = promise_push_values(L, member->loop, lua_touserdata(L, 2), 2);
+  Recurrence recurrence = job->recurring ? job_recurrence(L, 3, count) : RECURRENCE_DONE;
+  if (recurrence == RECURRENCE_WRONG) return lua_error(L);
+  Packing packing = {3 + job->recurring, count - job->recurring, .noun = "result %d"};
+  if (job->message->is_tail && !job->message->channel_count) packing.spent = job->message;
+  if (recurrence == RECURRENCE_DONE)
+    set_outcome(job, message_pack(L, member->loop, packing), false);
+  lua_pushboolean(L, recurrence == RECURRENCE_CONTINUE);
+  return 1;
+}
+
+/* Takes the member, an error and a traceback. */
+static int pack_failure(lua_State *L) {
+  Member *member = lua_touserdata(L, 1);
+  set_outcome(member->job, message_pack(L, member->loop, (Packing){2, 2, .noun = "the error"}),
+              true);
+  return 0;
+}
+
+/* Has an error and a traceback on top. One that cannot be copied is replaced by the reason. */
+static void fail_job(lua_State *L, Member *member) {
+  set_outcome(member->job, NULL, true);
+  for (int attempt = 0; attempt < 2; attempt++) {
+    lua_pushcfunction(L, pack_failure);
+    lua_pushlightuserdata(L, member);
+    lua_pushvalue(L, -4);
+    lua_pushvalue(L, -4);
+    if (lua_pcall(L, 3, 0, 0) == LUA_OK) return;
+    lua_pushliteral(L, "; the error was: ");
+    error_push_text(L, -4);
+    lua_concat(L, 3);
+    lua_replace(L, -3);
+  }
+}
+
+bool outcome_record(lua_State *L, Member *member, int reason) {
+  Loop *loop = member->loop;
+  int index = lua_gettop(L);
+  const Promise *promise = lua_touserdata(L, index);
+  if (promise->flags & FULFILLED) {
+    lua_pushcfunction(L, pack_results);
+    lua_pushlightuserdata(L, member);
+    lua_pushvalue(L, index);
+    if (lua_pcall(L, 2, 1, 0) == LUA_OK) return lua_toboolean(L, -1);
+    lua_pushliteral(L, "");
+  } else if (promise->flags & REJECTED) {
+    promise_push_first(L, loop, promise, index);
+    trace_push_failure(L, loop, index);
+  } else {
+    promise_cancel(L, loop, index);
+    lua_pushvalue(L, reason);
+    lua_pushliteral(L, "");
+  }
+  fail_job(L, member);
+  return false;
+}
+
+/* Takes the loop, the job and its promise. Returns the result, and the number of values in it. */
+static int unpack_outcome(lua_State *L) {
+  Loop *loop = lua_touserdata(L, 1);
+  const Job *job = lua_touserdata(L, 2);
+  if (!job->message) {
+    error_push(L, loop, "closed", "the worker was lost while it had this job");
+    return lua_error(L);
+  }
+  int count = message_unpack(L, loop, job->message, 0, 0);
+  if (!job->failed) {
+    if (count > 1) values_pack(L, count);
+    lua_pushinteger(L, count);
+    return 1 + (count > 0);
+  }
+  lua_pushliteral(L, "on a worker, ");
+  lua_insert(L, -2);
+  if (lua_rawlen(L, -1) > 0) {
+    lua_concat(L, 2);
+    trace_set(L, loop, 3, lua_gettop(L) - 1);
+  } else {
+    lua_pop(L, 2);
+  }
+  return lua_error(L);
+}
+
+unsigned outcome_push(lua_State *L, Loop *loop, Job *job) {
+  int count = job->failed ? -1 : message_push_scalars(L, job->message, 0);
+  if (count == 0 || count == 1) return FULFILLED;
+  if (count > 1) lua_pop(L, count);
+  lua_pushcfunction(L, unpack_outcome);
+  lua_pushlightuserdata(L, loop);
+  lua_pushlightuserdata(L, job);
+  lua_pushvalue(L, -4);
+  if (lua_pcall(L, 3, LUA_MULTRET, 0) != LUA_OK) return REJECTED;
+  bool is_list = lua_tointeger(L, -1) > 1;
+  lua_pop(L, 1);
+  return is_list ? MANY_VALUES : FULFILLED;
+}

@@ -1,0 +1,79 @@
+/* Stopping a job that spins, and so never sees its cancellation. As for a safe point, the owner
+ * sends a signal whose handler sets a hook. The hook suspends the task, which no pcall can catch,
+ * and the scheduler then closes it, which runs its <close> handlers. */
+#include "worker/pool/crew.h"
+
+/* How long those handlers are left alone. */
+#define CLEAN_UP_TIME (PATIENCE_TO_STOP / 3)
+
+/* After this many errors that the job has caught, every line raises one. */
+#define MOST_CATCHES 10
+
+static void on_line(lua_State *L, lua_Debug *event);
+
+static void arm(lua_State *L) {
+  if (L) lua_sethook(L, on_line, LUA_MASKLINE, 0);
+}
+
+static bool is_cleaning_up(const Member *member) {
+  return clock_now() < member->caught_at + CLEAN_UP_TIME;
+}
+
+void stop_allow_clean_up(Member *member) {
+  if (member->caught_at < 0) member->caught_at = clock_now();
+}
+
+/* The job's coroutine, if the running task is one that the job is in the middle of spawning. */
+static lua_State *spawning_job(lua_State *L, const Member *member) {
+  if (!member->task) return NULL;
+  anchor_push(L, member->task);
+  const Task *job = lua_touserdata(L, -1);
+  lua_pop(L, 1);
+  bool runs =
+      promise_pending(&job->promise) && is_task(&job->promise) && job->phase == TASK_RUNNING;
+  return runs && job != member->loop->current ? job->co : NULL;
+}
+
+static void suspend(lua_State *L, Member *member) {
+  lua_State *spawner = member->catches ? spawning_job(L, member) : NULL;
+  lua_sethook(L, NULL, 0, 0);
+  arm(spawner);
+  if (!spawner) member->caught_at = clock_now();
+  member->catches = 1;
+  member->loop->current->phase = TASK_STOPPED;
+  lua_yield(L, 0);
+}
+
+/* Only an error leads out of a generator or a C call. The first may run handlers on its way, which
+ * must not be suspended. After the next, the hook is waiting where the job catches it. */
+static void raise_cancelled(lua_State *L, Member *member) {
+  if (member->catches++ == 0) member->caught_at = clock_now();
+  loop_push(L, member->loop, KEPT_CANCELLED);
+  lua_error(L);
+}
+
+static void on_line(lua_State *L, lua_Debug *event) {
+  (void)event;
+  Loop *loop = loop_find(L);
+  lua_pop(L, 1);
+  Member *member = loop->member;
+  if (!member || !member->must_stop || !loop->current || is_cleaning_up(member))
+    lua_sethook(L, NULL, 0, 0);
+  else if (L == loop->current->co && L == loop->leaf && lua_isyieldable(L))
+    suspend(L, member);
+  else if (atomic_exchange(&member->may_raise, false) || member->catches > MOST_CATCHES)
+    raise_cancelled(L, member);
+}
+
+/* A task that has waited since the last signal is cleaning up, not spinning. */
+void stop_on_interrupt(void *argument, bool in_system_call) {
+  (void)in_system_call;
+  Member *member = argument;
+  const Loop *loop = member->loop;
+  bool spins = member->turns_seen == loop->turns;
+  member->turns_seen = loop->turns;
+  if (!spins || !member->must_stop || !loop->current || is_cleaning_up(member)) return;
+  member->may_raise = true;
+  arm(loop->current->co);
+  arm(loop->generator);
+}

@@ -1,0 +1,81 @@
+/* A message is a copy of Lua values that belongs to no state.
+ *
+ * It is a row of values, each a tag and its payload. A table or a function is only announced where
+ * it is first met, and numbered; its *body* follows after the row, in the order of those numbers.
+ * So neither side recurses, and cycles and shared parts are references to a number.
+ *
+ * A job's message has two such sections, the function and the arguments, whose numbers run on. */
+#ifndef EVLOOP_WORKER_SERIALIZE_MESSAGE_H
+#define EVLOOP_WORKER_SERIALIZE_MESSAGE_H
+
+#include "scheduler/core/loop.h"
+
+BEGIN_INTERNAL
+
+typedef enum Tag {
+  TAG_END, /* of a row */
+  TAG_NIL,
+  TAG_FALSE,
+  TAG_TRUE,
+  TAG_BYTE,           /* an integer from 0 to 255 */
+  TAG_INTEGER,        /* a lua_Integer */
+  TAG_FLOAT,          /* a lua_Number */
+  TAG_POINTER,        /* a light userdata */
+  TAG_SHORT_STRING,   /* a byte of length, and the text */
+  TAG_STRING,         /* a size_t of length, and the text */
+  TAG_TABLE,          /* a TableHeader; its body is its items, its pairs and its metatable */
+  TAG_FUNCTION,       /* its code, as a string; its body is its upvalues */
+  TAG_PLAIN_FUNCTION, /* the same with no upvalue but _ENV, and so no number and no body */
+  TAG_C_FUNCTION,     /* its address and a byte of upvalues; its body is those */
+  TAG_REFERENCE,      /* a uint32_t number */
+  TAG_SHARED_UPVALUE, /* a function's uint32_t number, and a byte for its upvalue */
+  TAG_GLOBALS,
+  TAG_NAMED, /* a module's name, and a field's or nil */
+  TAG_ERROR_METATABLE,
+  TAG_CANCELLED,
+  TAG_CHANNEL, /* a uint32_t place in the message's channels */
+} Tag;
+
+typedef struct TableHeader {
+  uint32_t items, pairs;
+} TableHeader;
+
+typedef struct Message {
+  Link link;
+  uint32_t size, first_section, capacity, channel_count;
+  bool is_tail;              /* of a larger block, with which it is freed */
+  struct Conduit **channels; /* each is held */
+  char bytes[];
+} Message;
+
+typedef struct Packing {
+  int first, count; /* the values' place on the stack */
+  bool job;         /* the first is a job's function */
+  bool by_address;  /* any C function may cross */
+  const char *noun; /* for errors, with %d for the value's place: "argument %d" */
+  /* Freeing memory that another thread allocated is slow, so a job has one block for its whole
+   * trip. */
+  size_t head;    /* the message is to be the tail of a block, this many bytes in */
+  Message *spent; /* such a tail, without channels, to use again if the message fits */
+} Packing;
+
+/* Raises, and names the culprit, if something cannot cross. The message is the caller's to free,
+ * and so is its block. */
+Message *message_pack(lua_State *L, Loop *loop, Packing packing);
+
+/* For any thread. NULL is allowed. */
+void message_free(Message *message);
+
+/* Pushes the values of the section that starts at `offset`, and returns their number. Beneath them
+ * it pushes the list of the section's tables and functions, or nil. `earlier` is the absolute index
+ * of that list for the first section, or 0. It may raise, and may call `require`. */
+int message_unpack(lua_State *L, Loop *loop, const Message *message, size_t offset, int earlier);
+
+/* For a section of a few values that are nil, booleans or numbers: pushes them, and returns their
+ * number. For any other it returns -1. It never raises, and needs MOST_SCALARS free slots. */
+#define MOST_SCALARS 8
+int message_push_scalars(lua_State *L, const Message *message, size_t offset);
+
+END_INTERNAL
+
+#endif
