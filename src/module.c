@@ -42,9 +42,9 @@
 
 static const luaL_Reg *const libraries[] = {
     /* scheduler/ */
-    await_functions, blocking_functions, combinator_functions, diagnosis_functions, error_functions,
-    failure_functions, idle_functions, items_functions, internal_code_functions, promise_functions,
-    quietly_functions, sleep_functions, task_functions, timeout_functions,
+    await_functions, blocking_functions, combinator_functions, inspection_functions,
+    error_functions, failure_functions, idle_functions, items_functions, internal_code_functions,
+    promise_functions, when_settled_functions, sleep_functions, task_functions, timeout_functions,
     /* background/ */
     background_functions, exclusive_functions,
     /* sync/ */
@@ -61,7 +61,7 @@ static const luaL_Reg *const libraries[] = {
 static Loop *make_loop(lua_State *L) {
   Loop *loop = loop_create(L);
   loop->driver.block = blocking_take_turns;
-  loop->allowance = ALLOWANCE;
+  loop->budget = AWAIT_BUDGET;
   error_init(L, loop);
   promise_api_init(L, loop);
   await_init(L, loop);

@@ -58,7 +58,7 @@ end
 ---@param job evloop.Job
 ---@return boolean?
 local function claim_failure(job)
-  await(core.quietly(job))
+  await(core.when_settled(job))
   if jobs.has_failed(job) then
     await(core.sleep(0))
     return not core.is_observed(job) and not pcall(await, job)

@@ -10,7 +10,7 @@ static bool may_take_turns(const Loop *loop) {
 
 static bool has_work_now(Loop *loop, Blocker *blocker) {
   if (!may_take_turns(loop)) return false;
-  if (turn_is_due(loop) || reactor_catch_mail(&loop->reactor)) return true;
+  if (turn_is_due(loop) || reactor_spin_for_completion(&loop->reactor)) return true;
   /* A descriptor may be ready too, if a task has run since the last look. */
   bool looks =
       loop->reactor.watches.polled && (!blocker->has_looked || blocker->resumes != loop->resumes);

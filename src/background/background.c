@@ -46,13 +46,13 @@ static void stop(Background *background) {
   background_wake_parked(background, true);
 }
 
-Background *background_hold(Background *background) {
-  background->holders++;
+Background *background_retain(Background *background) {
+  background->references++;
   return background;
 }
 
 void background_release(Background *background) {
-  if (--background->holders > 0) return;
+  if (--background->references > 0) return;
   state_lock_destroy(&background->lock);
   free(background);
 }
@@ -71,7 +71,7 @@ static void see_threads_out(Background *background) {
   background->closed = true;
   background->loop->phase = LOOP_CLOSING;
   state_lock_yield(&background->lock);
-  loop_take_in_hand(background->loop);
+  loop_set_owner(background->loop);
   state_lock_release(&background->lock);
 }
 
@@ -102,7 +102,7 @@ static Background *background_of(lua_State *L, Loop *loop) {
   int slot = luaL_ref(L, LUA_REGISTRYINDEX);
   Background *background = calloc(1, sizeof *background);
   if (!background) raise_no_memory(L);
-  background->holders = 1;
+  background->references = 1;
   background->loop = loop;
   background->waker = WAKER_CLOSED;
   state_lock_init(&background->lock, loop->reactor.watches.poller);
@@ -114,7 +114,7 @@ static Background *background_of(lua_State *L, Loop *loop) {
 }
 
 static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
-  const Stall *stall = &OWNER_OF(handle, Background, handle)->safe_points.stall;
+  const Stall *stall = &CONTAINER_OF(handle, Background, handle)->safe_points.stall;
   snprintf(text, DESCRIPTION_SIZE, "%s", stall->reported ? stall->report : "");
   return true;
 }

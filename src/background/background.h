@@ -11,7 +11,7 @@ BEGIN_INTERNAL
 /* It is made by the first start, and lasts until the state closes and no host can ask for the
  * lock any more. The state lock guards all but the atomic fields. */
 typedef struct Background {
-  atomic_int holders;
+  atomic_int references;
   Loop *loop;
   bool closed; /* whoever gets the lock from now on must not touch the loop */
   StateLock lock;
@@ -36,7 +36,7 @@ typedef struct Background {
  * Returns 0 or an errno value, and may raise for lack of memory. */
 int background_share(lua_State *L, Loop *loop);
 
-Background *background_hold(Background *background);
+Background *background_retain(Background *background);
 void background_release(Background *background);
 
 /* Waits for the loop thread to end, if there is one. Not for that thread itself. */

@@ -47,7 +47,7 @@ void own_code_clear(OwnCode *own) {
   *own = (OwnCode){0};
 }
 
-/* Modules. KEPT_OWN_MODULES has `true` for each name that the program gave, and `false` for each
+/* Modules. SLOT_OWN_MODULES has `true` for each name that the program gave, and `false` for each
  * submodule whose file is known. */
 
 /* Replaces a module's name with the function that would load it, or nil. [-1, +1, e] */
@@ -88,13 +88,13 @@ void own_code_check_modules(lua_State *L, int index, int argument) {
 void own_code_add_modules(lua_State *L, Loop *loop, OwnCode *own, int index) {
   if (!own->has_modules) {
     lua_newtable(L);
-    loop_keep(L, loop, KEPT_OWN_MODULES);
+    slot_set(L, loop, SLOT_OWN_MODULES);
   }
   own->has_modules = true;
   for (lua_Integer i = 1; lua_rawgeti(L, index, i) == LUA_TSTRING; i++) {
     lua_pushvalue(L, -1);
     lua_pushboolean(L, true);
-    loop_store(L, loop, KEPT_OWN_MODULES);
+    slot_store(L, loop, SLOT_OWN_MODULES);
     find_loader(L, true);
     own_code_add_function(L, own, -1);
     lua_pop(L, 1);
@@ -109,13 +109,13 @@ static bool is_new_submodule(lua_State *L, Loop *loop) {
   bool found = false;
   for (const char *end = name; !found && (end = strpbrk(end, "./")); end++) {
     lua_pushlstring(L, name, (size_t)(end - name));
-    loop_lookup(L, loop, KEPT_OWN_MODULES);
+    slot_lookup(L, loop, SLOT_OWN_MODULES);
     found = lua_toboolean(L, -1);
     lua_pop(L, 1);
   }
   if (!found) return false;
   lua_pushvalue(L, -1);
-  bool is_new = loop_lookup(L, loop, KEPT_OWN_MODULES) == LUA_TNIL;
+  bool is_new = slot_lookup(L, loop, SLOT_OWN_MODULES) == LUA_TNIL;
   lua_pop(L, 1);
   return is_new;
 }
@@ -140,7 +140,7 @@ static void add_submodule(lua_State *L, Loop *loop, OwnCode *own, const lua_Debu
   if (!found) return;
   lua_pushvalue(L, name);
   lua_pushboolean(L, false);
-  loop_store(L, loop, KEPT_OWN_MODULES);
+  slot_store(L, loop, SLOT_OWN_MODULES);
 }
 
 bool own_code_discover(lua_State *L, Loop *loop, OwnCode *own, const lua_Debug *frame) {

@@ -79,7 +79,7 @@ static bool guard(lua_State *L, lua_State *co, const lua_Debug *frame, int slot,
 }
 
 int pairs_guard(lua_State *L, Loop *loop, lua_State *co, const lua_Debug *frame, Nanos deadline) {
-  loop_push(L, loop, KEPT_NEXT);
+  slot_push(L, loop, SLOT_NEXT);
   const char *name;
   for (int slot = 1; (name = frame_push_local(L, co, frame, slot)); slot++) {
     bool traverses = (lua_rawequal(L, -1, -2) || lua_tocfunction(L, -1) == next_until_end) &&

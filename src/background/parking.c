@@ -17,7 +17,7 @@ void background_wake_parked(Background *background, bool all) {
   lua_Hook hook = blocking_foreign_hook(loop);
   if (loop->file_reader) file_reader_notice_hook(loop->file_reader, hook);
   LIST_EACH(link, background->parked) {
-    Parked *parked = OWNER_OF(link, Parked, link);
+    Parked *parked = CONTAINER_OF(link, Parked, link);
     if (all || (hook && hook != parked->blocker->hook) ||
         blocker_over(loop->co, loop, parked->blocker))
       state_lock_request(&background->lock, &parked->ticket);

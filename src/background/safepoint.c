@@ -321,7 +321,7 @@ lua_State *safe_points_leave(SafePoints *points) {
     points->main_user = 0;
   else if (!points->main_user)
     points->main_user = thread_identity();
-  loop_let_go(points->loop);
+  loop_clear_owner(points->loop);
   if (points->interrupt) {
     interrupt_dodge(points->interrupt);
     disarm_all(points);
@@ -330,7 +330,7 @@ lua_State *safe_points_leave(SafePoints *points) {
 }
 
 void safe_points_arrive(SafePoints *points, lua_State *generator) {
-  loop_take_in_hand(points->loop);
+  loop_set_owner(points->loop);
   points->loop->generator = generator;
   if (points->interrupt) interrupt_aim_here(points->interrupt);
 }

@@ -27,8 +27,8 @@ typedef struct Walk {
 /* The frame's function is on top of L. Returns false to end the walk. */
 typedef bool Visitor(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame);
 
-static bool is_kept(lua_State *L, Loop *loop, Kept which) {
-  loop_push(L, loop, which);
+static bool is_kept(lua_State *L, Loop *loop, RegistrySlot which) {
+  slot_push(L, loop, which);
   bool same = lua_rawequal(L, -1, -2);
   lua_pop(L, 1);
   return same;
@@ -97,11 +97,11 @@ static bool walk_chain(lua_State *L, Walk *walk, Visitor *visit) {
 
 static bool adopt_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame) {
   if (!is_internal_source(L, walk->loop, frame)) own_code_add(L, walk->own, frame);
-  if (!is_kept(L, walk->loop, KEPT_REQUIRE)) return true;
+  if (!is_kept(L, walk->loop, SLOT_REQUIRE)) return true;
   frame_push_local(L, co, frame, FIRST_ARGUMENT);
   lua_pushboolean(L, true);
   if (lua_type(L, -2) == LUA_TSTRING)
-    loop_store(L, walk->loop, KEPT_OUTER_REQUIRES);
+    slot_store(L, walk->loop, SLOT_OUTER_REQUIRES);
   else
     lua_pop(L, 2);
   return true;
@@ -109,7 +109,7 @@ static bool adopt_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *fram
 
 void stack_adopt(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain) {
   lua_newtable(L);
-  loop_keep(L, loop, KEPT_OUTER_REQUIRES);
+  slot_set(L, loop, SLOT_OUTER_REQUIRES);
   Walk walk = {.loop = loop, .own = own, .chain = chain, .refusal = &(Refusal){0}};
   walk_chain(L, &walk, adopt_frame);
 }
@@ -117,9 +117,9 @@ void stack_adopt(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain)
 /* A module that is interrupted while it loads could be loaded a second time by a task. */
 static bool check_c_frame(lua_State *L, Walk *walk, lua_State *co, const lua_Debug *frame) {
   if (lua_tocfunction(L, -1) == exclusive_call) return refuse(walk, IN_EXCLUSIVE);
-  if (!is_kept(L, walk->loop, KEPT_REQUIRE)) return true;
+  if (!is_kept(L, walk->loop, SLOT_REQUIRE)) return true;
   frame_push_local(L, co, frame, FIRST_ARGUMENT);
-  bool outer = loop_lookup(L, walk->loop, KEPT_OUTER_REQUIRES) != LUA_TNIL;
+  bool outer = slot_lookup(L, walk->loop, SLOT_OUTER_REQUIRES) != LUA_TNIL;
   lua_pop(L, 1);
   return outer || refuse(walk, IN_REQUIRE);
 }
@@ -164,17 +164,17 @@ bool stack_check(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain,
   return checked ? allowed : refuse(&walk, IN_DEEP_STACK);
 }
 
-static void keep_global(lua_State *L, Loop *loop, const char *name, Kept which) {
+static void keep_global(lua_State *L, Loop *loop, const char *name, RegistrySlot which) {
   lua_pushglobaltable(L);
   lua_pushstring(L, name);
   if (lua_rawget(L, -2) == LUA_TFUNCTION)
-    loop_keep(L, loop, which);
+    slot_set(L, loop, which);
   else
     lua_pop(L, 1);
   lua_pop(L, 1);
 }
 
 void stack_check_init(lua_State *L, Loop *loop) {
-  keep_global(L, loop, "next", KEPT_NEXT);
-  keep_global(L, loop, "require", KEPT_REQUIRE);
+  keep_global(L, loop, "next", SLOT_NEXT);
+  keep_global(L, loop, "require", SLOT_REQUIRE);
 }

@@ -70,7 +70,7 @@ void state_lock_release(StateLock *lock) {
   Link *next = list_pop(&lock->queue);
   lock->contended = lock->queue != NULL;
   lock->held = lock->dozing = false;
-  if (next) grant(lock, OWNER_OF(next, Ticket, link));
+  if (next) grant(lock, CONTAINER_OF(next, Ticket, link));
   mutex_unlock(&lock->mutex);
 }
 

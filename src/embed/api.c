@@ -15,7 +15,7 @@ static Host *attach(lua_State *L, unsigned flags) {
                                   .interrupts = !(flags & EVLOOP_INTERRUPT)};
     if (loop->forbidden.interrupts) background_stop_interrupting(loop);
   }
-  return host_hold(host);
+  return host_retain(host);
 }
 
 typedef struct Step {

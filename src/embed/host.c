@@ -13,13 +13,13 @@ Loop *host_enter(lua_State *L) {
   return loop;
 }
 
-Host *host_hold(Host *host) {
-  host->holders++;
+Host *host_retain(Host *host) {
+  host->references++;
   return host;
 }
 
 void host_release(Host *host) {
-  if (host_forked(host) || --host->holders > 0) return;
+  if (host_forked(host) || --host->references > 0) return;
   if (host->background) background_release(host->background);
   inbox_release(host->inbox);
   condition_destroy(&host->stepped);
@@ -29,7 +29,7 @@ void host_release(Host *host) {
 }
 
 static void abandon(Loop *loop, Handle *handle) {
-  Host *host = OWNER_OF(handle, Host, handle);
+  Host *host = CONTAINER_OF(handle, Host, handle);
   handle_remove(loop, handle);
   if (!loop_forked(loop)) {
     host_set_wakeup(host, NULL, NULL);
@@ -41,7 +41,7 @@ static void abandon(Loop *loop, Handle *handle) {
 }
 
 static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
-  bool wakes = OWNER_OF(handle, Host, handle)->wake != NULL;
+  bool wakes = CONTAINER_OF(handle, Host, handle)->wake != NULL;
   snprintf(text, DESCRIPTION_SIZE, "%s", wakes ? "with a wake-up thread" : "");
   return wakes;
 }
@@ -55,10 +55,10 @@ Host *host_of(lua_State *L, Loop *loop) {
   if (loop->host) return loop->host; /* a finaliser has attached */
   Host *host = calloc(1, sizeof *host);
   if (!host) raise_no_memory(L);
-  host->holders = 1;
+  host->references = 1;
   host->loop = loop;
   host->forks = loop->forks;
-  host->inbox = inbox_hold(loop->reactor.inbox);
+  host->inbox = inbox_retain(loop->reactor.inbox);
   host->coroutines = coroutines;
   mutex_init(&host->mutex);
   condition_init(&host->stepped);

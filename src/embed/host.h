@@ -15,14 +15,14 @@ typedef struct Post {
 } Post;
 
 struct evloop_Loop {
-  atomic_int holders;
+  atomic_int references;
   Loop *_Atomic loop; /* NULL once the state is closed */
   Inbox *inbox;
   Background *_Atomic background; /* held, from the first `unlock` on */
   unsigned forks;
 
   /* Posts are a queue of pages, and one piece of mail says that it is not empty. */
-  Mail mail;
+  Completion completion;
   struct PostPage *first_page; /* the loop's own, once there has been a post */
   uint64_t delivered;          /* the loop's own */
   CacheGap before_senders;
@@ -52,7 +52,7 @@ Loop *host_enter(lua_State *L);
 
 /* Raises if there is no memory. */
 Host *host_of(lua_State *L, Loop *loop);
-Host *host_hold(Host *host);
+Host *host_retain(Host *host);
 void host_release(Host *host);
 
 /* In the child of a fork, a thread that is gone may have held any of the host's mutexes. */

@@ -61,7 +61,7 @@ static bool attempt(Host *host, lua_CFunction function, lua_State *co) {
 static int share(Host *host, Loop *loop) {
   int error = attempt(host, start_thread, NULL) ? (int)lua_tointeger(loop->co, -1) : ENOMEM;
   lua_pop(loop->co, 1);
-  if (!error) host->background = background_hold(loop->background);
+  if (!error) host->background = background_retain(loop->background);
   return error;
 }
 

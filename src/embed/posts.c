@@ -59,7 +59,7 @@ static int run_posts(lua_State *L) {
 /* More is likely to come. Right behind a busy sender, the loop would keep taking away the cache
  * lines that it is writing, and both would slow to a third. So an idle loop lets it get ahead. */
 static void follow_stream(const Host *host, Loop *loop) {
-  loop->reactor.mail_is_near = true;
+  loop->reactor.completion_is_near = true;
   uint64_t ahead = host->posted - host->delivered;
   if (ahead == 0 || ahead >= SAFE_DISTANCE || loop_busy(loop)) return;
   for (Nanos end = earlier(clock_now() + STREAM_PAUSE, loop->stop_at); clock_now() < end;) continue;
@@ -76,8 +76,8 @@ static bool retire_mail(Host *host) {
 }
 
 /* An error ends this turn's share of the posts, so that reporting it comes last. */
-static void deliver(Loop *loop, Mail *mail) {
-  Host *host = OWNER_OF(mail, Host, mail);
+static void deliver(Loop *loop, Completion *completion) {
+  Host *host = CONTAINER_OF(completion, Host, completion);
   if (!loop) {
     host_release(host);
     return;
@@ -88,7 +88,7 @@ static void deliver(Loop *loop, Mail *mail) {
   int status = lua_pcall(loop->co, 1, 0, 0);
   if (loop_forked(loop)) loop_refuse(loop->co, loop);
   if (host->delivered - before >= SHORTEST_STREAM) follow_stream(host, loop);
-  if (retire_mail(host) || !inbox_post(host->inbox, mail)) host_release(host);
+  if (retire_mail(host) || !inbox_post(host->inbox, completion)) host_release(host);
   if (status == LUA_OK) return;
   lua_pushliteral(loop->co, "raised by a callback that C code posted");
   failure_report(loop->co, loop);
@@ -98,10 +98,10 @@ static void deliver(Loop *loop, Mail *mail) {
 
 /* The mail holds the host while it is on its way. */
 static void send_mail(Host *host) {
-  host->mail.deliver = deliver;
-  host_hold(host);
-  host->mail_in_use = inbox_post(host->inbox, &host->mail);
-  if (!host->mail_in_use) host->holders--;
+  host->completion.deliver = deliver;
+  host_retain(host);
+  host->mail_in_use = inbox_post(host->inbox, &host->completion);
+  if (!host->mail_in_use) host->references--;
 }
 
 static bool add_page(Host *host) {

@@ -13,7 +13,7 @@ typedef struct Awaited {
 } Awaited;
 
 struct evloop_Resolver {
-  Mail mail;
+  Completion completion;
   Host *host;
   uint64_t posts_before; /* it waits for these, so that it cannot overtake its sender's posts */
   Awaited *awaited;      /* only for the loop; NULL once that has settled */
@@ -53,11 +53,12 @@ static void settle(lua_State *L, Loop *loop, Promise *promise, Post outcome) {
   lua_settop(L, index - 1);
 }
 
-static void deliver(Loop *loop, Mail *mail) {
-  evloop_Resolver *resolver = OWNER_OF(mail, evloop_Resolver, mail);
+static void deliver(Loop *loop, Completion *completion) {
+  evloop_Resolver *resolver = CONTAINER_OF(completion, evloop_Resolver, completion);
   Awaited *awaited = loop ? resolver->awaited : NULL;
   Host *host = resolver->host;
-  if (awaited && host->delivered < resolver->posts_before && inbox_post(host->inbox, mail)) return;
+  if (awaited && host->delivered < resolver->posts_before && inbox_post(host->inbox, completion))
+    return;
   Post outcome = resolver->outcome;
   host_release(host);
   free(resolver);
@@ -72,7 +73,7 @@ static void deliver(Loop *loop, Mail *mail) {
 }
 
 evloop_Resolver *resolver_new(lua_State *L) {
-  static const Kind kind = {.name = "C resolver", .settled = let_go};
+  static const Kind kind = {.name = "C resolver", .on_settle = let_go};
   Loop *loop = host_enter(L);
   if (loop->phase != LOOP_OPEN) loop_refuse(L, loop);
   Host *host = host_of(L, loop);
@@ -81,11 +82,11 @@ evloop_Resolver *resolver_new(lua_State *L) {
   promise_anchor(L, loop, &awaited->promise, -1);
   evloop_Resolver *resolver = calloc(1, sizeof *resolver);
   if (!resolver) {
-    promise_loosen(L, loop, &awaited->promise);
+    promise_drop_anchor(L, loop, &awaited->promise);
     raise_no_memory(L);
   }
-  resolver->mail.deliver = deliver;
-  resolver->host = host_hold(host);
+  resolver->completion.deliver = deliver;
+  resolver->host = host_retain(host);
   resolver->awaited = awaited;
   awaited->resolver = resolver;
   awaited->promise.flags |= UNDER_WAY;
@@ -100,10 +101,10 @@ void resolver_settle(evloop_Resolver *resolver, evloop_Callback callback, void *
     if (callback) callback(NULL, data);
     return;
   }
-  host_hold(host);
+  host_retain(host);
   resolver->outcome = (Post){callback, data};
   resolver->posts_before = host->posted;
-  if (!inbox_post(host->inbox, &resolver->mail)) deliver(NULL, &resolver->mail);
+  if (!inbox_post(host->inbox, &resolver->completion)) deliver(NULL, &resolver->completion);
   host_release(host);
 }
 

@@ -35,15 +35,15 @@ static int settle(lua_State *L) {
 }
 
 static void report(Call *call) {
-  const Pooled *pooled = OWNER_OF(call, Pooled, call);
+  const Pooled *pooled = CONTAINER_OF(call, Pooled, call);
   if (pooled->error && call->changes_files && !atomic_exchange(&call->skip, true))
     fprintf(stderr, "evloop: unobserved failure: cannot %s %s: %s\n", pooled->kind->kind.name,
             pooled->subject, errno_text(pooled->error));
 }
 
 /* A result that is too large for Lua's memory fails its own promise, and not the turn. */
-static void deliver(Loop *loop, Mail *mail) {
-  Pooled *pooled = OWNER_OF(mail, Pooled, call.mail);
+static void deliver(Loop *loop, Completion *completion) {
+  Pooled *pooled = CONTAINER_OF(completion, Pooled, call.completion);
   Promise *promise = loop && pooled->promise ? &pooled->promise->promise : NULL;
   if (!loop) report(&pooled->call);
   if (loop && pooled->loan_anchor) anchor_drop(loop->co, loop, pooled->loan_anchor);
@@ -77,7 +77,7 @@ void pooled_describe(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 static void work(Call *call) {
-  Pooled *pooled = OWNER_OF(call, Pooled, call);
+  Pooled *pooled = CONTAINER_OF(call, Pooled, call);
   pooled->kind->work(pooled);
 }
 
@@ -90,7 +90,7 @@ void *pooled_new(lua_State *L, Loop *loop, const PooledKind *kind, size_t size, 
   size_t subject_size = strlen(subject) + 1;
   Pooled *pooled = malloc(size + subject_size + data.size + 1);
   if (!pooled) {
-    promise_loosen(L, loop, &promise->promise);
+    promise_drop_anchor(L, loop, &promise->promise);
     raise_no_memory(L);
   }
   memset(pooled, 0, size);
@@ -99,7 +99,7 @@ void *pooled_new(lua_State *L, Loop *loop, const PooledKind *kind, size_t size, 
   if (data.size) memcpy(copy, data.data, data.size);
   copy[data.size] = '\0';
   pooled->data = (Slice){copy, data.size};
-  pooled->call.mail.deliver = deliver;
+  pooled->call.completion.deliver = deliver;
   pooled->call.work = work;
   pooled->call.report = report;
   pooled->call.changes_files = kind->changes_files;
@@ -117,9 +117,9 @@ void pooled_lend(lua_State *L, Loop *loop, Pooled *pooled, int index) {
 
 void pooled_submit(lua_State *L, Loop *loop, Pooled *pooled) {
   promise_pin(L, loop, &pooled->promise->promise, -1);
-  loop_take_in_hand(loop);
+  loop_set_owner(loop);
   int error = reactor_submit(&loop->reactor, &pooled->call);
   if (!error) return;
   pooled->error = error;
-  inbox_post(loop->reactor.inbox, &pooled->call.mail);
+  inbox_post(loop->reactor.inbox, &pooled->call.completion);
 }

@@ -45,10 +45,10 @@ void *pooled_new(lua_State *L, Loop *loop, const PooledKind *kind, size_t size, 
 void pooled_lend(lua_State *L, Loop *loop, Pooled *pooled, int index);
 void pooled_submit(lua_State *L, Loop *loop, Pooled *pooled);
 
-PromiseHook pooled_settled, pooled_describe;
+PromiseCallback pooled_settled, pooled_describe;
 
 #define POOLED_KIND(verb)                                                                          \
-  { .name = (verb), .flags = UNDER_WAY, .settled = pooled_settled, .describe = pooled_describe }
+  { .name = (verb), .flags = UNDER_WAY, .on_settle = pooled_settled, .describe = pooled_describe }
 
 END_INTERNAL
 

@@ -31,7 +31,7 @@ static void conclude(lua_State *L, Loop *loop, Readiness *readiness, unsigned ev
 }
 
 static void on_event(Loop *loop, Watch *watch, unsigned events) {
-  conclude(loop->co, loop, OWNER_OF(watch, Readiness, watch), events);
+  conclude(loop->co, loop, CONTAINER_OF(watch, Readiness, watch), events);
 }
 
 static void asked(lua_State *L, Loop *loop, Promise *promise) {
@@ -65,8 +65,8 @@ static void describe(lua_State *L, Loop *loop, Promise *promise) {
 
 #define KIND(title)                                                                                \
   {                                                                                                \
-    .name = (title), .flags = PASSIVE | EXTERNAL, .wanted = wanted, .asked = asked,                \
-    .deserted = stop, .settled = stop, .describe = describe                                        \
+    .name = (title), .flags = PASSIVE | EXTERNAL, .on_wait = wanted, .on_poll = asked,             \
+    .on_abandon = stop, .on_settle = stop, .describe = describe                                    \
   }
 
 static int check_descriptor(lua_State *L) {

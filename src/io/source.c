@@ -6,24 +6,24 @@
 #include <errno.h>
 
 static const SourceKind *kind_of(const Source *source) {
-  return OWNER_OF(source->line.rule, const SourceKind, line);
+  return CONTAINER_OF(source->queue.rule, const SourceKind, queue);
 }
 
 static void on_event(Loop *loop, Watch *watch, unsigned events) {
-  Source *source = OWNER_OF(watch, Source, watch);
+  Source *source = CONTAINER_OF(watch, Source, watch);
   if (events & IO_BROKEN) source->error = EBADF;
-  line_serve(loop->co, loop, &source->line);
+  wait_queue_serve(loop->co, loop, &source->queue);
 }
 
-static void on_chore(lua_State *L, Loop *loop, Chore *chore) {
-  line_serve(L, loop, &OWNER_OF(chore, Source, chore)->line);
+static void on_deferred(lua_State *L, Loop *loop, Deferred *deferred) {
+  wait_queue_serve(L, loop, &CONTAINER_OF(deferred, Source, deferred)->queue);
 }
 
 void *source_new(lua_State *L, Loop *loop, const Class *type, const SourceKind *kind, size_t size) {
   Source *source = object_new(L, loop, type, size, 1);
-  source->line.rule = &kind->line;
+  source->queue.rule = &kind->queue;
   source->watch = (Watch){.fd = -1, .fire = on_event};
-  source->chore.run = on_chore;
+  source->deferred.run = on_deferred;
   return source;
 }
 
@@ -32,23 +32,23 @@ void source_attach(Loop *loop, Source *source, int fd) {
   handle_add(loop, &source->handle, &kind_of(source)->handle);
 }
 
-void source_changed(Loop *loop, Line *line) {
-  Source *source = OWNER_OF(line, Source, line);
-  unsigned wanted = line->wanted ? IO_READ : 0;
+void source_changed(Loop *loop, WaitQueue *queue) {
+  Source *source = CONTAINER_OF(queue, Source, queue);
+  unsigned wanted = queue->wanted ? IO_READ : 0;
   if (!source_is_open(source) || wanted == source->watch.wanted) return;
   int error = watch_set(&loop->reactor.watches, &source->watch, wanted);
   if (!error) return;
   source->error = error;
-  chore_add(loop, &source->chore);
+  deferred_add(loop, &source->deferred);
 }
 
 static void push_closed(lua_State *L, Loop *loop, const Source *source) {
-  error_push(L, loop, "closed", "the %s is closed", source->line.rule->source);
+  error_push(L, loop, "closed", "the %s is closed", source->queue.rule->source);
 }
 
-static bool fulfil(lua_State *L, Loop *loop, const Source *source, Taker *taker) {
-  return source->packs ? promise_fulfil_packed(L, loop, &taker->promise)
-                       : promise_fulfil(L, loop, &taker->promise, 1);
+static bool fulfil(lua_State *L, Loop *loop, const Source *source, Request *request) {
+  return source->packs ? promise_fulfil_packed(L, loop, &request->promise)
+                       : promise_fulfil(L, loop, &request->promise, 1);
 }
 
 /* Takes the next result that was given back to the source at `index`. */
@@ -60,14 +60,14 @@ static void push_returned(lua_State *L, Source *source, int index) {
   lua_replace(L, -2);
 }
 
-bool source_keeps(const Taker *taker) {
-  const Source *source = OWNER_OF(taker->line, Source, line);
+bool source_keeps(const Request *request) {
+  const Source *source = CONTAINER_OF(request->queue, Source, queue);
   return !source_is_open(source) || !kind_of(source)->consume;
 }
 
-void source_put_back(lua_State *L, Loop *loop, Line *line) {
+void source_put_back(lua_State *L, Loop *loop, WaitQueue *queue) {
   (void)loop;
-  Source *source = OWNER_OF(line, Source, line);
+  Source *source = CONTAINER_OF(queue, Source, queue);
   int value = lua_gettop(L);
   lua_newtable(L);
   if (source->returned == 0) lua_setiuservalue(L, value - 1, 1);
@@ -78,33 +78,33 @@ void source_put_back(lua_State *L, Loop *loop, Line *line) {
   lua_settop(L, value - 1);
 }
 
-bool source_take(lua_State *L, Loop *loop, Taker *taker) {
-  Source *source = OWNER_OF(taker->line, Source, line);
+bool source_take(lua_State *L, Loop *loop, Request *request) {
+  Source *source = CONTAINER_OF(request->queue, Source, queue);
   const SourceKind *kind = kind_of(source);
   if (!source_is_open(source)) {
     push_closed(L, loop, source);
-    line_reject_all(L, loop, &source->line);
+    wait_queue_reject_all(L, loop, &source->queue);
     return true;
   }
   if (source->returned) {
     push_returned(L, source, -2);
-    return fulfil(L, loop, source, taker);
+    return fulfil(L, loop, source, request);
   }
   int count = kind->peek(L, loop, source);
   if (count == -EAGAIN && !source->error) return false;
   if (count < 0) error_push_errno(L, loop, count == -EAGAIN ? source->error : -count, kind->action);
   if (count > 1) values_pack(L, count);
-  if (!line_is_first(taker) || !source->line.wanted || source->returned) return true;
-  if (count < 0) return promise_reject(L, loop, &taker->promise);
+  if (!wait_queue_is_first(request) || !source->queue.wanted || source->returned) return true;
+  if (count < 0) return promise_reject(L, loop, &request->promise);
   if (kind->consume) kind->consume(L, loop, source);
   source->packs = count > 1;
-  return fulfil(L, loop, source, taker);
+  return fulfil(L, loop, source, request);
 }
 
 void source_release(Loop *loop, Source *source) {
   if (!source_is_open(source)) return;
   if (!loop_forked(loop)) watch_stop(&loop->reactor.watches, &source->watch);
-  chore_drop(loop, &source->chore);
+  deferred_remove(loop, &source->deferred);
   handle_remove(loop, &source->handle);
   kind_of(source)->release(loop, source);
   source->watch.fd = -1;
@@ -112,10 +112,10 @@ void source_release(Loop *loop, Source *source) {
 
 void source_close(lua_State *L, Loop *loop, Source *source) {
   source_release(loop, source);
-  if (!source->line.takers) return;
-  line_push_source(L, &source->line); /* its takers are about to let go of it */
+  if (!source->queue.requests) return;
+  wait_queue_push_source(L, &source->queue); /* its requests are about to let go of it */
   push_closed(L, loop, source);
-  line_reject_all(L, loop, &source->line);
+  wait_queue_reject_all(L, loop, &source->queue);
   lua_pop(L, 1);
 }
 
@@ -129,23 +129,23 @@ void *source_check_open(lua_State *L, Loop *loop, const Class *type) {
 }
 
 bool source_describe_socket(Handle *handle, char text[DESCRIPTION_SIZE]) {
-  const Source *source = OWNER_OF(handle, Source, handle);
+  const Source *source = CONTAINER_OF(handle, Source, handle);
   address_label_of(source->watch.fd, false, text);
-  return source->line.wanted > 0;
+  return source->queue.wanted > 0;
 }
 
 void source_abort(lua_State *L, Loop *loop, Handle *handle) {
-  source_close(L, loop, OWNER_OF(handle, Source, handle));
+  source_close(L, loop, CONTAINER_OF(handle, Source, handle));
 }
 
 void source_abandon(Loop *loop, Handle *handle) {
-  source_release(loop, OWNER_OF(handle, Source, handle));
+  source_release(loop, CONTAINER_OF(handle, Source, handle));
 }
 
 int source_take_method(lua_State *L, const Class *type, const Kind *kind) {
   Loop *loop = loop_enter(L);
   Source *source = object_check(L, loop, 1, type);
-  taker_new(L, loop, kind, sizeof(Taker), &source->line);
+  request_new(L, loop, kind, sizeof(Request), &source->queue);
   return 1;
 }
 
@@ -171,7 +171,7 @@ int source_unref_method(lua_State *L, const Class *type) {
   Loop *loop = loop_enter(L);
   Source *source = object_check(L, loop, 1, type);
   source->handle.unreferenced = true;
-  line_unref(L, loop, &source->line);
+  wait_queue_unref(L, loop, &source->queue);
   lua_settop(L, 1);
   return 1;
 }
@@ -181,7 +181,7 @@ int source_unref_method(lua_State *L, const Class *type) {
 int source_collect_method(lua_State *L, const Class *type) {
   Loop *loop = loop_of(L);
   Source *source = object_check(L, loop, 1, type);
-  if (!source->line.takers)
+  if (!source->queue.requests)
     source_release(loop, source);
   else if (lua_getmetatable(L, 1))
     lua_setmetatable(L, 1);

@@ -1,5 +1,5 @@
-/* What listeners, UDP sockets and watchers share: a descriptor, and a line of takers that wait for
- * it to be readable. A source is the start of its userdata. */
+/* What listeners, UDP sockets and watchers share: a descriptor, and a queue of requests that wait
+ * for it to be readable. A source is the start of its userdata. */
 #ifndef EVLOOP_IO_SOURCE_H
 #define EVLOOP_IO_SOURCE_H
 
@@ -12,17 +12,17 @@ BEGIN_INTERNAL
 
 typedef struct Source {
   Handle handle;
-  Line line;
+  WaitQueue queue;
   Watch watch; /* its descriptor is -1 while the source is closed */
   int error;   /* the poller has refused the descriptor */
-  Chore chore;
+  Deferred deferred;
   lua_Integer returned; /* how many results have been given back; its user value stacks them */
   bool packs;           /* a result is several values */
 } Source;
 
 typedef struct SourceKind {
-  HandleKind handle; /* see SOURCE_HANDLE */
-  LineRule line;     /* see SOURCE_LINE */
+  HandleKind handle;   /* see SOURCE_HANDLE */
+  WaitQueueKind queue; /* see SOURCE_QUEUE */
   /* Pushes the next result and returns the number of its values, or returns minus an errno value.
    * It must give the same result again until `consume` is called. */
   int (*peek)(lua_State *L, Loop *loop, Source *source);
@@ -39,10 +39,10 @@ typedef struct SourceKind {
 void *source_new(lua_State *L, Loop *loop, const Class *type, const SourceKind *kind, size_t size);
 void source_attach(Loop *loop, Source *source, int fd);
 
-/* Closes the descriptor, and leaves the takers as they are. */
+/* Closes the descriptor, and leaves the requests as they are. */
 void source_release(Loop *loop, Source *source);
 
-/* Closes it, and rejects the takers. */
+/* Closes it, and rejects the requests. */
 void source_close(lua_State *L, Loop *loop, Source *source);
 
 static inline bool source_is_open(const Source *source) { return source->watch.fd >= 0; }
@@ -58,10 +58,10 @@ int source_close_method(lua_State *L, const Class *type);
 int source_unref_method(lua_State *L, const Class *type);
 int source_collect_method(lua_State *L, const Class *type);
 
-bool source_take(lua_State *L, Loop *loop, Taker *taker);
-void source_put_back(lua_State *L, Loop *loop, Line *line);
-bool source_keeps(const Taker *taker);
-void source_changed(Loop *loop, Line *line);
+bool source_take(lua_State *L, Loop *loop, Request *request);
+void source_put_back(lua_State *L, Loop *loop, WaitQueue *queue);
+bool source_keeps(const Request *request);
+void source_changed(Loop *loop, WaitQueue *queue);
 bool source_describe_socket(Handle *handle, char text[DESCRIPTION_SIZE]);
 void source_abort(lua_State *L, Loop *loop, Handle *handle);
 void source_abandon(Loop *loop, Handle *handle);
@@ -69,7 +69,7 @@ void source_abandon(Loop *loop, Handle *handle);
 #define SOURCE_HANDLE(title, describer)                                                            \
   { .name = (title), .describe = (describer), .abort = source_abort, .abandon = source_abandon }
 
-#define SOURCE_LINE(title)                                                                         \
+#define SOURCE_QUEUE(title)                                                                        \
   {                                                                                                \
     .source = (title), .take = source_take, .changed = source_changed,                             \
     .put_back = source_put_back, .keeps = source_keeps                                             \

@@ -65,7 +65,7 @@
 #define EXPORTED __attribute__((visibility("default")))
 #endif
 
-#define RARELY(condition) __builtin_expect(!!(condition), 0)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define FLATTEN __attribute__((flatten)) /* inlines all that the function calls in its file */
 #define PREFETCH(address) __builtin_prefetch((const void *)(address))
@@ -76,7 +76,8 @@
 typedef char CacheGap[64];
 
 /* The struct of which `pointer` is the given member. */
-#define OWNER_OF(pointer, type, member) ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+#define CONTAINER_OF(pointer, type, member)                                                        \
+  ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 

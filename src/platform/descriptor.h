@@ -14,7 +14,7 @@ typedef struct Slice {
   size_t size;
 } Slice;
 
-#define MOST_SLICES 16
+#define MAX_SLICES 16
 
 static inline size_t slices_size(const Slice *slices, int count) {
   size_t total = 0;

@@ -13,7 +13,7 @@ BEGIN_INTERNAL
 void relay_offer_home(void);
 
 /* The relay lies over the program's handler, if it has one, until each hold is released. */
-void relay_hold(void);
+void relay_retain(void);
 void relay_release(void);
 
 /* For a thread that is about to sleep. The program may have set its handler anew, as the prompt of

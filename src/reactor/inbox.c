@@ -5,7 +5,7 @@
 Inbox *inbox_open(Poller *poller) {
   Inbox *inbox = calloc(1, sizeof *inbox);
   if (!inbox) return NULL;
-  inbox->holders = 1;
+  inbox->references = 1;
   inbox->poller = poller;
   mutex_init(&inbox->mutex);
   return inbox;
@@ -18,26 +18,26 @@ List inbox_close(Inbox *inbox) {
   return inbox_take(inbox);
 }
 
-Inbox *inbox_hold(Inbox *inbox) {
-  inbox->holders++;
+Inbox *inbox_retain(Inbox *inbox) {
+  inbox->references++;
   return inbox;
 }
 
 void inbox_release(Inbox *inbox) {
-  if (--inbox->holders > 0) return;
+  if (--inbox->references > 0) return;
   mutex_destroy(&inbox->mutex);
   free(inbox);
 }
 
-bool inbox_post(Inbox *inbox, Mail *mail) {
+bool inbox_post(Inbox *inbox, Completion *completion) {
   mutex_lock(&inbox->mutex);
   bool open = inbox->poller != NULL;
   if (open) {
-    bool first = !inbox->mail;
-    list_append(&inbox->mail, &mail->link);
-    /* The sleeper counts itself and then reads `has_mail`, so one of the two sees the
+    bool first = !inbox->completions;
+    list_append(&inbox->completions, &completion->link);
+    /* The sleeper counts itself and then reads `has_completions`, so one of the two sees the
      * other's write. */
-    if (first) inbox->has_mail = true;
+    if (first) inbox->has_completions = true;
     if (first && inbox->sleepers > 0) poller_wake(inbox->poller);
   }
   mutex_unlock(&inbox->mutex);
@@ -54,11 +54,11 @@ bool inbox_lock_open(Inbox *inbox) {
 void inbox_unlock(Inbox *inbox) { mutex_unlock(&inbox->mutex); }
 
 List inbox_take(Inbox *inbox) {
-  if (!inbox->has_mail) return NULL;
+  if (!inbox->has_completions) return NULL;
   mutex_lock(&inbox->mutex);
-  List mail = inbox->mail;
-  inbox->mail = NULL;
-  inbox->has_mail = false;
+  List mail = inbox->completions;
+  inbox->completions = NULL;
+  inbox->has_completions = false;
   mutex_unlock(&inbox->mutex);
   return mail;
 }

@@ -11,20 +11,20 @@ BEGIN_INTERNAL
 
 struct Loop;
 
-typedef struct Mail {
+typedef struct Completion {
   Link link;
   /* Takes over the mail. The loop is NULL if it closed first. */
-  void (*deliver)(struct Loop *loop, struct Mail *mail);
-} Mail;
+  void (*deliver)(struct Loop *loop, struct Completion *completion);
+} Completion;
 
 typedef struct Inbox {
-  atomic_int holders;
-  atomic_bool has_mail;
+  atomic_int references;
+  atomic_bool has_completions;
   atomic_int sleepers; /* those who sleep, or may, on the poller */
 
   Mutex mutex;    /* guards these two */
   Poller *poller; /* NULL once closed */
-  List mail;
+  List completions;
 } Inbox;
 
 /* Returns NULL if there is no memory. The caller is its first holder. */
@@ -33,11 +33,11 @@ Inbox *inbox_open(Poller *poller);
 /* Refuses all later mail, and returns what was left. */
 List inbox_close(Inbox *inbox);
 
-Inbox *inbox_hold(Inbox *inbox);
+Inbox *inbox_retain(Inbox *inbox);
 void inbox_release(Inbox *inbox);
 
 /* For any thread. Returns false, and the mail stays the sender's, if the inbox is closed. */
-bool inbox_post(Inbox *inbox, Mail *mail);
+bool inbox_post(Inbox *inbox, Completion *completion);
 
 /* Keeps the inbox, and so the loop's state, from closing until inbox_unlock. Returns false, with
  * nothing to unlock, if it has closed already. */

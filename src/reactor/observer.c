@@ -15,7 +15,7 @@ int reactor_expose(Reactor *reactor, Nanos deadline) {
   if (fd < 0 || reactor->exposed) return fd;
   reactor->exposed = true;
   reactor->inbox->sleepers++;
-  reactor_publish(reactor, reactor->inbox->has_mail ? AT_ONCE : deadline);
+  reactor_publish(reactor, reactor->inbox->has_completions ? AT_ONCE : deadline);
   return fd;
 }
 
@@ -46,7 +46,7 @@ static Nanos next_sleep(Reactor *reactor, bool stirred) {
 
 void reactor_observe(Reactor *reactor) {
   reactor->inbox->sleepers++;
-  bool stirred = reactor->inbox->has_mail;
+  bool stirred = reactor->inbox->has_completions;
   for (Nanos deadline; (deadline = next_sleep(reactor, stirred)) != AT_ONCE;)
     stirred = poller_observe(reactor->watches.poller, &reactor->recall, deadline);
   reactor->inbox->sleepers--;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 /* Enough that a few slow name look-ups do not hold up the files. */
-#define MOST_THREADS 16
+#define MAX_THREADS 16
 
 typedef struct Helper {
   struct Pool *pool;
@@ -19,16 +19,16 @@ struct Pool {
   Condition has_work, progress;
   List queue;
   size_t queued, changes; /* calls that wait; calls that change files and have not ended */
-  int count, idle, holders;
+  int count, idle, references;
   bool closing, spinning;
-  Helper helpers[MOST_THREADS];
+  Helper helpers[MAX_THREADS];
 };
 
 Pool *pool_open(Inbox *inbox) {
   Pool *pool = calloc(1, sizeof *pool);
   if (!pool) return NULL;
-  pool->inbox = inbox_hold(inbox);
-  pool->holders = 1;
+  pool->inbox = inbox_retain(inbox);
+  pool->references = 1;
   mutex_init(&pool->mutex);
   condition_init(&pool->has_work);
   condition_init(&pool->progress);
@@ -36,7 +36,7 @@ Pool *pool_open(Inbox *inbox) {
 }
 
 static void unlock_and_release(Pool *pool) {
-  bool last = --pool->holders == 0;
+  bool last = --pool->references == 0;
   mutex_unlock(&pool->mutex);
   if (!last) return;
   inbox_release(pool->inbox);
@@ -47,7 +47,8 @@ static void unlock_and_release(Pool *pool) {
 }
 
 static void post_back(Pool *pool, Call *call) {
-  if (!inbox_post(pool->inbox, &call->mail)) call->mail.deliver(NULL, &call->mail);
+  if (!inbox_post(pool->inbox, &call->completion))
+    call->completion.deliver(NULL, &call->completion);
 }
 
 /* The mutex is held. One thread spins for a moment first: the next call often comes at once, and a
@@ -63,7 +64,7 @@ static Call *next_call(Pool *pool) {
   while (!pool->queue && !pool->closing) condition_wait(&pool->has_work, &pool->mutex, NEVER);
   Link *link = list_pop(&pool->queue);
   pool->stirred = pool->queue || pool->closing;
-  return link ? OWNER_OF(link, Call, mail.link) : NULL;
+  return link ? CONTAINER_OF(link, Call, completion.link) : NULL;
 }
 
 static void *help(void *argument) {
@@ -95,37 +96,37 @@ static int add_helper(Pool *pool) {
   if (error) return error;
   pool->count++;
   pool->idle++;
-  pool->holders++;
+  pool->references++;
   return 0;
 }
 
 /* All calls are delivered through this, so that pool_report can tell them from other mail. */
-static void deliver_call(struct Loop *loop, Mail *mail) {
-  OWNER_OF(mail, Call, mail)->deliver(loop, mail);
+static void deliver_call(struct Loop *loop, Completion *completion) {
+  CONTAINER_OF(completion, Call, completion)->deliver(loop, completion);
 }
 
-void pool_report(List mail) {
-  LIST_EACH(link, mail) {
-    if (OWNER_OF(link, Mail, link)->deliver != deliver_call) continue;
-    Call *call = OWNER_OF(link, Call, mail.link);
+void pool_report(List completions) {
+  LIST_EACH(link, completions) {
+    if (CONTAINER_OF(link, Completion, link)->deliver != deliver_call) continue;
+    Call *call = CONTAINER_OF(link, Call, completion.link);
     if (call->report) call->report(call);
   }
 }
 
 int pool_submit(Pool *pool, Call *call) {
-  call->deliver = call->mail.deliver;
-  call->mail.deliver = deliver_call;
+  call->deliver = call->completion.deliver;
+  call->completion.deliver = deliver_call;
   if (!HAS_THREADS) {
     call->work(call);
     post_back(pool, call);
     return 0;
   }
   mutex_lock(&pool->mutex);
-  bool short_handed = pool->queued >= (size_t)pool->idle && pool->count < MOST_THREADS;
+  bool short_handed = pool->queued >= (size_t)pool->idle && pool->count < MAX_THREADS;
   int error = short_handed ? add_helper(pool) : 0;
   if (pool->count > 0) {
     error = 0;
-    list_append(&pool->queue, &call->mail.link);
+    list_append(&pool->queue, &call->completion.link);
     pool->changes += call->changes_files;
     if (++pool->queued > pool->spinning) condition_wake_one(&pool->has_work);
   }
@@ -147,13 +148,13 @@ size_t pool_finish(Pool *pool, Nanos patience) {
 }
 
 void pool_close(Pool *pool) {
-  Thread idle[MOST_THREADS];
+  Thread idle[MAX_THREADS];
   int count = 0;
   mutex_lock(&pool->mutex);
   pool->closing = true;
   pool->stirred = true;
   for (Link *link; (link = list_pop(&pool->queue));)
-    post_back(pool, OWNER_OF(link, Call, mail.link));
+    post_back(pool, CONTAINER_OF(link, Call, completion.link));
   for (int i = 0; i < pool->count; i++) {
     if (pool->helpers[i].busy)
       thread_detach(pool->helpers[i].thread);

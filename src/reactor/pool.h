@@ -8,12 +8,13 @@
 BEGIN_INTERNAL
 
 typedef struct Call {
-  Mail mail; /* its link also serves in the pool's queue */
+  Completion completion; /* its link also serves in the pool's queue */
   void (*work)(struct Call *call);
   /* Optional. For a call that has ended when the process exits: tells stderr if it has failed. */
   void (*report)(struct Call *call);
-  void (*deliver)(struct Loop *loop, Mail *mail); /* set by the pool, from mail.deliver */
-  bool changes_files;                             /* closing the state waits for it */
+  void (*deliver)(struct Loop *loop,
+                  Completion *completion); /* set by the pool, from completion.deliver */
+  bool changes_files;                      /* closing the state waits for it */
   atomic_bool skip; /* nobody wants it any more; if it has not begun, it is only posted back */
 } Call;
 
@@ -30,7 +31,7 @@ int pool_submit(Pool *pool, Call *call);
 size_t pool_finish(Pool *pool, Nanos patience);
 
 /* Has each call among this mail report. The mail stays as it is. */
-void pool_report(List mail);
+void pool_report(List completions);
 
 /* Ends the idle threads. A busy one is left to end by itself. Close the inbox first. */
 void pool_close(Pool *pool);

@@ -24,23 +24,23 @@ int reactor_open(Reactor *reactor) {
   return 0;
 }
 
-static void discard_mail(List list) {
+static void discard_completions(List list) {
   for (Link *link; (link = list_pop(&list));) {
-    Mail *mail = OWNER_OF(link, Mail, link);
-    mail->deliver(NULL, mail);
+    Completion *completion = CONTAINER_OF(link, Completion, link);
+    completion->deliver(NULL, completion);
   }
 }
 
 int reactor_submit(Reactor *reactor, Call *call) {
-  reactor->mail_is_near = true;
+  reactor->completion_is_near = true;
   if (!reactor->pool) reactor->pool = pool_open(reactor->inbox);
   return reactor->pool ? pool_submit(reactor->pool, call) : ENOMEM;
 }
 
 void reactor_close(Reactor *reactor, bool forked) {
   if (!forked) {
-    discard_mail(reactor->mail);
-    discard_mail(inbox_close(reactor->inbox));
+    discard_completions(reactor->completions);
+    discard_completions(inbox_close(reactor->inbox));
     if (reactor->pool) pool_close(reactor->pool);
     mutex_destroy(&reactor->mutex);
   }
@@ -52,21 +52,23 @@ void reactor_close(Reactor *reactor, bool forked) {
 }
 
 Nanos reactor_deadline(const Reactor *reactor) {
-  if (reactor->watches.ready || reactor->mail || reactor->inbox->has_mail) return AT_ONCE;
+  if (reactor->watches.ready || reactor->completions || reactor->inbox->has_completions)
+    return AT_ONCE;
   return later(reactor_next_timer(reactor), reactor->rest_until);
 }
 
-bool reactor_catch_mail(Reactor *reactor) {
-  if (reactor->mail_is_near) reactor->mail_is_near = thread_spin_until(&reactor->inbox->has_mail);
-  return reactor->mail_is_near;
+bool reactor_spin_for_completion(Reactor *reactor) {
+  if (reactor->completion_is_near)
+    reactor->completion_is_near = thread_spin_until(&reactor->inbox->has_completions);
+  return reactor->completion_is_near;
 }
 
 static void sleep_on_poller(Reactor *reactor, Nanos deadline) {
   Inbox *inbox = reactor->inbox;
-  if (reactor_catch_mail(reactor) && !reactor->watches.polled && !reactor->stirred) return;
-  if (!inbox->has_mail) relay_renew();
+  if (reactor_spin_for_completion(reactor) && !reactor->watches.polled && !reactor->stirred) return;
+  if (!inbox->has_completions) relay_renew();
   inbox->sleepers++;
-  watches_poll(&reactor->watches, inbox->has_mail ? AT_ONCE : deadline);
+  watches_poll(&reactor->watches, inbox->has_completions ? AT_ONCE : deadline);
   inbox->sleepers--;
 }
 
@@ -77,7 +79,7 @@ void reactor_poll(Reactor *reactor, Nanos limit) {
     return;
   }
   sleep_on_poller(reactor, deadline);
-  reactor_fetch_mail(reactor);
+  reactor_fetch_completions(reactor);
 }
 
 void reactor_rest(Reactor *reactor, Nanos now, size_t fired) {
@@ -88,7 +90,7 @@ void reactor_rest(Reactor *reactor, Nanos now, size_t fired) {
 
 static void audit(struct Loop *loop, Timer *timer) {
   (void)loop;
-  watches_audit(&OWNER_OF(timer, Reactor, audit)->watches);
+  watches_audit(&CONTAINER_OF(timer, Reactor, audit)->watches);
 }
 
 void reactor_suspect(Reactor *reactor) {
@@ -99,14 +101,14 @@ void reactor_suspect(Reactor *reactor) {
   timer_start(reactor, &reactor->audit);
 }
 
-Mail *reactor_take_mail(Reactor *reactor) {
-  Link *link = list_pop(&reactor->mail);
-  return link ? OWNER_OF(link, Mail, link) : NULL;
+Completion *reactor_take_completion(Reactor *reactor) {
+  Link *link = list_pop(&reactor->completions);
+  return link ? CONTAINER_OF(link, Completion, link) : NULL;
 }
 
 bool timer_start(Reactor *reactor, Timer *timer) {
   timer_stop(reactor, timer);
   if (!timers_add(&reactor->timers, timer)) return false;
-  if (RARELY(reactor->alarm != AT_ONCE)) reactor_expect(reactor, reactor_next_timer(reactor));
+  if (UNLIKELY(reactor->alarm != AT_ONCE)) reactor_expect(reactor, reactor_next_timer(reactor));
   return true;
 }

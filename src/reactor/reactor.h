@@ -16,19 +16,19 @@ typedef struct Reactor {
   Timers timers;
   Watches watches;
   Inbox *inbox;
-  Pool *pool; /* NULL until the first call */
-  List mail;  /* taken from the inbox and not yet delivered */
+  Pool *pool;       /* NULL until the first call */
+  List completions; /* taken from the inbox and not yet delivered */
 
   Nanos lead;                    /* of the timers' clock over the real one */
   int frozen;                    /* how many calls of reactor_freeze are in force */
   Nanos frozen_at, frozen_since; /* its reading, and when on the real clock that last changed */
 
-  Timer audit;       /* see reactor_suspect */
-  Nanos rest_until;  /* see reactor_rest */
-  bool exposed;      /* a host watches the poller's descriptor */
-  bool mail_is_near; /* another thread is about to post, so spin before the next sleep */
-  bool stirred;      /* the observer saw an event, so the next poll cannot be skipped */
-  Nanos alarm;       /* the observer need not be told of deadlines from this one on */
+  Timer audit;             /* see reactor_suspect */
+  Nanos rest_until;        /* see reactor_rest */
+  bool exposed;            /* a host watches the poller's descriptor */
+  bool completion_is_near; /* another thread is about to post, so spin before the next sleep */
+  bool stirred;            /* the observer saw an event, so the next poll cannot be skipped */
+  Nanos alarm;             /* the observer need not be told of deadlines from this one on */
 
   Waker recall; /* open while there is an observer */
   Mutex mutex;  /* guards these two */
@@ -44,29 +44,30 @@ void reactor_close(Reactor *reactor, bool forked);
 
 /* The clock of the timers. Every other time here is on the real clock. */
 static inline Nanos reactor_now(const Reactor *reactor) {
-  return RARELY(reactor->frozen) ? reactor->frozen_at : clock_now() + reactor->lead;
+  return UNLIKELY(reactor->frozen) ? reactor->frozen_at : clock_now() + reactor->lead;
 }
 
 /* When the first timer is due. */
 static inline Nanos reactor_next_timer(const Reactor *reactor) {
   Nanos next = timers_next(&reactor->timers);
-  if (RARELY(reactor->frozen)) return next <= reactor->frozen_at ? AT_ONCE : NEVER;
+  if (UNLIKELY(reactor->frozen)) return next <= reactor->frozen_at ? AT_ONCE : NEVER;
   return next == NEVER ? NEVER : later(next - reactor->lead, AT_ONCE);
 }
 
 /* The deadline of the next thing to do; AT_ONCE if something is waiting to be taken out. */
 Nanos reactor_deadline(const Reactor *reactor);
 
-static inline void reactor_fetch_mail(Reactor *reactor) {
+static inline void reactor_fetch_completions(Reactor *reactor) {
   reactor->stirred = false;
-  if (!reactor->mail && reactor->inbox->has_mail) reactor->mail = inbox_take(reactor->inbox);
+  if (!reactor->completions && reactor->inbox->has_completions)
+    reactor->completions = inbox_take(reactor->inbox);
 }
 
 /* Finds what there is to do, without sleeping. */
 static inline void reactor_peek(Reactor *reactor) {
   if ((reactor->watches.polled || reactor->stirred) && !reactor->watches.ready)
     watches_poll(&reactor->watches, AT_ONCE);
-  reactor_fetch_mail(reactor);
+  reactor_fetch_completions(reactor);
 }
 
 /* Sleeps until there is something to do, a signal comes, or `limit`. */
@@ -74,7 +75,7 @@ void reactor_poll(Reactor *reactor, Nanos limit);
 
 /* Spins for a moment if mail is near, which is quicker than to sleep and be woken. Returns whether
  * it has come. */
-bool reactor_catch_mail(Reactor *reactor);
+bool reactor_spin_for_completion(Reactor *reactor);
 
 /* Notes that this many timers have just fired. Where they come thick, the next ones wait a little
  * and share a wake-up; a timer on its own is never held back. */
@@ -88,7 +89,7 @@ void reactor_suspect(Reactor *reactor);
 int reactor_submit(Reactor *reactor, Call *call);
 
 /* Takes the next piece of mail that the last poll found. */
-Mail *reactor_take_mail(Reactor *reactor);
+Completion *reactor_take_completion(Reactor *reactor);
 
 /* (Re)starts a timer for its `deadline`. Returns false if there is no memory. */
 bool timer_start(Reactor *reactor, Timer *timer);
@@ -127,7 +128,7 @@ void reactor_observe(Reactor *reactor);
 
 /* Says that there is something to do by this deadline. */
 static inline void reactor_expect(Reactor *reactor, Nanos deadline) {
-  if (RARELY(deadline < reactor->alarm)) reactor_publish(reactor, deadline);
+  if (UNLIKELY(deadline < reactor->alarm)) reactor_publish(reactor, deadline);
 }
 
 END_INTERNAL

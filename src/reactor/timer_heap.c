@@ -3,7 +3,7 @@
 #define WAYS 4
 
 static inline bool before(const TimerEntry *a, const TimerEntry *b) {
-  if (RARELY(a->deadline == b->deadline))
+  if (UNLIKELY(a->deadline == b->deadline))
     return (int32_t)(a->timer->sequence - b->timer->sequence) < 0;
   return a->deadline < b->deadline;
 }
@@ -49,13 +49,13 @@ void heap_remove(TimerHeap *heap, Timer *timer) {
 }
 
 size_t heap_peek_due(const TimerHeap *heap, Nanos now, Timer **due) {
-  size_t places[MOST_PEEKED], count = 0;
+  size_t places[MAX_PEEKED], count = 0;
   if (heap->count && heap->entries[0].deadline <= now) places[count++] = 0;
   for (size_t i = 0; i < count; i++) {
     due[i] = heap->entries[places[i]].timer;
     size_t first = places[i] * WAYS + 1;
     for (size_t child = first; child < first + WAYS && child < heap->count; child++)
-      if (heap->entries[child].deadline <= now && count < MOST_PEEKED) places[count++] = child;
+      if (heap->entries[child].deadline <= now && count < MAX_PEEKED) places[count++] = child;
   }
   return count;
 }

@@ -30,9 +30,9 @@ typedef struct TimerHeap {
 void heap_add(TimerHeap *heap, Timer *timer);
 void heap_remove(TimerHeap *heap, Timer *timer);
 
-#define MOST_PEEKED 1024
+#define MAX_PEEKED 1024
 
-/* Lists up to MOST_PEEKED timers that are due, in no order, and leaves them in the heap. */
+/* Lists up to MAX_PEEKED timers that are due, in no order, and leaves them in the heap. */
 size_t heap_peek_due(const TimerHeap *heap, Nanos now, Timer **due);
 
 END_INTERNAL

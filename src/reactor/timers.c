@@ -29,7 +29,7 @@ typedef struct Bucket {
 static Bucket *bucket_of(const Timers *timers, Timer *timer) {
   bool stands_in =
       timers->buckets && (uintptr_t)timer - (uintptr_t)timers->buckets < BUCKETS * sizeof(Bucket);
-  return stands_in ? OWNER_OF(timer, Bucket, stand_in) : NULL;
+  return stands_in ? CONTAINER_OF(timer, Bucket, stand_in) : NULL;
 }
 
 static Nanos bucket_start(const Timers *timers, Nanos deadline) {
@@ -116,7 +116,7 @@ size_t timers_peek_due(const Timers *timers, Nanos now, Timer **due) {
     const Bucket *bucket = bucket_of(timers, due[i]);
     if (!bucket) continue;
     due[i] = due[--count];
-    for (size_t j = 0; j < bucket->count && count < MOST_PEEKED; j++)
+    for (size_t j = 0; j < bucket->count && count < MAX_PEEKED; j++)
       due[count++] = bucket->timers[j];
   }
   return count;

@@ -27,7 +27,7 @@ void timers_remove(Timers *timers, Timer *timer);
 /* Removes and returns the first timer, if it is due. */
 Timer *timers_take_due(Timers *timers, Nanos now);
 
-/* Lists up to MOST_PEEKED timers that are due or nearly so, in no order, and leaves them running.
+/* Lists up to MAX_PEEKED timers that are due or nearly so, in no order, and leaves them running.
  */
 size_t timers_peek_due(const Timers *timers, Nanos now, Timer **due);
 

@@ -26,7 +26,7 @@ void reactor_poll_virtually(Reactor *reactor, Nanos limit, bool jump) {
   Nanos now = clock_now();
   if (!jump)
     reactor->frozen_at += earlier(now - reactor->frozen_since, left);
-  else if (!reactor->watches.ready && !reactor->mail)
+  else if (!reactor->watches.ready && !reactor->completions)
     reactor->frozen_at += left;
   reactor->frozen_since = now;
 }

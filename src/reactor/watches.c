@@ -14,7 +14,7 @@ typedef struct WatchSlot {
 static unsigned interest_of(const WatchSlot *slot) {
   unsigned interest = 0;
   LIST_EACH(link, slot->watches) {
-    const Watch *watch = OWNER_OF(link, Watch, sharing);
+    const Watch *watch = CONTAINER_OF(link, Watch, sharing);
     if (watch->wanted) interest |= watch->wanted | (watch->foreign ? IO_ONCE : 0);
   }
   return interest;
@@ -40,7 +40,7 @@ static void queue(Watches *watches, Watch *watch, unsigned events) {
 /* The file behind the number is gone. */
 static void break_slot(Watches *watches, int fd) {
   LIST_EACH(link, watches->slots[fd].watches) {
-    Watch *watch = OWNER_OF(link, Watch, sharing);
+    Watch *watch = CONTAINER_OF(link, Watch, sharing);
     if (watch->wanted) queue(watches, watch, IO_BROKEN);
   }
   tell_poller(watches, fd, 0);
@@ -88,7 +88,7 @@ static void dispatch(Watches *watches, PollEvent event) {
   }
   unsigned unwanted = event.events & slot->polled;
   LIST_EACH(link, slot->watches) {
-    Watch *watch = OWNER_OF(link, Watch, sharing);
+    Watch *watch = CONTAINER_OF(link, Watch, sharing);
     unwanted &= ~(unsigned)watch->wanted;
     if (watch->wanted & event.events) queue(watches, watch, watch->wanted & event.events);
   }
@@ -102,7 +102,7 @@ void watches_dispatch(Watches *watches, const PollEvent *events, int count) {
 Watch *watches_take_ready(Watches *watches, unsigned *events) {
   Link *link = list_pop(&watches->ready);
   if (!link) return NULL;
-  Watch *watch = OWNER_OF(link, Watch, queued);
+  Watch *watch = CONTAINER_OF(link, Watch, queued);
   *events = watch->found;
   watch->found = 0;
   return watch;

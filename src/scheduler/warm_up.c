@@ -21,7 +21,7 @@ static void fetch_coroutine(const Task *task) {
  * frame of `await`, the frame of its caller, and the stack. */
 void warm_up_tasks(List ready) {
   for (int i = 0; i < WARM_REACH; i++, ready = ready->next) {
-    const Task *task = OWNER_OF(ready, Task, waiter.link);
+    const Task *task = CONTAINER_OF(ready, Task, waiter.link);
     int distance = i / WARM_BATCH;
     if (!(task->promise.flags & BEGUN)) continue;
     if (distance == 3)
@@ -36,7 +36,7 @@ void warm_up_tasks(List ready) {
 /* The offsets reach the cache lines of the promise before each timer, and of the task around each
  * waiter. */
 void warm_up_timers(lua_State *L, const Loop *loop, Nanos now) {
-  Timer *due[MOST_PEEKED];
+  Timer *due[MAX_PEEKED];
   size_t count = timers_peek_due(&loop->reactor.timers, now, due);
   for (size_t i = 0; i < count; i++) {
     PREFETCH((uintptr_t)due[i] - 64);

@@ -8,7 +8,7 @@
 
 /* Its user value is the table of messages, with keys from `first` up to `end`. */
 typedef struct Channel {
-  Line receivers;
+  WaitQueue receivers;
   List senders;
   lua_Integer first, end, capacity;
   bool closed;
@@ -46,7 +46,7 @@ static void push_oldest(lua_State *L, Channel *channel, int index) {
 
 /* Moves a waiting sender's message to the queue, and pushes the send, still to be fulfilled. */
 static Send *admit(lua_State *L, Channel *channel, int index, Link *sender) {
-  Send *send = OWNER_OF(sender, Send, link);
+  Send *send = CONTAINER_OF(sender, Send, link);
   promise_push(L, &send->promise);
   lua_getiuservalue(L, -1, SEND_MESSAGE);
   append(L, channel, index);
@@ -54,24 +54,24 @@ static Send *admit(lua_State *L, Channel *channel, int index, Link *sender) {
   return send;
 }
 
-static bool take(lua_State *L, Loop *loop, Taker *taker) {
-  Channel *channel = OWNER_OF(taker->line, Channel, receivers);
+static bool take(lua_State *L, Loop *loop, Request *request) {
+  Channel *channel = CONTAINER_OF(request->queue, Channel, receivers);
   int index = lua_gettop(L) - 1;
   bool makes_room = channel->senders && channel->end - channel->first <= channel->capacity;
   Send *send = makes_room ? admit(L, channel, index, channel->senders) : NULL;
   if (channel->first == channel->end) {
     if (channel->closed) lua_pushnil(L);
-    return channel->closed && promise_fulfil(L, loop, &taker->promise, 1);
+    return channel->closed && promise_fulfil(L, loop, &request->promise, 1);
   }
   push_oldest(L, channel, index);
-  promise_fulfil(L, loop, &taker->promise, 1);
+  promise_fulfil(L, loop, &request->promise, 1);
   if (send) promise_fulfil(L, loop, &send->promise, 0);
   return true;
 }
 
-static void put_back(lua_State *L, Loop *loop, Line *line) {
+static void put_back(lua_State *L, Loop *loop, WaitQueue *queue) {
   (void)loop;
-  Channel *channel = OWNER_OF(line, Channel, receivers);
+  Channel *channel = CONTAINER_OF(queue, Channel, receivers);
   lua_getiuservalue(L, -2, 1);
   lua_insert(L, -2);
   bool message = !lua_isnil(L, -1);
@@ -107,7 +107,7 @@ static void push_closed_error(lua_State *L, Loop *loop) {
 
 /* The channel and the message are the arguments. Fails if a finaliser closes the channel. */
 static bool queue_sender(lua_State *L, Loop *loop, Channel *channel) {
-  static const Kind kind = {.name = "send", .settled = send_settled, .describe = send_describe};
+  static const Kind kind = {.name = "send", .on_settle = send_settled, .describe = send_describe};
   Send *send = promise_new(L, loop, &kind, sizeof *send, SEND_MESSAGE);
   if (channel->closed) return false;
   send->link = (Link){0};
@@ -133,20 +133,20 @@ static int send(lua_State *L) {
   lua_settop(L, 2);
   if (!channel->closed && has_room(channel)) {
     append(L, channel, 1);
-    loop_push(L, loop, KEPT_DONE);
+    slot_push(L, loop, SLOT_DONE);
   } else if (channel->closed || !queue_sender(L, loop, channel)) {
     push_closed_error(L, loop);
     promise_wrap(L, loop, REJECTED);
   }
-  line_serve(L, loop, &channel->receivers);
+  wait_queue_serve(L, loop, &channel->receivers);
   return 1;
 }
 
 static int receive(lua_State *L) {
-  static const Kind kind = TAKER_KIND("receive", 0);
+  static const Kind kind = REQUEST_KIND("receive", 0);
   Loop *loop = loop_enter(L);
   Channel *channel = object_check(L, loop, 1, &channel_class);
-  taker_new(L, loop, &kind, sizeof(Taker), &channel->receivers);
+  request_new(L, loop, &kind, sizeof(Request), &channel->receivers);
   return 1;
 }
 
@@ -158,7 +158,7 @@ static int close_channel(lua_State *L) {
   if (channel->senders) push_closed_error(L, loop);
   channel->closed = true;
   while (channel->senders) {
-    Promise *sender = &OWNER_OF(channel->senders, Send, link)->promise;
+    Promise *sender = &CONTAINER_OF(channel->senders, Send, link)->promise;
     if (sender->waiters) {
       lua_pushvalue(L, 2);
       promise_reject(L, loop, sender);
@@ -168,7 +168,7 @@ static int close_channel(lua_State *L) {
       lua_pop(L, 1);
     }
   }
-  line_serve(L, loop, &channel->receivers);
+  wait_queue_serve(L, loop, &channel->receivers);
   return 0;
 }
 
@@ -178,7 +178,7 @@ static const luaL_Reg metamethods[] = {{"__close", close_channel}, {NULL, NULL}}
 static const Class channel_class = {"channel", methods, metamethods};
 
 static int new_channel(lua_State *L) {
-  static const LineRule rule = {.source = "channel", .take = take, .put_back = put_back};
+  static const WaitQueueKind rule = {.source = "channel", .take = take, .put_back = put_back};
   Loop *loop = loop_enter(L);
   lua_Integer capacity = lua_isnoneornil(L, 1)
                              ? LUA_MAXINTEGER

@@ -5,7 +5,7 @@
 #include "scheduler/lifecycle/class.h"
 
 typedef struct Semaphore {
-  Line acquirers;
+  WaitQueue acquirers;
   lua_Integer free;
 } Semaphore;
 
@@ -24,7 +24,7 @@ static Semaphore *hand_in(Permit *permit) {
 }
 
 static void give_up(lua_State *L, Loop *loop, Permit *permit) {
-  line_serve(L, loop, &hand_in(permit)->acquirers);
+  wait_queue_serve(L, loop, &hand_in(permit)->acquirers);
 }
 
 static int release(lua_State *L) {
@@ -42,30 +42,30 @@ static int close_permit(lua_State *L) {
   return 0;
 }
 
-static bool take(lua_State *L, Loop *loop, Taker *taker) {
-  Semaphore *semaphore = OWNER_OF(taker->line, Semaphore, acquirers);
+static bool take(lua_State *L, Loop *loop, Request *request) {
+  Semaphore *semaphore = CONTAINER_OF(request->queue, Semaphore, acquirers);
   if (semaphore->free == 0) return false;
   Permit *permit = object_new(L, loop, &permit_class, sizeof *permit, 1);
-  if (!line_is_first(taker) || !taker->line->wanted) return true;
+  if (!wait_queue_is_first(request) || !request->queue->wanted) return true;
   lua_pushvalue(L, -3);
   lua_setiuservalue(L, -2, 1);
   permit->semaphore = semaphore;
   semaphore->free--;
-  return promise_fulfil(L, loop, &taker->promise, 1);
+  return promise_fulfil(L, loop, &request->promise, 1);
 }
 
-static void put_back(lua_State *L, Loop *loop, Line *line) {
-  (void)loop, (void)line;
+static void put_back(lua_State *L, Loop *loop, WaitQueue *queue) {
+  (void)loop, (void)queue;
   Permit *permit = lua_touserdata(L, -1);
   if (permit->semaphore) hand_in(permit);
   lua_pop(L, 1);
 }
 
 static int acquire(lua_State *L) {
-  static const Kind kind = TAKER_KIND("acquire", 0);
+  static const Kind kind = REQUEST_KIND("acquire", 0);
   Loop *loop = loop_enter(L);
   Semaphore *semaphore = object_check(L, loop, 1, &semaphore_class);
-  taker_new(L, loop, &kind, sizeof(Taker), &semaphore->acquirers);
+  request_new(L, loop, &kind, sizeof(Request), &semaphore->acquirers);
   return 1;
 }
 
@@ -76,19 +76,19 @@ static const Class permit_class = {"permit", permit_methods, permit_metamethods}
 static const luaL_Reg semaphore_methods[] = {{"acquire", acquire}, {NULL, NULL}};
 static const Class semaphore_class = {"semaphore", semaphore_methods, NULL};
 
-static int push_semaphore(lua_State *L, const LineRule *rule, lua_Integer count) {
+static int push_semaphore(lua_State *L, const WaitQueueKind *rule, lua_Integer count) {
   Semaphore *semaphore = object_new(L, loop_enter(L), &semaphore_class, sizeof *semaphore, 0);
   *semaphore = (Semaphore){.acquirers.rule = rule, .free = count};
   return 1;
 }
 
 static int new_semaphore(lua_State *L) {
-  static const LineRule rule = {.source = "semaphore", .take = take, .put_back = put_back};
+  static const WaitQueueKind rule = {.source = "semaphore", .take = take, .put_back = put_back};
   return push_semaphore(L, &rule, check_in_range(L, 1, "the count", 1, LUA_MAXINTEGER));
 }
 
 static int new_mutex(lua_State *L) {
-  static const LineRule rule = {.source = "mutex", .take = take, .put_back = put_back};
+  static const WaitQueueKind rule = {.source = "mutex", .take = take, .put_back = put_back};
   return push_semaphore(L, &rule, 1);
 }
 

@@ -15,7 +15,7 @@
 #define SPARE_ROOM 1024
 
 /* A peer that keeps asking for replies, and takes none, is not listened to beyond this. */
-#define MOST_BACKLOG (BATCH_SIZE + 4 * RECORD_SIZE)
+#define MAX_BACKLOG (BATCH_SIZE + 4 * RECORD_SIZE)
 
 typedef struct Session {
   Layer layer;
@@ -85,7 +85,7 @@ static int bio_write(BIO *bio, const char *bytes, int size) {
 
 static int bio_read(BIO *bio, char *buffer, int size) {
   Session *session = BIO_get_data(bio);
-  Transfer count = backlog_size(session) > MOST_BACKLOG
+  Transfer count = backlog_size(session) > MAX_BACKLOG
                        ? -EAGAIN
                        : session->core->receive(session->layer.carrier, buffer, (size_t)size);
   BIO_clear_retry_flags(bio);
@@ -163,7 +163,7 @@ static int outcome_of(Session *session, int result) {
     session->layer.waits_for = 0;
     return session->failure;
   }
-  if (backlog_size(session) <= MOST_BACKLOG) session->layer.waits_for |= LAYER_READABLE;
+  if (backlog_size(session) <= MAX_BACKLOG) session->layer.waits_for |= LAYER_READABLE;
   return EAGAIN;
 }
 

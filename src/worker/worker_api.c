@@ -8,7 +8,7 @@
 
 void workers_init(lua_State *L, Loop *loop) {
   table_push_new(L, "k");
-  loop_keep(L, loop, KEPT_CODE);
+  slot_set(L, loop, SLOT_CODE);
   relay_offer_home();
 }
 
@@ -48,7 +48,7 @@ static int give(lua_State *L, Place place) {
   bool is_worker =
       lua_istable(L, 1) && lua_rawgeti(L, 1, 1) == LUA_TUSERDATA &&
       ((crew = object_test(L, loop, -1, &crew_class)) || object_test(L, loop, -1, &queue_class));
-  if (RARELY(!is_worker))
+  if (UNLIKELY(!is_worker))
     return complain(L, loop, "bad argument to '%s' (worker expected, got %s; call it with a colon)",
                     place, 1);
   lua_replace(L, 1);
@@ -126,9 +126,9 @@ static int disguise(lua_State *L) {
   lua_settop(L, 1);
   if (!loop->disguise) {
     loop->disguise = lua_topointer(L, 1);
-    loop_keep(L, loop, KEPT_DISGUISE);
+    slot_set(L, loop, SLOT_DISGUISE);
   }
-  loop_push(L, loop, KEPT_DISGUISE);
+  slot_push(L, loop, SLOT_DISGUISE);
   return 1;
 }
 

@@ -32,10 +32,10 @@ end
 ---@param queue any
 local function wait_for(queue)
   for _, job in ipairs(queue:unfinished()) do
-    await(core.quietly(job))
+    await(core.when_settled(job))
   end
   local round = queue:round() -- a cancelled job may still be cleaning up
-  await(round and core.quietly(round))
+  await(round and core.when_settled(round))
 end
 
 -- The run loop cannot end, so closing it only waits, and killing it only cancels.

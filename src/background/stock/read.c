@@ -148,7 +148,7 @@ static int read_formats(lua_State *L, Loop *loop, luaL_Stream *stream, int first
  * because a system call would take longer than reading a line does. */
 static luaL_Stream *blocking_file(lua_State *L, const Loop *loop, int index) {
   if (lua_type(L, index) != LUA_TUSERDATA) return NULL;
-  loop_push(L, loop, KEPT_BLOCKING_FILES);
+  slot_push(L, loop, SLOT_BLOCKING_FILES);
   lua_pushvalue(L, index);
   bool known = lua_rawget(L, -2) != LUA_TNIL, blocks = lua_toboolean(L, -1);
   lua_pop(L, 2);
@@ -159,7 +159,7 @@ static luaL_Stream *blocking_file(lua_State *L, const Loop *loop, int index) {
   blocks = stdio_can_block(stream->f);
   lua_pushvalue(L, index);
   lua_pushboolean(L, blocks);
-  loop_store(L, loop, KEPT_BLOCKING_FILES);
+  slot_store(L, loop, SLOT_BLOCKING_FILES);
   return blocks ? stream : NULL;
 }
 

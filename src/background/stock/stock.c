@@ -66,7 +66,7 @@ static void replace(lua_State *L, Loop *loop, const Replacement *entry) {
   if (push_place(L, entry) == entry->stock && entry->stock) {
     lua_pushvalue(L, -2);
     lua_pushboolean(L, true);
-    loop_store(L, loop, KEPT_PATCHED_TABLES);
+    slot_store(L, loop, SLOT_PATCHED_TABLES);
     lua_pushstring(L, entry->name);
     lua_pushcfunction(L, entry->function);
     lua_rawset(L, -4);
@@ -81,10 +81,10 @@ static bool wait_at_prompt(void *owner, void (*wait)(void *), void *argument) {
   return !lua_getstack(loop->main, 1, &frame) && safe_points_wait(loop->main, loop, wait, argument);
 }
 
-static void keep_table(lua_State *L, Loop *loop, Kept which) {
-  if (loop_push(L, loop, which) != LUA_TTABLE) {
+static void keep_table(lua_State *L, Loop *loop, RegistrySlot which) {
+  if (slot_push(L, loop, which) != LUA_TTABLE) {
     table_push_new(L, "k");
-    loop_keep(L, loop, which);
+    slot_set(L, loop, which);
   }
   lua_pop(L, 1);
 }
@@ -92,8 +92,8 @@ static void keep_table(lua_State *L, Loop *loop, Kept which) {
 void stock_replace(lua_State *L, Loop *loop) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   find_stock_functions(L);
-  keep_table(L, loop, KEPT_PATCHED_TABLES);
-  keep_table(L, loop, KEPT_BLOCKING_FILES);
+  keep_table(L, loop, SLOT_PATCHED_TABLES);
+  keep_table(L, loop, SLOT_BLOCKING_FILES);
   loop->owns_hook = safe_points_owns_hook;
   EACH_REPLACEMENT { replace(L, loop, entry); }
   if (!loop->member) line_editor_attach(wait_at_prompt, loop, &loop->holder);
@@ -127,7 +127,7 @@ static void restore_table(lua_State *L) {
 void stock_restore(lua_State *L, Loop *loop) {
   line_editor_detach(loop);
   if (!lua_checkstack(L, 6)) return;
-  if (loop_push(L, loop, KEPT_PATCHED_TABLES) == LUA_TTABLE) {
+  if (slot_push(L, loop, SLOT_PATCHED_TABLES) == LUA_TTABLE) {
     for (lua_pushnil(L); lua_next(L, -2);) {
       lua_pop(L, 1);
       restore_table(L);

@@ -36,8 +36,8 @@ static void write_block(Call *call) {
   file->done = true;
 }
 
-static void deliver(Loop *loop, Mail *mail) {
-  FileCall *file = (FileCall *)mail;
+static void deliver(Loop *loop, Completion *completion) {
+  FileCall *file = (FileCall *)completion;
   if (!loop || !file->stream) {
     if (file->owns_descriptor) descriptor_close(file->fd);
     free(file);
@@ -51,7 +51,7 @@ static FileCall *new_call(Stream *stream, void (*work)(Call *), size_t size) {
   FileCall *file = malloc(sizeof *file + size);
   if (!file) return NULL;
   *file = (FileCall){.stream = stream, .fd = stream->watch.fd, .size = size};
-  file->call.mail.deliver = deliver;
+  file->call.completion.deliver = deliver;
   file->call.work = work;
   return file;
 }

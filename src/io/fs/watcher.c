@@ -45,20 +45,20 @@ static void release(Loop *loop, Source *source) {
 }
 
 static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
-  const Watcher *watcher = OWNER_OF(handle, Watcher, source.handle);
+  const Watcher *watcher = CONTAINER_OF(handle, Watcher, source.handle);
   snprintf(text, DESCRIPTION_SIZE, "%s", watcher->path);
-  return watcher->source.line.wanted > 0;
+  return watcher->source.queue.wanted > 0;
 }
 
 static const SourceKind watcher_kind = {.handle = SOURCE_HANDLE("watcher", describe),
-                                        .line = SOURCE_LINE("watcher"),
+                                        .queue = SOURCE_QUEUE("watcher"),
                                         .peek = peek,
                                         .consume = consume,
                                         .release = release,
                                         .action = "cannot watch"};
 
 static int receive(lua_State *L) {
-  static const Kind kind = TAKER_KIND("receive", EXTERNAL);
+  static const Kind kind = REQUEST_KIND("receive", EXTERNAL);
   return source_take_method(L, &watcher_class, &kind);
 }
 

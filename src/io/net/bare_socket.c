@@ -20,7 +20,7 @@ typedef struct Bare {
 
 static const Class bare_class;
 
-/* Its takers only learn that there is something to take. */
+/* Its requests only learn that there is something to take. */
 static int peek(lua_State *L, Loop *loop, Source *source) {
   (void)loop;
   if (!descriptor_probe(source->watch.fd, IO_READ, AT_ONCE)) return -EAGAIN;
@@ -39,7 +39,7 @@ static void release(Loop *loop, Source *source) {
 }
 
 static const SourceKind bare_kind = {.handle = SOURCE_HANDLE("socket", source_describe_socket),
-                                     .line = SOURCE_LINE("socket"),
+                                     .queue = SOURCE_QUEUE("socket"),
                                      .peek = peek,
                                      .release = release,
                                      .action = "cannot wait"};
@@ -131,7 +131,7 @@ static int try_send(lua_State *L) {
 }
 
 static int readable(lua_State *L) {
-  static const Kind kind = TAKER_KIND("readable", EXTERNAL);
+  static const Kind kind = REQUEST_KIND("readable", EXTERNAL);
   return source_take_method(L, &bare_class, &kind);
 }
 

@@ -47,14 +47,14 @@ static void release(Loop *loop, Source *source) {
 }
 
 static const SourceKind datagrams_kind = {.handle = SOURCE_HANDLE("udp", source_describe_socket),
-                                          .line = SOURCE_LINE("socket"),
+                                          .queue = SOURCE_QUEUE("socket"),
                                           .peek = peek,
                                           .consume = consume,
                                           .release = release,
                                           .action = "cannot receive"};
 
 static int receive(lua_State *L) {
-  static const Kind kind = TAKER_KIND("receive", EXTERNAL);
+  static const Kind kind = REQUEST_KIND("receive", EXTERNAL);
   return source_take_method(L, &datagrams_class, &kind);
 }
 
@@ -78,7 +78,7 @@ static int try_send(lua_State *L) {
   Transfer sent = socket_send(source->watch.fd, &data, 1, addressed ? &to : NULL);
   if (sent == -EAGAIN) return 0;
   if (sent >= 0) {
-    loop_push(L, loop, KEPT_DONE);
+    slot_push(L, loop, SLOT_DONE);
   } else {
     error_push_errno(L, loop, (int)-sent, lua_pushfstring(L, "cannot send to %s", label));
     promise_wrap(L, loop, REJECTED);

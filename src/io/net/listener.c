@@ -53,7 +53,7 @@ static void release(Loop *loop, Source *source) {
 /* A file that os.exit left behind would keep the next server from listening. */
 static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   (void)loop, (void)give_up_at;
-  Listener *listener = OWNER_OF(handle, Listener, source.handle);
+  Listener *listener = CONTAINER_OF(handle, Listener, source.handle);
   if (listener->path[0]) remove_socket_file(listener);
   listener->path[0] = '\0';
 }
@@ -63,7 +63,7 @@ static const SourceKind listener_kind = {.handle = {.name = "listener",
                                                     .abort = source_abort,
                                                     .finish = finish,
                                                     .abandon = source_abandon},
-                                         .line = SOURCE_LINE("listener"),
+                                         .queue = SOURCE_QUEUE("listener"),
                                          .peek = peek,
                                          .consume = consume,
                                          .release = release,
@@ -71,7 +71,7 @@ static const SourceKind listener_kind = {.handle = {.name = "listener",
                                          .action = "cannot accept"};
 
 static int accept_next(lua_State *L) {
-  static const Kind kind = TAKER_KIND("accept", EXTERNAL);
+  static const Kind kind = REQUEST_KIND("accept", EXTERNAL);
   return source_take_method(L, &listener_class, &kind);
 }
 

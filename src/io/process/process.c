@@ -126,7 +126,7 @@ static void push_exit(lua_State *L, Exit exit) {
 /* The process is on the stack. */
 static void settle_waits(lua_State *L, Loop *loop, Process *process) {
   while (process->waits) {
-    Promise *promise = &OWNER_OF(process->waits, Wait, link)->promise;
+    Promise *promise = &CONTAINER_OF(process->waits, Wait, link)->promise;
     promise_push(L, promise);
     int index = lua_gettop(L);
     if (process->error)
@@ -152,19 +152,19 @@ static void review(lua_State *L, Loop *loop, Process *process) {
 }
 
 static void on_event(Loop *loop, Watch *watch, unsigned events) {
-  Process *process = OWNER_OF(watch, Process, watch);
+  Process *process = CONTAINER_OF(watch, Process, watch);
   if (events & IO_BROKEN) stop_watching(loop, process);
   review(loop->co, loop, process);
 }
 
 static void on_timer(Loop *loop, Timer *timer) {
-  review(loop->co, loop, OWNER_OF(timer, Process, timer));
+  review(loop->co, loop, CONTAINER_OF(timer, Process, timer));
 }
 
 /* The handle */
 
 static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
-  const Process *process = OWNER_OF(handle, Process, handle);
+  const Process *process = CONTAINER_OF(handle, Process, handle);
   snprintf(text, DESCRIPTION_SIZE, "%s, pid %d", process->name, process->pid);
   return true;
 }
@@ -176,7 +176,7 @@ static void wait_for_end(Process *process) {
 }
 
 static void abort_process(lua_State *L, Loop *loop, Handle *handle) {
-  Process *process = OWNER_OF(handle, Process, handle);
+  Process *process = CONTAINER_OF(handle, Process, handle);
   process->kill_at = clock_now();
   wait_for_end(process);
   process->reaped = true;
@@ -187,11 +187,11 @@ static const HandleKind process_kind;
 
 /* All of the children are told first, so that they share one grace. */
 static void abandon(Loop *loop, Handle *handle) {
-  Process *process = OWNER_OF(handle, Process, handle);
+  Process *process = CONTAINER_OF(handle, Process, handle);
   if (!loop_forked(loop) && process->kill_at == AT_ONCE) {
     LIST_EACH(link, loop->handles) {
-      Handle *other = OWNER_OF(link, Handle, link);
-      if (other->kind == &process_kind) tell_to_end(OWNER_OF(other, Process, handle));
+      Handle *other = CONTAINER_OF(link, Handle, link);
+      if (other->kind == &process_kind) tell_to_end(CONTAINER_OF(other, Process, handle));
     }
   }
   if (!loop_forked(loop)) wait_for_end(process);
@@ -242,8 +242,8 @@ static void wait_describe(lua_State *L, Loop *loop, Promise *promise) {
 static int wait_for(lua_State *L) {
   static const Kind kind = {.name = "process wait",
                             .flags = EXTERNAL,
-                            .settled = wait_settled,
-                            .cancel = wait_cancel,
+                            .on_settle = wait_settled,
+                            .on_cancel = wait_cancel,
                             .describe = wait_describe};
   Loop *loop = loop_enter(L);
   Process *process = object_check(L, loop, 1, &process_class);
@@ -283,7 +283,7 @@ static int unref(lua_State *L) {
   process->handle.unreferenced = loop->has_unrefs = true;
   handle_set_busy(loop, &process->handle, false);
   LIST_EACH(link, process->waits) {
-    promise_push(L, &OWNER_OF(link, Wait, link)->promise);
+    promise_push(L, &CONTAINER_OF(link, Wait, link)->promise);
     liveness_unref(L, loop, lua_gettop(L));
     lua_pop(L, 1);
   }

@@ -45,13 +45,13 @@ static void release(Loop *loop, Source *source) {
 }
 
 static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
-  const SignalWatch *watch = OWNER_OF(handle, SignalWatch, source.handle);
+  const SignalWatch *watch = CONTAINER_OF(handle, SignalWatch, source.handle);
   snprintf(text, DESCRIPTION_SIZE, "SIG%s", signal_name(watch->number));
-  return watch->source.line.wanted > 0;
+  return watch->source.queue.wanted > 0;
 }
 
 static const SourceKind signal_kind = {.handle = SOURCE_HANDLE("signal", describe),
-                                       .line = SOURCE_LINE("signal watch"),
+                                       .queue = SOURCE_QUEUE("signal watch"),
                                        .peek = peek,
                                        .consume = consume,
                                        .release = release,
@@ -64,7 +64,7 @@ static int subscribe(Loop *loop, SignalWatch *watch) {
 }
 
 static int receive(lua_State *L) {
-  static const Kind kind = TAKER_KIND("receive", EXTERNAL);
+  static const Kind kind = REQUEST_KIND("receive", EXTERNAL);
   return source_take_method(L, &signal_class, &kind);
 }
 
@@ -90,34 +90,34 @@ static int watch_signal(lua_State *L) {
   return error ? raise_errno(L, loop, error, signal_kind.action) : 1;
 }
 
-/* `wait` is the one taker of a watch of its own, which is open only while the taker is in line. So
- * after it has lost a race, Ctrl-C works as it did before. */
+/* `wait` is the one request of a watch of its own, which is open only while the request is in line.
+ * So after it has lost a race, Ctrl-C works as it did before. */
 
 static SignalWatch *watch_of(Promise *promise) {
-  return OWNER_OF(((Taker *)promise)->line, SignalWatch, source.line);
+  return CONTAINER_OF(((Request *)promise)->queue, SignalWatch, source.queue);
 }
 
 static void wait_wanted(lua_State *L, Loop *loop, Promise *promise) {
   if (!source_is_open(&watch_of(promise)->source)) subscribe(loop, watch_of(promise));
-  taker_wanted(L, loop, promise);
+  request_wanted(L, loop, promise);
 }
 
 static void wait_over(lua_State *L, Loop *loop, Promise *promise) {
-  taker_deserted(L, loop, promise);
+  request_deserted(L, loop, promise);
   source_release(loop, &watch_of(promise)->source);
 }
 
 static int wait_for_signal(lua_State *L) {
   static const Kind kind = {.name = "signal wait",
                             .flags = PASSIVE | TAKES | EXTERNAL,
-                            .wanted = wait_wanted,
-                            .asked = wait_wanted,
-                            .deserted = wait_over,
-                            .settled = wait_over,
-                            .describe = taker_describe};
+                            .on_wait = wait_wanted,
+                            .on_poll = wait_wanted,
+                            .on_abandon = wait_over,
+                            .on_settle = wait_over,
+                            .describe = request_describe};
   watch_signal(L);
   lua_replace(L, 1);
-  taker_new(L, loop_of(L), &kind, sizeof(Taker), &((Source *)lua_touserdata(L, 1))->line);
+  request_new(L, loop_of(L), &kind, sizeof(Request), &((Source *)lua_touserdata(L, 1))->queue);
   return 1;
 }
 

@@ -10,7 +10,8 @@ static void drain_settled(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 Drain *drain_new(lua_State *L, Loop *loop, const Stream *stream) {
-  static const Kind kind = {.name = "write", .flags = PASSIVE | EXTERNAL, .settled = drain_settled};
+  static const Kind kind = {
+      .name = "write", .flags = PASSIVE | EXTERNAL, .on_settle = drain_settled};
   Drain *drain = promise_new(L, loop, &kind, sizeof *drain, 1);
   *drain = (Drain){.promise = drain->promise};
   if (stream->handle.unreferenced) drain->promise.flags |= UNREFERENCED | WEAK;
@@ -21,7 +22,7 @@ void stream_hold(lua_State *L, Loop *loop, Stream *stream) {
   if (stream->anchor) return;
   stream->anchor = anchor_new(L, loop, 1);
   handle_set_busy(loop, &stream->handle, true);
-  loop_take_in_hand(loop);
+  loop_set_owner(loop);
 }
 
 void stream_let_go(lua_State *L, Loop *loop, Stream *stream) {

@@ -16,7 +16,7 @@ typedef struct Drain {
   bool closes;
 } Drain;
 
-static inline Drain *drain_of(Link *link) { return OWNER_OF(link, Drain, link); }
+static inline Drain *drain_of(Link *link) { return CONTAINER_OF(link, Drain, link); }
 
 /* Pushes a drain that is in no list yet. */
 Drain *drain_new(lua_State *L, Loop *loop, const Stream *stream);

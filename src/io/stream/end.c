@@ -27,14 +27,14 @@ int stream_shutdown(lua_State *L) {
 
 static void check_progress(Loop *loop, Timer *timer) {
   lua_State *L = loop->co;
-  Stream *stream = OWNER_OF(timer, Stream, drain_timer);
+  Stream *stream = CONTAINER_OF(timer, Stream, drain_timer);
   int top = lua_gettop(L);
   anchor_push(L, stream->anchor);
   stream_pump_now(L, loop, stream); /* the poller only tells of room once there is a lot of it */
   if (stream->ending == CLOSING && !stream->has_deadline &&
       stream->output.sent > stream->sent_at_timer) {
     stream->sent_at_timer = stream->output.sent;
-    timer->deadline = loop_deadline(loop, PATIENCE_AT_END);
+    timer->deadline = loop_deadline(loop, EXIT_TIMEOUT);
     timer_start(&loop->reactor, timer);
   } else if (stream->ending == CLOSING) {
     error_push(L, loop, "timeout", "the stream was closed with %I bytes that the peer did not take",
@@ -51,7 +51,7 @@ static void limit_draining(lua_State *L, Loop *loop, Stream *stream, Nanos deadl
   stream->drain_timer.fire = check_progress;
   timer_stop(&loop->reactor, &stream->drain_timer);
   stream->drain_timer.deadline =
-      stream->has_deadline ? deadline : loop_deadline(loop, PATIENCE_AT_END);
+      stream->has_deadline ? deadline : loop_deadline(loop, EXIT_TIMEOUT);
   if (!timer_start(&loop->reactor, &stream->drain_timer)) raise_no_memory(L);
 }
 
@@ -73,11 +73,11 @@ static void dismiss_waiters(lua_State *L, Loop *loop, Stream *stream) {
     drain->list = &stream->enders;
     list_append(&stream->enders, &drain->link);
   }
-  line_reject_all(L, loop, &stream->readers);
+  wait_queue_reject_all(L, loop, &stream->readers);
 }
 
 static bool has_waiters(const Stream *stream) {
-  return stream->opening || stream->writers || stream->readers.takers;
+  return stream->opening || stream->writers || stream->readers.requests;
 }
 
 void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline) {
@@ -121,17 +121,16 @@ static bool wait_for_room(Stream *stream, Nanos deadline) {
 }
 
 void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
-  Stream *stream = OWNER_OF(handle, Stream, handle);
+  Stream *stream = CONTAINER_OF(handle, Stream, handle);
   if (stream->opening || stream->never_opened) return;
   /* A call on the pool takes a moment, even if a stuck peer has used up all the patience. */
-  if (stream->transport->is_file && stream->output.chunks)
-    *give_up_at = clock_now() + PATIENCE_AT_END;
+  if (stream->transport->is_file && stream->output.chunks) *give_up_at = clock_now() + EXIT_TIMEOUT;
   int error;
   for (bool last_try = false;; last_try = !wait_for_room(stream, *give_up_at)) {
     uint64_t before = stream->output.sent;
     error = stream_send(NULL, loop, stream);
     bool progress = stream->output.sent > before;
-    if (progress) *give_up_at = clock_now() + PATIENCE_AT_END;
+    if (progress) *give_up_at = clock_now() + EXIT_TIMEOUT;
     if (error != EAGAIN || (last_try && !progress)) break;
   }
   while (!error && !stream->failed && stream->transport->say_goodbye &&

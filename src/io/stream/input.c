@@ -8,46 +8,46 @@
 #define LEAST_ROOM (BLOCK_SIZE / 4)
 #define SMALL_REST 1024
 
-static Cut found(const Request *request, size_t size, size_t consumed) {
-  return (Cut){size > request->size ? CUT_PAST_LIMIT : CUT_FOUND, size, consumed};
+static Cut found(const ReadSpec *spec, size_t size, size_t consumed) {
+  return (Cut){size > spec->size ? CUT_PAST_LIMIT : CUT_FOUND, size, consumed};
 }
 
-static Cut cut_line(Input *input, const Request *request, bool ended) {
+static Cut cut_line(Input *input, const ReadSpec *spec, bool ended) {
   const char *bytes = input_bytes(input);
   size_t size = input_size(input);
-  Cut line = input_whole_line(input, request->size);
+  Cut line = input_whole_line(input, spec->size);
   if (line.verdict != CUT_NEEDS_MORE) return line;
   input->searched = size;
-  if (ended) return found(request, size, size);
-  bool too_long = size - (bytes[size - 1] == '\r') > request->size;
+  if (ended) return found(spec, size, size);
+  bool too_long = size - (bytes[size - 1] == '\r') > spec->size;
   return (Cut){.verdict = too_long ? CUT_PAST_LIMIT : CUT_NEEDS_MORE};
 }
 
-static Cut cut_until(Input *input, const Request *request, bool ended) {
+static Cut cut_until(Input *input, const ReadSpec *spec, bool ended) {
   const char *bytes = input_bytes(input);
-  size_t size = input_size(input), width = request->separator_size;
+  size_t size = input_size(input), width = spec->separator_size;
   const char *at =
-      search_bytes(bytes + input->searched, size - input->searched, request->separator, width);
-  if (at) return found(request, (size_t)(at - bytes), (size_t)(at - bytes) + width);
+      search_bytes(bytes + input->searched, size - input->searched, spec->separator, width);
+  if (at) return found(spec, (size_t)(at - bytes), (size_t)(at - bytes) + width);
   input->searched = size < width ? 0 : size - width + 1;
-  if (input->searched > request->size) return (Cut){.verdict = CUT_PAST_LIMIT};
+  if (input->searched > spec->size) return (Cut){.verdict = CUT_PAST_LIMIT};
   return (Cut){.verdict = ended ? CUT_SHORT : CUT_NEEDS_MORE};
 }
 
-Cut input_cut(Input *input, const Request *request, bool ended) {
-  size_t size = input_size(input), wanted = request->size;
-  if (request->way == READ_EXACTLY && size >= wanted) return found(request, wanted, wanted);
+Cut input_cut(Input *input, const ReadSpec *spec, bool ended) {
+  size_t size = input_size(input), wanted = spec->size;
+  if (spec->way == READ_EXACTLY && size >= wanted) return found(spec, wanted, wanted);
   if (size == 0) return (Cut){.verdict = ended ? CUT_END : CUT_NEEDS_MORE};
-  switch (request->way) {
+  switch (spec->way) {
   case READ_LINE:
-    return cut_line(input, request, ended);
+    return cut_line(input, spec, ended);
   case READ_UNTIL:
-    return cut_until(input, request, ended);
+    return cut_until(input, spec, ended);
   case READ_SOME:
     size = size < wanted ? size : wanted;
-    return found(request, size, size);
+    return found(spec, size, size);
   case READ_ALL:
-    return ended || size > wanted ? found(request, size, size) : (Cut){.verdict = CUT_NEEDS_MORE};
+    return ended || size > wanted ? found(spec, size, size) : (Cut){.verdict = CUT_NEEDS_MORE};
   default:
     return (Cut){.verdict = ended ? CUT_SHORT : CUT_NEEDS_MORE};
   }

@@ -17,12 +17,12 @@ typedef struct Input {
 
 typedef enum ReadWay { READ_SOME, READ_EXACTLY, READ_LINE, READ_UNTIL, READ_ALL } ReadWay;
 
-typedef struct Request {
+typedef struct ReadSpec {
   ReadWay way;
   size_t size; /* the exact size, or the most that is allowed */
   const char *separator;
   size_t separator_size;
-} Request;
+} ReadSpec;
 
 typedef enum Verdict {
   CUT_FOUND,
@@ -52,8 +52,8 @@ static inline Cut input_whole_line(const Input *input, size_t limit) {
   return (Cut){size > limit ? CUT_PAST_LIMIT : CUT_FOUND, size, length + 1};
 }
 
-/* Set `searched` to 0 first, unless the request is the same as in the previous call. */
-Cut input_cut(Input *input, const Request *request, bool ended);
+/* Set `searched` to 0 first, unless the spec is the same as in the previous call. */
+Cut input_cut(Input *input, const ReadSpec *spec, bool ended);
 
 void input_consume(Blocks *blocks, Input *input, size_t size);
 

@@ -12,7 +12,7 @@ void push_large_string(lua_State *L, const char *bytes, size_t size);
 
 /* As lua_pushlstring. */
 static inline void push_bytes(lua_State *L, const char *bytes, size_t size) {
-  if (RARELY(size >= LARGE_MEMORY))
+  if (UNLIKELY(size >= LARGE_MEMORY))
     push_large_string(L, bytes, size);
   else
     lua_pushlstring(L, bytes, size);

@@ -56,7 +56,7 @@ static Transfer read_layer(Loop *loop, Stream *stream, char *buffer, size_t size
   stream->drained = layer->waits_for != 0;
   if (carrier->received && stream->clogged && stream->write_needs & IO_READ) {
     stream->clogged = false;
-    chore_add(loop, &stream->chore);
+    deferred_add(loop, &stream->deferred);
   }
   return count;
 }
@@ -66,14 +66,14 @@ static Transfer write_layer(Loop *loop, Stream *stream, const Slice *slices, int
   Layer *layer = begin_call(stream);
   Transfer sent = layer->kind->write(layer, slices, count);
   stream->write_needs = events_for(layer, IO_WRITE);
-  if (carrier->received && stream->readers.wanted) chore_add(loop, &stream->chore);
+  if (carrier->received && stream->readers.wanted) deferred_add(loop, &stream->deferred);
   return sent;
 }
 
 static int send_plain_text(lua_State *L, Carrier *carrier) {
   Output *output = &carrier->stream->output;
   while (output->sent < carrier->plain_until) {
-    Slice slices[MOST_SLICES];
+    Slice slices[MAX_SLICES];
     output_peek(output, slices);
     uint64_t left = carrier->plain_until - output->sent;
     Transfer sent = send_bytes(carrier, slices->data, left < slices->size ? left : slices->size);
@@ -167,7 +167,7 @@ static const char *obstacle(const Stream *stream, const char **code) {
   if (stream->failed || stream->read_error) return "the stream has failed";
   *code = "tls";
   if (input_size(&stream->input) > 0) return "the stream has unread plain text";
-  if (stream->readers.takers) return "a read of plain text is pending";
+  if (stream->readers.requests) return "a read of plain text is pending";
   *code = "eof";
   return stream->at_end ? "the peer has ended the stream" : NULL;
 }

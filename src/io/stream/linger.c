@@ -8,7 +8,7 @@
 /* No event tells that all has been delivered. */
 #define LOOK_INTERVAL (20 * MILLISECOND)
 
-#define MOST_READS_IN_A_ROW 32
+#define MAX_READS_IN_A_ROW 32
 
 /* This much goes out at once on any new connection. */
 #define FIRST_FLIGHT 4096
@@ -27,7 +27,7 @@ static bool discard_input(Loop *loop, Lingerer *lingerer) {
   char *block = block_take(loop->blocks);
   if (!block) return false;
   Transfer count = 1;
-  for (int reads = 0; count > 0 && reads < MOST_READS_IN_A_ROW; reads++) {
+  for (int reads = 0; count > 0 && reads < MAX_READS_IN_A_ROW; reads++) {
     count = socket_receive(lingerer->watch.fd, block, BLOCK_SIZE, NULL);
     lingerer->heard |= count > 0;
   }
@@ -41,13 +41,13 @@ static bool look(Loop *loop, Lingerer *lingerer, bool may_be_unsent) {
   if (!discard_input(loop, lingerer) || !(lingerer->heard || may_be_unsent)) return false;
   size_t left = socket_undelivered(lingerer->watch.fd, lingerer->heard);
   if (left == 0) return false;
-  if (left != lingerer->left) lingerer->give_up_at = clock_now() + PATIENCE_AT_END;
+  if (left != lingerer->left) lingerer->give_up_at = clock_now() + EXIT_TIMEOUT;
   lingerer->left = left;
   return clock_left(lingerer->give_up_at) > 0;
 }
 
 static void release(Loop *loop, Handle *handle) {
-  Lingerer *lingerer = OWNER_OF(handle, Lingerer, handle);
+  Lingerer *lingerer = CONTAINER_OF(handle, Lingerer, handle);
   if (!loop_forked(loop)) watch_stop(&loop->reactor.watches, &lingerer->watch);
   timer_stop(&loop->reactor, &lingerer->timer);
   handle_remove(loop, handle);
@@ -57,18 +57,18 @@ static void release(Loop *loop, Handle *handle) {
 
 /* A frozen clock stops at every look, and no real time passes between them. */
 static bool look_again_soon(Loop *loop, Lingerer *lingerer) {
-  Nanos pause = loop->reactor.frozen ? PATIENCE_AT_END : LOOK_INTERVAL;
+  Nanos pause = loop->reactor.frozen ? EXIT_TIMEOUT : LOOK_INTERVAL;
   lingerer->timer.deadline = loop_deadline(loop, pause);
   return timer_start(&loop->reactor, &lingerer->timer);
 }
 
 static void on_input(Loop *loop, Watch *watch, unsigned events) {
-  Lingerer *lingerer = OWNER_OF(watch, Lingerer, watch);
+  Lingerer *lingerer = CONTAINER_OF(watch, Lingerer, watch);
   if (events & IO_BROKEN || !look(loop, lingerer, true)) release(loop, &lingerer->handle);
 }
 
 static void on_timer(Loop *loop, Timer *timer) {
-  Lingerer *lingerer = OWNER_OF(timer, Lingerer, timer);
+  Lingerer *lingerer = CONTAINER_OF(timer, Lingerer, timer);
   if (!look(loop, lingerer, true) || !look_again_soon(loop, lingerer))
     release(loop, &lingerer->handle);
 }
@@ -76,7 +76,7 @@ static void on_timer(Loop *loop, Timer *timer) {
 /* The system goes on sending after the process has ended, so only a peer that sends is waited for.
  */
 static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
-  Lingerer *lingerer = OWNER_OF(handle, Lingerer, handle);
+  Lingerer *lingerer = CONTAINER_OF(handle, Lingerer, handle);
   for (size_t before = lingerer->left; look(loop, lingerer, false); before = lingerer->left) {
     if (lingerer->left < before) *give_up_at = lingerer->give_up_at;
     if (clock_left(*give_up_at) == 0) return;

@@ -32,7 +32,7 @@ static Chunk *append_block(lua_State *L, Loop *loop, Output *output) {
 
 static Chunk *chunk_with_room(lua_State *L, Loop *loop, Output *output, size_t size) {
   if (!output->chunks) return append_block(L, loop, output);
-  Chunk *last = OWNER_OF(output->chunks->previous, Chunk, link);
+  Chunk *last = CONTAINER_OF(output->chunks->previous, Chunk, link);
   if (last->room >= size) return last;
   if (!last->anchor) return append_block(L, loop, output);
   /* Between large strings there is seldom more than a header, which is not worth a block. */
@@ -58,11 +58,11 @@ void output_add(lua_State *L, Loop *loop, Output *output, int index) {
   output->added += size;
 }
 
-int output_peek(const Output *output, Slice slices[MOST_SLICES]) {
+int output_peek(const Output *output, Slice slices[MAX_SLICES]) {
   int count = 0;
   LIST_EACH(link, output->chunks) {
-    slices[count++] = OWNER_OF(link, Chunk, link)->rest;
-    if (count == MOST_SLICES) break;
+    slices[count++] = CONTAINER_OF(link, Chunk, link)->rest;
+    if (count == MAX_SLICES) break;
   }
   return count;
 }
@@ -70,7 +70,7 @@ int output_peek(const Output *output, Slice slices[MOST_SLICES]) {
 void output_advance(lua_State *L, Loop *loop, Output *output, size_t size) {
   output->sent += size;
   while (size > 0 && output->chunks) {
-    Chunk *chunk = OWNER_OF(output->chunks, Chunk, link);
+    Chunk *chunk = CONTAINER_OF(output->chunks, Chunk, link);
     if (size < chunk->rest.size) {
       chunk->rest = (Slice){chunk->rest.data + size, chunk->rest.size - size};
       return;

@@ -21,7 +21,7 @@ static inline size_t output_size(const Output *output) {
 void output_add(lua_State *L, Loop *loop, Output *output, int index);
 
 /* Gives the first of the queued bytes, and returns the number of slices. */
-int output_peek(const Output *output, Slice slices[MOST_SLICES]);
+int output_peek(const Output *output, Slice slices[MAX_SLICES]);
 
 /* Drops bytes from the front. L is NULL when the state is closing. */
 void output_advance(lua_State *L, Loop *loop, Output *output, size_t size);

@@ -12,11 +12,11 @@
 #define WHOLE_LIMIT ((size_t)1 << 30)
 
 /* A reader that needs more than this at one go lets the loop take a turn in between. */
-#define MOST_READS_IN_A_ROW 32
+#define MAX_READS_IN_A_ROW 32
 
 typedef struct Reader {
-  Taker taker;
   Request request;
+  ReadSpec spec;
   /* For giving back: the stream's position after it, the size of the separator that it dropped, and
    * the stream's `end_delivered` before it. */
   uint64_t end;
@@ -42,22 +42,22 @@ static bool fill(Loop *loop, Stream *stream) {
   return count != -EAGAIN;
 }
 
-static void push_failure(lua_State *L, Loop *loop, Stream *stream, const Request *request,
+static void push_failure(lua_State *L, Loop *loop, Stream *stream, const ReadSpec *spec,
                          Verdict verdict) {
   if (verdict == CUT_PAST_LIMIT)
     error_push(L, loop, "limit", "%s is longer than the limit of %I bytes",
-               request->way == READ_LINE ? "a line" : "the input", (lua_Integer)request->size);
+               spec->way == READ_LINE ? "a line" : "the input", (lua_Integer)spec->size);
   else if (verdict == CUT_SHORT)
     error_push(L, loop, "eof", "the input ended %s, with %I bytes left to read",
-               request->way == READ_UNTIL ? "before the separator" : "too soon",
+               spec->way == READ_UNTIL ? "before the separator" : "too soon",
                (lua_Integer)input_size(&stream->input));
   else
     stream_push_error(L, loop, stream, stream->read_error, "cannot read");
 }
 
 static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
-  Stream *stream = OWNER_OF(reader->taker.line, Stream, readers);
-  bool whole = reader->request.way == READ_ALL;
+  Stream *stream = CONTAINER_OF(reader->request.queue, Stream, readers);
+  bool whole = reader->spec.way == READ_ALL;
   unsigned state = FULFILLED;
   uint64_t position = stream->position; /* a finaliser may have bytes given back */
   if (cut.verdict == CUT_FOUND || (cut.verdict == CUT_END && whole && !stream->end_delivered)) {
@@ -65,10 +65,11 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
   } else if (cut.verdict == CUT_END) {
     lua_pushnil(L);
   } else {
-    push_failure(L, loop, stream, &reader->request, cut.verdict);
+    push_failure(L, loop, stream, &reader->spec, cut.verdict);
     state = REJECTED;
   }
-  if (!line_is_first(&reader->taker) || !stream->readers.wanted || stream->position != position)
+  if (!wait_queue_is_first(&reader->request) || !stream->readers.wanted ||
+      stream->position != position)
     return true;
   if (state == FULFILLED) {
     input_consume(loop->blocks, &stream->input, cut.consumed);
@@ -80,30 +81,30 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
       if (stream->transport->is_file) stream->at_end = false;
     }
   }
-  return promise_settle(L, loop, &reader->taker.promise, 0, state, 1);
+  return promise_settle(L, loop, &reader->request.promise, 0, state, 1);
 }
 
-static bool take(lua_State *L, Loop *loop, Taker *taker) {
-  Reader *reader = (Reader *)taker;
-  Stream *stream = OWNER_OF(taker->line, Stream, readers);
+static bool take(lua_State *L, Loop *loop, Request *request) {
+  Reader *reader = (Reader *)request;
+  Stream *stream = CONTAINER_OF(request->queue, Stream, readers);
   if (stream->ending >= CLOSING) {
     error_push(L, loop, "closed", "cannot read: the stream is closed");
-    line_reject_all(L, loop, taker->line);
+    wait_queue_reject_all(L, loop, request->queue);
     return true;
   }
-  if (stream->tried_reader != taker->promise.id) stream->input.searched = 0;
-  stream->tried_reader = taker->promise.id;
+  if (stream->tried_reader != request->promise.id) stream->input.searched = 0;
+  stream->tried_reader = request->promise.id;
   for (int reads = 0; !stream->opening; reads++) {
-    Cut cut = input_cut(&stream->input, &reader->request, stream->at_end);
+    Cut cut = input_cut(&stream->input, &reader->spec, stream->at_end);
     if (cut.verdict != CUT_NEEDS_MORE || stream->read_error) return deliver(L, loop, reader, cut);
-    if (reads == MOST_READS_IN_A_ROW && stream_stir_next_turn(loop, stream)) break;
+    if (reads == MAX_READS_IN_A_ROW && stream_stir_next_turn(loop, stream)) break;
     if (!fill(loop, stream)) break;
   }
   return false;
 }
 
 static bool first_was_tried(const Stream *stream) {
-  return OWNER_OF(stream->readers.takers, Taker, link)->promise.id == stream->tried_reader;
+  return CONTAINER_OF(stream->readers.requests, Request, link)->promise.id == stream->tried_reader;
 }
 
 /* Whether no more can be had, neither bytes nor an end, until the transport says so. */
@@ -114,32 +115,32 @@ static bool is_dry(const Stream *stream) {
 
 void stream_serve_readers(lua_State *L, Loop *loop, Stream *stream) {
   if (stream->readers.wanted && !(is_dry(stream) && first_was_tried(stream)))
-    line_serve(L, loop, &stream->readers);
+    wait_queue_serve(L, loop, &stream->readers);
 }
 
 /* When the first reader steps out of line, the next may be content with what is there. */
-static void changed(Loop *loop, Line *line) {
-  Stream *stream = OWNER_OF(line, Stream, readers);
-  if (line->wanted && !first_was_tried(stream) && stream->ending != CLOSED)
-    chore_add(loop, &stream->chore);
-  if (line->wanted) input_shrink(loop->blocks, &stream->input);
+static void changed(Loop *loop, WaitQueue *queue) {
+  Stream *stream = CONTAINER_OF(queue, Stream, readers);
+  if (queue->wanted && !first_was_tried(stream) && stream->ending != CLOSED)
+    deferred_add(loop, &stream->deferred);
+  if (queue->wanted) input_shrink(loop->blocks, &stream->input);
   stream_watch(loop, stream);
 }
 
 /* Once later bytes have been read, these would come out of order. */
-static bool keeps(const Taker *taker) {
-  const Stream *stream = OWNER_OF(taker->line, Stream, readers);
-  return stream->ending >= CLOSING || stream->position != ((const Reader *)taker)->end;
+static bool keeps(const Request *request) {
+  const Stream *stream = CONTAINER_OF(request->queue, Stream, readers);
+  return stream->ending >= CLOSING || stream->position != ((const Reader *)request)->end;
 }
 
-static void put_back(lua_State *L, Loop *loop, Line *line) {
-  Stream *stream = OWNER_OF(line, Stream, readers);
+static void put_back(lua_State *L, Loop *loop, WaitQueue *queue) {
+  Stream *stream = CONTAINER_OF(queue, Stream, readers);
   const Reader *reader = lua_touserdata(L, -3);
   size_t size = 0;
   const char *bytes = lua_tolstring(L, -1, &size);
   char *room = input_restore(loop->blocks, &stream->input, size + reader->dropped);
   if (room) {
-    bool is_line = reader->request.way == READ_LINE;
+    bool is_line = reader->spec.way == READ_LINE;
     memcpy(room, bytes, size);
     memcpy(room + size, is_line ? &"\r\n"[2 - reader->dropped] : reader->separator,
            reader->dropped);
@@ -152,36 +153,36 @@ static void put_back(lua_State *L, Loop *loop, Line *line) {
   lua_pop(L, 1);
 }
 
-const LineRule stream_reader_rule = {
+const WaitQueueKind stream_reader_rule = {
     .source = "stream", .take = take, .changed = changed, .put_back = put_back, .keeps = keeps};
 
 /* The usual wait is that of a lone reader on an empty buffer, and there is nothing to try. */
 static void wanted(lua_State *L, Loop *loop, Promise *promise) {
   Reader *reader = (Reader *)promise;
-  Stream *stream = OWNER_OF(reader->taker.line, Stream, readers);
-  if (!line_is_first(&reader->taker) || !is_dry(stream) || input_size(&stream->input) > 0 ||
-      reader->request.size == 0) {
-    taker_wanted(L, loop, promise);
+  Stream *stream = CONTAINER_OF(reader->request.queue, Stream, readers);
+  if (!wait_queue_is_first(&reader->request) || !is_dry(stream) || input_size(&stream->input) > 0 ||
+      reader->spec.size == 0) {
+    request_wanted(L, loop, promise);
     return;
   }
-  taker_want(&reader->taker);
+  request_want(&reader->request);
   stream->tried_reader = promise->id;
   stream_watch(loop, stream);
 }
 
 /* Bytes may have come since the last turn. */
 static void asked(lua_State *L, Loop *loop, Promise *promise) {
-  OWNER_OF(((Taker *)promise)->line, Stream, readers)->drained = false;
-  taker_wanted(L, loop, promise);
+  CONTAINER_OF(((Request *)promise)->queue, Stream, readers)->drained = false;
+  request_wanted(L, loop, promise);
 }
 
 static const Kind reader_kind = {.name = "read",
                                  .flags = PASSIVE | TAKES | EXTERNAL,
-                                 .wanted = wanted,
-                                 .asked = asked,
-                                 .deserted = taker_deserted,
-                                 .settled = taker_settled,
-                                 .describe = taker_describe};
+                                 .on_wait = wanted,
+                                 .on_poll = asked,
+                                 .on_abandon = request_deserted,
+                                 .on_settle = request_settled,
+                                 .describe = request_describe};
 
 static Stream *check_readable(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
@@ -195,19 +196,19 @@ static size_t opt_size(lua_State *L, int argument, lua_Integer least, size_t fal
   return (uint64_t)size > SIZE_MAX ? SIZE_MAX : (size_t)size;
 }
 
-static Promise *push_reader(lua_State *L, Loop *loop, Stream *stream, Request request) {
+static Promise *push_reader(lua_State *L, Loop *loop, Stream *stream, ReadSpec spec) {
   Reader *reader =
-      taker_new(L, loop, &reader_kind, sizeof *reader + request.separator_size, &stream->readers);
-  if (request.separator) memcpy(reader->separator, request.separator, request.separator_size);
-  reader->request = request;
-  reader->request.separator = reader->separator;
-  return &reader->taker.promise;
+      request_new(L, loop, &reader_kind, sizeof *reader + spec.separator_size, &stream->readers);
+  if (spec.separator) memcpy(reader->separator, spec.separator, spec.separator_size);
+  reader->spec = spec;
+  reader->spec.separator = reader->separator;
+  return &reader->request.promise;
 }
 
 static int new_reader(lua_State *L, ReadWay way, lua_Integer least, size_t fallback) {
   Loop *loop = loop_enter(L);
   Stream *stream = check_readable(L, loop);
-  push_reader(L, loop, stream, (Request){.way = way, .size = opt_size(L, 2, least, fallback)});
+  push_reader(L, loop, stream, (ReadSpec){.way = way, .size = opt_size(L, 2, least, fallback)});
   return 1;
 }
 
@@ -223,11 +224,11 @@ int stream_read_exactly(lua_State *L) {
 int stream_read_until(lua_State *L) {
   Loop *loop = loop_enter(L);
   Stream *stream = check_readable(L, loop);
-  Request request = {.way = READ_UNTIL, .size = opt_size(L, 3, 0, LINE_LIMIT)};
+  ReadSpec spec = {.way = READ_UNTIL, .size = opt_size(L, 3, 0, LINE_LIMIT)};
   luaL_checktype(L, 2, LUA_TSTRING);
-  request.separator = lua_tolstring(L, 2, &request.separator_size);
-  luaL_argcheck(L, request.separator_size > 0, 2, "the separator is empty");
-  push_reader(L, loop, stream, request);
+  spec.separator = lua_tolstring(L, 2, &spec.separator_size);
+  luaL_argcheck(L, spec.separator_size > 0, 2, "the separator is empty");
+  push_reader(L, loop, stream, spec);
   return 1;
 }
 
@@ -246,7 +247,7 @@ typedef struct Lines {
 /* Whether an await that is ready would simply return here. */
 static bool may_skip_await(lua_State *L, Loop *loop) {
   if (loop->current && (!await_suspends(L, loop) || task_doomed(loop->current))) return false;
-  return loop->allowance > 1;
+  return loop->budget > 1;
 }
 
 /* A line that is in the buffer needs no promise. Lua copies a string before it runs any finaliser,
@@ -254,7 +255,7 @@ static bool may_skip_await(lua_State *L, Loop *loop) {
 static bool push_buffered_line(lua_State *L, Loop *loop, Lines *lines) {
   Stream *stream = lines->stream;
   Input *input = &stream->input;
-  if (input_size(input) == 0 || stream->readers.takers || stream->ending >= CLOSING ||
+  if (input_size(input) == 0 || stream->readers.requests || stream->ending >= CLOSING ||
       !may_skip_await(L, loop))
     return false;
   input->searched = stream->tried_reader = 0;
@@ -263,7 +264,7 @@ static bool push_buffered_line(lua_State *L, Loop *loop, Lines *lines) {
   const char *line = input->data + input->start;
   input->start += cut.consumed;
   stream->position += cut.consumed;
-  loop->allowance -= lines->buffered++ % LINES_PER_AWAIT == 0;
+  loop->budget -= lines->buffered++ % LINES_PER_AWAIT == 0;
   lua_pushlstring(L, line, cut.size);
   if (input_size(input) == 0) input_free(loop->blocks, input);
   return true;
@@ -277,7 +278,7 @@ static int next_line(lua_State *L) {
   lua_settop(L, 0);
   lua_pushvalue(L, lua_upvalueindex(3));
   Promise *promise =
-      push_reader(L, loop, lines->stream, (Request){.way = READ_LINE, .size = lines->limit});
+      push_reader(L, loop, lines->stream, (ReadSpec){.way = READ_LINE, .size = lines->limit});
   lua_replace(L, 1);
   return await_promise(L, loop, promise);
 }

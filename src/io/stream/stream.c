@@ -31,7 +31,7 @@ void stream_watch(Loop *loop, Stream *stream) {
   int error = watch_set(&loop->reactor.watches, &stream->watch, wanted);
   if (!error) return;
   stream->watch_error = error;
-  chore_add(loop, &stream->chore);
+  deferred_add(loop, &stream->deferred);
 }
 
 static void go_on_opening(lua_State *L, Loop *loop, Stream *stream) {
@@ -59,7 +59,7 @@ static void give_up_opening(lua_State *L, Loop *loop, Stream *stream) {
   }
   stream_release(loop, stream);
   error_push(L, loop, "closed", "cannot read: the stream was closed before its handshake ended");
-  line_reject_all(L, loop, &stream->readers);
+  wait_queue_reject_all(L, loop, &stream->readers);
 }
 
 /* Whatever has an interest in the stream keeps it alive; it is held here until the end. */
@@ -70,8 +70,8 @@ static void push_holder(lua_State *L, const Stream *stream) {
     promise_push(L, stream->opening);
     lua_getiuservalue(L, -1, 1);
     lua_replace(L, -2);
-  } else if (stream->readers.takers) {
-    line_push_source(L, &stream->readers);
+  } else if (stream->readers.requests) {
+    wait_queue_push_source(L, &stream->readers);
   } else {
     lua_pushnil(L);
   }
@@ -92,13 +92,13 @@ FLATTEN void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned even
 }
 
 static void on_event(Loop *loop, Watch *watch, unsigned events) {
-  Stream *stream = OWNER_OF(watch, Stream, watch);
+  Stream *stream = CONTAINER_OF(watch, Stream, watch);
   if (events & IO_BROKEN) stream->watch_error = EBADF;
   stream_stir(loop->co, loop, stream, events);
 }
 
 static void on_next_turn(Loop *loop, Timer *timer) {
-  stream_stir(loop->co, loop, OWNER_OF(timer, Stream, next_turn), 0);
+  stream_stir(loop->co, loop, CONTAINER_OF(timer, Stream, next_turn), 0);
 }
 
 /* A turn fires the timers that were due when it began, and this one is not among them. A frozen
@@ -110,9 +110,9 @@ bool stream_stir_next_turn(Loop *loop, Stream *stream) {
   return timer_start(&loop->reactor, &stream->next_turn);
 }
 
-static void on_chore(lua_State *L, Loop *loop, Chore *chore) {
+static void on_deferred(lua_State *L, Loop *loop, Deferred *deferred) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  stream_stir(L, loop, OWNER_OF(chore, Stream, chore), 0);
+  stream_stir(L, loop, CONTAINER_OF(deferred, Stream, deferred), 0);
 }
 
 /* Life */
@@ -121,7 +121,7 @@ Stream *stream_new(lua_State *L, Loop *loop) {
   Stream *stream = object_new(L, loop, &stream_class, sizeof *stream, STREAM_VALUES);
   stream->ending = CLOSED;
   stream->readers.rule = &stream_reader_rule;
-  stream->chore.run = on_chore;
+  stream->deferred.run = on_deferred;
   return stream;
 }
 
@@ -144,7 +144,7 @@ int stream_release(Loop *loop, Stream *stream) {
   if (!loop_forked(loop)) watch_stop(&loop->reactor.watches, &stream->watch);
   timer_stop(&loop->reactor, &stream->drain_timer);
   timer_stop(&loop->reactor, &stream->next_turn);
-  chore_drop(loop, &stream->chore);
+  deferred_remove(loop, &stream->deferred);
   handle_set_busy(loop, &stream->handle, false);
   handle_remove(loop, &stream->handle);
   input_free(loop->blocks, &stream->input);
@@ -162,17 +162,17 @@ static void opening_settled(lua_State *L, Loop *loop, Promise *promise) {
   Stream *stream = ((Opening *)promise)->stream;
   stream->opening = NULL;
   if (!(promise->flags & REJECTED) || stream->ending == CLOSED) return;
-  if (!stream->anchor && !stream->readers.takers) {
+  if (!stream->anchor && !stream->readers.requests) {
     stream_release(loop, stream);
     return;
   }
   stream->never_opened = true;
   stream->ending = CLOSING;
-  chore_add(loop, &stream->chore);
+  deferred_add(loop, &stream->deferred);
 }
 
 void stream_open(lua_State *L, Loop *loop, Stream *stream) {
-  static const Kind kind = {.name = "connect", .flags = UNDER_WAY, .settled = opening_settled};
+  static const Kind kind = {.name = "connect", .flags = UNDER_WAY, .on_settle = opening_settled};
   Opening *opening = promise_new(L, loop, &kind, sizeof *opening, 1);
   opening->stream = stream;
   lua_insert(L, -2);
@@ -184,7 +184,7 @@ void stream_open(lua_State *L, Loop *loop, Stream *stream) {
 }
 
 bool stream_describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
-  Stream *stream = OWNER_OF(handle, Stream, handle);
+  Stream *stream = CONTAINER_OF(handle, Stream, handle);
   char peer[ADDRESS_LABEL_SIZE] = "";
   if (stream->transport->is_socket) address_label_of(stream->watch.fd, true, peer);
   snprintf(text, DESCRIPTION_SIZE, "descriptor %d%s%s, %zu bytes unread, %zu unsent",
@@ -194,14 +194,14 @@ bool stream_describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
 }
 
 void stream_abort_handle(lua_State *L, Loop *loop, Handle *handle) {
-  Stream *stream = OWNER_OF(handle, Stream, handle);
+  Stream *stream = CONTAINER_OF(handle, Stream, handle);
   push_holder(L, stream);
   stream_abort(L, loop, stream);
   lua_pop(L, 1);
 }
 
 void stream_abandon(Loop *loop, Handle *handle) {
-  Stream *stream = OWNER_OF(handle, Stream, handle);
+  Stream *stream = CONTAINER_OF(handle, Stream, handle);
   output_advance(NULL, loop, &stream->output, output_size(&stream->output));
   stream_release(loop, stream);
 }
@@ -237,7 +237,7 @@ static int abort_stream(lua_State *L) {
 static int collect(lua_State *L) {
   Loop *loop = loop_of(L);
   Stream *stream = stream_check(L, loop);
-  if (stream->anchor || stream->readers.takers || stream->opening) {
+  if (stream->anchor || stream->readers.requests || stream->opening) {
     if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
     return 0;
   }
@@ -254,7 +254,7 @@ static int unref(lua_State *L) {
   Stream *stream = stream_check(L, loop);
   stream->handle.unreferenced = true;
   handle_set_busy(loop, &stream->handle, false);
-  line_unref(L, loop, &stream->readers);
+  wait_queue_unref(L, loop, &stream->readers);
   drains_unref(L, loop, stream);
   lua_settop(L, 1);
   return 1;

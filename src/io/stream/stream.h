@@ -57,12 +57,12 @@ typedef struct Stream {
   bool can_read, can_write;
   Ending ending;
   int anchor;
-  Chore chore;
+  Deferred deferred;
   Timer next_turn;
   Promise *opening;
-  bool never_opened; /* `opening` has failed, and the chore is to tell those who wait */
+  bool never_opened; /* `opening` has failed, and the deferred is to tell those who wait */
 
-  Line readers;
+  WaitQueue readers;
   Input input;
   uint32_t tried_reader; /* the id of the last one that found too little */
   uint64_t position;     /* how many bytes readers have taken */
@@ -124,7 +124,7 @@ void stream_abandon(Loop *loop, Handle *handle);
 
 /* stream_read.c */
 
-extern const LineRule stream_reader_rule;
+extern const WaitQueueKind stream_reader_rule;
 
 /* Lets the readers take what there is for them. */
 void stream_serve_readers(lua_State *L, Loop *loop, Stream *stream);

@@ -10,7 +10,7 @@
 #define HIGH_WATER ((size_t)64 << 10)
 
 /* A queue that needs more than this at one go lets the loop take a turn in between. */
-#define MOST_WRITES_IN_A_ROW 64
+#define MAX_WRITES_IN_A_ROW 64
 
 /* This much output counts as one await that is ready. */
 #define BYTES_PER_AWAIT 4096
@@ -68,8 +68,8 @@ static void fail(lua_State *L, Loop *loop, Stream *stream, int error) {
 
 int stream_send(lua_State *L, Loop *loop, Stream *stream) {
   for (int writes = 0; stream->output.chunks; writes++) {
-    if (writes == MOST_WRITES_IN_A_ROW && stream->write_needs == IO_WRITE) return EAGAIN;
-    Slice slices[MOST_SLICES];
+    if (writes == MAX_WRITES_IN_A_ROW && stream->write_needs == IO_WRITE) return EAGAIN;
+    Slice slices[MAX_SLICES];
     int count = output_peek(&stream->output, slices);
     Transfer sent = stream->transport->write(loop, stream, slices, count);
     if (sent < 0) return (int)-sent;
@@ -140,7 +140,7 @@ static int push_drained(lua_State *L, Loop *loop, Stream *stream, size_t left, L
   if (stream->failed) {
     lua_getiuservalue(L, 1, STREAM_FAILURE);
   } else if (!drain || stream->output.sent >= target) {
-    loop_push(L, loop, KEPT_DONE);
+    slot_push(L, loop, SLOT_DONE);
   } else {
     drain->target = target;
     drain_enlist(L, loop, stream, drain, list);
@@ -149,10 +149,10 @@ static int push_drained(lua_State *L, Loop *loop, Stream *stream, size_t left, L
 }
 
 /* Or a task whose writes are all ready would send many megabytes before anybody else ran. */
-static void spend_allowance(Loop *loop, uint64_t size) {
+static void spend_budget(Loop *loop, uint64_t size) {
   uint64_t awaits = size / BYTES_PER_AWAIT;
-  if (loop->allowance > 0)
-    loop->allowance = awaits < (uint64_t)loop->allowance ? loop->allowance - (int)awaits : 0;
+  if (loop->budget > 0)
+    loop->budget = awaits < (uint64_t)loop->budget ? loop->budget - (int)awaits : 0;
 }
 
 int stream_write(lua_State *L) {
@@ -162,13 +162,13 @@ int stream_write(lua_State *L) {
   for (int i = 2; i <= top; i++) luaL_checkstring(L, i);
   if (stream_refuses(L, loop, stream, STAYS_OPEN)) return 1;
   stream_hold(L, loop, stream);
-  chore_add(loop, &stream->chore);
+  deferred_add(loop, &stream->deferred);
   uint64_t before = stream->output.added;
   for (int i = 2; i <= top; i++) output_add(L, loop, &stream->output, i);
-  spend_allowance(loop, stream->output.added - before);
+  spend_budget(loop, stream->output.added - before);
   if (!loop->current || (output_size(&stream->output) > HIGH_WATER && !stream->clogged)) {
     stream_pump_now(L, loop, stream);
-    if (!stream->readers.wanted && !stream->watch_error) chore_drop(loop, &stream->chore);
+    if (!stream->readers.wanted && !stream->watch_error) deferred_remove(loop, &stream->deferred);
   }
   return push_drained(L, loop, stream, HIGH_WATER, &stream->writers);
 }

@@ -8,46 +8,46 @@ static bool is_function(const struct sigaction *action) {
   return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
 }
 
-void overlay_renew(Overlay *overlay) {
-  if (!overlay->holders) return;
+void chained_handler_renew(ChainedHandler *chained) {
+  if (!chained->references) return;
   struct sigaction action;
-  signal_swap_action(overlay->number, NULL, &action);
+  signal_swap_action(chained->number, NULL, &action);
   /* Some other handler may be passing signals on to this one, and must not get them back. */
-  if (overlay->laid && action.sa_handler != overlay->earlier.sa_handler) return;
-  if (action.sa_sigaction == overlay->handler) return;
-  if (!overlay->always && (!is_function(&action) || action.sa_flags & SA_RESETHAND)) return;
-  overlay->earlier = action;
-  if (overlay->always) {
+  if (chained->laid && action.sa_handler != chained->earlier.sa_handler) return;
+  if (action.sa_sigaction == chained->handler) return;
+  if (!chained->always && (!is_function(&action) || action.sa_flags & SA_RESETHAND)) return;
+  chained->earlier = action;
+  if (chained->always) {
     action.sa_flags = SA_RESTART;
     sigemptyset(&action.sa_mask);
   }
-  action.sa_sigaction = overlay->handler;
+  action.sa_sigaction = chained->handler;
   action.sa_flags |= SA_SIGINFO;
-  signal_swap_action(overlay->number, &action, NULL);
-  overlay->laid = true;
+  signal_swap_action(chained->number, &action, NULL);
+  chained->laid = true;
 }
 
-void overlay_hold(Overlay *overlay) {
-  overlay->holders++;
-  overlay_renew(overlay);
+void chained_handler_retain(ChainedHandler *chained) {
+  chained->references++;
+  chained_handler_renew(chained);
 }
 
 /* A handler that came after this one stays. */
-void overlay_release(Overlay *overlay) {
-  if (--overlay->holders > 0) return;
+void chained_handler_release(ChainedHandler *chained) {
+  if (--chained->references > 0) return;
   struct sigaction current;
-  signal_swap_action(overlay->number, NULL, &current);
-  bool on_top = current.sa_sigaction == overlay->handler;
-  if (on_top) signal_swap_action(overlay->number, &overlay->earlier, NULL);
-  overlay->laid &= !on_top && is_function(&current);
+  signal_swap_action(chained->number, NULL, &current);
+  bool on_top = current.sa_sigaction == chained->handler;
+  if (on_top) signal_swap_action(chained->number, &chained->earlier, NULL);
+  chained->laid &= !on_top && is_function(&current);
 }
 
-void overlay_pass_on(const Overlay *overlay, siginfo_t *info, void *context) {
-  if (!is_function(&overlay->earlier)) return;
-  if (overlay->earlier.sa_flags & SA_SIGINFO)
-    overlay->earlier.sa_sigaction(overlay->number, info, context);
+void chained_handler_pass_on(const ChainedHandler *chained, siginfo_t *info, void *context) {
+  if (!is_function(&chained->earlier)) return;
+  if (chained->earlier.sa_flags & SA_SIGINFO)
+    chained->earlier.sa_sigaction(chained->number, info, context);
   else
-    overlay->earlier.sa_handler(overlay->number);
+    chained->earlier.sa_handler(chained->number);
 }
 
 #endif

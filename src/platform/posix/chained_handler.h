@@ -1,4 +1,4 @@
-/* An *overlay* is a signal handler that lies over the program's own, and passes signals on to it.
+/* An *chained* is a signal handler that lies over the program's own, and passes signals on to it.
  * Only builds with threads have them. */
 #ifndef EVLOOP_PLATFORM_POSIX_CHAINED_HANDLER_H
 #define EVLOOP_PLATFORM_POSIX_CHAINED_HANDLER_H
@@ -11,25 +11,25 @@
 
 BEGIN_INTERNAL
 
-typedef struct Overlay {
+typedef struct ChainedHandler {
   int number;
   void (*handler)(int, siginfo_t *, void *);
   bool always; /* or only over a handler that stays, whose flags and mask it then takes */
 
-  atomic_int holders;
+  atomic_int references;
   bool laid;
   struct sigaction earlier;
-} Overlay;
+} ChainedHandler;
 
 /* It is in place from the first hold to the last release. The library's lock is held. */
-void overlay_hold(Overlay *overlay);
-void overlay_release(Overlay *overlay);
+void chained_handler_retain(ChainedHandler *chained);
+void chained_handler_release(ChainedHandler *chained);
 
 /* Lays it again if it is held, and the program has set its handler anew. The same lock is held. */
-void overlay_renew(Overlay *overlay);
+void chained_handler_renew(ChainedHandler *chained);
 
 /* For its handler. */
-void overlay_pass_on(const Overlay *overlay, siginfo_t *info, void *context);
+void chained_handler_pass_on(const ChainedHandler *chained, siginfo_t *info, void *context);
 
 END_INTERNAL
 

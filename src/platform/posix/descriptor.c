@@ -41,7 +41,7 @@ typedef ssize_t Writer(int fd, const struct iovec *vectors, int count);
 /* The signal is held back during the write, and taken if that write raised it. A write that is cut
  * short may have raised it too. */
 static Transfer write_quietly(Writer *writer, int fd, const Slice *slices, int count) {
-  struct iovec vectors[MOST_SLICES];
+  struct iovec vectors[MAX_SLICES];
   for (int i = 0; i < count; i++)
     vectors[i] = (struct iovec){(void *)slices[i].data, slices[i].size};
   sigset_t sigpipe, before;

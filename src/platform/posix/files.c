@@ -14,7 +14,7 @@
 #define st_mtim st_mtimespec
 #endif
 
-#define MOST_LINKS 40
+#define MAX_LINKS 40
 #define SYNC_STEP ((size_t)4 << 20)
 
 static int result_of(int returned) { return returned == 0 ? 0 : errno; }
@@ -63,7 +63,7 @@ static size_t directory_length(const char *path) {
 /* Unlike realpath, this also follows a link whose target does not exist yet. */
 static int follow_links(const char *path, char target[PATH_MAX]) {
   if (snprintf(target, PATH_MAX, "%s", path) >= PATH_MAX) return ENAMETOOLONG;
-  for (int i = 0; i < MOST_LINKS; i++) {
+  for (int i = 0; i < MAX_LINKS; i++) {
     char link[PATH_MAX];
     ssize_t length = readlink(target, link, sizeof link);
     if (length <= 0) return 0;

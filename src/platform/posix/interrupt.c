@@ -32,7 +32,7 @@ static void on_signal(int number, siginfo_t *info, void *context);
 
 /* The library's lock guards `open`, the probe's file, the overlay, and a target's life while it is
  * signalled. */
-static Overlay overlay = {.number = SIGURG, .handler = on_signal, .always = true};
+static ChainedHandler chained = {.number = SIGURG, .handler = on_signal, .always = true};
 static pthread_key_t farewell;
 
 static void on_signal(int number, siginfo_t *info, void *context) {
@@ -46,7 +46,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     if (record->target == self)
       record->action(record->argument, sleep_probe_was_asleep(&record->probe, context));
   }
-  overlay_pass_on(&overlay, info, context);
+  chained_handler_pass_on(&chained, info, context);
   if (sender) sleep_probe_resume_call(&sender->probe, context);
   errno = saved_errno;
 }
@@ -85,7 +85,7 @@ Interrupt *interrupt_open(InterruptAction *action, void *argument) {
     record->probe.fd = -1;
     record->action = action;
     record->argument = argument;
-    overlay_hold(&overlay);
+    chained_handler_retain(&chained);
   }
   library_unlock();
   return record;
@@ -96,7 +96,7 @@ void interrupt_close(Interrupt *interrupt) {
   library_lock();
   interrupt->open = false;
   sleep_probe_close(&interrupt->probe);
-  overlay_release(&overlay);
+  chained_handler_release(&chained);
   library_unlock();
 }
 

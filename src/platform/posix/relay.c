@@ -17,7 +17,7 @@ static pthread_key_t role;
 
 static void on_signal(int number, siginfo_t *info, void *context);
 
-static Overlay overlay = {.number = SIGINT, .handler = on_signal};
+static ChainedHandler chained = {.number = SIGINT, .handler = on_signal};
 
 static bool send_home(void) {
   senders++;
@@ -31,7 +31,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
   (void)number;
   int saved_errno = errno;
   if (pthread_getspecific(role) != &senders || !send_home())
-    overlay_pass_on(&overlay, info, context);
+    chained_handler_pass_on(&chained, info, context);
   errno = saved_errno;
 }
 
@@ -61,23 +61,23 @@ void relay_offer_home(void) {
     pthread_setspecific(role, &home);
 }
 
-void relay_hold(void) {
+void relay_retain(void) {
   library_lock();
-  overlay_hold(&overlay);
+  chained_handler_retain(&chained);
   library_unlock();
 }
 
 void relay_release(void) {
   library_lock();
-  overlay_release(&overlay);
+  chained_handler_release(&chained);
   library_unlock();
 }
 
 /* Only at home, where the program is not changing its handler at the same time. */
 void relay_renew(void) {
-  if (!overlay.holders || home != thread_identity()) return;
+  if (!chained.references || home != thread_identity()) return;
   library_lock();
-  overlay_renew(&overlay);
+  chained_handler_renew(&chained);
   library_unlock();
 }
 
@@ -86,7 +86,7 @@ void relay_from_here(void) { pthread_setspecific(role, &senders); }
 #else
 
 void relay_offer_home(void) {}
-void relay_hold(void) {}
+void relay_retain(void) {}
 void relay_release(void) {}
 void relay_renew(void) {}
 void relay_from_here(void) {}

@@ -14,15 +14,16 @@
 static void on_signal(int number, siginfo_t *info, void *context);
 
 /* The library's lock guards them. */
-static Overlay overlays[] = {{.number = SIGINT, .handler = on_signal, .always = true},
-                             {.number = SIGQUIT, .handler = on_signal, .always = true}};
+static ChainedHandler chained_handlers[] = {
+    {.number = SIGINT, .handler = on_signal, .always = true},
+    {.number = SIGQUIT, .handler = on_signal, .always = true}};
 
 /* A handler that came later, or another thread's `system`, can keep this one after its release. */
 static void on_signal(int number, siginfo_t *info, void *context) {
-  const Overlay *overlay = &overlays[number == SIGQUIT];
-  if (overlay->holders) return;
-  overlay_pass_on(overlay, info, context);
-  if (overlay->earlier.sa_handler != SIG_DFL) return;
+  const ChainedHandler *chained = &chained_handlers[number == SIGQUIT];
+  if (chained->references) return;
+  chained_handler_pass_on(chained, info, context);
+  if (chained->earlier.sa_handler != SIG_DFL) return;
   signal(number, SIG_DFL);
   raise(number);
 }
@@ -31,10 +32,10 @@ static void on_signal(int number, siginfo_t *info, void *context) {
 static void mute_signals(Shell *shell) {
   struct sigaction action;
   library_lock();
-  for (size_t i = 0; i < COUNT_OF(overlays); i++) {
-    signal_swap_action(overlays[i].number, NULL, &action);
+  for (size_t i = 0; i < COUNT_OF(chained_handlers); i++) {
+    signal_swap_action(chained_handlers[i].number, NULL, &action);
     shell->muted[i] = action.sa_handler != SIG_IGN;
-    if (shell->muted[i]) overlay_hold(&overlays[i]);
+    if (shell->muted[i]) chained_handler_retain(&chained_handlers[i]);
   }
   signal_swap_action(SIGCHLD, NULL, &action);
   library_unlock();
@@ -76,8 +77,8 @@ void shell_wait(Shell *shell) {
 
 void shell_finish(Shell *shell) {
   library_lock();
-  for (size_t i = 0; i < COUNT_OF(overlays); i++)
-    if (shell->muted[i]) overlay_release(&overlays[i]);
+  for (size_t i = 0; i < COUNT_OF(chained_handlers); i++)
+    if (shell->muted[i]) chained_handler_release(&chained_handlers[i]);
   library_unlock();
   thread_restore_signals(&shell->mask);
 }

@@ -165,7 +165,7 @@ Transfer socket_receive(int fd, char *buffer, size_t size, Address *from) {
 static ssize_t send_once(int fd, const Slice *slices, int count, const Address *to, int flags) {
   if (count == 1)
     return sendto(fd, slices->data, slices->size, flags, to ? raw(to) : NULL, to ? to->size : 0);
-  struct iovec vectors[MOST_SLICES];
+  struct iovec vectors[MAX_SLICES];
   for (int i = 0; i < count; i++)
     vectors[i] = (struct iovec){(void *)slices[i].data, slices[i].size};
   return sendmsg(fd, &(struct msghdr){.msg_iov = vectors, .msg_iovlen = count}, flags);

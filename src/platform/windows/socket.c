@@ -130,7 +130,7 @@ Transfer socket_receive(int fd, char *buffer, size_t size, Address *from) {
 }
 
 Transfer socket_send(int fd, const Slice *slices, int count, const Address *to) {
-  WSABUF buffers[MOST_SLICES];
+  WSABUF buffers[MAX_SLICES];
   DWORD used = 0, sent;
   for (size_t room = LARGEST_TRANSFER; used < (DWORD)count && room > 0; used++) {
     size_t size = slices[used].size < room ? slices[used].size : room;

@@ -174,7 +174,7 @@ static void heard(lua_State *L, Loop *loop, Waiter *input) {
 
 static void ask_input(lua_State *L, Loop *loop, Combinator *combinator, size_t position) {
   push_item(L, combinator, VALUES, position);
-  promise_visit(L, loop, combinator->inputs[position].on->kind->asked);
+  promise_visit(L, loop, combinator->inputs[position].on->kind->on_poll);
 }
 
 /* A sleep that nobody has waited for does not know that its time has come. The earliest goes
@@ -224,7 +224,7 @@ static void join_inputs(lua_State *L, Loop *loop, Combinator *combinator) {
     promise_join(L, loop, inputs[i].on, &inputs[i]);
   }
   for (size_t i = 0; i < combinator->count && promise_pending(&combinator->promise); i++) {
-    if (!inputs[i].on || !link_in_use(&inputs[i].link) || !inputs[i].on->kind->wanted) continue;
+    if (!inputs[i].on || !link_in_use(&inputs[i].link) || !inputs[i].on->kind->on_wait) continue;
     promise_push(L, inputs[i].on);
     promise_visit(L, loop, promise_tell_wanted);
   }
@@ -350,8 +350,8 @@ static int combine(lua_State *L, const Rule *rule) {
 
 #define KIND(title)                                                                                \
   {                                                                                                \
-    .name = (title), .wanted = wanted, .asked = asked, .deserted = deserted, .inputs = inputs_of,  \
-    .heard = heard, .settled = stop_listening                                                      \
+    .name = (title), .on_wait = wanted, .on_poll = asked, .on_abandon = deserted,                  \
+    .next_input = inputs_of, .on_input = heard, .on_settle = stop_listening                        \
   }
 
 static int await_all(lua_State *L) {

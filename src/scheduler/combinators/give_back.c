@@ -37,15 +37,15 @@ static void reopen(lua_State *L, Promise *promise) {
   lua_setiuservalue(L, -2, 1);
 }
 
-/* Pushes a list of all that is recalled beneath the promises in KEPT_RECALLERS, which it empties.
- * Only takers stay RECALLED. */
+/* Pushes a list of all that is recalled beneath the promises in SLOT_RECALLERS, which it empties.
+ * Only requests stay RECALLED. */
 static void push_recalled(lua_State *L, Loop *loop) {
   lua_newtable(L);
   int list = lua_gettop(L);
   lua_newtable(L);
-  loop_push(L, loop, KEPT_RECALLERS);
+  slot_push(L, loop, SLOT_RECALLERS);
   lua_insert(L, -2);
-  loop_keep(L, loop, KEPT_RECALLERS);
+  slot_set(L, loop, SLOT_RECALLERS);
   for (lua_Integer i = 1; lua_rawgeti(L, list + 1, i) != LUA_TNIL; i++) {
     list_inputs(L, loop, list);
     lua_pop(L, 1);
@@ -53,7 +53,7 @@ static void push_recalled(lua_State *L, Loop *loop) {
   lua_settop(L, list);
   for (lua_Integer i = 1; lua_rawgeti(L, list, i) != LUA_TNIL; i++) {
     Promise *recalled = lua_touserdata(L, -1);
-    if (recalled->kind->inputs && recalled->flags & RECALLED) {
+    if (recalled->kind->next_input && recalled->flags & RECALLED) {
       list_inputs(L, loop, list);
       reopen(L, recalled);
     }
@@ -63,18 +63,18 @@ static void push_recalled(lua_State *L, Loop *loop) {
 }
 
 /* For the list on top, from its end. */
-static void visit_takers(lua_State *L, Loop *loop, PromiseHook *hook) {
+static void visit_takers(lua_State *L, Loop *loop, PromiseCallback *hook) {
   for (lua_Integer i = (lua_Integer)lua_rawlen(L, -1); i > 0; i--) {
     lua_rawgeti(L, -1, i);
     const Promise *recalled = lua_touserdata(L, -1);
-    if (recalled->kind->inputs)
+    if (recalled->kind->next_input)
       lua_pop(L, 1);
     else
       promise_visit(L, loop, hook);
   }
 }
 
-static PromiseHook give_back;
+static PromiseCallback give_back;
 
 static void postpone_giving_back(lua_State *L, Loop *loop, const Promise *promise) {
   promise_push(L, promise);
@@ -91,14 +91,14 @@ static void give_back(lua_State *L, Loop *loop, Promise *promise) {
     return;
   }
   push_recalled(L, loop);
-  census_sort(L);
-  visit_takers(L, loop, taker_give_back);
-  visit_takers(L, loop, taker_serve_line);
+  pending_list_sort(L);
+  visit_takers(L, loop, request_give_back);
+  visit_takers(L, loop, request_serve_line);
   lua_pop(L, 1);
 }
 
 void claims_give_back_soon(lua_State *L, Loop *loop, Promise *promise) {
-  loop_push(L, loop, KEPT_RECALLERS);
+  slot_push(L, loop, SLOT_RECALLERS);
   promise_push(L, promise);
   lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
   lua_pop(L, 1);

@@ -1,7 +1,7 @@
-/* What a taker takes for a combinator or a time-out is only on loan, because that promise, or one
+/* What a request takes for a combinator or a time-out is only on loan, because that promise, or one
  * further out, may never deliver it. Until Lua code could see it, it can be given back:
  *
- *   UNSEEN     it was taken with no waiter, because a taker behind it was wanted
+ *   UNSEEN     it was taken with no waiter, because a request behind it was wanted
  *   UNCLAIMED  it is on loan to the promise's one waiter
  *   FORWARDED  it has become part of that waiter's outcome, which is on loan in turn
  *   RECALLED   the waiter will not deliver, so it is about to be given back
@@ -21,15 +21,15 @@ BEGIN_INTERNAL
 /* Whether what the promise is being fulfilled with would be on loan. */
 static inline bool claim_stays_open(const Promise *promise) {
   return promise_has_one_waiter(promise) &&
-         OWNER_OF(promise->waiters, Waiter, link)->owner->flags & TAKES;
+         CONTAINER_OF(promise->waiters, Waiter, link)->owner->flags & TAKES;
 }
 
-/* A taker has been fulfilled with something that can be given back. */
-static inline void claim_open(Promise *taker) {
-  if (!taker->waiters)
-    taker->flags |= UNSEEN;
-  else if (claim_stays_open(taker))
-    taker->flags |= UNCLAIMED;
+/* A request has been fulfilled with something that can be given back. */
+static inline void claim_open(Promise *request) {
+  if (!request->waiters)
+    request->flags |= UNSEEN;
+  else if (claim_stays_open(request))
+    request->flags |= UNCLAIMED;
 }
 
 /* A combinator or time-out begins to listen to an input, which may have settled already. */
@@ -55,7 +55,7 @@ static inline void claim_recall(Promise *input) {
 
 /* Has what the promise's recalled inputs took given back after the outermost visit, together with
  * all else that is recalled until then. */
-PromiseHook claims_give_back_soon;
+PromiseCallback claims_give_back_soon;
 
 END_INTERNAL
 

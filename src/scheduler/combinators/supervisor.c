@@ -6,7 +6,7 @@
 #include "scheduler/diagnostics/trace.h"
 
 void *supervisor_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values,
-                     PromiseHook *succeed) {
+                     PromiseCallback *succeed) {
   if (loop->phase != LOOP_OPEN) loop_refuse(L, loop);
   Supervisor *supervisor = promise_new(L, loop, kind, size, user_values);
   *supervisor = (Supervisor){.promise = supervisor->promise, .succeed = succeed};
@@ -36,7 +36,7 @@ void supervisor_stop(lua_State *L, Loop *loop, Supervisor *supervisor) {
   supervisor->busy++;
   lua_Integer count = 0;
   LIST_EACH(link, supervisor->children) {
-    promise_push(L, &OWNER_OF(link, Child, link)->task.promise);
+    promise_push(L, &CONTAINER_OF(link, Child, link)->task.promise);
     lua_rawseti(L, -2, ++count);
   }
   /* The newest goes first, so that a group's body cleans up after its children. */
@@ -111,5 +111,5 @@ Waiter *supervisor_inputs(lua_State *L, Promise *promise, Waiter *previous) {
   (void)L;
   List children = ((Supervisor *)promise)->children;
   Link *next = previous ? list_after(children, &child_of(previous)->link) : children;
-  return next ? &OWNER_OF(next, Child, link)->waiter : NULL;
+  return next ? &CONTAINER_OF(next, Child, link)->waiter : NULL;
 }

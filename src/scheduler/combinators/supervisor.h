@@ -18,7 +18,7 @@ typedef struct Supervisor {
   bool stopping; /* it has cancelled its children, and starts no more */
   bool failed;
   /* Fulfils it, or otherwise settles it, when all went well. */
-  PromiseHook *succeed;
+  PromiseCallback *succeed;
 } Supervisor;
 
 typedef struct Child {
@@ -30,7 +30,7 @@ typedef struct Child {
 
 /* Pushes a pinned supervisor. */
 void *supervisor_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values,
-                     PromiseHook *succeed);
+                     PromiseCallback *succeed);
 
 /* Makes a task that has not started a child. */
 void supervisor_add(lua_State *L, Loop *loop, Supervisor *supervisor, Child *child);
@@ -47,15 +47,15 @@ void supervisor_stop(lua_State *L, Loop *loop, Supervisor *supervisor);
 /* Settles the supervisor if no child is left. It may be gone afterwards. */
 void supervisor_review(lua_State *L, Loop *loop, Supervisor *supervisor);
 
-PromiseHook supervisor_cancel;
+PromiseCallback supervisor_cancel;
 Waiter *supervisor_inputs(lua_State *L, Promise *promise, Waiter *previous);
 
-static inline Child *child_of(Waiter *waiter) { return OWNER_OF(waiter, Child, waiter); }
+static inline Child *child_of(Waiter *waiter) { return CONTAINER_OF(waiter, Child, waiter); }
 
 #define SUPERVISOR_KIND(title, on_heard)                                                           \
   {                                                                                                \
-    .name = (title), .flags = SUPERVISOR, .cancel = supervisor_cancel,                             \
-    .inputs = supervisor_inputs, .heard = (on_heard)                                               \
+    .name = (title), .flags = SUPERVISOR, .on_cancel = supervisor_cancel,                          \
+    .next_input = supervisor_inputs, .on_input = (on_heard)                                        \
   }
 
 END_INTERNAL

@@ -45,7 +45,7 @@ static void expire(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 static void timeout_fire(Loop *loop, Timer *timer) {
-  promise_push(loop->co, &OWNER_OF(timer, Timeout, timer)->promise);
+  promise_push(loop->co, &CONTAINER_OF(timer, Timeout, timer)->promise);
   promise_visit(loop->co, loop, expire);
 }
 
@@ -65,7 +65,7 @@ static void begin(lua_State *L, Loop *loop, Timeout *timeout, int index) {
   promise->flags |= UNDER_WAY;
   liveness_count(loop, promise);
   if (!link_in_use(&timeout->input.link)) promise_join(L, loop, input, &timeout->input);
-  if (!input->kind->wanted) return;
+  if (!input->kind->on_wait) return;
   lua_pushvalue(L, index);
   promise_visit(L, loop, promise_tell_wanted);
 }
@@ -113,12 +113,12 @@ static void timeout_heard(lua_State *L, Loop *loop, Waiter *waiter) {
 
 static const Kind timeout_kind = {.name = "timeout",
                                   .flags = CLOCKED,
-                                  .wanted = timeout_wanted,
-                                  .asked = timeout_asked,
-                                  .deserted = timeout_deserted,
-                                  .settled = timeout_stop,
-                                  .inputs = timeout_inputs,
-                                  .heard = timeout_heard};
+                                  .on_wait = timeout_wanted,
+                                  .on_poll = timeout_asked,
+                                  .on_abandon = timeout_deserted,
+                                  .on_settle = timeout_stop,
+                                  .next_input = timeout_inputs,
+                                  .on_input = timeout_heard};
 
 static int new_timeout(lua_State *L) {
   Loop *loop = loop_enter(L);

@@ -24,12 +24,12 @@ static void heard(lua_State *L, Loop *loop, Waiter *waiter) {
   promise_fulfil(L, loop, waiter->owner, 0);
 }
 
-static int quietly(lua_State *L) {
+static int when_settled(lua_State *L) {
   static const Kind kind = {.name = "wait",
                             .flags = SUPERVISOR,
-                            .cancel = cancel_reject,
-                            .inputs = inputs,
-                            .heard = heard};
+                            .on_cancel = cancel_reject,
+                            .next_input = inputs,
+                            .on_input = heard};
   Loop *loop = loop_enter(L);
   Promise *input = promise_check(L, loop, 1);
   Quiet *quiet = promise_new(L, loop, &kind, sizeof *quiet, 1);
@@ -44,4 +44,4 @@ static int quietly(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg quietly_functions[] = {{"quietly", quietly}, {NULL, NULL}};
+const luaL_Reg when_settled_functions[] = {{"when_settled", when_settled}, {NULL, NULL}};

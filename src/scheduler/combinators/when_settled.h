@@ -7,7 +7,7 @@
 
 BEGIN_INTERNAL
 
-extern const luaL_Reg quietly_functions[];
+extern const luaL_Reg when_settled_functions[];
 
 END_INTERNAL
 

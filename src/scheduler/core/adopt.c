@@ -18,7 +18,8 @@ static void follower_heard(lua_State *L, Loop *loop, Waiter *waiter) {
   promise_settle_like(L, loop, waiter->owner);
 }
 
-const Kind follower_kind = {.name = "promise", .inputs = follower_inputs, .heard = follower_heard};
+const Kind follower_kind = {
+    .name = "promise", .next_input = follower_inputs, .on_input = follower_heard};
 
 /* The source is on top, under the waiter. */
 static void follow(lua_State *L, Loop *loop, Promise *promise, int index, Promise *source) {

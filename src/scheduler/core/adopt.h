@@ -14,7 +14,7 @@ void promise_adopt(lua_State *L, Loop *loop, Promise *promise, int index);
 /* As promise_settle with FULFILLED, but a single value that is a promise is adopted. */
 static inline void promise_resolve(lua_State *L, Loop *loop, Promise *promise, int index,
                                    int count) {
-  if (RARELY(count == 1 && promise_is_evident(L, loop, -1)))
+  if (UNLIKELY(count == 1 && promise_is_evident(L, loop, -1)))
     promise_adopt(L, loop, promise, index);
   else
     promise_settle(L, loop, promise, index, FULFILLED, count);

@@ -12,7 +12,7 @@ void anchors_grow(lua_State *L, Anchors *anchors);
 
 /* Makes sure that the next anchor can be had without an error. */
 static inline void anchors_reserve(lua_State *L, Loop *loop) {
-  if (RARELY(loop->anchors.spare_count == 0)) anchors_grow(L, &loop->anchors);
+  if (UNLIKELY(loop->anchors.spare_count == 0)) anchors_grow(L, &loop->anchors);
 }
 
 static inline int anchor_new(lua_State *L, Loop *loop, int index) {

@@ -15,7 +15,7 @@ int await_deliver(lua_State *L, Loop *loop, Promise *promise) {
     return 1;
   }
   int count = promise_push_values(L, loop, promise, 1);
-  if (!RARELY(promise->flags & REJECTED)) return count;
+  if (!UNLIKELY(promise->flags & REJECTED)) return count;
   failure_observe(L, loop, promise, 1);
   if (loop->current) trace_note_cause(L, loop, 1);
   return lua_error(L);
@@ -34,12 +34,12 @@ bool await_resumed_properly(lua_State *L, Loop *loop) {
 FLATTEN static int resumed(lua_State *L, int status, lua_KContext context) {
   (void)status;
   Loop *loop = (Loop *)context;
-  if (RARELY(!await_resumed_properly(L, loop))) return lua_yieldk(L, 0, context, resumed);
+  if (UNLIKELY(!await_resumed_properly(L, loop))) return lua_yieldk(L, 0, context, resumed);
   Task *task = loop->current;
-  if (RARELY(task->promise.flags & INTERRUPTED)) {
+  if (UNLIKELY(task->promise.flags & INTERRUPTED)) {
     task->promise.flags &= ~INTERRUPTED;
     task->cancellations_raised++;
-    loop_push(L, loop, KEPT_CANCELLED);
+    slot_push(L, loop, SLOT_CANCELLED);
     return lua_error(L);
   }
   return await_deliver(L, loop, task->waiter.on);
@@ -61,12 +61,12 @@ static void refuse_wait(lua_State *L, Loop *loop, Task *task, Promise *promise) 
 
 static int await_in_task(lua_State *L, Loop *loop, Task *task, Promise *promise) {
   if (promise_pending(promise) && !task_doomed(task)) promise_want(L, loop, promise, 1);
-  if (RARELY(task_doomed(task))) {
+  if (UNLIKELY(task_doomed(task))) {
     refuse_wait(L, loop, task, promise);
   } else if (promise_pending(promise)) {
     task->phase = TASK_WAITING;
     promise_join(L, loop, promise, &task->waiter);
-  } else if (--loop->allowance > 0) {
+  } else if (--loop->budget > 0) {
     return await_deliver(L, loop, promise);
   } else {
     task->waiter.on = promise;
@@ -98,7 +98,7 @@ int await_promise(lua_State *L, Loop *loop, Promise *promise) {
 FLATTEN int await_value(lua_State *L) {
   Loop *loop = loop_enter(L);
   Promise *promise = promise_peek(L, loop, 1);
-  if (RARELY(!promise) && (lua_isnone(L, 1) || !(promise = promise_coerce(L, loop, 1))))
+  if (UNLIKELY(!promise) && (lua_isnone(L, 1) || !(promise = promise_coerce(L, loop, 1))))
     return lua_gettop(L);
   return await_promise(L, loop, promise);
 }
@@ -123,7 +123,7 @@ static int shield(lua_State *L) {
   Task *task = L == loop->leaf ? loop->current : NULL; /* anywhere else, nothing can await */
   if (task) {
     if (task->shields == UINT16_MAX) return luaL_error(L, "shields are nested too deep");
-    loop_push(L, loop, KEPT_SHIELD);
+    slot_push(L, loop, SLOT_SHIELD);
     lua_insert(L, 1);
     lua_toclose(L, 1);
     task->shields++;
@@ -170,7 +170,7 @@ void await_init(lua_State *L, Loop *loop) {
   loop_push_function(L, loop, lower_shield);
   lua_setfield(L, -2, "__close");
   lua_setmetatable(L, -2);
-  loop_keep(L, loop, KEPT_SHIELD);
+  slot_set(L, loop, SLOT_SHIELD);
 }
 
 const luaL_Reg await_functions[] = {{"await", await_value},

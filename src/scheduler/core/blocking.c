@@ -8,16 +8,16 @@
 #include "scheduler/diagnostics/pending_list.h"
 #include "scheduler/lifecycle/shutdown.h"
 
-#define MOST_LINES_IN_ERROR 40
+#define MAX_LINES_IN_ERROR 40
 
 static void ignore(lua_State *L, Loop *loop, Waiter *waiter) { (void)L, (void)loop, (void)waiter; }
 
-static const Kind blocker_kind = {.name = "main code", .heard = ignore};
+static const Kind blocker_kind = {.name = "main code", .on_input = ignore};
 
 bool blocker_over(lua_State *L, const Loop *loop, const Blocker *blocker) {
   Promise *promise = blocker->waiter.on;
   if (promise && promise->flags & (blocker->until_idle ? REJECTED : SETTLED)) return true;
-  if (RARELY(loop->phase != LOOP_OPEN)) return true; /* another thread is closing the state */
+  if (UNLIKELY(loop->phase != LOOP_OPEN)) return true; /* another thread is closing the state */
   if (loop_alive(loop) || loop->postponed_end) return false;
   if (!promise || !promise_pending(promise)) return true;
   return !loop->ready && !loop->open_ended && !(loop->has_unrefs && liveness_reaches(L, promise));
@@ -66,8 +66,8 @@ static int let_hook_run(lua_State *L, Loop *loop, Blocker *blocker) {
 
 static int raise_deadlock(lua_State *L, Loop *loop, const Promise *promise) {
   luaL_where(L, 1);
-  const char *name = census_push_name(L, promise);
-  census_push_listing(L, loop, MOST_LINES_IN_ERROR);
+  const char *name = pending_list_push_name(L, promise);
+  pending_list_push_listing(L, loop, MAX_LINES_IN_ERROR);
   error_push(L, loop, "deadlock", "%sdeadlock: main code waits for %s, which nothing can settle%s",
              lua_tostring(L, -3), name, lua_tostring(L, -1));
   return lua_error(L);
@@ -100,7 +100,7 @@ static void block(lua_State *L, Loop *loop, Promise *promise, bool until_idle) {
   if (joins) list_discard(&promise->waiters, &blocker.waiter.link);
   if (loop_forked(loop)) loop_refuse(L, loop);
   if (joins) promise_leave(L, loop, &blocker.waiter);
-  loop->allowance = ALLOWANCE;
+  loop->budget = AWAIT_BUDGET;
   shutdown_stay_first(L, loop);
   if (status != LUA_OK) lua_error(L);
   if (!until_idle && !promise_pending(promise)) return;
@@ -119,16 +119,16 @@ static void check_outside_loop(lua_State *L, Loop *loop, const char *action) {
 static void take_quick_turn(lua_State *L, Loop *loop, Turn turn) {
   int status = turn_take_for(L, loop, &turn);
   if (status != LUA_OK) lua_error(L);
-  loop->allowance = ALLOWANCE;
+  loop->budget = AWAIT_BUDGET;
   shutdown_stay_first(L, loop);
 }
 
 int blocking_await(lua_State *L, Loop *loop, Promise *promise) {
-  if (RARELY(loop->phase != LOOP_OPEN || loop->turning || in_finaliser(L))) {
-    promise_leave(L, loop, &(Waiter){.on = promise}); /* a taker steps out of line */
+  if (UNLIKELY(loop->phase != LOOP_OPEN || loop->turning || in_finaliser(L))) {
+    promise_leave(L, loop, &(Waiter){.on = promise}); /* a request steps out of line */
     check_outside_loop(L, loop, "await");
   }
-  if (RARELY(--loop->allowance <= 0) && !loop->forbidden.blocking) {
+  if (UNLIKELY(--loop->budget <= 0) && !loop->forbidden.blocking) {
     if (!promise_pending(promise)) failure_observe(L, loop, promise, 1);
     take_quick_turn(L, loop, (Turn){.stop_at = NEVER});
   }

@@ -1,17 +1,17 @@
 #include "scheduler/core/cancel.h"
 
 void cancel_reject(lua_State *L, Loop *loop, Promise *promise) {
-  loop_push(L, loop, KEPT_CANCELLED);
+  slot_push(L, loop, SLOT_CANCELLED);
   promise_reject(L, loop, promise);
 }
 
 static void cancel(lua_State *L, Loop *loop, Promise *promise) {
   if (!promise_pending(promise)) return;
-  if (promise->kind->cancel) {
-    promise->kind->cancel(L, loop, promise);
+  if (promise->kind->on_cancel) {
+    promise->kind->on_cancel(L, loop, promise);
     return;
   }
-  if (promise->kind->inputs) cancel_inputs(L, loop, promise);
+  if (promise->kind->next_input) cancel_inputs(L, loop, promise);
   cancel_reject(L, loop, promise);
 }
 
@@ -22,7 +22,7 @@ void promise_cancel(lua_State *L, Loop *loop, int index) {
 
 static bool is_waited_for(const Promise *promise) {
   LIST_EACH(link, promise->waiters) {
-    if (!(OWNER_OF(link, Waiter, link)->owner->flags & SUPERVISOR)) return true;
+    if (!(CONTAINER_OF(link, Waiter, link)->owner->flags & SUPERVISOR)) return true;
   }
   return false;
 }

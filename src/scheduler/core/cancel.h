@@ -14,10 +14,10 @@ void promise_cancel(lua_State *L, Loop *loop, int index);
 void cancel_pass_down(lua_State *L, Loop *loop, uint32_t author);
 
 /* Has an anchored promise leave each of its inputs, and passes cancellation down to them. */
-PromiseHook cancel_inputs;
+PromiseCallback cancel_inputs;
 
 /* Rejects an anchored promise with "cancelled". */
-PromiseHook cancel_reject;
+PromiseCallback cancel_reject;
 
 END_INTERNAL
 

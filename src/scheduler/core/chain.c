@@ -43,16 +43,16 @@ static void finally_cancel(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 static const Kind chain_kind = {.name = "handler",
-                                .settled = forget_handlers,
-                                .cancel = chain_cancel,
-                                .inputs = task_inputs,
-                                .heard = task_heard};
+                                .on_settle = forget_handlers,
+                                .on_cancel = chain_cancel,
+                                .next_input = task_inputs,
+                                .on_input = task_heard};
 
 static const Kind finally_kind = {.name = "handler",
-                                  .settled = forget_handlers,
-                                  .cancel = finally_cancel,
-                                  .inputs = task_inputs,
-                                  .heard = task_heard};
+                                  .on_settle = forget_handlers,
+                                  .on_cancel = finally_cancel,
+                                  .next_input = task_inputs,
+                                  .on_input = task_heard};
 
 /* The body of :finally's task. Its stack is the source, then the handler or its first result. */
 

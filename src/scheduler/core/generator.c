@@ -75,16 +75,16 @@ static void take_shields_away(lua_State *L, Loop *loop, int outside) {
   loop->has_shield_shares = true;
   lua_pushvalue(L, 1);
   lua_pushinteger(L, share > 0 ? share : 0);
-  loop_store(L, loop, KEPT_SHIELD_SHARES);
+  slot_store(L, loop, SLOT_SHIELD_SHARES);
 }
 
 static void bring_shields_back(lua_State *L, Loop *loop) {
   lua_pushvalue(L, 1);
-  if (loop_lookup(L, loop, KEPT_SHIELD_SHARES) == LUA_TNUMBER) {
+  if (slot_lookup(L, loop, SLOT_SHIELD_SHARES) == LUA_TNUMBER) {
     loop->current->shields += (uint16_t)lua_tointeger(L, -1);
     lua_pushvalue(L, 1);
     lua_pushnil(L);
-    loop_store(L, loop, KEPT_SHIELD_SHARES);
+    slot_store(L, loop, SLOT_SHIELD_SHARES);
   }
   lua_pop(L, 1);
 }
@@ -131,7 +131,7 @@ static int resume(lua_State *L) {
   if (!lua_checkstack(co, count)) return refuse(L, "too many arguments to resume");
   lua_xmove(L, co, count);
   int shields = loop->current ? loop->current->shields : 0;
-  if (RARELY(loop->has_shield_shares) && loop->current) bring_shields_back(L, loop);
+  if (UNLIKELY(loop->has_shield_shares) && loop->current) bring_shields_back(L, loop);
   return transfer(L, loop, co, count, shields);
 }
 

@@ -15,7 +15,7 @@ void generator_push_library(lua_State *L, Loop *loop);
  * there after the loop thread has stopped. The coroutine that runs next, if given, inherits it. */
 static inline void generator_disarm(const Loop *loop, lua_State *co, lua_State *heir) {
   lua_Hook hook = lua_gethook(co);
-  if (!RARELY(hook) || !loop->owns_hook || !loop->owns_hook(hook)) return;
+  if (!UNLIKELY(hook) || !loop->owns_hook || !loop->owns_hook(hook)) return;
   if (heir && !lua_gethook(heir))
     lua_sethook(heir, hook, lua_gethookmask(co), lua_gethookcount(co));
   lua_sethook(co, NULL, 0, 0);

@@ -9,7 +9,7 @@ typedef struct Idler {
 
 void idle_fire(lua_State *L, Loop *loop) {
   if (loop->ready || loop->yielded || loop->ticks) return;
-  promise_fulfil(L, loop, &OWNER_OF(loop->idlers, Idler, link)->promise, 0);
+  promise_fulfil(L, loop, &CONTAINER_OF(loop->idlers, Idler, link)->promise, 0);
 }
 
 static void wanted(lua_State *L, Loop *loop, Promise *promise) {
@@ -27,9 +27,9 @@ static void stop(lua_State *L, Loop *loop, Promise *promise) {
 static int idle(lua_State *L) {
   static const Kind kind = {.name = "idle time",
                             .flags = PASSIVE | EXTERNAL | CLOCKED,
-                            .wanted = wanted,
-                            .deserted = stop,
-                            .settled = stop};
+                            .on_wait = wanted,
+                            .on_abandon = stop,
+                            .on_settle = stop};
   Idler *idler = promise_new(L, loop_enter(L), &kind, sizeof *idler, 1);
   idler->link = (Link){0};
   return 1;

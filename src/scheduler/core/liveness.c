@@ -15,7 +15,7 @@ static bool waits_weakly(const Waiter *waiter) {
 static bool should_be_weak(const Promise *promise) {
   if (promise->flags & UNREFERENCED) return true;
   LIST_EACH(link, promise->waiters) {
-    if (!waits_weakly(OWNER_OF(link, Waiter, link))) return false;
+    if (!waits_weakly(CONTAINER_OF(link, Waiter, link))) return false;
   }
   return promise->waiters != NULL;
 }
@@ -56,13 +56,13 @@ void liveness_unref(lua_State *L, Loop *loop, int index) {
 
 static bool any_strong(List tasks) {
   LIST_EACH(link, tasks) {
-    if (!(OWNER_OF(link, Waiter, link)->owner->flags & WEAK)) return true;
+    if (!(CONTAINER_OF(link, Waiter, link)->owner->flags & WEAK)) return true;
   }
   return false;
 }
 
 bool loop_alive(const Loop *loop) {
-  return loop->alive > 0 || loop->chores || any_strong(loop->ready) || any_strong(loop->yielded);
+  return loop->alive > 0 || loop->deferred || any_strong(loop->ready) || any_strong(loop->yielded);
 }
 
 typedef struct Search {

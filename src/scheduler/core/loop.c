@@ -26,36 +26,36 @@ void table_push_new(lua_State *L, const char *mode) {
   }
 }
 
-static void keep_new_table(lua_State *L, Loop *loop, Kept which, const char *mode) {
+static void keep_new_table(lua_State *L, Loop *loop, RegistrySlot which, const char *mode) {
   table_push_new(L, mode);
-  loop_keep(L, loop, which);
+  slot_set(L, loop, which);
 }
 
 Loop *loop_create(lua_State *L) {
   library_init();
   Loop *loop = lua_newuserdatauv(L, sizeof *loop, 0);
   *loop = (Loop){.phase = LOOP_CLOSED, .forks = library_forks, .gate = library_forks - 1};
-  for (int i = 0; i < KEPT_COUNT; i++) {
+  for (int i = 0; i < SLOT_COUNT; i++) {
     lua_pushboolean(L, false);
-    loop->kept[i] = luaL_ref(L, LUA_REGISTRYINDEX);
+    loop->slots[i] = luaL_ref(L, LUA_REGISTRYINDEX);
   }
   lua_pushvalue(L, -1);
-  loop_keep(L, loop, KEPT_LOOP);
+  slot_set(L, loop, SLOT_LOOP);
 
   lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
   loop->main = lua_tothread(L, -1);
   lua_pop(L, 1);
   loop->co = lua_newthread(L);
-  loop_keep(L, loop, KEPT_TURN_COROUTINE);
+  slot_set(L, loop, SLOT_TURN_COROUTINE);
 
-  keep_new_table(L, loop, KEPT_SPARE_VALUES, "k");
-  keep_new_table(L, loop, KEPT_SHIELD_SHARES, "k");
-  keep_new_table(L, loop, KEPT_TRACES, "k");
-  keep_new_table(L, loop, KEPT_CAUSES, "k");
-  keep_new_table(L, loop, KEPT_POSTPONED, NULL);
-  keep_new_table(L, loop, KEPT_RECALLERS, NULL);
-  keep_new_table(L, loop, KEPT_UNOBSERVED, NULL);
-  keep_new_table(L, loop, KEPT_INTERNAL_SOURCES, NULL);
+  keep_new_table(L, loop, SLOT_SPARE_VALUES, "k");
+  keep_new_table(L, loop, SLOT_SHIELD_SHARES, "k");
+  keep_new_table(L, loop, SLOT_TRACES, "k");
+  keep_new_table(L, loop, SLOT_CAUSES, "k");
+  keep_new_table(L, loop, SLOT_POSTPONED, NULL);
+  keep_new_table(L, loop, SLOT_RECALLERS, NULL);
+  keep_new_table(L, loop, SLOT_UNOBSERVED, NULL);
+  keep_new_table(L, loop, SLOT_INTERNAL_SOURCES, NULL);
   return loop;
 }
 
@@ -65,7 +65,7 @@ void loop_open(lua_State *L, Loop *loop) {
   loop->phase = LOOP_OPEN;
   loop->gate = loop->forks;
   exiting_enrol(loop);
-  loop_push(L, loop, KEPT_LOOP);
+  slot_push(L, loop, SLOT_LOOP);
   lua_setfield(L, LUA_REGISTRYINDEX, REGISTRY_KEY);
 }
 
@@ -85,16 +85,16 @@ int loop_refuse(lua_State *L, Loop *loop) {
   return lua_error(L);
 }
 
-int loop_lookup(lua_State *L, const Loop *loop, Kept table) {
-  loop_push(L, loop, table);
+int slot_lookup(lua_State *L, const Loop *loop, RegistrySlot table) {
+  slot_push(L, loop, table);
   lua_insert(L, -2);
   int type = lua_rawget(L, -2);
   lua_remove(L, -2);
   return type;
 }
 
-void loop_store(lua_State *L, const Loop *loop, Kept table) {
-  loop_push(L, loop, table);
+void slot_store(lua_State *L, const Loop *loop, RegistrySlot table) {
+  slot_push(L, loop, table);
   lua_insert(L, -3);
   lua_rawset(L, -3);
   lua_pop(L, 1);

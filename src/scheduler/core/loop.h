@@ -17,42 +17,42 @@
 BEGIN_INTERNAL
 
 /* Values that the loop keeps in the registry, under integer keys. */
-typedef enum Kept {
-  KEPT_LOOP,
-  KEPT_TURN_COROUTINE,
-  KEPT_PROMISE_METATABLE,
-  KEPT_DISGUISE, /* the metatable of DISGUISED promises */
-  KEPT_ERROR_METATABLE,
-  KEPT_CANCELLED,        /* the one "cancelled" error */
-  KEPT_DONE,             /* a promise that is fulfilled, with no values */
-  KEPT_SHIELD,           /* closing it ends a shield */
-  KEPT_SPARE_VALUES,     /* weak: promise -> value, for promises that have no user value */
-  KEPT_SHIELD_SHARES,    /* weak: suspended generator -> the shields that it is inside */
-  KEPT_POSTPONED,        /* see promise_visit */
-  KEPT_RECALLERS,        /* combinators whose inputs have something to give back; see claims.h */
-  KEPT_UNOBSERVED,       /* promise -> when it failed */
-  KEPT_ERROR_HANDLER,    /* on_error's function */
-  KEPT_TRACES,           /* weak: promise -> trace of its failure */
-  KEPT_CAUSES,           /* weak: task -> trace of the last failure that it awaited */
-  KEPT_INTERNAL_SOURCES, /* the set of evloop's own Lua files */
-  KEPT_DEBUG_LIBRARY,    /* see debug_hooks.c */
-  KEPT_SENTINEL,         /* see shutdown.h */
-  KEPT_SENTINEL_METATABLE,
+typedef enum RegistrySlot {
+  SLOT_LOOP,
+  SLOT_TURN_COROUTINE,
+  SLOT_PROMISE_METATABLE,
+  SLOT_DISGUISE, /* the metatable of DISGUISED promises */
+  SLOT_ERROR_METATABLE,
+  SLOT_CANCELLED,        /* the one "cancelled" error */
+  SLOT_DONE,             /* a promise that is fulfilled, with no values */
+  SLOT_SHIELD,           /* closing it ends a shield */
+  SLOT_SPARE_VALUES,     /* weak: promise -> value, for promises that have no user value */
+  SLOT_SHIELD_SHARES,    /* weak: suspended generator -> the shields that it is inside */
+  SLOT_POSTPONED,        /* see promise_visit */
+  SLOT_RECALLERS,        /* combinators whose inputs have something to give back; see claims.h */
+  SLOT_UNOBSERVED,       /* promise -> when it failed */
+  SLOT_ERROR_HANDLER,    /* on_error's function */
+  SLOT_TRACES,           /* weak: promise -> trace of its failure */
+  SLOT_CAUSES,           /* weak: task -> trace of the last failure that it awaited */
+  SLOT_INTERNAL_SOURCES, /* the set of evloop's own Lua files */
+  SLOT_DEBUG_LIBRARY,    /* see debug_hooks.c */
+  SLOT_SENTINEL,         /* see shutdown.h */
+  SLOT_SENTINEL_METATABLE,
 
   /* Of background/. */
-  KEPT_NEXT,           /* the stock `next` */
-  KEPT_REQUIRE,        /* the stock `require` */
-  KEPT_OUTER_REQUIRES, /* the set of modules that were loading when the loop thread started */
-  KEPT_PATCHED_TABLES, /* the set of library tables that hold replacements; see stock.h */
-  KEPT_BLOCKING_FILES, /* weak: file -> whether a read of it can block */
-  KEPT_OWN_MODULES,    /* see own_code.c */
+  SLOT_NEXT,           /* the stock `next` */
+  SLOT_REQUIRE,        /* the stock `require` */
+  SLOT_OUTER_REQUIRES, /* the set of modules that were loading when the loop thread started */
+  SLOT_PATCHED_TABLES, /* the set of library tables that hold replacements; see stock.h */
+  SLOT_BLOCKING_FILES, /* weak: file -> whether a read of it can block */
+  SLOT_OWN_MODULES,    /* see own_code.c */
 
   /* Of worker/. */
-  KEPT_NAMES, /* loaded module, or field of one -> its name */
-  KEPT_CODE,  /* weak: function -> its dump */
+  SLOT_NAMES, /* loaded module, or field of one -> its name */
+  SLOT_CODE,  /* weak: function -> its dump */
 
-  KEPT_COUNT
-} Kept;
+  SLOT_COUNT
+} RegistrySlot;
 
 typedef enum LoopPhase { LOOP_OPEN, LOOP_CLOSING, LOOP_CLOSED } LoopPhase;
 
@@ -95,7 +95,7 @@ typedef struct Loop {
   unsigned gate;        /* see loop_takes_calls */
   struct Task *current; /* the running task */
   lua_State *leaf;      /* the coroutine from which `await` can suspend that task */
-  int allowance;        /* how many more ready awaits until that task, or main code, gives way */
+  int budget;           /* how many more ready awaits until that task, or main code, gives way */
   const void *promise_metatable, *disguise; /* see DISGUISED */
   uint32_t serial; /* numbers promises as they are made and as they settle */
   Anchors anchors;
@@ -110,17 +110,17 @@ typedef struct Loop {
   size_t alive;       /* operations that keep the loop alive */
   size_t outstanding; /* those of them that are not timers */
   List handles;
-  List chores;
+  List deferred;
 
   /* Short cuts. */
   const void *checked_class, *checked_metatable; /* the last that object_test looked up */
-  bool has_shield_shares; /* KEPT_SHIELD_SHARES has been used, at some time */
+  bool has_shield_shares; /* SLOT_SHIELD_SHARES has been used, at some time */
   bool has_unrefs;        /* something has been unref'd, at some time */
 
   /* Bounds on the C stack. */
   int depth;                          /* of promise_visit */
-  int postponed_first, postponed_end; /* the part of KEPT_POSTPONED that is in use */
-  bool will_give_back;                /* one of those visits is for KEPT_RECALLERS */
+  int postponed_first, postponed_end; /* the part of SLOT_POSTPONED that is in use */
+  bool will_give_back;                /* one of those visits is for SLOT_RECALLERS */
   uintptr_t spawn_stack;              /* where the outermost running task began on the C stack */
 
   /* Coroutines and turns. */
@@ -151,16 +151,16 @@ typedef struct Loop {
   bool open_ended; /* code that the loop knows nothing of may settle any promise */
   Forbidden forbidden;
 
-  /* Kept for the layers above. The scheduler makes no use of these. */
+  /* RegistrySlot for the layers above. The scheduler makes no use of these. */
   bool shared;                    /* background/: a host's threads take the state lock */
   struct Background *background;  /* background/ */
   struct FileReader *file_reader; /* background/: set while main code waits for a file's input */
   struct evloop_Loop *host;       /* embed/ */
   struct Blocks *blocks;          /* io/ */
   struct Member *member;          /* worker/: set if this is a worker's state */
-  uintptr_t names_digest;         /* worker/: of the modules that KEPT_NAMES was made from */
+  uintptr_t names_digest;         /* worker/: of the modules that SLOT_NAMES was made from */
 
-  int kept[KEPT_COUNT];
+  int slots[SLOT_COUNT];
   Reactor reactor;
 } Loop;
 
@@ -184,7 +184,7 @@ static inline bool loop_takes_calls(const Loop *loop) { return loop->gate == lib
 
 /* Lets a call from L in, or raises. */
 static inline void loop_admit(lua_State *L, Loop *loop) {
-  if (RARELY(!loop_takes_calls(loop))) loop_refuse(L, loop);
+  if (UNLIKELY(!loop_takes_calls(loop))) loop_refuse(L, loop);
   if (!loop->current && loop->driver.follow) loop->driver.follow(L, loop);
 }
 
@@ -196,23 +196,23 @@ static inline Loop *loop_enter(lua_State *L) {
   return loop;
 }
 
-static inline int loop_push(lua_State *L, const Loop *loop, Kept which) {
-  return lua_rawgeti(L, LUA_REGISTRYINDEX, loop->kept[which]);
+static inline int slot_push(lua_State *L, const Loop *loop, RegistrySlot which) {
+  return lua_rawgeti(L, LUA_REGISTRYINDEX, loop->slots[which]);
 }
 
 /* Pops a value and keeps it. Never nil: the registry's integer keys must stay a sequence. */
-static inline void loop_keep(lua_State *L, const Loop *loop, Kept which) {
-  lua_rawseti(L, LUA_REGISTRYINDEX, loop->kept[which]);
+static inline void slot_set(lua_State *L, const Loop *loop, RegistrySlot which) {
+  lua_rawseti(L, LUA_REGISTRYINDEX, loop->slots[which]);
 }
 
 /* Pushes an empty table. `mode` is its __mode, or NULL. */
 void table_push_new(lua_State *L, const char *mode);
 
 /* For the kept tables: replaces the key on top with its value, and returns that value's type. */
-int loop_lookup(lua_State *L, const Loop *loop, Kept table);
+int slot_lookup(lua_State *L, const Loop *loop, RegistrySlot table);
 
 /* For the kept tables: pops a key and, above it, its new value. */
-void loop_store(lua_State *L, const Loop *loop, Kept table);
+void slot_store(lua_State *L, const Loop *loop, RegistrySlot table);
 
 /* Adds functions to the table on top. */
 void loop_register(lua_State *L, const Loop *loop, const luaL_Reg *functions);

@@ -27,8 +27,8 @@ void promise_pin(lua_State *L, Loop *loop, Promise *promise, int index) {
 
 /* Visits */
 
-void promise_postpone(lua_State *L, Loop *loop, PromiseHook *hook) {
-  loop_push(L, loop, KEPT_POSTPONED);
+void promise_postpone(lua_State *L, Loop *loop, PromiseCallback *hook) {
+  slot_push(L, loop, SLOT_POSTPONED);
   lua_insert(L, -2);
   lua_rawseti(L, -2, loop->postponed_end + 1);
   lua_pushinteger(L, (lua_Integer)(uintptr_t)hook);
@@ -37,16 +37,17 @@ void promise_postpone(lua_State *L, Loop *loop, PromiseHook *hook) {
   loop->postponed_end += 2;
 }
 
-ALWAYS_INLINE void visit_anchored(lua_State *L, Loop *loop, Promise *promise, PromiseHook *hook) {
+ALWAYS_INLINE void visit_anchored(lua_State *L, Loop *loop, Promise *promise,
+                                  PromiseCallback *hook) {
   uint32_t held = promise_hold(promise);
   loop->depth++;
   hook(L, loop, promise);
   loop->depth--;
   promise_unhold(promise, held);
-  promise_loosen(L, loop, promise);
+  promise_drop_anchor(L, loop, promise);
 }
 
-static void visit_now(lua_State *L, Loop *loop, PromiseHook *hook) {
+static void visit_now(lua_State *L, Loop *loop, PromiseCallback *hook) {
   Promise *promise = lua_touserdata(L, -1);
   promise_anchor(L, loop, promise, -1);
   lua_pop(L, 1);
@@ -54,12 +55,12 @@ static void visit_now(lua_State *L, Loop *loop, PromiseHook *hook) {
 }
 
 static void take_postponed(lua_State *L, Loop *loop) {
-  loop_push(L, loop, KEPT_POSTPONED);
+  slot_push(L, loop, SLOT_POSTPONED);
   lua_rawgeti(L, -1, ++loop->postponed_first);
   lua_pushboolean(L, false);
   lua_rawseti(L, -3, loop->postponed_first);
   lua_rawgeti(L, -2, ++loop->postponed_first);
-  PromiseHook *hook = (PromiseHook *)(uintptr_t)lua_tointeger(L, -1);
+  PromiseCallback *hook = (PromiseCallback *)(uintptr_t)lua_tointeger(L, -1);
   lua_pop(L, 1);
   lua_remove(L, -2);
   if (loop->postponed_first == loop->postponed_end) loop->postponed_first = loop->postponed_end = 0;
@@ -71,24 +72,24 @@ void promise_resume_visits(lua_State *L, Loop *loop) {
   while (loop->postponed_end && lua_checkstack(L, SLOTS_PER_VISIT)) take_postponed(L, loop);
 }
 
-void promise_visit(lua_State *L, Loop *loop, PromiseHook *hook) {
-  if (RARELY(loop->depth >= DEEPEST_VISIT || !lua_checkstack(L, SLOTS_PER_VISIT))) {
+void promise_visit(lua_State *L, Loop *loop, PromiseCallback *hook) {
+  if (UNLIKELY(loop->depth >= DEEPEST_VISIT || !lua_checkstack(L, SLOTS_PER_VISIT))) {
     promise_postpone(L, loop, hook);
     return;
   }
   visit_now(L, loop, hook);
-  if (RARELY(loop->postponed_end) && loop->depth == 0) promise_resume_visits(L, loop);
+  if (UNLIKELY(loop->postponed_end) && loop->depth == 0) promise_resume_visits(L, loop);
 }
 
 /* Waiters */
 
 void promise_tell_wanted(lua_State *L, Loop *loop, Promise *promise) {
-  if (promise_pending(promise) && promise->waiters && promise->kind->wanted)
-    promise->kind->wanted(L, loop, promise);
+  if (promise_pending(promise) && promise->waiters && promise->kind->on_wait)
+    promise->kind->on_wait(L, loop, promise);
 }
 
 static void tell_deserted(lua_State *L, Loop *loop, Promise *promise) {
-  if (promise_pending(promise) && !promise->waiters) promise->kind->deserted(L, loop, promise);
+  if (promise_pending(promise) && !promise->waiters) promise->kind->on_abandon(L, loop, promise);
   liveness_count(loop, promise);
 }
 
@@ -98,20 +99,20 @@ void promise_leave(lua_State *L, Loop *loop, Waiter *waiter) {
   /* One that has settled is loosened once its waiters have heard. */
   if (!promise_pending(promise) || !promise->anchor) return;
   promise_push(L, promise);
-  if (RARELY(loop->has_unrefs)) liveness_left(L, loop, waiter);
-  if (!promise->waiters && promise->kind->deserted) {
+  if (UNLIKELY(loop->has_unrefs)) liveness_left(L, loop, waiter);
+  if (!promise->waiters && promise->kind->on_abandon) {
     promise_visit(L, loop, tell_deserted);
     return;
   }
   liveness_count(loop, promise);
-  promise_loosen(L, loop, promise);
+  promise_drop_anchor(L, loop, promise);
   lua_pop(L, 1);
 }
 
 static void tell_waiters(lua_State *L, Loop *loop, Promise *promise) {
   for (Link *link; (link = list_pop(&promise->waiters));) {
-    Waiter *waiter = OWNER_OF(link, Waiter, link);
-    waiter->owner->kind->heard(L, loop, waiter);
+    Waiter *waiter = CONTAINER_OF(link, Waiter, link);
+    waiter->owner->kind->on_input(L, loop, waiter);
   }
 }
 
@@ -122,13 +123,13 @@ static void visit_waiters(lua_State *L, Loop *loop, Promise *promise) {
     return;
   }
   visit_anchored(L, loop, promise, tell_waiters);
-  if (RARELY(loop->postponed_end)) promise_resume_visits(L, loop);
+  if (UNLIKELY(loop->postponed_end)) promise_resume_visits(L, loop);
 }
 
 /* Waking a task sets nothing else off, so it needs no visit. */
 ALWAYS_INLINE void notify(lua_State *L, Loop *loop, Promise *promise) {
   while (promise->waiters) {
-    Waiter *waiter = OWNER_OF(promise->waiters, Waiter, link);
+    Waiter *waiter = CONTAINER_OF(promise->waiters, Waiter, link);
     if (waiter->owner->kind != &task_kind) {
       visit_waiters(L, loop, promise);
       return;
@@ -136,7 +137,7 @@ ALWAYS_INLINE void notify(lua_State *L, Loop *loop, Promise *promise) {
     list_remove(&promise->waiters, &waiter->link);
     task_wake(loop, (Task *)waiter->owner);
   }
-  promise_loosen(L, loop, promise);
+  promise_drop_anchor(L, loop, promise);
 }
 
 /* Outcomes */
@@ -150,21 +151,21 @@ void promise_leave_inputs(lua_State *L, Loop *loop, Promise *promise) {
 /* Pops the outcome into the promise at `index`, which is absolute or -2. */
 ALWAYS_INLINE void store_outcome(lua_State *L, Loop *loop, Promise *promise, int index,
                                  unsigned outcome) {
-  if (RARELY(promise->flags & SLIM)) {
+  if (UNLIKELY(promise->flags & SLIM)) {
     lua_pushvalue(L, index);
     lua_insert(L, -2);
-    loop_store(L, loop, KEPT_SPARE_VALUES);
+    slot_store(L, loop, SLOT_SPARE_VALUES);
   } else {
     lua_setiuservalue(L, index, 1);
   }
-  if (RARELY(outcome & REJECTED))
+  if (UNLIKELY(outcome & REJECTED))
     failure_occurred(L, loop, promise, index > 0 ? index : lua_gettop(L));
 }
 
 static void push_outcome(lua_State *L, const Loop *loop, int index) {
-  if (RARELY(lua_getiuservalue(L, index, 1) == LUA_TNONE)) {
+  if (UNLIKELY(lua_getiuservalue(L, index, 1) == LUA_TNONE)) {
     lua_copy(L, index < 0 ? index - 1 : index, -1);
-    loop_lookup(L, loop, KEPT_SPARE_VALUES);
+    slot_lookup(L, loop, SLOT_SPARE_VALUES);
   }
 }
 
@@ -175,11 +176,11 @@ ALWAYS_INLINE void conclude(lua_State *L, Loop *loop, Promise *promise, int inde
   promise->flags = (promise->flags & ~(PINNED | UNDER_WAY)) | outcome;
   promise->id = ++loop->serial;
   if (promise->flags & COUNTED) liveness_count(loop, promise);
-  if (kind->inputs) promise_leave_inputs(L, loop, promise);
-  if (kind->settled) kind->settled(L, loop, promise);
+  if (kind->next_input) promise_leave_inputs(L, loop, promise);
+  if (kind->on_settle) kind->on_settle(L, loop, promise);
 
   bool has_value = outcome & (ONE_VALUE | MANY_VALUES);
-  if (has_value || kind->inputs) {
+  if (has_value || kind->next_input) {
     if (!has_value) lua_pushnil(L);
     if (index) {
       store_outcome(L, loop, promise, index, outcome);
@@ -218,9 +219,9 @@ bool promise_settle(lua_State *L, Loop *loop, Promise *promise, int index, unsig
     values_pack(L, count);
     promise_unhold(promise, held);
   }
-  if (RARELY(!promise_pending(promise))) {
+  if (UNLIKELY(!promise_pending(promise))) {
     lua_pop(L, count > 0);
-    promise_loosen(L, loop, promise);
+    promise_drop_anchor(L, loop, promise);
     return false;
   }
   conclude(L, loop, promise, index, state | (count > 1 ? MANY_VALUES : count ? ONE_VALUE : 0));

@@ -74,7 +74,7 @@ typedef struct Waiter {
   Promise *owner;
 } Waiter;
 
-typedef void PromiseHook(lua_State *L, Loop *loop, Promise *promise);
+typedef void PromiseCallback(lua_State *L, Loop *loop, Promise *promise);
 
 /* Every hook is optional, and runs with the promise anchored. */
 typedef struct Kind {
@@ -82,38 +82,38 @@ typedef struct Kind {
   uint32_t flags; /* a new promise's */
 
   /* A waiter is coming, or Lua code asks for the state. Either may settle the promise. */
-  PromiseHook *wanted, *asked;
+  PromiseCallback *on_wait, *on_poll;
   /* It has no waiter left; it has settled. Neither may settle a promise or create a Lua object. */
-  PromiseHook *deserted, *settled;
+  PromiseCallback *on_abandon, *on_settle;
   /* Replaces the usual cancellation, which passes down to the inputs and then rejects. */
-  PromiseHook *cancel;
+  PromiseCallback *on_cancel;
 
   /* For a promise that waits for others. While it has left an input, its first user value holds
    * that input, or a list of them all. Settling leaves every input. `inputs` gives the one after
    * `previous`, the first if that is NULL, and NULL at the end. */
-  Waiter *(*inputs)(lua_State *L, Promise *promise, Waiter *previous);
-  void (*heard)(lua_State *L, Loop *loop, Waiter *waiter);
+  Waiter *(*next_input)(lua_State *L, Promise *promise, Waiter *previous);
+  void (*on_input)(lua_State *L, Loop *loop, Waiter *waiter);
 
   /* Pushes a few words on what it waits for. */
-  PromiseHook *describe;
+  PromiseCallback *describe;
 } Kind;
 
 static inline Waiter *promise_input(lua_State *L, Promise *promise, Waiter *previous) {
-  return promise->kind->inputs ? promise->kind->inputs(L, promise, previous) : NULL;
+  return promise->kind->next_input ? promise->kind->next_input(L, promise, previous) : NULL;
 }
 
 #define EACH_INPUT(input, L, promise)                                                              \
   for (Waiter * (input) = NULL; ((input) = promise_input(L, promise, input));)
 
 static inline Promise *promise_new_with(lua_State *L, Loop *loop, const Kind *kind, size_t size,
-                                        int user_values, Kept metatable) {
+                                        int user_values, RegistrySlot metatable) {
   Promise *promise = lua_newuserdatauv(L, size, user_values);
-  if (RARELY(++loop->serial == 0)) loop->serial++;
+  if (UNLIKELY(++loop->serial == 0)) loop->serial++;
   /* A task begins with its promise. */
   const Promise *starter = (const Promise *)loop->current;
   *promise = (Promise){
       .kind = kind, .flags = kind->flags, .starter = starter ? starter->id : 0, .id = loop->serial};
-  loop_push(L, loop, metatable);
+  slot_push(L, loop, metatable);
   lua_setmetatable(L, -2);
   return promise;
 }
@@ -121,7 +121,7 @@ static inline Promise *promise_new_with(lua_State *L, Loop *loop, const Kind *ki
 /* Pushes a new promise of `size` bytes. Only its Promise part is initialised. */
 static inline void *promise_new(lua_State *L, Loop *loop, const Kind *kind, size_t size,
                                 int user_values) {
-  return promise_new_with(L, loop, kind, size, user_values, KEPT_PROMISE_METATABLE);
+  return promise_new_with(L, loop, kind, size, user_values, SLOT_PROMISE_METATABLE);
 }
 
 static inline bool promise_pending(const Promise *promise) { return !(promise->flags & SETTLED); }
@@ -155,7 +155,7 @@ static inline bool promise_is_evident(lua_State *L, const Loop *loop, int index)
 
 static inline Promise *promise_check(lua_State *L, const Loop *loop, int argument) {
   Promise *promise = promise_test(L, loop, argument);
-  if (RARELY(!promise)) luaL_typeerror(L, argument, "promise");
+  if (UNLIKELY(!promise)) luaL_typeerror(L, argument, "promise");
   return promise;
 }
 
@@ -172,7 +172,7 @@ static inline void promise_anchor(lua_State *L, Loop *loop, Promise *promise, in
 }
 
 /* Drops the anchor if nothing needs it. The promise may be collected from then on. */
-static inline void promise_loosen(lua_State *L, Loop *loop, Promise *promise) {
+static inline void promise_drop_anchor(lua_State *L, Loop *loop, Promise *promise) {
   if (!promise->anchor || promise->waiters || promise->flags & (PINNED | VISITED)) return;
   anchor_drop(L, loop, promise->anchor);
   promise->anchor = 0;
@@ -232,11 +232,11 @@ void promise_push_first(lua_State *L, const Loop *loop, const Promise *promise, 
  * unless that has settled it. */
 static inline void promise_want(lua_State *L, Loop *loop, Promise *promise, int index) {
   promise_anchor(L, loop, promise, index);
-  if (!promise->kind->wanted) return;
+  if (!promise->kind->on_wait) return;
   uint32_t held = promise_hold(promise);
-  promise->kind->wanted(L, loop, promise);
+  promise->kind->on_wait(L, loop, promise);
   promise_unhold(promise, held);
-  if (!promise_pending(promise)) promise_loosen(L, loop, promise);
+  if (!promise_pending(promise)) promise_drop_anchor(L, loop, promise);
 }
 
 /* Brings the loop's liveness up to date with a waiter that has just joined. */
@@ -252,21 +252,21 @@ static inline void promise_join(lua_State *L, Loop *loop, Promise *promise, Wait
 /* Takes a waiter away from `waiter->on`, which stays set. It need not have joined. */
 void promise_leave(lua_State *L, Loop *loop, Waiter *waiter);
 
-PromiseHook promise_leave_inputs;
+PromiseCallback promise_leave_inputs;
 
 /* Pops a promise and calls the hook on it, anchored. Promises can depend on each other to any
  * depth, so a visit that is nested too deep for the C stack is postponed until the outermost one
  * ends; the hook must check that there is still a reason for it. */
-void promise_visit(lua_State *L, Loop *loop, PromiseHook *hook);
+void promise_visit(lua_State *L, Loop *loop, PromiseCallback *hook);
 
 /* As promise_visit, but always after the outermost visit. */
-void promise_postpone(lua_State *L, Loop *loop, PromiseHook *hook);
+void promise_postpone(lua_State *L, Loop *loop, PromiseCallback *hook);
 
 /* Takes up the visits that an error, or a full stack, has left over. */
 void promise_resume_visits(lua_State *L, Loop *loop);
 
 /* The hook that calls a pending promise's `wanted`. */
-PromiseHook promise_tell_wanted;
+PromiseCallback promise_tell_wanted;
 
 /* The task, by id, for which this promise's inputs would have been started. */
 static inline uint32_t promise_author(const Promise *promise) {

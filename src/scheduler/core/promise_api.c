@@ -57,7 +57,7 @@ FLATTEN static int resolve(lua_State *L) {
   int count = lua_gettop(L) - 1;
   if (open && count != 1) {
     open = promise_settle(L, loop, promise, 1, FULFILLED, count);
-  } else if (open && RARELY(promise_is_evident(L, loop, 2))) {
+  } else if (open && UNLIKELY(promise_is_evident(L, loop, 2))) {
     check_adoption(L, promise);
     promise_adopt(L, loop, promise, 1);
   } else if (open) {
@@ -93,9 +93,9 @@ static const char *state_name(const Promise *promise) {
 static int state(lua_State *L) {
   Loop *loop = loop_enter(L);
   Promise *promise = promise_check(L, loop, 1);
-  if (promise_pending(promise) && promise->kind->asked) {
+  if (promise_pending(promise) && promise->kind->on_poll) {
     lua_pushvalue(L, 1);
-    promise_visit(L, loop, promise->kind->asked);
+    promise_visit(L, loop, promise->kind->on_poll);
   }
   promise_claim(promise);
   lua_pushstring(L, state_name(promise));
@@ -162,9 +162,9 @@ void promise_api_init(lua_State *L, Loop *loop) {
   lua_pushliteral(L, "promise");
   lua_setfield(L, -2, "__name");
   loop->promise_metatable = lua_topointer(L, -1);
-  loop_keep(L, loop, KEPT_PROMISE_METATABLE);
+  slot_set(L, loop, SLOT_PROMISE_METATABLE);
   promise_new_plain(L, loop)->flags |= FULFILLED;
-  loop_keep(L, loop, KEPT_DONE);
+  slot_set(L, loop, SLOT_DONE);
 }
 
 const luaL_Reg promise_functions[] = {{"promise", new_promise},     {"is_promise", is_promise},

@@ -20,7 +20,7 @@ static void catch_up(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 static void sleep_fire(Loop *loop, Timer *timer) {
-  promise_fulfil(loop->co, loop, &OWNER_OF(timer, Sleep, timer)->promise, 0);
+  promise_fulfil(loop->co, loop, &CONTAINER_OF(timer, Sleep, timer)->promise, 0);
 }
 
 static void sleep_wanted(lua_State *L, Loop *loop, Promise *promise) {
@@ -44,10 +44,10 @@ static void sleep_describe(lua_State *L, Loop *loop, Promise *promise) {
 
 static const Kind sleep_kind = {.name = "timer",
                                 .flags = SLEEP_FLAGS,
-                                .wanted = sleep_wanted,
-                                .asked = catch_up,
-                                .deserted = sleep_stop,
-                                .settled = sleep_stop,
+                                .on_wait = sleep_wanted,
+                                .on_poll = catch_up,
+                                .on_abandon = sleep_stop,
+                                .on_settle = sleep_stop,
                                 .describe = sleep_describe};
 
 static void tick_wanted(lua_State *L, Loop *loop, Promise *promise) {
@@ -64,10 +64,10 @@ static void tick_stop(lua_State *L, Loop *loop, Promise *promise) {
 
 static const Kind tick_kind = {.name = "timer",
                                .flags = SLEEP_FLAGS,
-                               .wanted = tick_wanted,
-                               .asked = catch_up,
-                               .deserted = tick_stop,
-                               .settled = tick_stop};
+                               .on_wait = tick_wanted,
+                               .on_poll = catch_up,
+                               .on_abandon = tick_stop,
+                               .on_settle = tick_stop};
 
 Nanos sleep_overdue_since(const Loop *loop, const Promise *promise) {
   if (!promise_pending(promise)) return NEVER;
@@ -79,11 +79,11 @@ Nanos sleep_overdue_since(const Loop *loop, const Promise *promise) {
 }
 
 Promise *sleep_of(Timer *timer) {
-  return timer->fire == sleep_fire ? &OWNER_OF(timer, Sleep, timer)->promise : NULL;
+  return timer->fire == sleep_fire ? &CONTAINER_OF(timer, Sleep, timer)->promise : NULL;
 }
 
 void sleep_fire_ticks(lua_State *L, Loop *loop) {
-  while (loop->ticks) promise_fulfil(L, loop, &OWNER_OF(loop->ticks, Tick, link)->promise, 0);
+  while (loop->ticks) promise_fulfil(L, loop, &CONTAINER_OF(loop->ticks, Tick, link)->promise, 0);
 }
 
 static int new_sleep(lua_State *L) {

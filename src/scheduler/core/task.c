@@ -33,7 +33,7 @@ static int body(lua_State *L) {
 }
 
 Task *task_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values) {
-  if (RARELY(loop->phase != LOOP_OPEN)) loop_refuse(L, loop);
+  if (UNLIKELY(loop->phase != LOOP_OPEN)) loop_refuse(L, loop);
   Task *task = promise_new(L, loop, kind, size, user_values);
   task->waiter = (Waiter){.owner = &task->promise};
   task->co = NULL;
@@ -57,7 +57,7 @@ int task_push_spawner(lua_State *L, int level) {
 
 void task_load(lua_State *L, Loop *loop, Task *task, int index, int count) {
   lua_State *co = lua_newthread(L);
-  if (RARELY(count > LUA_MINSTACK - 4) && !lua_checkstack(co, count + 4))
+  if (UNLIKELY(count > LUA_MINSTACK - 4) && !lua_checkstack(co, count + 4))
     luaL_error(L, "too many arguments for a task");
   debug_hooks_inherit(L, loop);
   lua_setiuservalue(L, index, 1);
@@ -83,7 +83,7 @@ Task *task_create(lua_State *L, Loop *loop, size_t size, int level, int count) {
 /* Ending */
 
 ALWAYS_INLINE void succeed(lua_State *L, Loop *loop, Task *task, int count) {
-  if (RARELY(count > 4) && !lua_checkstack(L, count + LUA_MINSTACK)) {
+  if (UNLIKELY(count > 4) && !lua_checkstack(L, count + LUA_MINSTACK)) {
     lua_pushliteral(L, "too many results from a task");
     promise_reject(L, loop, &task->promise);
     return;
@@ -104,7 +104,7 @@ static void fail(lua_State *L, Loop *loop, Task *task) {
 ALWAYS_INLINE void finish(lua_State *L, Loop *loop, Task *task, int status, int count) {
   if (status != LUA_OK)
     fail(L, loop, task);
-  else if (RARELY(task->cancellations_raised))
+  else if (UNLIKELY(task->cancellations_raised))
     cancel_reject(L, loop, &task->promise);
   else
     succeed(L, loop, task, count);
@@ -170,11 +170,11 @@ static void close_stubborn(lua_State *L, Loop *loop, Task *task) {
 ALWAYS_INLINE void resume(lua_State *L, Loop *loop, Task *task, int arguments) {
   Task *outer = loop->current;
   lua_State *outer_leaf = loop->leaf;
-  int outer_allowance = loop->allowance;
+  int outer_budget = loop->budget;
   if (!outer) loop->spawn_stack = STACK_POSITION();
   loop->current = task;
   loop->leaf = task->co;
-  loop->allowance = ALLOWANCE;
+  loop->budget = AWAIT_BUDGET;
   loop->resumes++;
   task->phase = TASK_RUNNING;
 
@@ -183,19 +183,19 @@ ALWAYS_INLINE void resume(lua_State *L, Loop *loop, Task *task, int arguments) {
 
   loop->current = outer;
   loop->leaf = outer_leaf;
-  loop->allowance = outer_allowance;
-  if (RARELY(loop_forked(loop))) loop_refuse(L, loop);
+  loop->budget = outer_budget;
+  if (UNLIKELY(loop_forked(loop))) loop_refuse(L, loop);
   if (status != LUA_YIELD) {
     finish(L, loop, task, status, count);
   } else if (task->phase == TASK_RUNNING) { /* a bare coroutine.yield */
     lua_pop(task->co, count);
     task_wake_next_turn(loop, task);
-  } else if (RARELY(task->phase == TASK_STUBBORN)) {
+  } else if (UNLIKELY(task->phase == TASK_STUBBORN)) {
     close_stubborn(L, loop, task);
-  } else if (RARELY(task->phase == TASK_STOPPED)) {
+  } else if (UNLIKELY(task->phase == TASK_STOPPED)) {
     task_close(L, loop, task);
   }
-  if (loop->chores && !outer) chores_run(L, loop);
+  if (loop->deferred && !outer) deferred_run_all(L, loop);
 }
 
 ALWAYS_INLINE void begin(lua_State *L, Loop *loop, Task *task) {
@@ -204,7 +204,7 @@ ALWAYS_INLINE void begin(lua_State *L, Loop *loop, Task *task) {
 }
 
 void task_start(lua_State *L, Loop *loop, Task *task) {
-  if (RARELY(loop->current && loop->spawn_stack - STACK_POSITION() > SPAWN_STACK_BYTES))
+  if (UNLIKELY(loop->current && loop->spawn_stack - STACK_POSITION() > SPAWN_STACK_BYTES))
     task_wake(loop, task);
   else
     begin(L, loop, task);
@@ -224,11 +224,11 @@ static void begin_or_end(lua_State *L, Loop *loop, Task *task) {
   }
 }
 
-static Task *task_of(Link *link) { return OWNER_OF(link, Task, waiter.link); }
+static Task *task_of(Link *link) { return CONTAINER_OF(link, Task, waiter.link); }
 
 bool task_run_ready(lua_State *L, Loop *loop, size_t latecomers) {
   for (size_t most = loop->ready_count + latecomers; loop->ready && most > 0; most--) {
-    if (RARELY(loop->ready_count >= WARM_REACH && most % WARM_BATCH == 0))
+    if (UNLIKELY(loop->ready_count >= WARM_REACH && most % WARM_BATCH == 0))
       warm_up_tasks(loop->ready);
     loop->ready_count--;
     Task *task = task_of(list_pop(&loop->ready));
@@ -274,7 +274,7 @@ static void task_cancel(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 const Kind task_kind = {
-    .name = "task", .cancel = task_cancel, .inputs = task_inputs, .heard = task_heard};
+    .name = "task", .on_cancel = task_cancel, .next_input = task_inputs, .on_input = task_heard};
 
 /* Lua functions */
 

@@ -8,7 +8,7 @@
 BEGIN_INTERNAL
 
 /* How many awaits in a row may be ready at once before others get to run. */
-#define ALLOWANCE 128
+#define AWAIT_BUDGET 128
 
 typedef enum TaskPhase {
   TASK_RUNNING,
@@ -83,7 +83,9 @@ Waiter *task_inputs(lua_State *L, Promise *promise, Waiter *previous);
 void task_heard(lua_State *L, Loop *loop, Waiter *waiter);
 
 /* Chains count too, before they have begun. */
-static inline bool is_task(const Promise *promise) { return promise->kind->inputs == task_inputs; }
+static inline bool is_task(const Promise *promise) {
+  return promise->kind->next_input == task_inputs;
+}
 
 static inline bool task_runnable(const Promise *promise) {
   return is_task(promise) && ((const Task *)promise)->phase != TASK_WAITING;

@@ -13,7 +13,7 @@
 
 static void wake_yielded(Loop *loop) {
   for (Link *link; (link = list_pop(&loop->yielded));)
-    task_wake(loop, OWNER_OF(link, Task, waiter.link));
+    task_wake(loop, CONTAINER_OF(link, Task, waiter.link));
 }
 
 static bool timers_are_far(const Reactor *reactor) {
@@ -41,13 +41,14 @@ static void fire_watches(lua_State *L, Loop *loop) {
   }
 }
 
-static void deliver_mail(Loop *loop) {
-  for (Mail *mail; (mail = reactor_take_mail(&loop->reactor));) mail->deliver(loop, mail);
+static void deliver_completions(Loop *loop) {
+  for (Completion *completion; (completion = reactor_take_completion(&loop->reactor));)
+    completion->deliver(loop, completion);
 }
 
 static void poll_reactor(Loop *loop, const Turn *turn) {
   Nanos limit = loop_busy(loop) ? AT_ONCE : turn->sleep_until;
-  if (RARELY(loop->reactor.frozen) && !loop_busy(loop) && (limit != AT_ONCE || turn->patient))
+  if (UNLIKELY(loop->reactor.frozen) && !loop_busy(loop) && (limit != AT_ONCE || turn->patient))
     reactor_poll_virtually(&loop->reactor, limit, loop->outstanding == 0);
   else
     reactor_poll(&loop->reactor, limit);
@@ -55,7 +56,7 @@ static void poll_reactor(Loop *loop, const Turn *turn) {
 
 static void one_turn(lua_State *L, Loop *loop, Turn *turn) {
   unsigned resumes = loop->resumes;
-  if (RARELY(loop->depth || loop->postponed_end)) {
+  if (UNLIKELY(loop->depth || loop->postponed_end)) {
     promise_resume_visits(L, loop);
     turn->sleep_until = AT_ONCE; /* that may have been what main code waits for */
   }
@@ -66,8 +67,8 @@ static void one_turn(lua_State *L, Loop *loop, Turn *turn) {
   sleep_fire_ticks(L, loop);
   fire_watches(L, loop); /* first, so that what has arrived beats its time-out */
   fire_timers(loop);
-  deliver_mail(loop);
-  if (loop->chores) chores_run(L, loop);
+  deliver_completions(loop);
+  if (loop->deferred) deferred_run_all(L, loop);
   if (loop->idlers) idle_fire(L, loop);
   task_run_ready(L, loop, LATECOMERS);
   if (loop->resumes != resumes) reactor_suspect(&loop->reactor);
@@ -86,7 +87,7 @@ int turn_take(Loop *loop, Turn *turn) {
   lua_pushlightuserdata(loop->co, loop);
   lua_pushlightuserdata(loop->co, turn);
   loop->turning = true;
-  loop_take_in_hand(loop);
+  loop_set_owner(loop);
   int status = lua_pcall(loop->co, 2, 0, 0);
   loop->turning = false;
   loop->current = NULL;
@@ -107,7 +108,7 @@ static bool take_empty_turn(Loop *loop, const Turn *turn) {
   if (!timers_are_far(reactor) && timers_next(&reactor->timers) <= reactor_now(reactor))
     return false;
   reactor_peek(reactor);
-  if (reactor->watches.ready || reactor->mail) return false;
+  if (reactor->watches.ready || reactor->completions) return false;
   loop->turns++;
   return true;
 }

@@ -23,7 +23,7 @@ int turn_take(Loop *loop, Turn *turn);
 int turn_take_for(lua_State *L, Loop *loop, Turn *turn);
 
 static inline bool loop_busy(const Loop *loop) {
-  return loop->ready || loop->yielded || loop->ticks || loop->chores || loop->idlers ||
+  return loop->ready || loop->yielded || loop->ticks || loop->deferred || loop->idlers ||
          loop->postponed_end;
 }
 

@@ -3,74 +3,76 @@
 #include "scheduler/combinators/give_back.h"
 #include "scheduler/core/liveness.h"
 
-/* A taker that can give back keeps its source in a second user value, as the first gets the
+/* A request that can give back keeps its source in a second user value, as the first gets the
  * outcome. */
 enum { SOURCE = 1, LASTING_SOURCE };
 
-static void enter(Taker *taker) {
-  list_append(&taker->line->takers, &taker->link);
-  taker->promise.flags |= PINNED;
+static void enter(Request *request) {
+  list_append(&request->queue->requests, &request->link);
+  request->promise.flags |= PINNED;
 }
 
-static int source_value(const Line *line) { return line->rule->put_back ? LASTING_SOURCE : SOURCE; }
+static int source_value(const WaitQueue *queue) {
+  return queue->rule->put_back ? LASTING_SOURCE : SOURCE;
+}
 
-void taker_init(lua_State *L, Taker *taker, Line *line) {
-  taker->link = (Link){0};
-  taker->line = line;
-  taker->wanted = false;
-  if (line->unreferenced) taker->promise.flags |= UNREFERENCED | WEAK;
+void request_init(lua_State *L, Request *request, WaitQueue *queue) {
+  request->link = (Link){0};
+  request->queue = queue;
+  request->wanted = false;
+  if (queue->unreferenced) request->promise.flags |= UNREFERENCED | WEAK;
   lua_pushvalue(L, 1);
-  lua_setiuservalue(L, -2, source_value(line));
+  lua_setiuservalue(L, -2, source_value(queue));
 }
 
-void *taker_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, Line *line) {
-  Taker *taker = promise_new(L, loop, kind, size, source_value(line));
-  taker_init(L, taker, line);
-  promise_anchor(L, loop, &taker->promise, -1);
-  enter(taker);
-  return taker;
+void *request_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, WaitQueue *queue) {
+  Request *request = promise_new(L, loop, kind, size, source_value(queue));
+  request_init(L, request, queue);
+  promise_anchor(L, loop, &request->promise, -1);
+  enter(request);
+  return request;
 }
 
-static void push_source(lua_State *L, const Taker *taker) {
-  promise_push(L, &taker->promise);
-  lua_getiuservalue(L, -1, source_value(taker->line));
+static void push_source(lua_State *L, const Request *request) {
+  promise_push(L, &request->promise);
+  lua_getiuservalue(L, -1, source_value(request->queue));
 }
 
-void line_push_source(lua_State *L, const Line *line) {
-  push_source(L, OWNER_OF(line->takers, Taker, link));
+void wait_queue_push_source(lua_State *L, const WaitQueue *queue) {
+  push_source(L, CONTAINER_OF(queue->requests, Request, link));
   lua_replace(L, -2);
 }
 
-/* The source is held on the stack, because its last taker lets go of it. */
-static int serve(lua_State *L, Loop *loop, Line *line) {
+/* The source is held on the stack, because its last request lets go of it. */
+static int serve(lua_State *L, Loop *loop, WaitQueue *queue) {
   bool served = true;
-  push_source(L, OWNER_OF(line->takers, Taker, link));
+  push_source(L, CONTAINER_OF(queue->requests, Request, link));
   int top = lua_gettop(L);
-  while (served && line->wanted) {
-    Taker *taker = OWNER_OF(line->takers, Taker, link);
-    promise_push(L, &taker->promise);
-    served = line->rule->take(L, loop, taker);
+  while (served && queue->wanted) {
+    Request *request = CONTAINER_OF(queue->requests, Request, link);
+    promise_push(L, &request->promise);
+    served = queue->rule->take(L, loop, request);
     lua_settop(L, top);
   }
   return top - 2;
 }
 
-void line_serve(lua_State *L, Loop *loop, Line *line) {
-  /* A finaliser, or what a settled taker sets off, may come back here. The outer call goes on. An
+void wait_queue_serve(lua_State *L, Loop *loop, WaitQueue *queue) {
+  /* A finaliser, or what a settled request sets off, may come back here. The outer call goes on. An
    * error may also have left the mark behind, so it counts only within one turn. */
-  if (!line->wanted || (line->serving && line->serving_turn == loop->turns)) return;
+  if (!queue->wanted || (queue->serving && queue->serving_turn == loop->turns)) return;
   luaL_checkstack(L, 16, NULL);
-  line->serving = true;
-  line->serving_turn = loop->turns;
-  int top = serve(L, loop, line);
-  line->serving = false;
-  if (line->rule->changed) line->rule->changed(loop, line);
+  queue->serving = true;
+  queue->serving_turn = loop->turns;
+  int top = serve(L, loop, queue);
+  queue->serving = false;
+  if (queue->rule->changed) queue->rule->changed(loop, queue);
   lua_settop(L, top);
 }
 
-void line_reject_all(lua_State *L, Loop *loop, Line *line) {
-  while (line->takers) {
-    Promise *promise = &OWNER_OF(line->takers, Taker, link)->promise;
+void wait_queue_reject_all(lua_State *L, Loop *loop, WaitQueue *queue) {
+  while (queue->requests) {
+    Promise *promise = &CONTAINER_OF(queue->requests, Request, link)->promise;
     promise->flags |= OBSERVED;
     lua_pushvalue(L, -1);
     promise_reject(L, loop, promise);
@@ -78,62 +80,62 @@ void line_reject_all(lua_State *L, Loop *loop, Line *line) {
   lua_pop(L, 1);
 }
 
-void line_unref(lua_State *L, Loop *loop, Line *line) {
-  line->unreferenced = loop->has_unrefs = true;
-  LIST_EACH(link, line->takers) {
-    promise_push(L, &OWNER_OF(link, Taker, link)->promise);
+void wait_queue_unref(lua_State *L, Loop *loop, WaitQueue *queue) {
+  queue->unreferenced = loop->has_unrefs = true;
+  LIST_EACH(link, queue->requests) {
+    promise_push(L, &CONTAINER_OF(link, Request, link)->promise);
     liveness_unref(L, loop, lua_gettop(L));
     lua_pop(L, 1);
   }
 }
 
-void taker_wanted(lua_State *L, Loop *loop, Promise *promise) {
-  Taker *taker = (Taker *)promise;
-  if (!link_in_use(&taker->link)) enter(taker);
-  taker_want(taker);
-  line_serve(L, loop, taker->line);
+void request_wanted(lua_State *L, Loop *loop, Promise *promise) {
+  Request *request = (Request *)promise;
+  if (!link_in_use(&request->link)) enter(request);
+  request_want(request);
+  wait_queue_serve(L, loop, request->queue);
 }
 
-void taker_deserted(lua_State *L, Loop *loop, Promise *promise) {
+void request_deserted(lua_State *L, Loop *loop, Promise *promise) {
   (void)L;
-  Taker *taker = (Taker *)promise;
-  Line *line = taker->line;
-  if (!link_in_use(&taker->link)) return;
-  list_remove(&line->takers, &taker->link);
-  line->wanted -= taker->wanted;
-  taker->wanted = false;
+  Request *request = (Request *)promise;
+  WaitQueue *queue = request->queue;
+  if (!link_in_use(&request->link)) return;
+  list_remove(&queue->requests, &request->link);
+  queue->wanted -= request->wanted;
+  request->wanted = false;
   promise->flags &= ~PINNED;
-  if (line->rule->changed && !line->serving) line->rule->changed(loop, line);
+  if (queue->rule->changed && !queue->serving) queue->rule->changed(loop, queue);
 }
 
-void taker_settled(lua_State *L, Loop *loop, Promise *promise) {
+void request_settled(lua_State *L, Loop *loop, Promise *promise) {
   if (promise->flags & (ONE_VALUE | MANY_VALUES) && promise->flags & FULFILLED &&
-      ((Taker *)promise)->line->rule->put_back)
+      ((Request *)promise)->queue->rule->put_back)
     claim_open(promise);
-  taker_deserted(L, loop, promise);
+  request_deserted(L, loop, promise);
 }
 
-void taker_give_back(lua_State *L, Loop *loop, Promise *promise) {
-  const Taker *taker = (Taker *)promise;
-  Line *line = taker->line;
+void request_give_back(lua_State *L, Loop *loop, Promise *promise) {
+  const Request *request = (Request *)promise;
+  WaitQueue *queue = request->queue;
   if (!(promise->flags & RECALLED)) return;
   promise_claim(promise);
-  if (line->rule->keeps && line->rule->keeps(taker)) return;
+  if (queue->rule->keeps && queue->rule->keeps(request)) return;
   promise->flags &= ~OUTCOME;
-  push_source(L, taker);
+  push_source(L, request);
   lua_getiuservalue(L, -2, 1);
-  line->rule->put_back(L, loop, line);
+  queue->rule->put_back(L, loop, queue);
   lua_pop(L, 2);
 }
 
-void taker_serve_line(lua_State *L, Loop *loop, Promise *promise) {
-  line_serve(L, loop, ((Taker *)promise)->line);
+void request_serve_line(lua_State *L, Loop *loop, Promise *promise) {
+  wait_queue_serve(L, loop, ((Request *)promise)->queue);
 }
 
-void taker_describe(lua_State *L, Loop *loop, Promise *promise) {
+void request_describe(lua_State *L, Loop *loop, Promise *promise) {
   (void)loop;
-  const LineRule *rule = ((Taker *)promise)->line->rule;
-  push_source(L, (Taker *)promise);
+  const WaitQueueKind *rule = ((Request *)promise)->queue->rule;
+  push_source(L, (Request *)promise);
   lua_pushfstring(L, "on %s %p", rule->source, lua_topointer(L, -1));
   lua_replace(L, -3);
   lua_pop(L, 1);

@@ -1,7 +1,7 @@
 /* Operations that take something: receive, acquire, read, accept.
  *
- * Each is a *taker* in its source's line. It holds its place from the call, but takes only while
- * it, or one behind it, is wanted. When its last waiter leaves it steps out of line with nothing,
+ * Each is a *request* in its source's queue. It holds its place from the call, but takes only while
+ * it, or one behind it, is wanted. When its last waiter leaves it steps out of queue with nothing,
  * and it goes to the back if it is wanted again. So no race or time-out loses anything. */
 #ifndef EVLOOP_SCHEDULER_CORE_WAIT_QUEUE_H
 #define EVLOOP_SCHEDULER_CORE_WAIT_QUEUE_H
@@ -10,75 +10,77 @@
 
 BEGIN_INTERNAL
 
-struct Line;
+struct WaitQueue;
 
-/* Its last user value is the source: the object that holds the line. */
-typedef struct Taker {
+/* Its last user value is the source: the object that holds the queue. */
+typedef struct Request {
   Promise promise;
   Link link;
-  struct Line *line;
+  struct WaitQueue *queue;
   bool wanted;
-} Taker;
+} Request;
 
-typedef struct LineRule {
+typedef struct WaitQueueKind {
   const char *source; /* its name */
-  /* Settles the first taker and returns true, or returns false if there is nothing for it. The
-   * taker is on top of the stack, and its source below it. After creating a Lua object, check
-   * line_is_first before consuming anything. */
-  bool (*take)(lua_State *L, Loop *loop, Taker *taker);
+  /* Settles the first request and returns true, or returns false if there is nothing for it. The
+   * request is on top of the stack, and its source below it. After creating a Lua object, check
+   * wait_queue_is_first before consuming anything. */
+  bool (*take)(lua_State *L, Loop *loop, Request *request);
   /* Optional. What is wanted has changed, or could not be had. It must not settle a promise. */
-  void (*changed)(Loop *loop, struct Line *line);
-  /* Optional. Pops what a taker took, and puts it back, but serves nobody. Below it are the
-   * source, and the taker. */
-  void (*put_back)(lua_State *L, Loop *loop, struct Line *line);
-  /* Optional. Whether it is too late for that, so that the taker keeps it. */
-  bool (*keeps)(const Taker *taker);
-} LineRule;
+  void (*changed)(Loop *loop, struct WaitQueue *queue);
+  /* Optional. Pops what a request took, and puts it back, but serves nobody. Below it are the
+   * source, and the request. */
+  void (*put_back)(lua_State *L, Loop *loop, struct WaitQueue *queue);
+  /* Optional. Whether it is too late for that, so that the request keeps it. */
+  bool (*keeps)(const Request *request);
+} WaitQueueKind;
 
-typedef struct Line {
-  const LineRule *rule;
-  List takers;
+typedef struct WaitQueue {
+  const WaitQueueKind *rule;
+  List requests;
   size_t wanted; /* how many of them are */
   unsigned serving_turn;
   bool serving, unreferenced;
-} Line;
+} WaitQueue;
 
-/* Pushes a taker, at the back of the line. The source is at index 1. */
-void *taker_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, Line *line);
+/* Pushes a request, at the back of the queue. The source is at index 1. */
+void *request_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, WaitQueue *queue);
 
-/* Makes a taker of the new promise on top. It joins the line only when it is first wanted. */
-void taker_init(lua_State *L, Taker *taker, Line *line);
+/* Makes a request of the new promise on top. It joins the queue only when it is first wanted. */
+void request_init(lua_State *L, Request *request, WaitQueue *queue);
 
-/* Pushes the source of a line that has takers. */
-void line_push_source(lua_State *L, const Line *line);
+/* Pushes the source of a queue that has requests. */
+void wait_queue_push_source(lua_State *L, const WaitQueue *queue);
 
-/* Lets takers take, for as long as one is wanted and there is something. */
-void line_serve(lua_State *L, Loop *loop, Line *line);
+/* Lets requests take, for as long as one is wanted and there is something. */
+void wait_queue_serve(lua_State *L, Loop *loop, WaitQueue *queue);
 
-/* Pops an error, and rejects every taker with it. One that nobody waits for is not reported. */
-void line_reject_all(lua_State *L, Loop *loop, Line *line);
+/* Pops an error, and rejects every request with it. One that nobody waits for is not reported. */
+void wait_queue_reject_all(lua_State *L, Loop *loop, WaitQueue *queue);
 
-/* Unrefs the takers, and those to come. */
-void line_unref(lua_State *L, Loop *loop, Line *line);
+/* Unrefs the requests, and those to come. */
+void wait_queue_unref(lua_State *L, Loop *loop, WaitQueue *queue);
 
-static inline bool line_is_first(const Taker *taker) { return taker->line->takers == &taker->link; }
-
-/* Marks a taker that is in line as wanted, and leaves the serving to the caller. */
-static inline void taker_want(Taker *taker) {
-  taker->line->wanted += !taker->wanted;
-  taker->wanted = true;
+static inline bool wait_queue_is_first(const Request *request) {
+  return request->queue->requests == &request->link;
 }
 
-PromiseHook taker_wanted, taker_deserted, taker_settled, taker_describe;
+/* Marks a request that is in queue as wanted, and leaves the serving to the caller. */
+static inline void request_want(Request *request) {
+  request->queue->wanted += !request->wanted;
+  request->wanted = true;
+}
 
-/* Returns what a RECALLED taker took, and makes it pending again. Serve its line next. */
-PromiseHook taker_give_back, taker_serve_line;
+PromiseCallback request_wanted, request_deserted, request_settled, request_describe;
 
-#define TAKER_KIND(title, nature)                                                                  \
+/* Returns what a RECALLED request took, and makes it pending again. Serve its queue next. */
+PromiseCallback request_give_back, request_serve_line;
+
+#define REQUEST_KIND(title, nature)                                                                \
   {                                                                                                \
-    .name = (title), .flags = PASSIVE | TAKES | (nature), .wanted = taker_wanted,                  \
-    .asked = taker_wanted, .deserted = taker_deserted, .settled = taker_settled,                   \
-    .describe = taker_describe                                                                     \
+    .name = (title), .flags = PASSIVE | TAKES | (nature), .on_wait = request_wanted,               \
+    .on_poll = request_wanted, .on_abandon = request_deserted, .on_settle = request_settled,       \
+    .describe = request_describe                                                                   \
   }
 
 END_INTERNAL

@@ -4,11 +4,11 @@
 
 /* The program's own `debug` table may be missing or changed, so the loop has one of its own. */
 static void push_debug_function(lua_State *L, Loop *loop, const char *name) {
-  if (loop_push(L, loop, KEPT_DEBUG_LIBRARY) != LUA_TTABLE) {
+  if (slot_push(L, loop, SLOT_DEBUG_LIBRARY) != LUA_TTABLE) {
     lua_pushcfunction(L, luaopen_debug);
     lua_call(L, 0, 1);
     lua_copy(L, -1, -2);
-    loop_keep(L, loop, KEPT_DEBUG_LIBRARY);
+    slot_set(L, loop, SLOT_DEBUG_LIBRARY);
   }
   lua_getfield(L, -1, name);
   lua_remove(L, -2);

@@ -12,7 +12,7 @@ BEGIN_INTERNAL
 void debug_hooks_copy(lua_State *L, Loop *loop);
 
 static inline void debug_hooks_inherit(lua_State *L, Loop *loop) {
-  if (RARELY(lua_gethookmask(L) || (!loop->current && lua_gethookmask(loop->main))))
+  if (UNLIKELY(lua_gethookmask(L) || (!loop->current && lua_gethookmask(loop->main))))
     debug_hooks_copy(L, loop);
 }
 

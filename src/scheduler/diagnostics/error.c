@@ -14,7 +14,7 @@ void error_push(lua_State *L, const Loop *loop, const char *code, const char *fo
   lua_pushvfstring(L, format, arguments);
   va_end(arguments);
   lua_setfield(L, -2, "message");
-  loop_push(L, loop, KEPT_ERROR_METATABLE);
+  slot_push(L, loop, SLOT_ERROR_METATABLE);
   lua_setmetatable(L, -2);
 }
 
@@ -29,7 +29,7 @@ int raise_errno(lua_State *L, const Loop *loop, int error, const char *action) {
 }
 
 bool error_is_cancellation(lua_State *L, const Loop *loop, int index) {
-  loop_push(L, loop, KEPT_CANCELLED);
+  slot_push(L, loop, SLOT_CANCELLED);
   bool same = lua_rawequal(L, -1, index < 0 ? index - 1 : index);
   lua_pop(L, 1);
   return same;
@@ -79,9 +79,9 @@ void error_init(lua_State *L, Loop *loop) {
   loop_register(L, loop, metamethods);
   lua_pushliteral(L, "evloop.error");
   lua_setfield(L, -2, "__name");
-  loop_keep(L, loop, KEPT_ERROR_METATABLE);
+  slot_set(L, loop, SLOT_ERROR_METATABLE);
   error_push(L, loop, "cancelled", "cancelled");
-  loop_keep(L, loop, KEPT_CANCELLED);
+  slot_set(L, loop, SLOT_CANCELLED);
 }
 
 static int new_error(lua_State *L) {

@@ -36,7 +36,7 @@ void failure_occurred(lua_State *L, Loop *loop, Promise *promise, int index) {
   Nanos now = reactor_now(&loop->reactor);
   lua_pushvalue(L, index);
   lua_pushinteger(L, now);
-  loop_store(L, loop, KEPT_UNOBSERVED);
+  slot_store(L, loop, SLOT_UNOBSERVED);
   promise->flags |= UNOBSERVED;
   loop->unobserved++;
   remind(loop, now + GRACE);
@@ -46,7 +46,7 @@ void failure_forget(lua_State *L, Loop *loop, Promise *promise, int index) {
   promise->flags &= ~UNOBSERVED;
   lua_pushvalue(L, index);
   lua_pushnil(L);
-  loop_store(L, loop, KEPT_UNOBSERVED);
+  slot_store(L, loop, SLOT_UNOBSERVED);
   if (--loop->unobserved == 0) timer_stop(&loop->reactor, &loop->failure_timer);
 }
 
@@ -56,7 +56,7 @@ static void take_failures(lua_State *L, Loop *loop, Nanos until) {
   lua_newtable(L);
   lua_Integer count = 0;
   Nanos next = NEVER;
-  loop_push(L, loop, KEPT_UNOBSERVED);
+  slot_push(L, loop, SLOT_UNOBSERVED);
   for (lua_pushnil(L); lua_next(L, -2);) {
     Nanos failed_at = lua_tointeger(L, -1);
     lua_pop(L, 1);
@@ -70,7 +70,7 @@ static void take_failures(lua_State *L, Loop *loop, Nanos until) {
   }
   lua_pop(L, 1);
   if (next != NEVER) remind(loop, later(next, until + SHORTEST_INTERVAL) + GRACE);
-  census_sort(L);
+  pending_list_sort(L);
 }
 
 /* Pops an error and a traceback. */
@@ -93,7 +93,7 @@ static void call_handler(lua_State *L, Loop *loop) {
 
 void failure_report(lua_State *L, Loop *loop) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (loop_push(L, loop, KEPT_ERROR_HANDLER) == LUA_TBOOLEAN) {
+  if (slot_push(L, loop, SLOT_ERROR_HANDLER) == LUA_TBOOLEAN) {
     lua_pop(L, 1);
     print_failure(L, loop);
   } else if (loop->phase != LOOP_OPEN) {
@@ -150,12 +150,12 @@ static int on_error(lua_State *L) {
   Loop *loop = loop_enter(L);
   if (!lua_isnoneornil(L, 1)) check_callable(L, 1);
   lua_settop(L, 1);
-  if (loop_push(L, loop, KEPT_ERROR_HANDLER) == LUA_TBOOLEAN) lua_pushnil(L);
+  if (slot_push(L, loop, SLOT_ERROR_HANDLER) == LUA_TBOOLEAN) lua_pushnil(L);
   if (lua_isnil(L, 1))
     lua_pushboolean(L, false);
   else
     lua_pushvalue(L, 1);
-  loop_keep(L, loop, KEPT_ERROR_HANDLER);
+  slot_set(L, loop, SLOT_ERROR_HANDLER);
   return 1;
 }
 

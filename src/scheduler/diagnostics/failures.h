@@ -16,7 +16,7 @@ void failure_forget(lua_State *L, Loop *loop, Promise *promise, int index);
 static inline void failure_observe(lua_State *L, Loop *loop, Promise *promise, int index) {
   promise->flags |= OBSERVED;
   promise_claim(promise);
-  if (RARELY(promise->flags & UNOBSERVED)) failure_forget(L, loop, promise, index);
+  if (UNLIKELY(promise->flags & UNOBSERVED)) failure_forget(L, loop, promise, index);
 }
 
 /* Pops an error and, above it, a traceback, and hands them to on_error or to stderr. */

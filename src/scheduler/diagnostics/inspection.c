@@ -7,7 +7,7 @@
 
 #include <stdio.h>
 
-#define MOST_LINKS 32
+#define MAX_LINKS 32
 #define LINE_SIZE (DESCRIPTION_SIZE + 80)
 
 /* Pops a line and, above it, a promise or nil, and adds their record to the list below. */
@@ -42,7 +42,7 @@ static void add_handles(lua_State *L, Loop *loop) {
   LIST_EACH(link, loop->handles) room++;
   HandleLine *lines = lua_newuserdatauv(L, room * sizeof *lines, 0);
   LIST_EACH(link, loop->handles) {
-    if (count < room) describe_handle(OWNER_OF(link, Handle, link), &lines[count++]);
+    if (count < room) describe_handle(CONTAINER_OF(link, Handle, link), &lines[count++]);
   }
   lua_insert(L, -2);
   for (size_t i = 0; i < count; i++) {
@@ -55,12 +55,12 @@ static void add_handles(lua_State *L, Loop *loop) {
 static int handles(lua_State *L) {
   Loop *loop = loop_enter(L);
   lua_settop(L, 0);
-  census_push(L, loop);
+  pending_list_push(L, loop);
   lua_newtable(L);
   add_handles(L, loop);
   for (lua_Integer i = 1; lua_rawgeti(L, 1, i) != LUA_TNIL; i++) {
     const Promise *promise = lua_touserdata(L, -1);
-    census_push_line(L, loop, -1);
+    pending_list_push_line(L, loop, -1);
     lua_insert(L, -2);
     add_record(L, promise->kind->name);
   }
@@ -91,15 +91,15 @@ static void push_waits(lua_State *L, Loop *loop) {
     const Promise *promise = lua_touserdata(L, 3);
     lua_pushvalue(L, 2);
     lua_pushstring(L, links ? "\n" : "");
-    if (links == MOST_LINKS)
+    if (links == MAX_LINKS)
       lua_pushliteral(L, "...");
     else if (promise_pending(promise) && is_task(promise))
       trace_push_wait(L, loop, (const Task *)promise);
     else
-      census_push_line(L, loop, 3);
+      pending_list_push_line(L, loop, 3);
     lua_concat(L, 3);
     lua_replace(L, 2);
-  } while (links++ < MOST_LINKS && step_inward(L));
+  } while (links++ < MAX_LINKS && step_inward(L));
   lua_settop(L, 2);
 }
 
@@ -149,12 +149,12 @@ static int close_task(lua_State *L) {
   return 0;
 }
 
-const luaL_Reg diagnosis_functions[] = {{"handles", handles},
-                                        {"traceback", traceback},
-                                        {"freeze_clock", freeze_clock},
-                                        {"thaw_clock", thaw_clock},
-                                        {"report_unobserved", report_unobserved},
-                                        {"abort_handles", abort_handles},
-                                        {"in_task", in_task},
-                                        {"close_task", close_task},
-                                        {NULL, NULL}};
+const luaL_Reg inspection_functions[] = {{"handles", handles},
+                                         {"traceback", traceback},
+                                         {"freeze_clock", freeze_clock},
+                                         {"thaw_clock", thaw_clock},
+                                         {"report_unobserved", report_unobserved},
+                                         {"abort_handles", abort_handles},
+                                         {"in_task", in_task},
+                                         {"close_task", close_task},
+                                         {NULL, NULL}};

@@ -6,7 +6,7 @@
 
 BEGIN_INTERNAL
 
-extern const luaL_Reg diagnosis_functions[];
+extern const luaL_Reg inspection_functions[];
 
 END_INTERNAL
 

@@ -9,7 +9,7 @@ bool is_internal_function(lua_State *L, const Loop *loop, int index) {
 
 /* Sources are told apart by address. The set holds a function of each, which keeps it valid. */
 bool is_internal_source(lua_State *L, const Loop *loop, const lua_Debug *frame) {
-  loop_push(L, loop, KEPT_INTERNAL_SOURCES);
+  slot_push(L, loop, SLOT_INTERNAL_SOURCES);
   bool owned = lua_rawgetp(L, -1, frame->source) != LUA_TNIL;
   lua_pop(L, 2);
   return owned;
@@ -19,7 +19,7 @@ bool is_internal_source(lua_State *L, const Loop *loop, const lua_Debug *frame) 
 static int internal_code(lua_State *L) {
   lua_Debug caller;
   if (!lua_getstack(L, 1, &caller)) return 0;
-  loop_push(L, loop_of(L), KEPT_INTERNAL_SOURCES);
+  slot_push(L, loop_of(L), SLOT_INTERNAL_SOURCES);
   lua_getinfo(L, "Sf", &caller);
   if (caller.source[0] == '@') lua_rawsetp(L, -2, caller.source);
   return 0;

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#define MOST_INPUTS_NAMED 4
+#define MAX_INPUTS_NAMED 4
 
 typedef struct Place {
   uint32_t id;
@@ -17,7 +17,7 @@ static int compare_age(const void *a, const void *b) {
   return (int32_t)(((const Place *)a)->id - ((const Place *)b)->id);
 }
 
-void census_sort(lua_State *L) {
+void pending_list_sort(lua_State *L) {
   int count = (int)lua_rawlen(L, -1);
   lua_createtable(L, count, 0);
   Place *places = lua_newuserdatauv(L, (size_t)count * sizeof *places, 0);
@@ -35,7 +35,7 @@ void census_sort(lua_State *L) {
   lua_replace(L, -2);
 }
 
-void census_push(lua_State *L, Loop *loop) {
+void pending_list_push(lua_State *L, Loop *loop) {
   lua_newtable(L);
   lua_Integer count = 0;
   for (int slot = 1; slot <= loop->anchors.highest; slot++) {
@@ -46,10 +46,10 @@ void census_push(lua_State *L, Loop *loop) {
     else
       lua_pop(L, 1);
   }
-  census_sort(L);
+  pending_list_sort(L);
 }
 
-const char *census_push_name(lua_State *L, const Promise *promise) {
+const char *pending_list_push_name(lua_State *L, const Promise *promise) {
   return lua_pushfstring(L, "%s %p", promise->kind->name, (const void *)promise);
 }
 
@@ -60,19 +60,19 @@ static void add_inputs(lua_State *L, Promise *promise) {
   struct {
     const char *name;
     const void *address;
-  } named[MOST_INPUTS_NAMED];
+  } named[MAX_INPUTS_NAMED];
   size_t found = 0;
   EACH_INPUT(input, L, promise) {
-    if (!link_in_use(&input->link) || found++ >= MOST_INPUTS_NAMED) continue;
+    if (!link_in_use(&input->link) || found++ >= MAX_INPUTS_NAMED) continue;
     named[found - 1].name = input->on->kind->name;
     named[found - 1].address = input->on;
   }
-  for (size_t i = 0; i < found && i < MOST_INPUTS_NAMED; i++) {
+  for (size_t i = 0; i < found && i < MAX_INPUTS_NAMED; i++) {
     lua_pushfstring(L, "%s %s %p", i ? "," : " for", named[i].name, named[i].address);
     lua_concat(L, 2);
   }
-  if (found <= MOST_INPUTS_NAMED) return;
-  lua_pushfstring(L, " and %I more", (lua_Integer)(found - MOST_INPUTS_NAMED));
+  if (found <= MAX_INPUTS_NAMED) return;
+  lua_pushfstring(L, " and %I more", (lua_Integer)(found - MAX_INPUTS_NAMED));
   lua_concat(L, 2);
 }
 
@@ -92,12 +92,12 @@ static bool still_there(const Promise *promise) {
   return promise_pending(promise) && promise->anchor;
 }
 
-void census_push_line(lua_State *L, Loop *loop, int index) {
+void pending_list_push_line(lua_State *L, Loop *loop, int index) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   Promise *promise = lua_touserdata(L, index);
   bool active = promise_active(promise) || task_runnable(promise);
   lua_pushfstring(L, "[%c%c-] ", promise->flags & WEAK ? '-' : 'R', active ? 'A' : '-');
-  census_push_name(L, promise);
+  pending_list_push_name(L, promise);
   lua_concat(L, 2);
   if (still_there(promise) && promise->kind->describe) {
     lua_pushliteral(L, " ");
@@ -106,19 +106,19 @@ void census_push_line(lua_State *L, Loop *loop, int index) {
   }
   if (still_there(promise) && is_task(promise)) {
     add_task_state(L, loop, (Task *)promise);
-  } else if (still_there(promise) && promise->kind->inputs) {
+  } else if (still_there(promise) && promise->kind->next_input) {
     lua_pushliteral(L, " waits");
     lua_concat(L, 2);
   }
-  if (still_there(promise) && promise->kind->inputs) add_inputs(L, promise);
+  if (still_there(promise) && promise->kind->next_input) add_inputs(L, promise);
   if (still_there(promise) && is_task(promise)) {
     trace_push_spawn(L, loop, (Task *)promise, ",");
     lua_concat(L, 2);
   }
 }
 
-void census_push_listing(lua_State *L, Loop *loop, lua_Integer most) {
-  census_push(L, loop);
+void pending_list_push_listing(lua_State *L, Loop *loop, lua_Integer most) {
+  pending_list_push(L, loop);
   int list = lua_gettop(L);
   lua_Integer count = (lua_Integer)lua_rawlen(L, list);
   luaL_Buffer text;
@@ -126,7 +126,7 @@ void census_push_listing(lua_State *L, Loop *loop, lua_Integer most) {
   for (lua_Integer i = 1; i <= count && i <= most; i++) {
     luaL_addchar(&text, '\n');
     lua_rawgeti(L, list, i);
-    census_push_line(L, loop, -1);
+    pending_list_push_line(L, loop, -1);
     lua_replace(L, -2);
     luaL_addvalue(&text);
   }

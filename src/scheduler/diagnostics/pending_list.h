@@ -8,19 +8,19 @@
 BEGIN_INTERNAL
 
 /* Pushes a list of every anchored, pending promise, oldest first. */
-void census_push(lua_State *L, Loop *loop);
+void pending_list_push(lua_State *L, Loop *loop);
 
 /* Replaces a list of promises with one that has the oldest first. */
-void census_sort(lua_State *L);
+void pending_list_sort(lua_State *L);
 
 /* Pushes a name such as "timer 0x5581c0". */
-const char *census_push_name(lua_State *L, const Promise *promise);
+const char *pending_list_push_name(lua_State *L, const Promise *promise);
 
 /* Pushes the line that describes the promise at `index`. */
-void census_push_line(lua_State *L, Loop *loop, int index);
+void pending_list_push_line(lua_State *L, Loop *loop, int index);
 
 /* Pushes the lines for up to `most` pending promises, each after a newline. */
-void census_push_listing(lua_State *L, Loop *loop, lua_Integer most);
+void pending_list_push_listing(lua_State *L, Loop *loop, lua_Integer most);
 
 END_INTERNAL
 

@@ -5,15 +5,15 @@
 #include "scheduler/diagnostics/error.h"
 #include "scheduler/diagnostics/internal_code.h"
 
-#define MOST_FRAMES 24
-#define MOST_LINKS 32
+#define MAX_FRAMES 24
+#define MAX_LINKS 32
 
 /* The fields of a trace. */
 enum { TEXT = 1, ERROR, CAUSE, FIELDS = CAUSE };
 
 /* Finds the first frame of the user's Lua code from `*level` on. */
 static bool find_frame(lua_State *L, Loop *loop, lua_State *co, int *level, lua_Debug *frame) {
-  for (int end = *level + MOST_FRAMES; *level < end && lua_getstack(co, *level, frame); ++*level) {
+  for (int end = *level + MAX_FRAMES; *level < end && lua_getstack(co, *level, frame); ++*level) {
     lua_getinfo(co, "Sln", frame);
     if (frame->what[0] != 'C' && !is_internal_source(L, loop, frame)) return true;
   }
@@ -34,7 +34,7 @@ void trace_push_stack(lua_State *L, Loop *loop, lua_State *co, const char *headi
   lua_pushstring(L, heading);
   lua_Debug frame;
   for (int level = 0, shown = 0; find_frame(L, loop, co, &level, &frame); level++) {
-    if (shown++ == MOST_FRAMES) {
+    if (shown++ == MAX_FRAMES) {
       lua_pushliteral(L, "\n\t...");
       lua_concat(L, 2);
       return;
@@ -127,14 +127,14 @@ static void record(lua_State *L, Loop *loop, int error) {
   lua_rawseti(L, -2, TEXT);
   lua_pushvalue(L, error);
   lua_rawseti(L, -2, ERROR);
-  loop_store(L, loop, KEPT_TRACES);
+  slot_store(L, loop, SLOT_TRACES);
 }
 
 /* Pushes the trace of what the running task last awaited, if that is where this error is from. */
 static void push_cause(lua_State *L, Loop *loop, int error) {
   if (loop->current) {
     promise_push(L, &loop->current->promise);
-    if (loop_lookup(L, loop, KEPT_CAUSES) == LUA_TTABLE) {
+    if (slot_lookup(L, loop, SLOT_CAUSES) == LUA_TTABLE) {
       lua_rawgeti(L, -1, ERROR);
       bool same = lua_rawequal(L, -1, error);
       lua_pop(L, 1);
@@ -184,23 +184,23 @@ void trace_set(lua_State *L, Loop *loop, int promise, int error) {
 void trace_note_cause(lua_State *L, Loop *loop, int index) {
   promise_push(L, &loop->current->promise);
   lua_pushvalue(L, index);
-  if (loop_lookup(L, loop, KEPT_TRACES) == LUA_TNIL) { /* an operation failed, not Lua code */
+  if (slot_lookup(L, loop, SLOT_TRACES) == LUA_TNIL) { /* an operation failed, not Lua code */
     lua_pop(L, 1);
     lua_pushboolean(L, true);
   }
-  loop_store(L, loop, KEPT_CAUSES);
+  slot_store(L, loop, SLOT_CAUSES);
 }
 
 void trace_forward(lua_State *L, Loop *loop, const Promise *promise) {
   promise_push(L, promise);
   lua_pushvalue(L, -2);
-  loop_lookup(L, loop, KEPT_TRACES);
-  loop_store(L, loop, KEPT_TRACES);
+  slot_lookup(L, loop, SLOT_TRACES);
+  slot_store(L, loop, SLOT_TRACES);
 }
 
 bool trace_raised_here(lua_State *L, Loop *loop, int index) {
   lua_pushvalue(L, index);
-  bool awaited = loop_lookup(L, loop, KEPT_CAUSES) != LUA_TNIL;
+  bool awaited = slot_lookup(L, loop, SLOT_CAUSES) != LUA_TNIL;
   lua_pop(L, 1);
   return !awaited;
 }
@@ -208,7 +208,7 @@ bool trace_raised_here(lua_State *L, Loop *loop, int index) {
 void trace_restore_failure(lua_State *L, Loop *loop, const Promise *task) {
   if (!error_is_cancellation(L, loop, -1)) return;
   promise_push(L, task);
-  if (loop_lookup(L, loop, KEPT_TRACES) == LUA_TTABLE) {
+  if (slot_lookup(L, loop, SLOT_TRACES) == LUA_TTABLE) {
     lua_rawgeti(L, -1, ERROR);
     lua_replace(L, -3);
   }
@@ -220,17 +220,17 @@ void trace_restore_failure(lua_State *L, Loop *loop, const Promise *task) {
 void trace_push_failure(lua_State *L, Loop *loop, int index) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_pushvalue(L, index);
-  loop_lookup(L, loop, KEPT_TRACES);
+  slot_lookup(L, loop, SLOT_TRACES);
   lua_pushliteral(L, "");
   for (int link = 0; lua_istable(L, -2); link++) { /* the trace, the text so far */
     lua_rawgeti(L, -2, TEXT);
     bool last = lua_rawgeti(L, -3, CAUSE) == LUA_TNIL;
     lua_replace(L, -4);
-    if (link >= MOST_LINKS && !last) {
+    if (link >= MAX_LINKS && !last) {
       lua_pop(L, 1);
       continue;
     }
-    lua_pushstring(L, link == 0 ? "" : link > MOST_LINKS ? "\n...\n" : "\n");
+    lua_pushstring(L, link == 0 ? "" : link > MAX_LINKS ? "\n...\n" : "\n");
     lua_rotate(L, -3, 2);
     lua_concat(L, 3);
   }

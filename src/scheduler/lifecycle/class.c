@@ -46,7 +46,7 @@ void *object_test(lua_State *L, Loop *loop, int index, const Class *type) {
 
 void *object_check(lua_State *L, Loop *loop, int argument, const Class *type) {
   void *object = object_test(L, loop, argument, type);
-  if (RARELY(!object)) luaL_typeerror(L, argument, type->name);
+  if (UNLIKELY(!object)) luaL_typeerror(L, argument, type->name);
   return object;
 }
 

@@ -10,12 +10,12 @@ static List loops;
 static bool registered;
 
 void exiting_finish(Loop *loop) {
-  Nanos give_up_at = clock_now() + PATIENCE_AT_END;
+  Nanos give_up_at = clock_now() + EXIT_TIMEOUT;
   LIST_EACH(link, loop->handles) {
-    Handle *handle = OWNER_OF(link, Handle, link);
+    Handle *handle = CONTAINER_OF(link, Handle, link);
     if (handle->kind->finish) handle->kind->finish(loop, handle, &give_up_at);
   }
-  size_t left = loop->reactor.pool ? pool_finish(loop->reactor.pool, PATIENCE_AT_END) : 0;
+  size_t left = loop->reactor.pool ? pool_finish(loop->reactor.pool, EXIT_TIMEOUT) : 0;
   if (left) fprintf(stderr, "evloop: %zu change(s) to files had not ended in time\n", left);
 }
 
@@ -23,7 +23,7 @@ static Loop *take_own_loop(void) {
   Loop *found = NULL;
   library_lock();
   LIST_EACH(link, loops) {
-    Loop *loop = OWNER_OF(link, Loop, enrolment);
+    Loop *loop = CONTAINER_OF(link, Loop, enrolment);
     if (!found && loop->holder == thread_identity() && !loop_forked(loop)) found = loop;
   }
   if (found) list_remove(&loops, &found->enrolment);
@@ -34,8 +34,8 @@ static Loop *take_own_loop(void) {
 /* No turn will deliver the pool's mail any more. */
 static void report_failed_calls(Reactor *reactor) {
   List fresh = inbox_take(reactor->inbox);
-  for (Link *link; (link = list_pop(&fresh));) list_append(&reactor->mail, link);
-  pool_report(reactor->mail);
+  for (Link *link; (link = list_pop(&fresh));) list_append(&reactor->completions, link);
+  pool_report(reactor->completions);
 }
 
 /* No task could finish any more, so on_error's handler is called as when the state closes. */
@@ -56,7 +56,7 @@ static void on_exit_call(void) {
 }
 
 void exiting_enrol(Loop *loop) {
-  loop_take_in_hand(loop);
+  loop_set_owner(loop);
   library_lock();
   if (!registered) registered = library_at_exit(on_exit_call);
   list_append(&loops, &loop->enrolment);

@@ -8,7 +8,7 @@
 BEGIN_INTERNAL
 
 /* How long finishing may go without progress. */
-#define PATIENCE_AT_END (5 * SECOND)
+#define EXIT_TIMEOUT (5 * SECOND)
 
 void exiting_enrol(Loop *loop);
 void exiting_withdraw(Loop *loop);
@@ -17,11 +17,11 @@ void exiting_withdraw(Loop *loop);
 void exiting_finish(Loop *loop);
 
 /* These two note which thread, if any, has the state in hand. */
-static inline void loop_take_in_hand(Loop *loop) {
+static inline void loop_set_owner(Loop *loop) {
   atomic_store_explicit(&loop->holder, thread_identity(), memory_order_relaxed);
 }
 
-static inline void loop_let_go(Loop *loop) {
+static inline void loop_clear_owner(Loop *loop) {
   atomic_store_explicit(&loop->holder, 0, memory_order_relaxed);
 }
 

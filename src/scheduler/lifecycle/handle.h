@@ -52,7 +52,7 @@ static inline void handle_set_busy(Loop *loop, Handle *handle, bool busy) {
 /* The oldest handle that is not internal. */
 static inline Handle *handle_first(const Loop *loop) {
   LIST_EACH(link, loop->handles) {
-    Handle *handle = OWNER_OF(link, Handle, link);
+    Handle *handle = CONTAINER_OF(link, Handle, link);
     if (!handle->kind->internal) return handle;
   }
   return NULL;

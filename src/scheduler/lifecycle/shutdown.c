@@ -26,7 +26,7 @@ static Task *task_at(lua_State *L, int list, lua_Integer position) {
 /* The newest goes first, so that a task ends after those that it started. */
 static int close_tasks(lua_State *L) {
   Loop *loop = lua_touserdata(L, 1);
-  census_push(L, loop);
+  pending_list_push(L, loop);
   lua_Integer count = (lua_Integer)lua_rawlen(L, 2), missed = 0;
   for (lua_Integer i = 1; i <= count; i++) {
     const Task *task = task_at(L, 2, i);
@@ -45,7 +45,7 @@ static int close_tasks(lua_State *L) {
 
 static int shut_down(lua_State *L) {
   Loop *loop = loop_of(L);
-  loop_push(L, loop, KEPT_SENTINEL);
+  slot_push(L, loop, SLOT_SENTINEL);
   if (loop->phase != LOOP_OPEN || !lua_rawequal(L, 1, -1)) return 0;
   if (loop->driver.close) loop->driver.close(loop);
   loop->phase = LOOP_CLOSING;
@@ -58,7 +58,7 @@ static int shut_down(lua_State *L) {
     exiting_finish(loop);
   }
   while (loop->handles) {
-    Handle *handle = OWNER_OF(loop->handles, Handle, link);
+    Handle *handle = CONTAINER_OF(loop->handles, Handle, link);
     if (handle->kind->abandon)
       handle->kind->abandon(loop, handle);
     else
@@ -71,15 +71,15 @@ static int shut_down(lua_State *L) {
 static int replace_sentinel(lua_State *L) {
   Loop *loop = lua_touserdata(L, 1);
   lua_newuserdatauv(L, 0, 0);
-  loop_push(L, loop, KEPT_SENTINEL_METATABLE);
+  slot_push(L, loop, SLOT_SENTINEL_METATABLE);
   lua_setmetatable(L, -2);
   /* Without its metatable, the old one costs the collector no call. */
-  if (loop_push(L, loop, KEPT_SENTINEL) == LUA_TUSERDATA) {
+  if (slot_push(L, loop, SLOT_SENTINEL) == LUA_TUSERDATA) {
     lua_pushnil(L);
     lua_setmetatable(L, -2);
   }
   lua_pop(L, 1);
-  loop_keep(L, loop, KEPT_SENTINEL);
+  slot_set(L, loop, SLOT_SENTINEL);
   return 0;
 }
 
@@ -93,7 +93,7 @@ void shutdown_init(lua_State *L, Loop *loop) {
   lua_createtable(L, 0, 1);
   loop_push_function(L, loop, shut_down);
   lua_setfield(L, -2, "__gc");
-  loop_keep(L, loop, KEPT_SENTINEL_METATABLE);
+  slot_set(L, loop, SLOT_SENTINEL_METATABLE);
   lua_pushcfunction(L, replace_sentinel);
   lua_pushlightuserdata(L, loop);
   lua_call(L, 1, 0);

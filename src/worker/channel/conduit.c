@@ -15,8 +15,8 @@ static bool sweep_is_due;
 static size_t steps_owed, conduits_in_use;
 static uint64_t reminders;
 
-static Conduit *conduit_of(Link *link) { return OWNER_OF(link, Conduit, link); }
-static Message *message_of(Link *link) { return OWNER_OF(link, Message, link); }
+static Conduit *conduit_of(Link *link) { return CONTAINER_OF(link, Conduit, link); }
+static Message *message_of(Link *link) { return CONTAINER_OF(link, Message, link); }
 
 static void empty_into(Conduit *conduit, List *orphans) {
   for (Link *link; (link = list_pop(&conduit->messages));) list_append(orphans, link);
@@ -25,7 +25,7 @@ static void empty_into(Conduit *conduit, List *orphans) {
 /* It has lost a user or a holder. */
 static void reconsider(Conduit *conduit, List *orphans) {
   if (conduit->users > 0) return;
-  if (conduit->holders == 0) {
+  if (conduit->references == 0) {
     list_discard(&adrift, &conduit->link);
     empty_into(conduit, orphans);
     mutex_destroy(&conduit->mutex);
@@ -39,7 +39,7 @@ static void reconsider(Conduit *conduit, List *orphans) {
 static void release_channels(Message *message, List *orphans) {
   while (message->channel_count) {
     Conduit *conduit = message->channels[--message->channel_count];
-    conduit->holders--;
+    conduit->references--;
     reconsider(conduit, orphans);
   }
 }
@@ -78,7 +78,7 @@ static void rescue(Conduit *held, List *alive) {
 
 /* What is held from elsewhere is alive, and so is what that holds. The rest are emptied. */
 static void sweep(List *orphans) {
-  LIST_EACH(link, adrift) conduit_of(link)->unexplained = conduit_of(link)->holders;
+  LIST_EACH(link, adrift) conduit_of(link)->unexplained = conduit_of(link)->references;
   LIST_EACH(link, adrift) visit_held(conduit_of(link), explain, NULL);
   List alive = NULL, all = adrift;
   adrift = NULL;
@@ -113,7 +113,7 @@ void conduits_remind(uint64_t reminder) {
   finish_release(NULL);
 }
 
-/* Users and holders */
+/* Users and references */
 
 Conduit *conduit_new(lua_Integer capacity) {
   Conduit *conduit = calloc(1, sizeof *conduit);
@@ -145,7 +145,7 @@ uint64_t conduit_leave(Conduit *conduit) {
 
 void conduits_hold(const Message *message) {
   library_lock();
-  for (uint32_t i = 0; i < message->channel_count; i++) message->channels[i]->holders++;
+  for (uint32_t i = 0; i < message->channel_count; i++) message->channels[i]->references++;
   library_unlock();
 }
 

@@ -17,9 +17,9 @@ typedef struct Conduit {
 
   /* The library's lock guards these, but not a change between two positive numbers of users. */
   atomic_size_t users;
-  size_t holders;
+  size_t references;
   Link link;          /* among those that are adrift */
-  size_t unexplained; /* in a sweep: holders that are not in one of those */
+  size_t unexplained; /* in a sweep: references that are not in one of those */
 } Conduit;
 
 /* The caller is its first user. Returns NULL if there is no memory. */

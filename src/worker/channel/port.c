@@ -11,7 +11,7 @@
 
 /* It is in the conduit's list, or in the mail, or at rest. */
 typedef struct Bell {
-  Mail mail;
+  Completion completion;
   Link link;
   Inbox *inbox;
   struct Port *port; /* NULL once that is collected; only for its loop */
@@ -21,12 +21,12 @@ typedef struct Bell {
 typedef struct Port {
   Conduit *conduit;
   Bell *bell;
-  Line receivers, senders;
+  WaitQueue receivers, senders;
   uint64_t reminder; /* from conduit_leave */
 } Port;
 
 typedef struct Send {
-  Taker taker;
+  Request request;
   Message *message;
 } Send;
 
@@ -36,9 +36,9 @@ static const Class port_class;
 
 static void ring_bells(Conduit *conduit) {
   for (Link *link; (link = list_pop(&conduit->bells));) {
-    Bell *bell = OWNER_OF(link, Bell, link);
+    Bell *bell = CONTAINER_OF(link, Bell, link);
     bell->rung = true;
-    if (!inbox_post(bell->inbox, &bell->mail)) bell->rung = false;
+    if (!inbox_post(bell->inbox, &bell->completion)) bell->rung = false;
   }
 }
 
@@ -58,17 +58,18 @@ static void free_bell(Bell *bell) {
   free(bell);
 }
 
-static void on_bell(Loop *loop, Mail *mail) {
-  Bell *bell = OWNER_OF(mail, Bell, mail);
+static void on_bell(Loop *loop, Completion *completion) {
+  Bell *bell = CONTAINER_OF(completion, Bell, completion);
   Port *port = bell->port;
   bell->rung = false;
   if (!port) free_bell(bell);
   if (!port || !loop) return;
-  /* With takers in both lines, each of them keeps the port alive while the other is served. */
+  /* With requests in both lines, each of them keeps the port alive while the other is served. */
   bool receives = port->receivers.wanted;
-  if (receives) promise_push(loop->co, &OWNER_OF(port->receivers.takers, Taker, link)->promise);
-  line_serve(loop->co, loop, &port->senders);
-  if (receives) line_serve(loop->co, loop, &port->receivers);
+  if (receives)
+    promise_push(loop->co, &CONTAINER_OF(port->receivers.requests, Request, link)->promise);
+  wait_queue_serve(loop->co, loop, &port->senders);
+  if (receives) wait_queue_serve(loop->co, loop, &port->receivers);
   lua_pop(loop->co, receives);
 }
 
@@ -82,7 +83,7 @@ static Message *take_message(Port *port, bool *closed) {
   if (link && conduit->count-- >= conduit->capacity) ring_bells(conduit);
   if (!link && !*closed) hang_bell(port);
   mutex_unlock(&conduit->mutex);
-  return link ? OWNER_OF(link, Message, link) : NULL;
+  return link ? CONTAINER_OF(link, Message, link) : NULL;
 }
 
 static void put_back(Conduit *conduit, Message *message) {
@@ -95,27 +96,27 @@ static int unpack(lua_State *L) {
   return message_unpack(L, lua_touserdata(L, 1), lua_touserdata(L, 2), 0, 0);
 }
 
-static bool receive_one(lua_State *L, Loop *loop, Taker *taker) {
-  Port *port = OWNER_OF(taker->line, Port, receivers);
+static bool receive_one(lua_State *L, Loop *loop, Request *request) {
+  Port *port = CONTAINER_OF(request->queue, Port, receivers);
   bool closed = true;
   Message *message = port->conduit ? take_message(port, &closed) : NULL;
   if (!message) {
     if (closed) lua_pushnil(L);
-    return closed && promise_fulfil(L, loop, &taker->promise, 1);
+    return closed && promise_fulfil(L, loop, &request->promise, 1);
   }
   Conduit *conduit = conduit_use(port->conduit);
   lua_pushcfunction(L, unpack);
   lua_pushlightuserdata(L, loop);
   lua_pushlightuserdata(L, message);
   int status = lua_pcall(L, 2, 1, 0);
-  bool wanted = line_is_first(taker) && taker->line->wanted;
+  bool wanted = wait_queue_is_first(request) && request->queue->wanted;
   if (wanted)
     message_free(message);
   else
     put_back(conduit, message);
   conduit_leave(conduit);
   if (wanted)
-    promise_settle(L, loop, &taker->promise, 0, status == LUA_OK ? FULFILLED : REJECTED, 1);
+    promise_settle(L, loop, &request->promise, 0, status == LUA_OK ? FULFILLED : REJECTED, 1);
   return true;
 }
 
@@ -131,12 +132,12 @@ static int pack_again(lua_State *L) {
 }
 
 /* What took the message will not deliver it. */
-static void give_back(lua_State *L, Loop *loop, Line *line) {
+static void give_back(lua_State *L, Loop *loop, WaitQueue *queue) {
   int top = lua_gettop(L) - 1;
   if (!lua_isnil(L, -1) && lua_checkstack(L, 4)) {
     lua_pushcfunction(L, pack_again);
     lua_pushlightuserdata(L, loop);
-    lua_pushlightuserdata(L, OWNER_OF(line, Port, receivers));
+    lua_pushlightuserdata(L, CONTAINER_OF(queue, Port, receivers));
     lua_pushvalue(L, top + 1);
     lua_pcall(L, 3, 0, 0);
   }
@@ -144,19 +145,19 @@ static void give_back(lua_State *L, Loop *loop, Line *line) {
 }
 
 static int receive(lua_State *L) {
-  static const Kind kind = TAKER_KIND("receive", EXTERNAL);
+  static const Kind kind = REQUEST_KIND("receive", EXTERNAL);
   Loop *loop = loop_enter(L);
   Port *port = object_check(L, loop, 1, &port_class);
-  taker_new(L, loop, &kind, sizeof(Taker), &port->receivers);
+  request_new(L, loop, &kind, sizeof(Request), &port->receivers);
   return 1;
 }
 
-/* Sending. A send is a taker of room, which is wanted from the call. */
+/* Sending. A send is a request of room, which is wanted from the call. */
 
-static bool send_one(lua_State *L, Loop *loop, Taker *taker) {
-  Port *port = OWNER_OF(taker->line, Port, senders);
+static bool send_one(lua_State *L, Loop *loop, Request *request) {
+  Port *port = CONTAINER_OF(request->queue, Port, senders);
   Conduit *conduit = port->conduit;
-  Send *send = (Send *)taker;
+  Send *send = (Send *)request;
   bool closed = true;
   if (conduit) {
     mutex_lock(&conduit->mutex);
@@ -169,37 +170,38 @@ static bool send_one(lua_State *L, Loop *loop, Taker *taker) {
     }
     mutex_unlock(&conduit->mutex);
   }
-  if (!closed) return !send->message && promise_fulfil(L, loop, &taker->promise, 0);
+  if (!closed) return !send->message && promise_fulfil(L, loop, &request->promise, 0);
   error_push(L, loop, "closed", "cannot send: the channel is closed");
-  promise_settle(L, loop, &taker->promise, lua_gettop(L) - 1, REJECTED, 1);
+  promise_settle(L, loop, &request->promise, lua_gettop(L) - 1, REJECTED, 1);
   return true;
 }
 
-static void drop_message(Taker *taker) {
-  message_free(((Send *)taker)->message);
-  ((Send *)taker)->message = NULL;
+static void drop_message(Request *request) {
+  message_free(((Send *)request)->message);
+  ((Send *)request)->message = NULL;
 }
 
 static void send_settled(lua_State *L, Loop *loop, Promise *promise) {
-  drop_message((Taker *)promise);
-  taker_deserted(L, loop, promise);
+  drop_message((Request *)promise);
+  request_deserted(L, loop, promise);
 }
 
 static int send(lua_State *L) {
-  static const Kind kind = {.name = "send", .settled = send_settled, .describe = taker_describe};
+  static const Kind kind = {
+      .name = "send", .on_settle = send_settled, .describe = request_describe};
   Loop *loop = loop_enter(L);
   Port *port = object_check(L, loop, 1, &port_class);
   luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "cannot send nil: it stands for a closed channel");
   lua_settop(L, 2);
   Send *sending = promise_new(L, loop, &kind, sizeof *sending, 1);
   sending->message = NULL;
-  taker_init(L, &sending->taker, &port->senders);
+  request_init(L, &sending->request, &port->senders);
   anchors_reserve(L, loop);
   sending->message =
       message_pack(L, loop, (Packing){.first = 2, .count = 1, .noun = "the message"});
-  sending->taker.promise.flags |= UNDER_WAY;
-  promise_pin(L, loop, &sending->taker.promise, 3);
-  taker_wanted(L, loop, &sending->taker.promise);
+  sending->request.promise.flags |= UNDER_WAY;
+  promise_pin(L, loop, &sending->request.promise, 3);
+  request_wanted(L, loop, &sending->request.promise);
   return 1;
 }
 
@@ -211,8 +213,8 @@ static int close_channel(lua_State *L) {
   port->conduit->closed = true;
   ring_bells(port->conduit);
   mutex_unlock(&port->conduit->mutex);
-  line_serve(L, loop, &port->senders);
-  line_serve(L, loop, &port->receivers);
+  wait_queue_serve(L, loop, &port->senders);
+  wait_queue_serve(L, loop, &port->receivers);
   return 0;
 }
 
@@ -224,7 +226,7 @@ static int collect(lua_State *L) {
   if (loop_forked(loop)) return 0;
   if (port->reminder) conduits_remind(port->reminder);
   if (!port->conduit) return 0;
-  LIST_EACH(link, port->senders.takers) drop_message(OWNER_OF(link, Taker, link));
+  LIST_EACH(link, port->senders.requests) drop_message(CONTAINER_OF(link, Request, link));
   mutex_lock(&port->conduit->mutex);
   list_discard(&port->conduit->bells, &port->bell->link);
   mutex_unlock(&port->conduit->mutex);
@@ -249,9 +251,9 @@ Conduit *port_conduit(lua_State *L, Loop *loop, int index) {
 
 /* With no conduit, it makes one. */
 static void push_port(lua_State *L, Loop *loop, Conduit *conduit, lua_Integer capacity) {
-  static const LineRule receiving = {
+  static const WaitQueueKind receiving = {
       .source = "worker channel", .take = receive_one, .put_back = give_back};
-  static const LineRule sending = {.source = "worker channel", .take = send_one};
+  static const WaitQueueKind sending = {.source = "worker channel", .take = send_one};
   Port *port = object_new(L, loop, &port_class, sizeof *port, 0);
   port->receivers.rule = &receiving;
   port->senders.rule = &sending;
@@ -261,8 +263,8 @@ static void push_port(lua_State *L, Loop *loop, Conduit *conduit, lua_Integer ca
     free(bell);
     raise_no_memory(L);
   }
-  bell->mail.deliver = on_bell;
-  bell->inbox = inbox_hold(loop->reactor.inbox);
+  bell->completion.deliver = on_bell;
+  bell->inbox = inbox_retain(loop->reactor.inbox);
   bell->port = port;
   port->bell = bell;
   port->conduit = conduit;

@@ -27,7 +27,7 @@ void job_withdraw(lua_State *L, Loop *loop, Promise *promise) {
   Crew *crew = owner->crew;
   if (!link_in_use(&owner->link)) return;
   list_remove(&crew->unfinished, &owner->link);
-  if (RARELY(crew->closing) && !crew->members && crew->loop) crew_review_soon(crew);
+  if (UNLIKELY(crew->closing) && !crew->members && crew->loop) crew_review_soon(crew);
   if (!job) return;
   owner->job = NULL;
   job->promise = NULL;
@@ -35,16 +35,16 @@ void job_withdraw(lua_State *L, Loop *loop, Promise *promise) {
   bool queued = !job->taken;
   if (queued) backlog_gather(crew);
   job->cancelled = true;
-  if (queued) list_remove(&crew->queue, &job->mail.link);
+  if (queued) list_remove(&crew->queue, &job->completion.link);
   if (!queued && crew->loop) stop_performer(crew, job);
   mutex_unlock(&crew->mutex);
   if (queued) job_free(job);
 }
 
-static const Kind job_kind = {.name = "job", .settled = job_withdraw};
+static const Kind job_kind = {.name = "job", .on_settle = job_withdraw};
 
-static void deliver(Loop *loop, Mail *mail) {
-  Job *job = OWNER_OF(mail, Job, mail);
+static void deliver(Loop *loop, Completion *completion) {
+  Job *job = CONTAINER_OF(completion, Job, completion);
   JobPromise *owner = loop ? job->promise : NULL;
   if (!owner) {
     job_free(job);
@@ -97,15 +97,15 @@ static Job *pack_job(lua_State *L, Loop *loop, Crew **holder, int first, int cou
                      .head = sizeof(Job)};
   anchors_reserve(L, loop);
   Message *message = message_pack(L, loop, packing);
-  if (RARELY(!is_open(holder) || (shares && (*holder)->code_function != function))) {
+  if (UNLIKELY(!is_open(holder) || (shares && (*holder)->code_function != function))) {
     discard(message);
     if (*holder) (*holder)->code_function = NULL;
     return NULL;
   }
   if (!shares) consider_sharing(L, *holder, first, message);
   Job *job = job_of(message);
-  *job = (Job){.mail.deliver = deliver, .message = message};
-  if (shares) job->code = code_hold((*holder)->code);
+  *job = (Job){.completion.deliver = deliver, .message = message};
+  if (shares) job->code = code_retain((*holder)->code);
   return job;
 }
 
@@ -120,8 +120,8 @@ static void send(lua_State *L, Loop *loop, Crew *crew, Job *job, int index, bool
   promise_pin(L, loop, &owner->promise, index);
   list_append(&crew->unfinished, &owner->link);
   backlog_add(crew, job, front);
-  loop->reactor.mail_is_near = true;
-  if (RARELY(!crew->members)) crew_review(L, loop, crew);
+  loop->reactor.completion_is_near = true;
+  if (UNLIKELY(!crew->members)) crew_review(L, loop, crew);
 }
 
 void job_send_function(lua_State *L, Loop *loop, Crew **holder, bool front) {
@@ -162,7 +162,7 @@ int job_list_unfinished(lua_State *L) {
   lua_newtable(L);
   const Crew *crew = crew_check(L, loop);
   lua_Integer count = 0;
-  loop_push(L, loop, KEPT_UNOBSERVED);
+  slot_push(L, loop, SLOT_UNOBSERVED);
   for (lua_pushnil(L); lua_next(L, -2);) {
     lua_copy(L, -2, -1);
     if (has_ended_in(crew, lua_touserdata(L, -1)))
@@ -172,9 +172,9 @@ int job_list_unfinished(lua_State *L) {
   }
   lua_pop(L, 1);
   LIST_EACH(link, crew->unfinished) {
-    promise_push(L, &OWNER_OF(link, JobPromise, link)->promise);
+    promise_push(L, &CONTAINER_OF(link, JobPromise, link)->promise);
     lua_rawseti(L, -2, ++count);
   }
-  census_sort(L);
+  pending_list_sort(L);
   return 1;
 }

@@ -125,8 +125,8 @@ void job_function_check(lua_State *L, int index) {
 static char *bytes_of(Copy *copy) { return (char *)(copy->digests + copy->count); }
 
 static bool push_kept(lua_State *L, const Message *message, const Copies *copies) {
-  for (int age = 1; age <= KEPT_COPIES; age++) {
-    int anchor = copies->anchors[(copies->next + KEPT_COPIES - age) % KEPT_COPIES];
+  for (int age = 1; age <= SLOT_COPIES; age++) {
+    int anchor = copies->anchors[(copies->next + SLOT_COPIES - age) % SLOT_COPIES];
     if (!anchor) break;
     anchor_push(L, anchor);
     Copy *copy = lua_touserdata(L, -1);
@@ -156,7 +156,7 @@ static void push_new(lua_State *L, Loop *loop, const Message *message, Copies *c
   int anchor = anchor_new(L, loop, -1);
   if (copies->anchors[copies->next]) anchor_drop(L, loop, copies->anchors[copies->next]);
   copies->anchors[copies->next] = anchor;
-  copies->next = (copies->next + 1) % KEPT_COPIES;
+  copies->next = (copies->next + 1) % SLOT_COPIES;
 }
 
 /* Pushes the list of the copy's objects, and its function. */
@@ -170,13 +170,13 @@ static void push_copy(lua_State *L, Loop *loop, const Message *message, Copies *
 }
 
 static void push_shared(lua_State *L, Loop *loop, Code *code, Copies *copies, int *record) {
-  if (RARELY(code != copies->code)) {
+  if (UNLIKELY(code != copies->code)) {
     push_copy(L, loop, code->message, copies, record);
     int anchor = anchor_new(L, loop, -1);
     lua_pop(L, 2);
     if (copies->code) anchor_drop(L, loop, copies->code_anchor);
     code_release(copies->code);
-    copies->code = code_hold(code);
+    copies->code = code_retain(code);
     copies->code_anchor = anchor;
   }
   anchor_push(L, copies->code_anchor);

@@ -8,10 +8,10 @@
 
 BEGIN_INTERNAL
 
-#define KEPT_COPIES 8
+#define SLOT_COPIES 8
 
 typedef struct Copies {
-  int anchors[KEPT_COPIES];
+  int anchors[SLOT_COPIES];
   int next;
   Code *code; /* the last that a job came with; it is held */
   int code_anchor;

@@ -20,8 +20,8 @@ typedef struct HeldJob {
 static const Kind held_kind;
 
 static void *push_disguised(lua_State *L, Loop *loop, const Kind *kind, size_t size, int values) {
-  if (RARELY(!loop->disguise)) luaL_error(L, "evloop.worker has not been loaded");
-  JobPromise *job = (JobPromise *)promise_new_with(L, loop, kind, size, values, KEPT_DISGUISE);
+  if (UNLIKELY(!loop->disguise)) luaL_error(L, "evloop.worker has not been loaded");
+  JobPromise *job = (JobPromise *)promise_new_with(L, loop, kind, size, values, SLOT_DISGUISE);
   job->promise.flags |= DISGUISED;
   *job = (JobPromise){.promise = job->promise};
   return job;
@@ -140,7 +140,7 @@ Recurrence job_recurrence(lua_State *L, int first, int count) {
 static void go_back(lua_State *L, Loop *loop, HeldJob *job, int index) {
   job->round.on = NULL;
   job->head.promise.flags &= ~PINNED;
-  promise_loosen(L, loop, &job->head.promise);
+  promise_drop_anchor(L, loop, &job->head.promise);
   lua_getiuservalue(L, index, RETURNS);
   int list = lua_gettop(L);
   for (lua_Unsigned left = lua_rawlen(L, list); left > 0; left--, lua_pop(L, 1)) {
@@ -196,4 +196,4 @@ static void cancel_round(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 static const Kind held_kind = {
-    .name = "job", .cancel = cancel_round, .inputs = round_of, .heard = round_ended};
+    .name = "job", .on_cancel = cancel_round, .next_input = round_of, .on_input = round_ended};

@@ -93,7 +93,7 @@ Task *queue_push_round(lua_State *L, Loop *loop, int index) {
   lua_pushlightuserdata(L, loop);
   lua_pushvalue(L, index);
   Task *task = task_create(L, loop, sizeof(Task), NO_SPAWNER, 2);
-  if (RARELY(queue->round.on)) {
+  if (UNLIKELY(queue->round.on)) {
     cancel_reject(L, loop, &task->promise);
     return NULL;
   }
@@ -129,7 +129,7 @@ static void drop_ended_jobs(lua_State *L, const Loop *loop, Queue *queue, int in
 
 /* If the job has been cancelled, nobody else hears of a failure of its clean-up. */
 static void round_ended(lua_State *L, Loop *loop, Waiter *round) {
-  Queue *queue = OWNER_OF(round, Queue, round);
+  Queue *queue = CONTAINER_OF(round, Queue, round);
   Promise *task = round->on;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   anchor_push(L, queue->anchor);
@@ -209,7 +209,7 @@ static int list_unfinished(lua_State *L) {
       lua_rawseti(L, -4, ++count);
   }
   lua_pop(L, 1);
-  census_sort(L);
+  pending_list_sort(L);
   return 1;
 }
 
@@ -233,7 +233,7 @@ const Class queue_class = {"worker", methods, NULL};
 
 /* Takes its PAUSE, or nil. */
 static int new_queue(lua_State *L) {
-  static const Kind listening = {.name = "worker", .heard = round_ended};
+  static const Kind listening = {.name = "worker", .on_input = round_ended};
   Loop *loop = loop_enter(L);
   lua_settop(L, 1);
   Queue *queue = object_new(L, loop, &queue_class, sizeof *queue, USER_VALUES);

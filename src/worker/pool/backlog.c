@@ -8,10 +8,10 @@
 #include "scheduler/core/turn.h"
 #include "worker/job/queue.h"
 
-#define MOST_SPINNERS 2
+#define MAX_SPINNERS 2
 #define LINGER_TIME (10 * MICROSECOND)
 
-static Job *first_job(List list) { return list ? OWNER_OF(list, Job, mail.link) : NULL; }
+static Job *first_job(List list) { return list ? CONTAINER_OF(list, Job, completion.link) : NULL; }
 
 /* Not writing what is there already keeps the cache line shared. */
 static void set_flag(atomic_bool *flag, bool value) {
@@ -60,7 +60,7 @@ void backlog_rouse(Crew *crew) {
 }
 
 void backlog_add(Crew *crew, Job *job, bool front) {
-  Link *link = &job->mail.link;
+  Link *link = &job->completion.link;
   job->ticket = crew_ticket(crew, front);
   if (!front) {
     link->next = atomic_load_explicit(&crew->arrivals, memory_order_relaxed);
@@ -86,7 +86,7 @@ static Finding find_job(Member *member, int64_t own) {
   Job *job = again && (!shared || again->ticket < shared->ticket) ? again : shared;
   if (!job || own < job->ticket)
     return own != NO_TICKET ? FOUND_OWN : crew->closing ? FOUND_END : FOUND_NOTHING;
-  list_remove(job == again ? &member->recurring : &crew->queue, &job->mail.link);
+  list_remove(job == again ? &member->recurring : &crew->queue, &job->completion.link);
   member->running = member->job = job;
   job->taken = true;
   atomic_store_explicit(&job->busy, true, memory_order_relaxed);
@@ -96,7 +96,8 @@ static Finding find_job(Member *member, int64_t own) {
 /* An owner that has not looked at the last outcome is giving more jobs, and is slowed down by a
  * member that takes each as it comes. */
 static void linger(const Crew *crew) {
-  for (Nanos end = clock_now() + LINGER_TIME; crew->inbox->has_mail && clock_now() < end;) continue;
+  for (Nanos end = clock_now() + LINGER_TIME; crew->inbox->has_completions && clock_now() < end;)
+    continue;
 }
 
 /* The next job often comes at once, so a member spins for a moment before it sleeps. It lets go of
@@ -116,7 +117,7 @@ Finding backlog_take(Member *member, int64_t own) {
   member->ready = true;
   member->asleep = false;
   Finding finding = find_job(member, own);
-  if (HAS_THREADS && finding == FOUND_NOTHING && crew->spinners < MOST_SPINNERS &&
+  if (HAS_THREADS && finding == FOUND_NOTHING && crew->spinners < MAX_SPINNERS &&
       !turn_is_due(member->loop)) {
     spin(crew);
     finding = find_job(member, own);

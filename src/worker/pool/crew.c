@@ -11,7 +11,7 @@
 #define SLOW_NAG_INTERVAL (50 * MILLISECOND)
 
 void crew_release(Crew *crew) {
-  if (--crew->holders > 0) return;
+  if (--crew->references > 0) return;
   message_free(crew->environment);
   message_free(crew->init);
   code_release(crew->code);
@@ -57,7 +57,7 @@ static Nanos nag(Crew *crew) {
     Member *member = member_of(link);
     if (member->stop_since == NEVER || member->ended) continue;
     if (member->interrupt) interrupt_send(member->interrupt, false);
-    bool overdue = clock_now() >= member->stop_since + PATIENCE_TO_STOP;
+    bool overdue = clock_now() >= member->stop_since + STOP_TIMEOUT;
     if (overdue) member_ring(member);
     if (!overdue)
       delay = NAG_INTERVAL;
@@ -116,7 +116,7 @@ static void let_go(Loop *loop, Crew *crew) {
 static void reject_queued(lua_State *L, Loop *loop, Crew *crew) {
   while (!crew->members && crew->queue) {
     lua_pushvalue(L, -1);
-    promise_reject(L, loop, job_promise(OWNER_OF(crew->queue, Job, mail.link)));
+    promise_reject(L, loop, job_promise(CONTAINER_OF(crew->queue, Job, completion.link)));
   }
   lua_pop(L, 1);
 }
@@ -143,19 +143,20 @@ static void review(lua_State *L, Loop *loop, Crew *crew) {
   /* The last outcomes may still be in the mail. */
   if (!crew->closing || !crew->loop || crew->members || crew->unfinished) return;
   let_go(loop, crew);
-  while (crew->closers) promise_fulfil(L, loop, &OWNER_OF(crew->closers, Closer, link)->promise, 0);
-  crew->holders--;
+  while (crew->closers)
+    promise_fulfil(L, loop, &CONTAINER_OF(crew->closers, Closer, link)->promise, 0);
+  crew->references--;
 }
 
 /* Finalisers may end the crew and collect its object. */
 void crew_review(lua_State *L, Loop *loop, Crew *crew) {
-  crew->holders++;
+  crew->references++;
   review(L, loop, crew);
   crew_release(crew);
 }
 
-static void on_notice(Loop *loop, Mail *mail) {
-  Crew *crew = OWNER_OF(mail, Crew, notice);
+static void on_notice(Loop *loop, Completion *completion) {
+  Crew *crew = CONTAINER_OF(completion, Crew, notice);
   if (loop && crew->loop) {
     mutex_lock(&crew->mutex);
     crew->notice_in_mail = false;
@@ -174,7 +175,7 @@ static void step_unattended(Crew *crew) {
 }
 
 static void on_timer(Loop *loop, Timer *timer) {
-  Crew *crew = OWNER_OF(timer, Crew, timer);
+  Crew *crew = CONTAINER_OF(timer, Crew, timer);
   if (!HAS_THREADS) step_unattended(crew);
   mutex_lock(&crew->mutex);
   Nanos delay = nag(crew);
@@ -186,7 +187,7 @@ static void on_timer(Loop *loop, Timer *timer) {
 /* The handle */
 
 static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
-  const Crew *crew = OWNER_OF(handle, Crew, handle);
+  const Crew *crew = CONTAINER_OF(handle, Crew, handle);
   size_t jobs = 0;
   LIST_EACH(link, crew->unfinished) jobs++;
   snprintf(text, DESCRIPTION_SIZE, "of %d thread(s), with %zu job(s)", crew->size, jobs);
@@ -212,12 +213,12 @@ static bool press(Crew *crew, bool may_sleep) {
 static void kill_crew(lua_State *L, Loop *loop, Crew *crew) {
   tell_to_end(crew, true);
   while (crew->unfinished)
-    cancel_reject(L, loop, &OWNER_OF(crew->unfinished, JobPromise, link)->promise);
+    cancel_reject(L, loop, &CONTAINER_OF(crew->unfinished, JobPromise, link)->promise);
 }
 
 static void abort_crew(lua_State *L, Loop *loop, Handle *handle) {
-  Crew *crew = OWNER_OF(handle, Crew, handle);
-  crew->holders++;
+  Crew *crew = CONTAINER_OF(handle, Crew, handle);
+  crew->references++;
   kill_crew(L, loop, crew);
   while (press(crew, true)) continue;
   review(L, loop, crew);
@@ -228,7 +229,7 @@ static void cut_short(Loop *loop, Crew *crew) {
   size_t missed = 0;
   tell_to_end(crew, true);
   while (crew->unfinished) {
-    JobPromise *promise = OWNER_OF(crew->unfinished, JobPromise, link);
+    JobPromise *promise = CONTAINER_OF(crew->unfinished, JobPromise, link);
     missed += !(promise->promise.flags & WEAK);
     job_withdraw(NULL, loop, &promise->promise);
   }
@@ -240,8 +241,8 @@ static const HandleKind crew_kind;
 
 /* NULL if this entry of the loop's handles is something else. */
 static Crew *crew_at(Link *link) {
-  Handle *handle = OWNER_OF(link, Handle, link);
-  return handle->kind == &crew_kind ? OWNER_OF(handle, Crew, handle) : NULL;
+  Handle *handle = CONTAINER_OF(link, Handle, link);
+  return handle->kind == &crew_kind ? CONTAINER_OF(handle, Crew, handle) : NULL;
 }
 
 /* Lets go of each crew that has ended, and returns whether any is left. */
@@ -263,7 +264,7 @@ static bool press_all(Loop *loop) {
 /* The first crew takes all the others with it, so that those that are stuck share one wait. */
 static void abandon(Loop *loop, Handle *handle) {
   if (loop_forked(loop)) {
-    let_go(loop, OWNER_OF(handle, Crew, handle));
+    let_go(loop, CONTAINER_OF(handle, Crew, handle));
     return;
   }
   LIST_EACH(link, loop->handles) {
@@ -278,8 +279,8 @@ static const HandleKind crew_kind = {
 /* Beginning and ending */
 
 void crew_init(Crew *crew, Loop *loop, int size, bool is_pool) {
-  crew->holders = 1;
-  crew->inbox = inbox_hold(loop->reactor.inbox);
+  crew->references = 1;
+  crew->inbox = inbox_retain(loop->reactor.inbox);
   crew->interrupts = !loop->forbidden.signals;
   crew->forks = loop->forks;
   crew->serial = loop->serial;
@@ -292,14 +293,14 @@ void crew_init(Crew *crew, Loop *loop, int size, bool is_pool) {
 }
 
 void crew_start(lua_State *L, Loop *loop, Crew *crew) {
-  crew->holders++;
+  crew->references++;
   crew->loop = loop;
   handle_add(loop, &crew->handle, &crew_kind);
   crew_review(L, loop, crew);
 }
 
 void crew_end(lua_State *L, Loop *loop, Crew *crew, bool kill) {
-  crew->holders++;
+  crew->references++;
   if (kill)
     kill_crew(L, loop, crew);
   else

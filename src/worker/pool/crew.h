@@ -18,10 +18,10 @@
 BEGIN_INTERNAL
 
 /* How long a job may take to stop before its member is given up. */
-#define PATIENCE_TO_STOP (500 * MILLISECOND)
+#define STOP_TIMEOUT (500 * MILLISECOND)
 
 typedef struct Job {
-  Mail mail; /* its link also serves in the queues */
+  Completion completion; /* its link also serves in the queues */
   int64_t ticket;
   Code *code;          /* NULL if the function is in the message */
   Message *message;    /* the function and arguments, and then the outcome */
@@ -44,7 +44,7 @@ typedef struct Member {
   Link link;
   Inbox *inbox;         /* NULL unless its state is open */
   Interrupt *interrupt; /* the same */
-  Mail bell;
+  Completion bell;
   bool bell_in_mail, asleep;
   const Job *running;
   List recurring; /* jobs between two rounds */
@@ -75,7 +75,7 @@ typedef struct Member {
 } Member;
 
 typedef struct Crew {
-  atomic_int holders;
+  atomic_int references;
   Inbox *inbox; /* the owner's */
   Message *environment, *init;
   bool interrupts;
@@ -93,8 +93,8 @@ typedef struct Crew {
   Condition member_ended;
   List queue, members;
   bool closing, killed;
-  int spinners; /* members that will see a new job without being woken */
-  Mail notice;  /* to the owner: a member has ended */
+  int spinners;      /* members that will see a new job without being woken */
+  Completion notice; /* to the owner: a member has ended */
   bool notice_in_mail;
   CacheGap gap;
 
@@ -119,7 +119,7 @@ typedef struct Closer {
   Crew *crew;
 } Closer;
 
-static inline Member *member_of(Link *link) { return OWNER_OF(link, Member, link); }
+static inline Member *member_of(Link *link) { return CONTAINER_OF(link, Member, link); }
 static inline Promise *job_promise(const Job *job) { return &job->promise->promise; }
 
 /* Jobs are performed in the order of their tickets. */
@@ -164,7 +164,7 @@ void backlog_rouse(Crew *crew);
 
 /* job.c */
 void job_free(Job *job);
-PromiseHook job_withdraw;
+PromiseCallback job_withdraw;
 int job_list_unfinished(lua_State *L);
 
 /* The crew's object is at index 1. The first has the function and its arguments above that, and
@@ -195,7 +195,7 @@ InterruptAction stop_on_interrupt;
 void stop_allow_clean_up(Member *member);
 
 static inline void stop_reset(Member *member) {
-  atomic_store_explicit(&member->caught_at, -PATIENCE_TO_STOP, memory_order_relaxed);
+  atomic_store_explicit(&member->caught_at, -STOP_TIMEOUT, memory_order_relaxed);
   member->catches = 0;
 }
 

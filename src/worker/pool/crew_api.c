@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-#define MOST_MEMBERS 1024
+#define MAX_MEMBERS 1024
 
 static void closer_settled(lua_State *L, Loop *loop, Promise *promise) {
   (void)L, (void)loop;
@@ -17,7 +17,8 @@ static void closer_settled(lua_State *L, Loop *loop, Promise *promise) {
 
 /* Takes whether to kill it, and returns a promise of its end. */
 static int end_crew(lua_State *L) {
-  static const Kind kind = {.name = "worker's end", .flags = UNDER_WAY, .settled = closer_settled};
+  static const Kind kind = {
+      .name = "worker's end", .flags = UNDER_WAY, .on_settle = closer_settled};
   Loop *loop = loop_enter(L);
   bool kill = lua_toboolean(L, 2);
   Closer *closer = promise_new(L, loop, &kind, sizeof *closer, 1);
@@ -71,7 +72,7 @@ Crew *crew_check(lua_State *L, Loop *loop) {
 static int new_crew(lua_State *L) {
   Loop *loop = loop_enter(L);
   bool is_pool = !lua_isnoneornil(L, 1);
-  int size = !is_pool ? 1 : (int)check_in_range(L, 1, "the number of threads", 1, MOST_MEMBERS);
+  int size = !is_pool ? 1 : (int)check_in_range(L, 1, "the number of threads", 1, MAX_MEMBERS);
   luaL_checktype(L, 2, LUA_TTABLE);
   luaL_checktype(L, 3, LUA_TTABLE);
   int count = lua_gettop(L) - 3;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#define MOST_SPARE_BYTES ((size_t)512 << 10)
+#define MAX_SPARE_BYTES ((size_t)512 << 10)
 
 /* Sizes are exact, so any block from malloc may be kept. */
 static void **spare_list(Heap *heap, size_t size) {
@@ -32,7 +32,7 @@ static void give_back(Heap *heap, void **block, size_t size) {
     free(block);
     return;
   }
-  if (RARELY(heap->spare_bytes > MOST_SPARE_BYTES)) heap_empty(heap);
+  if (UNLIKELY(heap->spare_bytes > MAX_SPARE_BYTES)) heap_empty(heap);
   *block = *list;
   *list = block;
   heap->spare_bytes += size;

@@ -30,13 +30,12 @@ static void stop_task(lua_State *L, Loop *loop, Member *member, bool overdue) {
   lua_pop(L, 1);
 }
 
-static void on_bell(Loop *loop, Mail *mail) {
-  Member *member = OWNER_OF(mail, Member, bell);
+static void on_bell(Loop *loop, Completion *completion) {
+  Member *member = CONTAINER_OF(completion, Member, bell);
   if (!loop) return;
   mutex_lock(&member->crew->mutex);
   member->bell_in_mail = false;
-  bool overdue =
-      member->stop_since != NEVER && clock_now() >= member->stop_since + PATIENCE_TO_STOP;
+  bool overdue = member->stop_since != NEVER && clock_now() >= member->stop_since + STOP_TIMEOUT;
   mutex_unlock(&member->crew->mutex);
   if (member->must_stop && member->task) stop_task(loop->co, loop, member, overdue);
   member_end_nap(loop->co, member);
@@ -109,11 +108,11 @@ static bool open_state(Member *member) {
 
 void member_lose_recurring(Member *member) {
   for (Link *link; (link = list_pop(&member->recurring));) {
-    Job *job = OWNER_OF(link, Job, mail.link);
+    Job *job = CONTAINER_OF(link, Job, completion.link);
     message_free(job->message);
     job->message = NULL;
     job->failed = true;
-    if (!inbox_post(member->crew->inbox, &job->mail)) job_free(job);
+    if (!inbox_post(member->crew->inbox, &job->completion)) job_free(job);
   }
 }
 
@@ -140,7 +139,7 @@ void member_end(void *argument) {
   thread_block_signals();
   if (crew->interrupts) relay_release();
   mutex_lock(&crew->mutex);
-  if (member->job) list_prepend(&member->recurring, &member->job->mail.link);
+  if (member->job) list_prepend(&member->recurring, &member->job->completion.link);
   member->running = member->job = NULL;
   member_lose_recurring(member);
   member->asleep = false;
@@ -148,9 +147,9 @@ void member_end(void *argument) {
   bool given_up = member->given_up;
   member->ended = true;
   if (!given_up && !crew->notice_in_mail) {
-    crew->holders++;
+    crew->references++;
     crew->notice_in_mail = inbox_post(crew->inbox, &crew->notice);
-    if (!crew->notice_in_mail) crew->holders--;
+    if (!crew->notice_in_mail) crew->references--;
   }
   condition_wake_all(&crew->member_ended);
   mutex_unlock(&crew->mutex);
@@ -190,8 +189,8 @@ int member_start(Crew *crew) {
   member->stop_since = NEVER;
   stop_reset(member);
   snprintf(member->failure, sizeof member->failure, "its thread ended");
-  crew->holders++;
-  if (crew->interrupts) relay_hold();
+  crew->references++;
+  if (crew->interrupts) relay_retain();
   mutex_lock(&crew->mutex);
   int error =
       HAS_THREADS ? thread_start(&member->thread, run_member, member, &member->signal_mask) : 0;
@@ -199,7 +198,7 @@ int member_start(Crew *crew) {
   mutex_unlock(&crew->mutex);
   if (error) {
     if (crew->interrupts) relay_release();
-    crew->holders--;
+    crew->references--;
     free(member);
   }
   return error;

@@ -17,13 +17,13 @@ static void return_job(Member *member, Job *job) {
   Crew *crew = member->crew;
   mutex_lock(&crew->mutex);
   member->running = NULL;
-  if (RARELY(member->stop_since != NEVER) && !crew->killed) {
+  if (UNLIKELY(member->stop_since != NEVER) && !crew->killed) {
     member->stop_since = NEVER;
     member->must_stop = false;
     stop_reset(member);
   }
   mutex_unlock(&crew->mutex);
-  if (!inbox_post(crew->inbox, &job->mail)) job_free(job);
+  if (!inbox_post(crew->inbox, &job->completion)) job_free(job);
 }
 
 /* Starting */
@@ -61,7 +61,7 @@ static void start_job(lua_State *L, Member *member, bool init_failed) {
   Loop *loop = member->loop;
   Task *task = NULL;
   if (member->job->cancelled) {
-    loop_push(L, loop, KEPT_DONE);
+    slot_push(L, loop, SLOT_DONE);
   } else if (init_failed) {
     lua_pushvalue(L, 1);
   } else {
@@ -98,7 +98,7 @@ static bool queue_again(Member *member, Job *job) {
     member->running = NULL;
     job->busy = false;
     job->ticket = crew_ticket(crew, false);
-    list_append(&member->recurring, &job->mail.link);
+    list_append(&member->recurring, &job->completion.link);
   }
   mutex_unlock(&crew->mutex);
   return again;
@@ -140,7 +140,7 @@ static int64_t own_ticket(lua_State *L, const Member *member) {
 static void push_nap(lua_State *L, Member *member) {
   static const Kind kind = {.name = "wait for a job",
                             .flags = PASSIVE | EXTERNAL | RESOLVABLE | CLOCKED,
-                            .settled = nap_over};
+                            .on_settle = nap_over};
   if (member->nap) {
     promise_push(L, member->nap);
     return;

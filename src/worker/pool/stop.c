@@ -4,10 +4,10 @@
 #include "worker/pool/crew.h"
 
 /* How long those handlers are left alone. */
-#define CLEAN_UP_TIME (PATIENCE_TO_STOP / 3)
+#define CLEAN_UP_TIME (STOP_TIMEOUT / 3)
 
 /* After this many errors that the job has caught, every line raises one. */
-#define MOST_CATCHES 10
+#define MAX_CATCHES 10
 
 static void on_line(lua_State *L, lua_Debug *event);
 
@@ -48,7 +48,7 @@ static void suspend(lua_State *L, Member *member) {
  * must not be suspended. After the next, the hook is waiting where the job catches it. */
 static void raise_cancelled(lua_State *L, Member *member) {
   if (member->catches++ == 0) member->caught_at = clock_now();
-  loop_push(L, member->loop, KEPT_CANCELLED);
+  slot_push(L, member->loop, SLOT_CANCELLED);
   lua_error(L);
 }
 
@@ -61,7 +61,7 @@ static void on_line(lua_State *L, lua_Debug *event) {
     lua_sethook(L, NULL, 0, 0);
   else if (L == loop->current->co && L == loop->leaf && lua_isyieldable(L))
     suspend(L, member);
-  else if (atomic_exchange(&member->may_raise, false) || member->catches > MOST_CATCHES)
+  else if (atomic_exchange(&member->may_raise, false) || member->catches > MAX_CATCHES)
     raise_cancelled(L, member);
 }
 

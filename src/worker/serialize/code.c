@@ -15,11 +15,11 @@ Code *code_new(const Message *message) {
   return code;
 }
 
-Code *code_hold(Code *code) {
-  atomic_fetch_add_explicit(&code->holders, 1, memory_order_relaxed);
+Code *code_retain(Code *code) {
+  atomic_fetch_add_explicit(&code->references, 1, memory_order_relaxed);
   return code;
 }
 
 void code_release(Code *code) {
-  if (code && --code->holders == 0) free(code);
+  if (code && --code->references == 0) free(code);
 }

@@ -8,13 +8,13 @@
 BEGIN_INTERNAL
 
 typedef struct Code {
-  atomic_size_t holders;
+  atomic_size_t references;
   Message *message; /* the rest of this block */
 } Code;
 
 /* From a job's message. Returns NULL if its function is not such, or there is no memory. */
 Code *code_new(const Message *message);
-Code *code_hold(Code *code);
+Code *code_retain(Code *code);
 void code_release(Code *code); /* NULL is allowed */
 
 END_INTERNAL

@@ -72,8 +72,8 @@ void message_free(Message *message);
 int message_unpack(lua_State *L, Loop *loop, const Message *message, size_t offset, int earlier);
 
 /* For a section of a few values that are nil, booleans or numbers: pushes them, and returns their
- * number. For any other it returns -1. It never raises, and needs MOST_SCALARS free slots. */
-#define MOST_SCALARS 8
+ * number. For any other it returns -1. It never raises, and needs MAX_SCALARS free slots. */
+#define MAX_SCALARS 8
 int message_push_scalars(lua_State *L, const Message *message, size_t offset);
 
 END_INTERNAL

@@ -92,11 +92,11 @@ void names_push(lua_State *L, Loop *loop, bool afresh) {
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) digest += (uintptr_t)lua_topointer(L, -1);
   if (afresh || digest != loop->names_digest) {
     build(L, loop, lua_gettop(L));
-    loop_keep(L, loop, KEPT_NAMES);
+    slot_set(L, loop, SLOT_NAMES);
     loop->names_digest = digest;
   }
   lua_pop(L, 1);
-  loop_push(L, loop, KEPT_NAMES);
+  slot_push(L, loop, SLOT_NAMES);
 }
 
 void names_resolve(lua_State *L) {

@@ -42,7 +42,7 @@ static void grow(Packer *packer, size_t more) {
 }
 
 ALWAYS_INLINE void put(Packer *packer, Tag tag, const void *payload, size_t size) {
-  if (RARELY(packer->capacity - packer->size <= size)) grow(packer, size + 1);
+  if (UNLIKELY(packer->capacity - packer->size <= size)) grow(packer, size + 1);
   packer->bytes[packer->size] = (char)tag;
   if (size) memcpy(packer->bytes + packer->size + 1, payload, size);
   packer->size += size + 1;
@@ -123,7 +123,7 @@ static int add_code(lua_State *L, const void *code, size_t size, void *state) {
 
 static void put_code(Packer *packer, Tag tag, int index) {
   lua_State *L = packer->L;
-  loop_push(L, packer->loop, KEPT_CODE);
+  slot_push(L, packer->loop, SLOT_CODE);
   lua_pushvalue(L, index);
   if (lua_rawget(L, -2) == LUA_TNIL) {
     Dump dump = {.result = lua_gettop(L)};
@@ -188,8 +188,8 @@ static void load_names(Packer *packer, bool afresh) {
   packer->fresh_names = afresh;
 }
 
-static bool put_kept(Packer *packer, int index, Kept which, Tag tag) {
-  loop_push(packer->L, packer->loop, which);
+static bool put_kept(Packer *packer, int index, RegistrySlot which, Tag tag) {
+  slot_push(packer->L, packer->loop, which);
   bool same = lua_rawequal(packer->L, -1, index);
   lua_pop(packer->L, 1);
   if (same) put(packer, tag, NULL, 0);
@@ -207,7 +207,7 @@ static bool put_known(Packer *packer, int index) {
   bool met = lua_rawget(L, packer->base + NUMBERS) != LUA_TNIL;
   if (met) put(packer, TAG_REFERENCE, &(uint32_t){(uint32_t)lua_tointeger(L, -1)}, 4);
   lua_pop(L, 1);
-  if (met || put_kept(packer, index, KEPT_CANCELLED, TAG_CANCELLED)) return true;
+  if (met || put_kept(packer, index, SLOT_CANCELLED, TAG_CANCELLED)) return true;
   /* What sets a worker up cannot rely on any module being there. */
   return !packer->packing.by_address && put_name(packer, index);
 }
@@ -301,7 +301,7 @@ static void put_table_body(Packer *packer, int index) {
   memcpy(packer->bytes + place, &header, sizeof header);
   if (!lua_getmetatable(L, index))
     put(packer, TAG_NIL, NULL, 0);
-  else if (!put_kept(packer, index + 1, KEPT_ERROR_METATABLE, TAG_ERROR_METATABLE))
+  else if (!put_kept(packer, index + 1, SLOT_ERROR_METATABLE, TAG_ERROR_METATABLE))
     put_value(packer, index + 1);
 }
 

@@ -1,6 +1,6 @@
 #include "worker/serialize/path.h"
 
-#define MOST_STEPS 12
+#define MAX_STEPS 12
 
 /* Each of these has an object on top. If that holds the value at `sought`, it pushes the step from
  * the one to the other. */
@@ -50,9 +50,9 @@ void path_find(lua_State *L, int objects, lua_Integer count) {
   for (int steps = 0; count > 0; count--) {
     bool is_table = lua_rawgeti(L, objects, count) == LUA_TTABLE;
     if (is_table ? step_in_table(L, sought) : step_in_function(L, sought)) {
-      if (++steps > MOST_STEPS) {
+      if (++steps > MAX_STEPS) {
         lua_pop(L, 1);
-        lua_pushstring(L, steps == MOST_STEPS + 1 ? " ... " : "");
+        lua_pushstring(L, steps == MAX_STEPS + 1 ? " ... " : "");
       }
       lua_pushvalue(L, sought + 1);
       lua_concat(L, 2);

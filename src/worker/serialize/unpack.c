@@ -23,7 +23,7 @@ static _Noreturn void damaged(const Unpacker *unpacker) {
 }
 
 ALWAYS_INLINE const char *skip(Unpacker *unpacker, size_t size) {
-  if (RARELY(size > unpacker->message->size - unpacker->offset)) damaged(unpacker);
+  if (UNLIKELY(size > unpacker->message->size - unpacker->offset)) damaged(unpacker);
   unpacker->offset += size;
   return unpacker->message->bytes + unpacker->offset - size;
 }
@@ -125,7 +125,7 @@ static void push_rare(Unpacker *unpacker, Tag tag) {
     break;
   case TAG_ERROR_METATABLE:
   case TAG_CANCELLED:
-    loop_push(L, unpacker->loop, tag == TAG_CANCELLED ? KEPT_CANCELLED : KEPT_ERROR_METATABLE);
+    slot_push(L, unpacker->loop, tag == TAG_CANCELLED ? SLOT_CANCELLED : SLOT_ERROR_METATABLE);
     break;
   case TAG_CHANNEL:
     push_channel(unpacker);
@@ -248,7 +248,7 @@ int message_push_scalars(lua_State *L, const Message *message, size_t offset) {
   Unpacker unpacker = {.L = L, .message = message, .offset = offset};
   int count = 0;
   for (Tag tag; (tag = TAKE(&unpacker, uint8_t)) != TAG_END; count++) {
-    if (count < MOST_SCALARS && push_scalar(&unpacker, tag)) continue;
+    if (count < MAX_SCALARS && push_scalar(&unpacker, tag)) continue;
     lua_pop(L, count);
     return -1;
   }
