@@ -12,15 +12,8 @@ WINDOWS_LUA := $(abspath $(DEPS))/lua-windows
 WINDOWS_BUILD := $(BUILD)-windows
 WINDOWS_OBJECTS := $(SOURCES:%.c=$(WINDOWS_BUILD)/%.o)
 
-# Within these files, the tag #unix marks a spec that does not apply.
-WINDOWS_SPECS := $(patsubst %,spec/%_spec.lua,platform/windows background/exclusive socket/socket \
-  $(addprefix scheduler/,diagnostics/debug $(addprefix lifecycle/,closing failure install loading uncaught)) \
-  $(addprefix scheduler/core/,await bad_input cancellation cancellation_reach chain coroutine patterns \
-    promise property reentry run task timer) \
-  $(addprefix sync/,channel group finaliser property) io/fs/file_stream io/fs/fs \
-  $(addprefix io/stream/,finaliser load property read write) \
-  $(addprefix worker/,copy copy_property job_queue pool pool_map run_loop channel ending life stopping)) \
-  spec/scheduler/combinators spec/io/net
+# The other folders need OpenSSL, C hosts or Unix tools throughout.
+WINDOWS_FOLDERS := $(addprefix spec/,platform scheduler background sync io worker socket)
 
 $(WINDOWS_LUA)/.done:
 	@scripts/setup $(@D) windows_lua $(MINGW)
@@ -36,11 +29,11 @@ $(WINDOWS_BUILD)/evloop/core.dll: $(WINDOWS_OBJECTS)
 -include $(wildcard $(WINDOWS_OBJECTS:.o=.d))
 
 windows: need-WINDOWS
-	@$(MAKE) -s $(WINDOWS_BUILD)/evloop/core.dll
+	@$(MAKE) -s $(PARALLEL) $(WINDOWS_BUILD)/evloop/core.dll
 
 test-windows: windows
-	@scripts/run-wine $(WINDOWS_LUA) $(WINDOWS_BUILD) scripts/busted.lua --exclude-tags=unix \
-	  $(BUSTED_FLAGS) $(or $(SPEC),$(WINDOWS_SPECS))
+	@scripts/run-wine $(WINDOWS_LUA) $(WINDOWS_BUILD) scripts/busted.lua $(BUSTED_FLAGS) \
+	  $(or $(SPEC),$(WINDOWS_FOLDERS))
 
 # Other Unix systems: another C library, and none of Linux's own facilities
 

@@ -50,18 +50,10 @@ describe("exclusive", function()
 end)
 
 describe("there is no safe point", function()
-  helpers.each_mode(function(mode)
-    if mode ~= "background" then
-      return
-    end
+  helpers.in_mode("background", function()
+    local PLACES = { ["inside exclusive"] = ev.exclusive, ["beneath a require"] = beneath_require }
 
-    for _, place in ipairs {
-      { "inside exclusive", ev.exclusive },
-      { "beneath a require", beneath_require },
-      { "under somebody else's hook", under_hook },
-    } do
-      local name, protect = table.unpack(place)
-
+    local function specs_of(name, protect)
       describe(name, function()
         it("until it is left", function()
           local ticker <close> = busy.ticker()
@@ -90,15 +82,19 @@ describe("there is no safe point", function()
             assert.equal(0, ticker:during(busy.work, 10))
           end)
         end)
+      end)
+    end
 
-        if protect ~= under_hook then
-          it("nor in a coroutine that runs there", function()
-            local ticker <close> = busy.ticker()
-            protect(function()
-              assert.equal(0, ticker:during(ev.coroutine.wrap(busy.work), 20))
-            end)
-          end)
-        end
+    specs_of("under somebody else's hook", under_hook)
+
+    for name, protect in pairs(PLACES) do
+      specs_of(name, protect)
+
+      it("in a coroutine that runs " .. name, function()
+        local ticker <close> = busy.ticker()
+        protect(function()
+          assert.equal(0, ticker:during(ev.coroutine.wrap(busy.work), 20))
+        end)
       end)
     end
 
@@ -152,40 +148,38 @@ describe("there is no safe point", function()
   end)
 end)
 
-if ev.build.threads then
-  describe("safe points still come", function()
-    after_each(ev.event_loop_stop)
+describe("safe points still come #threads", function()
+  after_each(ev.event_loop_stop)
 
-    it("beneath a require that began before the thread was started", function()
-      beneath_require(function()
-        busy.start()
-        local ticker <close> = busy.ticker()
-        assert.is_true(ticker:during(ticker.spin, ticker) > 0)
-      end)
-    end)
-
-    it("in the function that with_event_loop calls", function()
-      local ticker <close> = busy.ticker()
-      assert.is_true(ticker:during(ev.with_event_loop, ticker.spin, ticker) > 0)
-    end)
-
-    it("for main code that is hardly ever outside exclusive", function()
+  it("beneath a require that began before the thread was started", function()
+    beneath_require(function()
       busy.start()
       local ticker <close> = busy.ticker()
-      busy.wait(function()
-        ev.exclusive(busy.work, 2)
-        return ticker.count >= 10
-      end)
-    end)
-
-    it("while a task is waiting inside exclusive", function()
-      busy.start()
-      local gate = ev.promise()
-      local task = ev.spawn(ev.exclusive, await, gate)
-      local ticker <close> = busy.ticker()
-      ticker:spin()
-      gate:resolve "opened"
-      assert.equal("opened", await(task))
+      assert.is_true(ticker:during(ticker.spin, ticker) > 0)
     end)
   end)
-end
+
+  it("in the function that with_event_loop calls", function()
+    local ticker <close> = busy.ticker()
+    assert.is_true(ticker:during(ev.with_event_loop, ticker.spin, ticker) > 0)
+  end)
+
+  it("for main code that is hardly ever outside exclusive", function()
+    busy.start()
+    local ticker <close> = busy.ticker()
+    busy.wait(function()
+      ev.exclusive(busy.work, 2)
+      return ticker.count >= 10
+    end)
+  end)
+
+  it("while a task is waiting inside exclusive", function()
+    busy.start()
+    local gate = ev.promise()
+    local task = ev.spawn(ev.exclusive, await, gate)
+    local ticker <close> = busy.ticker()
+    ticker:spin()
+    gate:resolve "opened"
+    assert.equal("opened", await(task))
+  end)
+end)

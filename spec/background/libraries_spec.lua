@@ -2,13 +2,6 @@
 -- library, and each must get what it gets with the thread off.
 local ev = require "evloop"
 
-if not ev.build.threads then
-  describe("libraries beside the loop thread", function()
-    pending "needs a build with threads"
-  end)
-  return
-end
-
 local List = require "pl.List"
 local busy = require "spec.support.busy"
 local folder = require "spec.support.folder"
@@ -289,7 +282,7 @@ local function checker(who, use, size)
   end
 end
 
-describe("main code and a task both get their own results from", function()
+describe("main code and a task both get their own results from #threads", function()
   for number, use in ipairs(USES) do
     it(use.name, function()
       math.randomseed(SEED, number)
@@ -352,7 +345,7 @@ local STARTER = [[
 
 local START = 'assert(require("evloop").event_loop_start())\n'
 
-describe("main code is interrupted, and its libraries are not, when the thread starts", function()
+describe("main code is interrupted, not its libraries, when the thread starts #threads", function()
   local compute = COMPUTE:format ""
 
   local function expect_success(main, modules)
@@ -390,7 +383,7 @@ describe("main code is interrupted, and its libraries are not, when the thread s
   end)
 end)
 
-describe("a busted test is interrupted, and its libraries are not, after a start in", function()
+describe("a busted test is interrupted, not its libraries, after a start in #threads", function()
   local test = ('it("computes", function()\n%s\nend)\n'):format(
     COMPUTE:format "assert.same({ 1, { 2 } }, { 1, { 2 } }); assert.has_error(error)"
   )

@@ -32,13 +32,14 @@ describe("the loop thread", function()
     assert.is_true(ev.event_loop_stop())
   end)
 
-  if not ev.build.threads then
-    it("does not start in a build without threads", function()
-      assert.is_false(ev.event_loop_start())
-      assert.is_false(ev.event_loop_running())
-    end)
-    return
-  end
+  it("does not start in a build without threads #no_threads", function()
+    assert.is_false(ev.event_loop_start())
+    assert.is_false(ev.event_loop_running())
+  end)
+end)
+
+describe("the loop thread #threads", function()
+  after_each(ev.event_loop_stop)
 
   it("starts once, and stops any number of times", function()
     assert.is_true(ev.event_loop_start())

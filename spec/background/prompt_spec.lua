@@ -1,20 +1,10 @@
 -- The interactive prompt of `lua`, on a terminal.
-local ev = require "evloop"
 local stock = require "spec.support.stock"
-
-local function has_readline()
-  local file <close> = assert(io.open(os.getenv "EVLOOP_LUA", "rb"))
-  return file:read("a"):find("rl_readline_name", 1, true)
-end
-
-if not ev.build.threads or not has_readline() then
-  return
-end
 
 local START = { "> ", 'ev = require "evloop"; ev.event_loop_start()\n' }
 local SOON = { "> ", 'ev.spawn(function() ev.await(ev.sleep(200)); print("ti" .. "ck") end);\n' }
 
-describe("at the prompt,", function()
+describe("at the prompt, #threads #readline #terminal", function()
   it("tasks run between lines and in the middle of one, and the line can be edited", function()
     local _, status = stock.on_terminal("-i", {
       START,

@@ -37,11 +37,7 @@ local function visitor(ticker)
 end
 
 describe("an interrupted traversal", function()
-  helpers.each_mode(function(mode)
-    if mode ~= "background" then
-      return
-    end
-
+  helpers.in_mode("background", function()
     it("sees each key once while a task adds others", function()
       local t = table_of(true)
       local ticker <close> = grow(t)

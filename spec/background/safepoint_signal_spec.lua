@@ -1,11 +1,6 @@
-local ev = require "evloop"
 local programs = require "spec.support.programs"
 
-if not ev.build.threads then
-  return
-end
-
-describe("the signal behind safe points", function()
+describe("the signal behind safe points #threads", function()
   for _, kind in ipairs { "plain", "siginfo" } do
     it("is passed on to an earlier " .. kind .. " handler, after a stop too", function()
       local source = [[
@@ -68,7 +63,7 @@ describe("the signal behind safe points", function()
   end)
 end)
 
-describe("event_loop_start { interrupt = false }", function()
+describe("event_loop_start { interrupt = false } #threads", function()
   it("uses no signal and no hook, so tasks wait for main code to await", function()
     local stdout = programs.output [[
       sys.handle_signal("URG", "plain")

@@ -1,18 +1,11 @@
 -- Safe points are asked for with a signal, which must not show in main code's system calls.
-local ev = require "evloop"
-local helpers = require "spec.support.helpers"
 local programs = require "spec.support.programs"
 
 -- ThreadSanitizer puts off a signal's handler, except in the first two.
 local CALLS = os.getenv "EVLOOP_SANITIZE" == "thread" and { "nanosleep", "poll" }
   or { "nanosleep", "poll", "select", "deadline", "epoll" }
 
-describe("with a task due every millisecond,", function()
-  if not ev.build.threads or helpers.portable then
-    pending "sleeps are protected only beside the loop thread, on Linux"
-    return
-  end
-
+describe("with a task due every millisecond, #threads #linux", function()
   for _, call in ipairs(CALLS) do
     it("none of 1,000 sleeps in " .. call .. " is cut short", function()
       local source = [[

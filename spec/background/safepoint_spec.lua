@@ -6,14 +6,14 @@ local sys = require "sys"
 local await, sleep, spawn = ev.await, ev.sleep, ev.spawn
 
 describe("nothing interrupts", function()
-  helpers.each_mode(function(mode)
-    if mode == "cooperative" then
-      it("main code", function()
-        local ticker <close> = busy.ticker()
-        assert.equal(0, ticker:during(busy.work, 20))
-      end)
-    end
+  helpers.in_mode("cooperative", function()
+    it("main code", function()
+      local ticker <close> = busy.ticker()
+      assert.equal(0, ticker:during(busy.work, 20))
+    end)
+  end)
 
+  helpers.each_mode(function()
     it("a task, before its first wait or after", function()
       local ticker <close> = busy.ticker()
       local first, later = await(spawn(function()
@@ -27,11 +27,7 @@ describe("nothing interrupts", function()
 end)
 
 describe("safe points", function()
-  helpers.each_mode(function(mode)
-    if mode ~= "background" then
-      return
-    end
-
+  helpers.in_mode("background", function()
     it("let a task run on the loop thread while main code is busy", function()
       local thread
       local ticker <close> = busy.ticker(function()

@@ -20,12 +20,7 @@ local PROGRAMS = {
   no_interrupts = TICKER .. "ev.event_loop_start { interrupt = false }; sys.sleep(6000)",
 }
 
-describe("when due tasks have waited for 5 s,", function()
-  if not ev.build.threads then
-    pending "only the loop thread can tell"
-    return
-  end
-
+describe("when due tasks have waited for 5 s, #threads", function()
   local results
   setup(function()
     local children = {}

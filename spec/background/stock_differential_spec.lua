@@ -1,10 +1,5 @@
 -- Each program here must behave the same with the loop thread as it does without.
-local ev = require "evloop"
 local stock = require "spec.support.stock"
-
-if not ev.build.threads then
-  return
-end
 
 local TICKER = "ev.every(1, function() end):unref(); "
 
@@ -16,7 +11,7 @@ local function expect_same(source, pattern, status)
   assert.same(expected, stock.outcome(TICKER .. source, "background"))
 end
 
-describe("a replaced stock function is like the original:", function()
+describe("a replaced stock function is like the original: #threads", function()
   for seed = 1, 4 do
     it("random formats, on input that comes in pieces (" .. seed .. ")", function()
       expect_same("local random = require 'spec.support.generator'(" .. seed .. ")" .. [[

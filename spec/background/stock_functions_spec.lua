@@ -1,5 +1,4 @@
 -- What the replacements of stock functions add, and how they come and go.
-local ev = require "evloop"
 local programs = require "spec.support.programs"
 local stock = require "spec.support.stock"
 
@@ -27,11 +26,7 @@ describe("a stock function's name", function()
   end)
 end)
 
-if not ev.build.threads then
-  return
-end
-
-describe("tasks run while own code waits in", function()
+describe("tasks run while own code waits in #threads", function()
   for name, source in pairs {
     ["os.execute"] = [[assert(os.execute(until_ticks()))]],
     ["file:read"] = [[assert(io.popen("printf 1; " .. until_ticks() .. "echo 2"):read "n" == 12)]],
@@ -72,7 +67,7 @@ describe("tasks run while own code waits in", function()
   end)
 end)
 
-describe("tasks run while own code is busy in", function()
+describe("tasks run while own code is busy in #threads", function()
   local SPIN = "local done; ev.spawn(function() ev.await(ev.sleep(5)); done = true end); "
     .. "local function spin() while not done do sys.now() end end; "
   for name, source in pairs {
@@ -96,7 +91,7 @@ describe("tasks run while own code is busy in", function()
   end
 end)
 
-describe("while main code waits,", function()
+describe("while main code waits, #threads", function()
   it("no task runs if that is in a library or in exclusive", function()
     local source = [[
       local ticks = 0
@@ -208,7 +203,7 @@ describe("while main code waits,", function()
   end)
 end)
 
-describe("the replacements", function()
+describe("the replacements #threads", function()
   local SNAPSHOT = [[
     local function snapshot()
       local values, meta = {}, getmetatable(io.stdin)

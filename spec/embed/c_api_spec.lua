@@ -1,22 +1,16 @@
-local ev = require "evloop"
-local helpers = require "spec.support.helpers"
 local programs = require "spec.support.programs"
 
 -- Each case is a function of a host in spec/hosts, and makes its own checks.
 local function cases_of(host)
-  return function(name, case, needs)
-    if needs ~= "threads" or ev.build.threads then
-      it(name, function()
-        assert.equal("ok\n", programs.host_output(host, case))
-      end)
-    end
+  return function(name, case)
+    it(name, function()
+      assert.equal("ok\n", programs.host_output(host, case))
+    end)
   end
 end
 
-describe("a host's threads", function()
-  local function case(name, id)
-    cases_of "api_lock"(name, id, "threads")
-  end
+describe("a host's threads #threads", function()
+  local case = cases_of "api_lock"
   case("keep 100 states, each with its loop thread", "hundred_states")
   case("pass a state from one to another", "moved_state")
   case("await the same and different promises", "many_waiters")
@@ -29,28 +23,22 @@ end)
 
 describe("posts and resolvers", function()
   local case = cases_of "api_posts"
-  case("bring a million in order to the loop thread", "million_on_loop_thread", "threads")
-  case("bring a million in order to a host that is woken", "million_when_woken", "threads")
-  case("bring a million in order to a host that polls", "million_when_readable", "threads")
+  case("bring a million in order to the loop thread #threads", "million_on_loop_thread")
+  case("bring a million in order to a host that is woken #threads", "million_when_woken")
+  case("bring a million in order to a host that polls #threads", "million_when_readable")
   case("only free their data after the state is closed", "after_closing")
-  case("are called exactly once while the state closes", "while_closing", "threads")
+  case("are called exactly once while the state closes #threads", "while_closing")
   case("give values and errors, in their sender's order", "outcomes")
-  case("are refused in the child of a fork", "forked_child", "threads")
+  case("are refused in the child of a fork #threads", "forked_child")
 end)
 
 describe("a host", function()
   local case = cases_of "api_limits"
-  case("keeps its SIGURG handler", "own_handler", "threads")
-  case("keeps its hook", "own_hook", "threads")
-  case("is not interrupted once it has attached", "no_interrupts", "threads")
-  case(
-    "turns off the interrupts of a running loop thread, unlike a guest",
-    "late_attach",
-    "threads"
-  )
-  if not helpers.portable then
-    case("has no sleep of its frame loop cut short", "frame_loop", "threads")
-  end
+  case("keeps its SIGURG handler #threads", "own_handler")
+  case("keeps its hook #threads", "own_hook")
+  case("is not interrupted once it has attached #threads", "no_interrupts")
+  case("turns off the interrupts of a running loop thread, unlike a guest #threads", "late_attach")
+  case("has no sleep of its frame loop cut short #threads #linux", "frame_loop")
   case("can forbid signals", "forbid_signals")
   case("can forbid the loop thread", "forbid_thread")
   case("can forbid blocking, and still await itself", "forbid_blocking")

@@ -1,9 +1,6 @@
 -- The programs in examples/hosts/, with their own scripts and with harder ones.
-local ev = require "evloop"
 local helpers = require "spec.support.helpers"
 local programs = require "spec.support.programs"
-
-local HAS_BACKEND_FD = ev.build.poller == "epoll"
 
 -- `spin` takes at least that long, and lets no task run.
 local PRELUDE = 'local ev = require "evloop"; local function spin(ms) '
@@ -17,12 +14,7 @@ local function run_script(host, source)
   return programs.host_script_output(host, PRELUDE .. source)
 end
 
-describe("the libuv host", function()
-  if not ev.build.threads then
-    pending "needs a build with threads"
-    return
-  end
-
+describe("the libuv host #threads", function()
   local function counts(output)
     local wakeups, steps = output:match "(%d+) wake%-ups, (%d+) steps\n$"
     return tonumber(wakeups), tonumber(steps)
@@ -70,12 +62,7 @@ describe("the libuv host", function()
   end)
 end)
 
-describe("the GLib host", function()
-  if not HAS_BACKEND_FD then
-    pending "needs a build with a backend descriptor"
-    return
-  end
-
+describe("the GLib host #epoll", function()
   it("runs timers of both loops", function()
     assert.equal("the host's timer\nevloop's timer\n", run_example("glib", "timers.lua"))
   end)
@@ -100,9 +87,9 @@ describe("the GLib host", function()
       local connect = ("bash -c ': >/dev/tcp/127.0.0.1/%d'"):format(port)
       local function cause() assert(os.execute(connect)) end
     ]],
-    ["a post from another thread"] = ev.build.threads and [[
+    ["a post from another thread #threads"] = [[
       local function cause() post_after(30, woken) end
-    ]] or nil,
+    ]],
   }
 
   for name, source in pairs(CAUSES) do
@@ -160,12 +147,7 @@ describe("the frame loop", function()
   end
 end)
 
-describe("the threaded host", function()
-  if not ev.build.threads then
-    pending "needs a build with threads"
-    return
-  end
-
+describe("the threaded host #threads", function()
   it("fills every order once", function()
     assert.equal(
       ("the orders add up to %d\n"):format(800 * 801),
@@ -174,12 +156,7 @@ describe("the threaded host", function()
   end)
 end)
 
-describe("the C module", function()
-  if not ev.build.threads then
-    pending "needs a build with threads"
-    return
-  end
-
+describe("the C module #threads", function()
   helpers.each_mode(function(mode)
     local function output_of(source)
       return (programs.output('local primes = require "primes"; ' .. source, mode))
@@ -211,20 +188,10 @@ describe("the C module", function()
 end)
 
 for library, timer in pairs { luv = "luv's timer", cqueues = "cqueues' timer" } do
-  describe("evloop inside " .. library, function()
-    if not HAS_BACKEND_FD then
-      pending "needs a build with a backend descriptor"
-    elseif
-      _VERSION ~= "Lua 5.4"
-      and not package.searchpath(library, package.path .. ";" .. package.cpath)
-    then
-      pending("needs " .. library .. " for " .. _VERSION)
-    else
-      it("runs timers of both loops", function()
-        local stdout, stderr =
-          programs.output(('dofile "examples/hosts/in_%s.lua"'):format(library))
-        assert.same({ timer .. "\nevloop's timer\n", "" }, { stdout, stderr })
-      end)
-    end
+  describe("evloop inside #" .. library .. " #epoll", function()
+    it("runs timers of both loops", function()
+      local stdout, stderr = programs.output(('dofile "examples/hosts/in_%s.lua"'):format(library))
+      assert.same({ timer .. "\nevloop's timer\n", "" }, { stdout, stderr })
+    end)
   end)
 end

@@ -1,4 +1,3 @@
-local ev = require "evloop"
 local helpers = require "spec.support.helpers"
 local programs = require "spec.support.programs"
 
@@ -51,11 +50,7 @@ describe("many states in a process", function()
     assert.equal(("finished\n"):rep(4), printed)
   end)
 
-  if not ev.build.threads then
-    return
-  end
-
-  it("each get their safe points when they share a thread, whichever is closed first", function()
+  it("on one thread each get safe points, whichever is closed first #threads", function()
     local printed = output [[
       local states = { new_state(), new_state(), new_state() }
       for _, state in ipairs(states) do
@@ -69,7 +64,7 @@ describe("many states in a process", function()
     assert.equal("......", printed)
   end)
 
-  it("survive the safe points' signal after the last one that used evloop is closed", function()
+  it("survive the safe points' signal once all that used evloop are closed #threads", function()
     local printed = output [[
       sys.handle_signal("URG", "plain")
       local state = new_state()

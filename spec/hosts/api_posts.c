@@ -10,7 +10,7 @@ enum { SENDERS = 4, POSTS = 1000000 };
 static evloop_Loop *loop;
 static atomic_int ran, dropped;
 static intptr_t next_post[SENDERS];
-static int bell[2];
+static int wake_pipe[2];
 
 static int count_call(lua_State *L, void *block) {
   free(block);
@@ -20,19 +20,19 @@ static int count_call(lua_State *L, void *block) {
 
 static void ring(void *unused) {
   (void)unused;
-  CHECK(write(bell[1], "", 1) == 1);
+  CHECK(write(wake_pipe[1], "", 1) == 1);
 }
 
 static bool is_readable(int fd, int ms) { return poll(&(struct pollfd){fd, POLLIN, 0}, 1, ms) > 0; }
 
 static void ask_for_wakeups(void) {
-  CHECK(pipe(bell) == 0);
+  CHECK(pipe(wake_pipe) == 0);
   CHECK(ev->set_wakeup(loop, ring, NULL) == 0);
 }
 
 static void step_when_woken(lua_State *L) {
   char byte;
-  CHECK(is_readable(bell[0], 20000) && read(bell[0], &byte, 1) == 1);
+  CHECK(is_readable(wake_pipe[0], 20000) && read(wake_pipe[0], &byte, 1) == 1);
   CHECK(ev->step(loop, L, 1) != EVLOOP_ERROR);
 }
 
@@ -117,7 +117,7 @@ static void while_closing(void) {
     RUN(L, "ev.spawn(ev.await, promise):unref()");
     if (round % 2) CHECK(ev->unlock(loop, NULL) == 0);
     pthread_t thread = start_thread(settle_and_post, resolver);
-    nap(round * 3L);
+    sleep_us(round * 3L);
     if (round % 2) CHECK(ev->lock(loop));
     lua_close(L);
     pthread_join(thread, NULL);
@@ -173,8 +173,8 @@ static void forked_child(void) {
   loop = ev->attach(L, 0);
   ask_for_wakeups();
   RUN(L, "ev.spawn(ev.await, ev.sleep(0))");
-  CHECK(is_readable(bell[0], 20000));
-  nap(20000);
+  CHECK(is_readable(wake_pipe[0], 20000));
+  sleep_us(20000);
   pid_t child = fork();
   if (child == 0) {
     alarm(20);

@@ -42,12 +42,12 @@ static inline lua_State *open_state(void) {
   return L;
 }
 
-static inline void nap(long microseconds) {
+static inline void sleep_us(long microseconds) {
   nanosleep(&(struct timespec){.tv_nsec = microseconds * 1000}, NULL);
 }
 
 static inline void wait_until(atomic_int *counter, int value) {
-  while (*counter < value) nap(200);
+  while (*counter < value) sleep_us(200);
 }
 
 static inline pthread_t start_thread(void *(*body)(void *), void *argument) {

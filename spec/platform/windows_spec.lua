@@ -1,13 +1,8 @@
--- What is particular to Windows. `make test-windows` runs this with the other specs that apply.
-local helpers = require "spec.support.helpers"
-
-if not helpers.windows then
-  return
-end
-
+-- What is particular to Windows.
 local ev = require "evloop"
 local folder = require "spec.support.folder"
 local fs = require "evloop.fs"
+local helpers = require "spec.support.helpers"
 local net = require "evloop.net"
 local process = require "evloop.process"
 local signal = require "evloop.signal"
@@ -16,7 +11,7 @@ local stdio = require "evloop.stdio"
 
 local await, code_of, own = ev.await, sockets.code_of, sockets.own
 
-describe("on Windows", function()
+describe("on Windows #windows", function()
   sockets.each_mode(function()
     it("the loop uses select, and its thread does not start", function()
       assert.same({ poller = "select", threads = false }, ev.build)

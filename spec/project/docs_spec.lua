@@ -53,10 +53,8 @@ end
 describe("the example at", function()
   for _, path in ipairs(pages()) do
     for _, example in ipairs(examples_in(path, "lua")) do
-      -- Debian has no LuaSocket for Lua 5.5.
-      local cannot_run = _VERSION ~= "Lua 5.4" and example.source:find "^%-%- needs LuaSocket"
-      local it = cannot_run and pending or it
-      it(("%s:%d prints what it says"):format(path, example.line), function()
+      local needs = example.source:find "^%-%- needs LuaSocket" and " #luasocket" or ""
+      it(("%s:%d prints what it says%s"):format(path, example.line, needs), function()
         local status, stdout, stderr = helpers.run_lua(example.source)
         assert.equal("", stderr)
         assert.equal(0, status)

@@ -7,18 +7,18 @@ local process = require "evloop.process"
 local programs = require "spec.support.programs"
 local await = ev.await
 
-local PATIENCE_MS = 60000
+local TIMEOUT_MS = 60000
 
 -- Debian's redis-server package is a system service and a link to redis-check-rdb, which is the
 -- server when it is called by that name. This does without the package, and so without the service.
 local START_REDIS = 'exec -a redis-server redis-check-rdb --port 0 --save "" --unixsocket "$0"'
 
 local function soon(promise)
-  return await(ev.timeout(promise, PATIENCE_MS))
+  return await(ev.timeout(promise, TIMEOUT_MS))
 end
 
 local function eventually(condition)
-  local deadline = ev.now() + PATIENCE_MS
+  local deadline = ev.now() + TIMEOUT_MS
   while not condition() do
     assert(ev.now() < deadline, "the condition never came to hold")
     await(ev.sleep(10))

@@ -1,9 +1,8 @@
 -- The same calls on LuaSocket and on evloop.socket, with the same results.
 local helpers = require "spec.support.helpers"
 local scenes = require "spec.support.socket_scenes"
-local services = require "spec.support.services"
 
-services.describe("evloop.socket, beside LuaSocket,", function()
+describe("evloop.socket, beside LuaSocket, #unix #luasocket", function()
   local names, expected = {}, {}
   for name in pairs(scenes.list) do
     names[#names + 1] = name

@@ -29,7 +29,7 @@ local INSTALL = [[
   end
 ]]
 
-services.describe("after socket.install(),", function()
+describe("after socket.install(), #unix #luasocket", function()
   local nginx, redis
 
   setup(function()

@@ -5,7 +5,7 @@ local sys = require "sys"
 
 local busy = {}
 
-local PATIENCE_MS = 10000
+local TIMEOUT_MS = 10000
 local main_thread = sys.thread_id()
 
 --- As `ev.event_loop_start`, from a place that makes this file own code along with the caller's.
@@ -15,7 +15,7 @@ end
 
 --- The time, on the clock of `sys.now`, at which a spin should give up.
 function busy.deadline()
-  return sys.now() + PATIENCE_MS
+  return sys.now() + TIMEOUT_MS
 end
 
 --- Spins for `ms`.

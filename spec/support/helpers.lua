@@ -4,6 +4,8 @@ local ev = require "evloop"
 
 local helpers = {}
 
+local MODE_TITLES = { cooperative = "(cooperative)", background = "(background #threads)" }
+
 --- Whether the module under test was built with a sanitizer, and so is slow and large.
 helpers.sanitized = (os.getenv "EVLOOP_SANITIZE" or "") ~= ""
 
@@ -53,7 +55,7 @@ function helpers.in_task(body)
   end
 end
 
-local function goes_quiet()
+local function becomes_idle()
   for _ = 1, 1000 do
     if not ev.step() then
       return true
@@ -66,7 +68,7 @@ local function expect_nothing_left()
   ev.event_loop_stop()
   ev.on_error(nil)
   local reports <close> = helpers.collect_reports()
-  assert(goes_quiet(), "the spec left the loop alive")
+  assert(becomes_idle(), "the spec left the loop alive")
   ev.run()
   if reports[1] then
     error(
@@ -84,23 +86,27 @@ local function spec_file_on_stack()
   end
 end
 
---- Calls `declare("cooperative")` and, in a build with threads, `declare("background")`. Each spec
---- declared there runs in that mode, and fails if it leaves a live loop or an unobserved failure.
-function helpers.each_mode(declare)
+--- Runs the specs that `declare(mode)` declares in one mode, "cooperative" or "background". Each
+--- fails if it leaves a live loop or an unobserved failure.
+function helpers.in_mode(mode, declare)
   local spec_file = spec_file_on_stack()
-  for _, mode in ipairs { "cooperative", ev.build.threads and "background" or nil } do
-    busted.describe("(" .. mode .. ")", function()
-      if mode == "background" then
-        busted.before_each(function()
-          assert(require("spec.support.busy").start(), "the loop thread did not start")
-          -- A function from the spec's file makes that own code too.
-          ev.with_event_loop(load("", spec_file))
-        end)
-      end
-      busted.after_each(expect_nothing_left)
-      declare(mode)
-    end)
-  end
+  busted.describe(assert(MODE_TITLES[mode], "no such mode"), function()
+    if mode == "background" then
+      busted.before_each(function()
+        assert(require("spec.support.busy").start(), "the loop thread did not start")
+        -- A function from the spec's file makes that own code too.
+        ev.with_event_loop(load("", spec_file))
+      end)
+    end
+    busted.after_each(expect_nothing_left)
+    declare(mode)
+  end)
+end
+
+--- As `in_mode`, once for each mode.
+function helpers.each_mode(declare)
+  helpers.in_mode("cooperative", declare)
+  helpers.in_mode("background", declare)
 end
 
 local function quote(word)

@@ -10,11 +10,6 @@ local sockets = require "spec.support.sockets"
 
 local services = {}
 
---- As `describe`, but pending on Lua 5.5, for which Debian has no LuaSocket.
-function services.describe(title, body)
-  (_VERSION == "Lua 5.4" and busted.describe or busted.pending)(title, body)
-end
-
 local function exists(path)
   local file <close> = io.open(path)
   return file ~= nil

@@ -92,15 +92,24 @@ local function close_owned()
   owned = {}
 end
 
---- As `helpers.each_mode`, and closes what each spec owns.
-function sockets.each_mode(declare)
-  helpers.each_mode(function(mode)
+local function closing_owned(declare)
+  return function(mode)
     busted.describe("", function()
       -- In a task, so that no stream sees its peer go before it is closed itself.
       busted.after_each(helpers.in_task(close_owned))
       declare(mode)
     end)
-  end)
+  end
+end
+
+--- As `helpers.in_mode`, and closes what each spec owns.
+function sockets.in_mode(mode, declare)
+  helpers.in_mode(mode, closing_owned(declare))
+end
+
+--- As `helpers.each_mode`, and closes what each spec owns.
+function sockets.each_mode(declare)
+  helpers.each_mode(closing_owned(declare))
 end
 
 return sockets

@@ -119,31 +119,31 @@ describe("a lock", function()
       assert.equal(0, status)
       assert.matches("^evloop: 2 task%(s%) cut short[^\n]*\n$", stderr)
     end)
+  end)
 
-    if mode == "background" then
-      it("keeps tasks out of main code's section, across safe points", function()
-        local lock, channel, inside, sent = sync.mutex(), sync.channel(2), false, 0
-        local ticker <close> = busy.ticker()
-        local received = ev.spawn(function()
-          local count = 0
-          while await(channel:receive()) do
-            local _ <close> = await(lock:acquire())
-            assert.is_false(inside)
-            count = count + 1
-          end
-          return count
-        end)
-        for _ = 1, 20 do
+  helpers.in_mode("background", function()
+    it("keeps tasks out of main code's section, across safe points", function()
+      local lock, channel, inside, sent = sync.mutex(), sync.channel(2), false, 0
+      local ticker <close> = busy.ticker()
+      local received = ev.spawn(function()
+        local count = 0
+        while await(channel:receive()) do
           local _ <close> = await(lock:acquire())
-          inside = true
-          channel:send(true)
-          sent = sent + 1
-          ticker:spin()
-          inside = false
+          assert.is_false(inside)
+          count = count + 1
         end
-        channel:close()
-        assert.equal(sent, await(received))
+        return count
       end)
-    end
+      for _ = 1, 20 do
+        local _ <close> = await(lock:acquire())
+        inside = true
+        channel:send(true)
+        sent = sent + 1
+        ticker:spin()
+        inside = false
+      end
+      channel:close()
+      assert.equal(sent, await(received))
+    end)
   end)
 end)

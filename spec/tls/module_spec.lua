@@ -55,16 +55,12 @@ describe("the TLS module", function()
     assert.equal(output_of "MAKEFLAGS= make --silent manifest-tls", listed)
   end)
 
-  if output_of(("head -c 4 '%s/evloop/core.so'"):format(BUILD)) ~= "\127ELF" then
-    return
-  end
-
-  it("exports only its entry point", function()
+  it("exports only its entry point #elf", function()
     local command = "nm -D --defined-only '%s/evloop/tls_core.so' | awk '$NF !~ /^_/ { print $NF }'"
     assert.equal("luaopen_evloop_tls_core\n", output_of(command:format(BUILD)))
   end)
 
-  it("is the only one that needs OpenSSL", function()
+  it("is the only one that needs OpenSSL #elf", function()
     local command = "readelf -d '%s/evloop/%s.so'"
     assert.matches("libssl", output_of(command:format(BUILD, "tls_core")))
     assert.is_nil(output_of(command:format(BUILD, "core")):find "libssl")

@@ -150,7 +150,7 @@ helpers.each_mode(function()
         w:work(...)
       end, ...)
       local path, what =
-        err:match "^spec/worker/copy_spec.lua:%d+: cannot copy (.*) to another .* is a (.*)"
+        err:match "^spec.worker.copy_spec.lua:%d+: cannot copy (.*) to another .* is a (.*)"
       return path and path .. ": " .. what or err
     end
 

@@ -98,24 +98,22 @@ describe("a program with workers", function()
       assert.matches("no database", stderr)
     end)
 
-    if ev.build.threads then
-      it("closes its state though one is stuck in a C call", function()
-        local _, stderr = run(0, "start(function() sys.sleep(600000) end); sys.sleep(50)")
-        assert.matches("1 job(s) cut short", stderr, 1, true)
-      end)
+    it("closes its state though one is stuck in a C call #threads", function()
+      local _, stderr = run(0, "start(function() sys.sleep(600000) end); sys.sleep(50)")
+      assert.matches("1 job(s) cut short", stderr, 1, true)
+    end)
 
-      it("waits once for all that are stuck, and meanwhile stops one that spins", function()
-        local began = ev.now()
-        local source = [[
-          KEPT = {}
-          for i = 1, 30 do KEPT[i] = start(function() sys.sleep(600000) end) end
-          start(endless)
-          sys.sleep(50)
-        ]]
-        assert.matches("cleaned", (run(0, source)))
-        assert.is_true(ev.now() - began < 30 * 500)
-      end)
-    end
+    it("waits once for all that are stuck, and meanwhile stops one that spins #threads", function()
+      local began = ev.now()
+      local source = [[
+        KEPT = {}
+        for i = 1, 30 do KEPT[i] = start(function() sys.sleep(600000) end) end
+        start(endless)
+        sys.sleep(50)
+      ]]
+      assert.matches("cleaned", (run(0, source)))
+      assert.is_true(ev.now() - began < 30 * 500)
+    end)
   end)
 
   it("runs in a host whose modules are all preloaded #unix", function()

@@ -11,7 +11,7 @@ local function soon(promise)
 end
 
 helpers.each_mode(function(mode)
-  describe("examples/compress.lua", function()
+  describe("examples/compress.lua #unix", function()
     it("gets the same from idle time and from a pool, and can expand it", function()
       local path = os.tmpname()
       soon(fs.write_file(path, ("a"):rep(5050)))
@@ -26,7 +26,7 @@ helpers.each_mode(function(mode)
     end)
   end)
 
-  describe("examples/every_core.lua", function()
+  describe("examples/every_core.lua #unix", function()
     local function serve(port)
       return process.spawn(programs.example(mode, "every_core", { port, 2, stderr = "pipe" }))
     end

@@ -283,7 +283,7 @@ local function declare(create)
       local err = failure_of(function()
         w[method](w, 42)
       end)
-      assert.matches("^spec/worker/job_queue_spec.lua:%d+: bad argument #1 to '" .. method, err)
+      assert.matches("^spec.worker.job_queue_spec.lua:%d+: bad argument #1 to '" .. method, err)
     end
   end)
 end

@@ -208,11 +208,7 @@ describe("a worker", function()
       end
     end)
 
-    if not ev.build.threads then
-      return
-    end
-
-    it("does not wake while it is idle", function()
+    it("does not wake while it is idle #threads", function()
       local w <close> = loop:create_worker()
       failure_of(ev.timeout(w:work(ev.sleep, 600000), 20))
       local thread = await(w:work(sys.thread_id))
@@ -225,7 +221,7 @@ describe("a worker", function()
       assert.same({ switches, "S" }, { sys.context_switches(thread), system.state_of(thread) })
     end)
 
-    it("uses no CPU in an idle pool, nor in its owner, nor while a job waits", function()
+    it("uses no CPU in an idle pool, nor in its owner, nor while a job waits #threads", function()
       local pool <close>, gate, news = worker.pool(3), worker.channel(), worker.channel()
       local function wait()
         news:send(sys.thread_id())
@@ -260,7 +256,7 @@ describe("a worker", function()
       gate:close()
     end)
 
-    it("wakes for a job that comes just as it falls asleep", function()
+    it("wakes for a job that comes just as it falls asleep #threads", function()
       for size = 1, 3 do
         local pool <close> = worker.pool(size)
         for round = 1, 300 do
@@ -272,7 +268,7 @@ describe("a worker", function()
       end
     end)
 
-    it("performs a job that a finaliser gives it just as it falls asleep", function()
+    it("performs a job that a finaliser gives it just as it falls asleep #threads", function()
       local news = worker.channel()
       local function tell(word)
         _G.NEWS:send(word)
@@ -304,7 +300,7 @@ describe("a worker", function()
       end
     end)
 
-    it("does not wait for a thread that a task holds up, while another is idle", function()
+    it("does not wait for a thread that a task holds up, while another is idle #threads", function()
       local pool <close> = worker.pool(2)
       local news, gate = worker.channel(), worker.channel()
       local function hold_up()
@@ -329,7 +325,7 @@ describe("a worker", function()
       end
     end)
 
-    it("has as many jobs under way as threads, however they arrive", function()
+    it("has as many jobs under way as threads, however they arrive #threads", function()
       local pool <close> = worker.pool(4)
       for round = 1, 50 do
         local arrived, gate = worker.channel(), worker.channel()
@@ -347,7 +343,7 @@ describe("a worker", function()
       end
     end)
 
-    it("fails the job whose thread it lost, and replaces the thread", function()
+    it("fails the job whose thread it lost, and replaces the thread #threads", function()
       local pool <close> = worker.pool(2)
       local lost = { pool:work(sys.end_thread), pool:work(sys.end_thread) }
       local later = pool:work(math.abs, -1)
@@ -369,7 +365,7 @@ describe("a worker", function()
       assert.equal("both run", await(receiver))
     end)
 
-    it("fails its jobs if init ends every thread", function()
+    it("fails its jobs if init ends every thread #threads", function()
       local w <close> = loop:create_worker { init = sys.end_thread }
       assert.matches(
         "could not start: its thread ended",

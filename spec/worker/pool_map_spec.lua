@@ -85,7 +85,7 @@ helpers.each_mode(function()
       local function refusal(...)
         return failure_of(function(...)
           pool:map(...)
-        end, ...):match "^spec/worker/pool_map_spec.lua:%d+: (.*)"
+        end, ...):match "^spec.worker.pool_map_spec.lua:%d+: (.*)"
       end
       assert.matches("cannot copy argument 1[77].file", refusal(items, type), 1, true)
       assert.matches("#1 to 'map' %(table expected", refusal(nil, type))

@@ -35,15 +35,13 @@ helpers.each_mode(function(mode)
         end
       end)
 
-      if ev.build.threads then
-        it("a thread that is stuck opening a FIFO does not hold it up", function()
-          local dir <close> = folder()
-          dir:shell "mkfifo fifo"
-          local source = 'fs.open(dir .. "/fifo"); ev.await(ev.sleep(20)); '
-          local _, stderr = programs.output(dir:script(FS .. source .. ending), mode)
-          assert.equal("", stderr)
-        end)
-      end
+      it("a thread that is stuck opening a FIFO does not hold it up #threads", function()
+        local dir <close> = folder()
+        dir:shell "mkfifo fifo"
+        local source = 'fs.open(dir .. "/fifo"); ev.await(ev.sleep(20)); '
+        local _, stderr = programs.output(dir:script(FS .. source .. ending), mode)
+        assert.equal("", stderr)
+      end)
     end)
   end
 
@@ -76,8 +74,9 @@ helpers.each_mode(function(mode)
     assert.same({ [true] = true }, outcomes)
   end)
 
-  if ev.build.threads then
-    it("goes on with timers and other files while a call is stuck, and shows that call", function()
+  it(
+    "goes on with timers and other files while a call is stuck, and shows that call #threads",
+    function()
       local dir <close> = folder()
       dir:shell "mkfifo fifo"
       local stuck = fs.read_file(dir / "fifo")
@@ -86,24 +85,24 @@ helpers.each_mode(function(mode)
       assert.matches("%[RA%-%] read 0x[^\n]*/fifo", system.printed_handles())
       dir:put("fifo", "at last")
       assert.equal("at last", await(stuck))
-    end)
+    end
+  )
 
-    it("never makes a call that was cancelled while it waited for a thread", function()
-      local dir <close> = folder()
-      local stuck = {}
-      dir:shell "mkfifo $(seq 16)"
-      for i = 1, 16 do
-        stuck[i] = fs.read_file(dir / i)
-      end
-      local removal = fs.remove(dir:put("file", "kept"))
-      assert.equal("timeout", failure_of(ev.timeout(removal, 10)).code)
-      for i = 1, 16 do
-        dir:put(i, "")
-      end
-      await(ev.await_all(stuck))
-      assert.equal("kept", await(fs.read_file(dir / "file")))
-    end)
-  end
+  it("never makes a call that was cancelled while it waited for a thread #threads", function()
+    local dir <close> = folder()
+    local stuck = {}
+    dir:shell "mkfifo $(seq 16)"
+    for i = 1, 16 do
+      stuck[i] = fs.read_file(dir / i)
+    end
+    local removal = fs.remove(dir:put("file", "kept"))
+    assert.equal("timeout", failure_of(ev.timeout(removal, 10)).code)
+    for i = 1, 16 do
+      dir:put(i, "")
+    end
+    await(ev.await_all(stuck))
+    assert.equal("kept", await(fs.read_file(dir / "file")))
+  end)
 end)
 
 describe("the pool", function()
@@ -126,12 +125,10 @@ describe("the pool", function()
     assert.equal("entry", dir:get "log")
   end)
 
-  if not ev.build.threads then
-    return
-  end
-
-  it("starts no thread before its first call, and one for calls that come one by one", function()
-    local stdout = programs.output(FS .. [[
+  it(
+    "starts no thread before its first call, and one for calls that come one by one #threads",
+    function()
+      local stdout = programs.output(FS .. [[
       local function own_threads()
         local count = sys.thread_count()
         return count - (count > 1 and os.getenv "EVLOOP_SANITIZE" == "thread" and 1 or 0)
@@ -140,10 +137,11 @@ describe("the pool", function()
       for _ = 1, 200 do ev.await(fs.stat "/") end
       print(own_threads())
     ]])
-    assert.equal("1\n2\n", stdout)
-  end)
+      assert.equal("1\n2\n", stdout)
+    end
+  )
 
-  it("leaves a stuck thread to end by itself after the state has closed", function()
+  it("leaves a stuck thread to end by itself after the state has closed #threads", function()
     local dir <close> = folder()
     dir:shell "mkfifo fifo"
     local stdout, stderr = programs.output(dir:script [[
@@ -161,7 +159,7 @@ describe("the pool", function()
     assert.equal("0\tclosed\n", stdout)
   end)
 
-  it("gives up on a change that is stuck as the state closes, and says so", function()
+  it("gives up on a change that is stuck as the state closes, and says so #threads", function()
     local dir <close> = folder()
     dir:shell "mkfifo fifo"
     local _, stderr = programs.output(dir:script(FS .. 'fs.write_file(dir .. "/fifo", "x")'))

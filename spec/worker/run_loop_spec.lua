@@ -156,14 +156,12 @@ helpers.each_mode(function()
       assert_waits_for_idleness(w)
     end)
 
-    if not ev.build.threads then
-      spec("is what a build without threads makes of every worker", function()
-        local w <close> = loop:create_worker()
-        local pool <close> = worker.pool(2)
-        assert_waits_for_idleness(w)
-        assert_waits_for_idleness(pool)
-      end)
-    end
+    spec("is what a build without threads makes of every worker #no_threads", function()
+      local w <close> = loop:create_worker()
+      local pool <close> = worker.pool(2)
+      assert_waits_for_idleness(w)
+      assert_waits_for_idleness(pool)
+    end)
 
     spec("shares the caller's state, and runs init first", function()
       local trail = {}
@@ -203,20 +201,20 @@ helpers.each_mode(function()
         end)
       end
 
-      local function nap(ms)
+      local function pause(ms)
         await(ev.sleep(ms))
       end
 
       delegating("gives a value, uncopied, after the earlier jobs and no later ones", function(w)
-        local earlier, promise = w:work(nap, 5), loop:delegate(io.stdout, w)
-        local later = w:work(nap, 60000)
+        local earlier, promise = w:work(pause, 5), loop:delegate(io.stdout, w)
+        local later = w:work(pause, 60000)
         assert.equal(io.stdout, await(promise))
         assert.equal("performed", earlier:state())
         assert.is_true(later:cancel())
       end)
 
       delegating("calls a function on the loop", function(w)
-        local job = w:work(worker.job(nap), 5)
+        local job = w:work(worker.job(pause), 5)
         local promise = loop:delegate(function()
           return job:state(), worker.current() == loop
         end, w)
@@ -234,14 +232,14 @@ helpers.each_mode(function()
 
       delegating("passes over failures that were observed, and cancelled jobs", function(w)
         local failing = w:work(error, "seen")
-        w:work(nap, 60000):cancel()
+        w:work(pause, 60000):cancel()
         local promise = loop:delegate(true, w)
         assert.matches("seen", failure_of(await, failing))
         assert.is_true(await(promise))
       end)
 
       delegating("leaves the jobs alone if it is cancelled", function(w)
-        local job = w:work(nap, 5)
+        local job = w:work(pause, 5)
         loop:delegate(true, w):cancel()
         await(job)
         assert.equal("performed", job:state())
@@ -283,7 +281,7 @@ describe("misuse of evloop.worker", function()
     end,
   } do
     it("points at the caller's line: " .. problem, function()
-      assert.matches("^spec/worker/run_loop_spec.lua:%d+: .*" .. problem, failure_of(misuse))
+      assert.matches("^spec.worker.run_loop_spec.lua:%d+: .*" .. problem, failure_of(misuse))
     end)
   end
 end)

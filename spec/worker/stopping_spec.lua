@@ -91,9 +91,9 @@ local SPINS = {
 
 describe("stopping a job", function()
   helpers.each_mode(function()
-    for _, bodies in ipairs { WAITS, ev.build.threads and SPINS or nil } do
+    for needs, bodies in pairs { [""] = WAITS, [" #threads"] = SPINS } do
       for name, body in pairs(bodies) do
-        it("kill ends one that " .. name .. ", and runs its handlers", function()
+        it("kill ends one that " .. name .. ", and runs its handlers" .. needs, function()
           local w = loop:create_worker()
           local job, news = start(w, body)
           local queued = w:work(error, "never performed")
@@ -102,7 +102,7 @@ describe("stopping a job", function()
           assert.equal("cleaned", soon(news:receive()))
         end)
 
-        it("cancel ends one that " .. name .. ", and keeps the worker's state", function()
+        it("cancel ends one that " .. name .. ", and keeps the worker's state" .. needs, function()
           local w <close> = loop:create_worker()
           w:work(function()
             rawset(_G, "kept", true)
@@ -150,17 +150,13 @@ describe("stopping a job", function()
       end
     end)
 
-    if not ev.build.threads then
-      return
-    end
-
-    it("a time-out stops one that spins", function()
+    it("a time-out stops one that spins #threads", function()
       local w <close> = loop:create_worker()
       assert.equal("timeout", failure_of(ev.timeout(w:work(spin), 20)).code)
       assert.equal(3, soon(w:work(math.abs, -3)))
     end)
 
-    it("a handler that spins is stopped in turn", function()
+    it("a handler that spins is stopped in turn #threads", function()
       local w <close> = loop:create_worker()
       local job, news = start(w, function()
         ev.on_error(function() end)
@@ -171,7 +167,7 @@ describe("stopping a job", function()
       assert.equal("cleaned", soon(news:receive()))
     end)
 
-    it("kill stops an init that spins", function()
+    it("kill stops an init that spins #threads", function()
       local news = worker.channel()
       local w = loop:create_worker {
         init = function()
@@ -186,7 +182,7 @@ describe("stopping a job", function()
       end)
     end)
 
-    describe("that is stuck in a C call", function()
+    describe("that is stuck in a C call #threads", function()
       local fifo, thread
 
       before_each(function()

@@ -98,23 +98,24 @@ helpers.each_mode(function()
       end)
     end)
 
-    if ev.build.threads then
-      local function open_fifo(dir)
-        dir:shell "mkfifo fifo"
-        local writer = assert(io.open(dir / "fifo", "r+"))
-        writer:setvbuf "no"
-        return await(fs.open(dir / "fifo")), writer
-      end
+    local function open_fifo(dir)
+      dir:shell "mkfifo fifo"
+      local writer = assert(io.open(dir / "fifo", "r+"))
+      writer:setvbuf "no"
+      return await(fs.open(dir / "fifo")), writer
+    end
 
-      it("keeps what a read that timed out brings", function()
-        local dir <close> = folder()
-        local reader <close>, writer = open_fifo(dir)
-        assert.equal("timeout", failure_of(ev.timeout(reader:read_line(), 10)).code)
-        writer:write("late\n"):close()
-        assert.equal("late", await(reader:read_line()))
-      end)
+    it("keeps what a read that timed out brings #threads", function()
+      local dir <close> = folder()
+      local reader <close>, writer = open_fifo(dir)
+      assert.equal("timeout", failure_of(ev.timeout(reader:read_line(), 10)).code)
+      writer:write("late\n"):close()
+      assert.equal("late", await(reader:read_line()))
+    end)
 
-      it("can be closed while a read is stuck, and lets go of the descriptor after it", function()
+    it(
+      "can be closed while a read is stuck, and lets go of the descriptor after it #threads",
+      function()
         local dir <close> = folder()
         collectgarbage()
         local before = sys.descriptor_count()
@@ -128,8 +129,8 @@ helpers.each_mode(function()
         system.eventually(function()
           return sys.descriptor_count() <= before
         end)
-      end)
-    end
+      end
+    )
   end)
 end)
 

@@ -13,7 +13,7 @@ local function next_change(watcher)
 end
 
 helpers.each_mode(function(mode)
-  describe("fs.watch", function()
+  describe("fs.watch #unix", function()
     it("tells of entries that are created, changed and removed, and then of the end", function()
       local dir <close> = folder()
       dir:shell "mkdir sub"

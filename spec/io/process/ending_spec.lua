@@ -22,7 +22,7 @@ local function start(script, group)
 end
 
 helpers.each_mode(function(mode)
-  describe("a process", function()
+  describe("a process #unix", function()
     it("takes a signal by name or number, TERM by default, until it is reaped", function()
       for expected, signal in pairs { TERM = {}, USR1 = { "SIGUSR1" }, KILL = { 9 } } do
         local child <close> = process.spawn { "sleep", 30 }
@@ -193,7 +193,7 @@ helpers.each_mode(function(mode)
   end)
 end)
 
-describe("a process", function()
+describe("a process #unix", function()
   it("is left alone when the child of a fork closes the state", function()
     local stdout = programs.output [[
       local process = require "evloop.process"

@@ -16,7 +16,7 @@ local function output_of(command)
 end
 
 helpers.each_mode(function(mode)
-  describe("process.run", function()
+  describe("process.run #unix", function()
     it("gives the code and both outputs", function()
       local result = await(process.run { "sh", "-c", "echo out; echo err >&2; exit 3" })
       assert.same({ code = 3, stdout = "out\n", stderr = "err\n" }, result)
@@ -88,7 +88,7 @@ helpers.each_mode(function(mode)
     end)
   end)
 
-  describe("process.spawn", function()
+  describe("process.spawn #unix", function()
     it("talks with a child through pipes", function()
       local child <close> = process.spawn { "cat", stdin = "pipe", stdout = "pipe" }
       assert.is_nil(child.stderr)
@@ -176,7 +176,7 @@ helpers.each_mode(function(mode)
     end)
   end)
 
-  describe("a child", function()
+  describe("a child #unix", function()
     it("inherits no stray descriptor", function()
       local _ <close> = assert(io.open "/dev/null")
       local _ <close> = process.spawn { "cat", stdin = "pipe", stdout = "pipe" }
@@ -193,7 +193,7 @@ helpers.each_mode(function(mode)
   end)
 end)
 
-describe("a child", function()
+describe("a child #unix", function()
   it("gets SIGPIPE back if the parent ignores it", function()
     local dir <close> = folder()
     dir:put(

@@ -22,7 +22,7 @@ helpers.each_mode(function(mode)
     assert.equal(descriptors, sys.descriptor_count())
   end
 
-  describe("signal.wait", function()
+  describe("signal.wait #unix", function()
     it("wakes a sleeping loop, and then brings the earlier handler back", function()
       local wait = signal.wait "SIGUSR1"
       local sender = sys.signal_later(20, "USR1")
@@ -62,7 +62,7 @@ helpers.each_mode(function(mode)
     end)
   end)
 
-  describe("signal.watch", function()
+  describe("signal.watch #unix", function()
     it("gives each signal to each watch, and loses none to a time-out", function()
       local first <close>, second = signal.watch "USR1", signal.watch "USR1"
       assert.equal("timeout", failure_of(ev.timeout(first:receive(), 5)).code)
@@ -155,7 +155,7 @@ helpers.each_mode(function(mode)
   end)
 end)
 
-describe("the child of a fork", function()
+describe("the child of a fork #unix", function()
   it("has the earlier handler, and its signals do not reach the parent", function()
     local stdout = programs.output(SIGNAL .. [[
       sys.handle_signal("USR1", "plain")

@@ -38,7 +38,7 @@ local function assert_loop_sleeps()
   assert.is_true(os.clock() - began < 0.03)
 end
 
-describe("waiting for a descriptor", function()
+describe("waiting for a descriptor #unix", function()
   helpers.each_mode(function()
     it("raises at once for what is no descriptor", function()
       local closed = io.tmpfile()
@@ -71,16 +71,17 @@ describe("waiting for a descriptor", function()
       end
     end)
 
-    it('works past FD_SETSIZE, except with select, which rejects with "limit"', function()
-      if not sys.allow_descriptors(2048) then
-        return pending "the limit on descriptors is too low"
+    it(
+      'works past FD_SETSIZE, except with select, which rejects with "limit" #many_descriptors',
+      function()
+        assert(sys.allow_descriptors(2048))
+        local fds <close> = descriptors()
+        local reader, writer = fds:pipe()
+        local task = watch(fds:own(sys.dup(reader, 1500)))
+        sys.write(writer, "x")
+        assert.equal(ev.build.poller == "select" and "limit" or "ready", outcome(task))
       end
-      local fds <close> = descriptors()
-      local reader, writer = fds:pipe()
-      local task = watch(fds:own(sys.dup(reader, 1500)))
-      sys.write(writer, "x")
-      assert.equal(ev.build.poller == "select" and "limit" or "ready", outcome(task))
-    end)
+    )
 
     describe("that is closed behind the loop's back", function()
       it("rejects each of its waiters with EBADF, and no other", function()

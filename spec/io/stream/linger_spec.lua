@@ -9,13 +9,10 @@ local await, sleep, pair = ev.await, ev.sleep, sockets.pair
 -- The system takes all of it, but cannot deliver it before the peer reads.
 local REPLY = ("r"):rep(600000)
 
--- Only Linux does, and of its builds only those on epoll are sure to use that.
-local tells_undelivered = ev.build.poller == "epoll"
-
 describe("closing a stream with unread input", function()
   sockets.each_mode(function()
-    for _, kind in ipairs { "TCP", "Unix" } do
-      it("ends a " .. kind .. " peer's input cleanly", function()
+    for kind, needs in pairs { TCP = "", Unix = " #unix" } do
+      it("ends a " .. kind .. " peer's input cleanly" .. needs, function()
         local peer, stream = pair(kind == "Unix" and { path = sockets.free_path() } or nil)
         await(peer:write "never read")
         await(sleep(20))
@@ -26,12 +23,9 @@ describe("closing a stream with unread input", function()
       end)
     end
 
-    if not tells_undelivered then
-      return
-    end
-
+    -- Only Linux tells how much of the output is still undelivered.
     for _, when in ipairs { "before", "after" } do
-      it("delivers a large reply to a peer that sends " .. when .. " the close", function()
+      it("delivers a large reply to a peer that sends " .. when .. " the close #linux", function()
         local peer, stream = pair()
         if when == "before" then
           await(peer:write "never read")
@@ -47,7 +41,7 @@ describe("closing a stream with unread input", function()
       end)
     end
 
-    it("does not hold virtual time back meanwhile", function()
+    it("does not hold virtual time back meanwhile #linux", function()
       local stream, peer = sockets.pair()
       stream:write(REPLY)
       await(stream:close())
@@ -63,7 +57,7 @@ describe("closing a stream with unread input", function()
       assert.is_true(REPLY == await(peer:read_all()))
     end)
 
-    it("delivers it even if the script then ends", function()
+    it("delivers it even if the script then ends #linux", function()
       for _, ending in ipairs { "", "os.exit(0)" } do
         local listener <close> = net.listen()
         local source = ([[

@@ -81,19 +81,17 @@ describe("under load,", function()
       assert.is_true(helpers.sanitized or growth < 32, growth .. " MB more memory")
     end)
 
-    it("thousands of connections are served at once #unix", function()
+    it("thousands of connections are served at once #many_descriptors", function()
       local count = ev.build.poller == "select" and 400 or helpers.sanitized and 2000 or 8000
-      if not sys.allow_descriptors(2 * count + 100) then
-        return pending "the limit on descriptors is too low"
-      end
+      assert(sys.allow_descriptors(2 * count + 100))
       assert.equal(count .. "\n0\ttrue\n", (output("local COUNT = " .. count, CROWD, mode)))
     end)
 
-    it('a descriptor past FD_SETSIZE works, but select rejects with "limit" #unix', function()
-      if not sys.allow_descriptors(2048) then
-        return pending "the limit on descriptors is too low"
-      end
-      local source = [[
+    it(
+      'a descriptor past FD_SETSIZE works, but select rejects with "limit" #many_descriptors',
+      function()
+        assert(sys.allow_descriptors(2048))
+        local source = [[
         local net = require "evloop.net"
         local listener = net.listen()
         local near = ev.await(net.connect(listener:address()))
@@ -107,9 +105,10 @@ describe("under load,", function()
         far:abort()
         near:abort()
       ]]
-      local line = ev.build.poller == "select" and "limit\ttrue\n" or "timeout\tfalse\n"
-      assert.equal(line:rep(3), (programs.output(source, mode)))
-    end)
+        local line = ev.build.poller == "select" and "limit\ttrue\n" or "timeout\tfalse\n"
+        assert.equal(line:rep(3), (programs.output(source, mode)))
+      end
+    )
 
     it("signals that interrupt system calls disturb no transfer #unix", function()
       local source = [[
@@ -138,22 +137,22 @@ describe("under load,", function()
       ]]
       assert.same({ "true\n", "" }, { programs.output(source, mode) })
     end)
+  end)
 
-    if mode == "background" then
-      it("a transfer goes on while main code spins", function()
-        local stream, peer = sockets.pair()
-        local received = 0
-        ev.spawn(function()
-          while received < #sockets.FLOOD do
-            received = received + #await(peer:read())
-          end
-        end)
-        stream:write(sockets.FLOOD)
-        busy.wait(function()
-          return received >= #sockets.FLOOD
-        end)
-        assert.equal(#sockets.FLOOD, received)
+  sockets.in_mode("background", function()
+    it("a transfer goes on while main code spins", function()
+      local stream, peer = sockets.pair()
+      local received = 0
+      ev.spawn(function()
+        while received < #sockets.FLOOD do
+          received = received + #await(peer:read())
+        end
       end)
-    end
+      stream:write(sockets.FLOOD)
+      busy.wait(function()
+        return received >= #sockets.FLOOD
+      end)
+      assert.equal(#sockets.FLOOD, received)
+    end)
   end)
 end)

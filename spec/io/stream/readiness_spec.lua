@@ -26,8 +26,8 @@ local function drain(fd)
   until not sys.read(fd)
 end
 
-describe("readable and writable", function()
-  helpers.each_mode(function(mode)
+describe("readable and writable #unix", function()
+  helpers.each_mode(function()
     it("fulfil with no values when the descriptor is ready already, and take nothing", function()
       local fds <close> = descriptors()
       local reader, writer = fds:pipe()
@@ -207,41 +207,41 @@ describe("readable and writable", function()
       assert.equal(0, select("#", soon(ev.readable(file))))
       assert.equal(0, select("#", soon(ev.writable(file))))
     end)
+  end)
 
-    if mode == "background" then
-      it("wake a task while main code is busy", function()
-        local fds <close> = descriptors()
-        local near, far = fds:socketpair()
-        local echo = spawn(function()
-          for _ = 1, 20 do
-            await(ev.readable(far))
-            sys.write(far, sys.read(far))
-          end
+  helpers.in_mode("background", function()
+    it("wake a task while main code is busy", function()
+      local fds <close> = descriptors()
+      local near, far = fds:socketpair()
+      local echo = spawn(function()
+        for _ = 1, 20 do
+          await(ev.readable(far))
+          sys.write(far, sys.read(far))
+        end
+      end)
+      for round = 1, 20 do
+        sys.write(near, tostring(round))
+        local reply
+        busy.wait(function()
+          reply = sys.read(near)
+          return reply
         end)
-        for round = 1, 20 do
-          sys.write(near, tostring(round))
-          local reply
-          busy.wait(function()
-            reply = sys.read(near)
-            return reply
-          end)
-          assert.equal(tostring(round), reply)
-        end
-        soon(echo)
-      end)
+        assert.equal(tostring(round), reply)
+      end
+      soon(echo)
+    end)
 
-      it("go on waiting when the thread is stopped, or started", function()
-        local fds <close> = descriptors()
-        local reader, writer = fds:pipe()
-        for _, switch in ipairs { ev.event_loop_stop, ev.event_loop_start } do
-          local task = spawn(await, ev.readable(reader))
-          assert_waiting(task)
-          switch()
-          sys.write(writer, "x")
-          soon(task)
-          assert.equal("x", sys.read(reader))
-        end
-      end)
-    end
+    it("go on waiting when the thread is stopped, or started", function()
+      local fds <close> = descriptors()
+      local reader, writer = fds:pipe()
+      for _, switch in ipairs { ev.event_loop_stop, ev.event_loop_start } do
+        local task = spawn(await, ev.readable(reader))
+        assert_waiting(task)
+        switch()
+        sys.write(writer, "x")
+        soon(task)
+        assert.equal("x", sys.read(reader))
+      end
+    end)
   end)
 end)

@@ -64,7 +64,7 @@ local ENDINGS = {
   end)]],
 }
 
-describe("stdio", function()
+describe("stdio #unix", function()
   helpers.each_mode(function(mode)
     it("copies from pipe to pipe, and from file to file", function()
       local expected = shell("seq 50000 | cksum", "")
@@ -82,14 +82,11 @@ describe("stdio", function()
       assert.equal("a\nb\nc\n", shell(command, [[stdio.stdout:write "b\n"]], mode))
     end)
 
-    it("waits on a pipe without blocking the loop or changing its flags", function()
+    it("waits on a pipe without blocking the loop or changing its flags #terminal", function()
       assert.equal("timeout typed\npipe unchanged\n", shell(TYPIST .. " | LUA", PROMPT, mode))
     end)
 
     it("waits on a terminal without blocking the loop or changing its flags", function()
-      if shell("script -qec true /dev/null", "") ~= "" then
-        return pending "util-linux's script is missing, or there are no terminals"
-      end
       local output = shell(TYPIST .. " | script -qec 'LUA' /dev/null", PROMPT, mode)
       assert.matches("timeout typed\r\ntty unchanged\r\n", output, 1, true)
     end)
@@ -163,7 +160,7 @@ describe("stdio", function()
   end)
 end)
 
-describe("at the end of a program,", function()
+describe("at the end of a program, #unix", function()
   for _, ending in ipairs { "", "os.exit(0)" } do
     local how = ending == "" and "the script ends" or "it calls os.exit"
 

@@ -168,14 +168,14 @@ describe("evloop.coroutine", function()
   helpers.each_mode(function()
     for name, script in pairs(scripts) do
       it(name .. ", as the stock library does", function()
-        local function nap()
+        local function pause()
           await(sleep(0))
         end
         local expected = transcript(script, coroutine)
         assert.same(expected, transcript(script, ev.coroutine))
-        assert.same(expected, transcript(script, ev.coroutine, nap))
+        assert.same(expected, transcript(script, ev.coroutine, pause))
         assert.same(expected, await(spawn(transcript, script, ev.coroutine)))
-        assert.same(expected, await(spawn(transcript, script, ev.coroutine, nap)))
+        assert.same(expected, await(spawn(transcript, script, ev.coroutine, pause)))
       end)
     end
 

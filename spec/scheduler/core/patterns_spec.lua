@@ -40,14 +40,14 @@ end)
 
 describe("a program", function()
   helpers.each_mode(function(mode)
-    local running, most_at_once
+    local running, max_at_once
     before_each(function()
-      running, most_at_once = 0, 0
+      running, max_at_once = 0, 0
     end)
 
     local fetch = async(function(id)
       running = running + 1
-      most_at_once = math.max(most_at_once, running)
+      max_at_once = math.max(max_at_once, running)
       await(sleep(10))
       running = running - 1
       return { id = id, data = "result" }
@@ -78,20 +78,20 @@ describe("a program", function()
       assert.same({ id = 1, data = "result" }, await(p1))
       assert.same({ id = 2, data = "result" }, await(p2))
       assert.same({ id = 3, data = "result" }, await(p3))
-      assert.equal(3, most_at_once)
+      assert.equal(3, max_at_once)
     end)
 
     it("overlaps operations with await_all", function()
       local results = await(ev.await_all { start_three() })
       assert.same({ 1, 2, 3 }, { results[1].id, results[2].id, results[3].id })
-      assert.equal(3, most_at_once)
+      assert.equal(3, max_at_once)
     end)
 
     it("runs operations one by one when it awaits each before the next", function()
       local started = ev.now()
       await(fetch(1))
       await(fetch(2))
-      assert.equal(1, most_at_once)
+      assert.equal(1, max_at_once)
       assert.is_true(ev.now() - started >= 20)
     end)
 

@@ -6,7 +6,7 @@ local helpers = require "spec.support.helpers"
 
 local FIRST = tonumber(os.getenv "EVLOOP_SEED") or 1
 local PROGRAMS = tonumber(os.getenv "EVLOOP_PROGRAMS") or 150
-local MOST_TASKS = 25
+local MAX_TASKS = 25
 
 local Program = {}
 Program.__index = Program
@@ -145,7 +145,7 @@ function actions.await(program)
 end
 
 function actions.spawn(program)
-  if program.tasks == MOST_TASKS then
+  if program.tasks == MAX_TASKS then
     return
   end
   program.tasks = program.tasks + 1
@@ -248,21 +248,21 @@ local function execute(seed, timed)
 end
 
 describe("a random program", function()
-  helpers.each_mode(function(mode)
+  helpers.each_mode(function()
     it("settles each promise once, cleans up once and loses no failure", function()
       for seed = FIRST, FIRST + PROGRAMS - 1 do
         assert.same({}, execute(seed, true).violations, "EVLOOP_SEED=" .. seed)
       end
     end)
+  end)
 
-    if mode == "cooperative" then
-      it("takes the same steps every time, when no clock is involved", function()
-        for seed = FIRST, FIRST + PROGRAMS - 1 do
-          local first, second = execute(seed, false), execute(seed, false)
-          assert.same({}, first.violations, "EVLOOP_SEED=" .. seed)
-          assert.same(first.trace, second.trace, "EVLOOP_SEED=" .. seed)
-        end
-      end)
-    end
+  helpers.in_mode("cooperative", function()
+    it("takes the same steps every time, when no clock is involved", function()
+      for seed = FIRST, FIRST + PROGRAMS - 1 do
+        local first, second = execute(seed, false), execute(seed, false)
+        assert.same({}, first.violations, "EVLOOP_SEED=" .. seed)
+        assert.same(first.trace, second.trace, "EVLOOP_SEED=" .. seed)
+      end
+    end)
   end)
 end)

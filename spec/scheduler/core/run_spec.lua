@@ -4,7 +4,7 @@ local helpers = require "spec.support.helpers"
 local await, sleep, spawn = ev.await, ev.sleep, ev.spawn
 local failure_of, in_task = helpers.failure_of, helpers.in_task
 
-local function nap(ms)
+local function pause(ms)
   await(sleep(ms))
   return "rested"
 end
@@ -13,14 +13,14 @@ describe("run", function()
   helpers.each_mode(function()
     it("spawns its function with the arguments, and returns its results", function()
       local results = table.pack(ev.run(function(...)
-        nap(1)
+        pause(1)
         return coroutine.isyieldable(), ...
       end, 2, nil))
       assert.same({ true, 2, n = 3 }, results)
     end)
 
     it("returns nothing without a function", function()
-      local task = spawn(nap, 2)
+      local task = spawn(pause, 2)
       assert.equal(0, select("#", ev.run()))
       assert.equal("fulfilled", task:state())
     end)
@@ -28,20 +28,20 @@ describe("run", function()
     it("goes on after its function has ended, until nothing is left to do", function()
       local straggler
       ev.run(function()
-        straggler = spawn(nap, 3):next(function()
-          return nap(3)
+        straggler = spawn(pause, 3):next(function()
+          return pause(3)
         end)
       end)
       assert.equal("fulfilled", straggler:state())
     end)
 
     it("raises as soon as its function fails, and reports nothing", function()
-      local slow, err = spawn(nap, 60000), {}
+      local slow, err = spawn(pause, 60000), {}
       assert.equal(err, failure_of(ev.run, error, err))
       assert.equal(
         err,
         failure_of(ev.run, function()
-          nap(1)
+          pause(1)
           error(err)
         end)
       )
@@ -63,73 +63,73 @@ describe("run", function()
     )
 
     it("works in a coroutine of main code", function()
-      assert.equal("rested", coroutine.wrap(ev.run)(nap, 1))
+      assert.equal("rested", coroutine.wrap(ev.run)(pause, 1))
     end)
   end)
 end)
 
 describe("step", function()
-  helpers.each_mode(function(mode)
+  helpers.each_mode(function()
     it("says that an empty loop is neither alive nor ready", function()
       assert.same({ false, false }, { ev.step() })
     end)
 
     it("does not block for a timer", function()
-      local task = spawn(nap, 60000)
+      local task = spawn(pause, 60000)
       assert.same({ true, false }, { ev.step() })
       assert.same({ true, false }, { ev.step(60000) })
       assert.is_true(task:cancel())
     end)
 
     it("drives tasks to their end", function()
-      local task, give_up = spawn(nap, 3), ev.now() + 10000
+      local task, give_up = spawn(pause, 3), ev.now() + 10000
       repeat
       until not ev.step() or ev.now() > give_up
       assert.equal("fulfilled", task:state())
     end)
+  end)
 
-    if mode == "cooperative" then
-      for name, wait in pairs {
-        ["a bare yield"] = coroutine.yield,
-        ["sleep(0)"] = function()
-          nap(0)
-        end,
-      } do
-        it("is one turn, which ends " .. name, function()
-          local turns = 0
-          spawn(function()
-            for _ = 1, 2 do
-              wait()
-              turns = turns + 1
-            end
-          end)
-          assert.same({ true, true }, { ev.step() })
-          assert.equal(1, turns)
-          assert.same({ false, false }, { ev.step() })
-          assert.equal(2, turns)
+  helpers.in_mode("cooperative", function()
+    for name, wait in pairs {
+      ["a bare yield"] = coroutine.yield,
+      ["sleep(0)"] = function()
+        pause(0)
+      end,
+    } do
+      it("is one turn, which ends " .. name, function()
+        local turns = 0
+        spawn(function()
+          for _ = 1, 2 do
+            wait()
+            turns = turns + 1
+          end
         end)
-      end
-
-      it("stops when its budget is spent, but runs at least one task", function()
-        local gate, order = ev.promise(), {}
-        for i = 1, 5 do
-          spawn(function()
-            await(gate)
-            local deadline = ev.now() + 2
-            repeat
-            until ev.now() > deadline
-            order[#order + 1] = i
-          end)
-        end
-        gate:resolve()
-        for i, budget in ipairs { 1, 0, -1 } do
-          assert.same({ true, true }, { ev.step(budget) })
-          assert.equal(i, #order)
-        end
-        assert.same({ false, false }, { ev.step(math.huge) })
-        assert.same({ 1, 2, 3, 4, 5 }, order)
+        assert.same({ true, true }, { ev.step() })
+        assert.equal(1, turns)
+        assert.same({ false, false }, { ev.step() })
+        assert.equal(2, turns)
       end)
     end
+
+    it("stops when its budget is spent, but runs at least one task", function()
+      local gate, order = ev.promise(), {}
+      for i = 1, 5 do
+        spawn(function()
+          await(gate)
+          local deadline = ev.now() + 2
+          repeat
+          until ev.now() > deadline
+          order[#order + 1] = i
+        end)
+      end
+      gate:resolve()
+      for i, budget in ipairs { 1, 0, -1 } do
+        assert.same({ true, true }, { ev.step(budget) })
+        assert.equal(i, #order)
+      end
+      assert.same({ false, false }, { ev.step(math.huge) })
+      assert.same({ 1, 2, 3, 4, 5 }, order)
+    end)
   end)
 end)
 
@@ -162,13 +162,13 @@ describe("the loop", function()
       local ticks = 0
       local ticker = spawn(function()
         while true do
-          await(ev.race { spawn(nap, 1), sleep(60000) })
+          await(ev.race { spawn(pause, 1), sleep(60000) })
           ticks = ticks + 1
         end
       end):unref()
       ev.run(function()
         repeat
-          nap(1)
+          pause(1)
         until ticks >= 3
       end)
       assert.is_true(ticker:cancel())
@@ -185,7 +185,7 @@ describe("the loop", function()
         spawn(spin, coroutine.yield):unref(),
         spawn(spin, os.time):unref(),
       }
-      assert.equal("rested", ev.run(nap, 1))
+      assert.equal("rested", ev.run(pause, 1))
       assert.equal("deadlock", failure_of(ev.promise()).code)
       assert.is_true(busy:cancel())
       await(sleep(1))
@@ -201,7 +201,7 @@ describe("the loop", function()
 
     it("waits for what is unref'd when main code awaits it", function()
       assert.is_true(pcall(await, sleep(2):unref()))
-      assert.equal("rested", await(spawn(nap, 2):unref()))
+      assert.equal("rested", await(spawn(pause, 2):unref()))
       assert.is_true(pcall(await, ev.await_all { spawn(await, sleep(2):unref()):next(os.time) }))
     end)
 
@@ -231,13 +231,13 @@ describe("a deadlock", function()
     end)
 
     it("is raised only once other work has ended", function()
-      local task = spawn(nap, 5)
+      local task = spawn(pause, 5)
       assert.equal("deadlock", failure_of(ev.promise()).code)
       assert.equal("fulfilled", task:state())
     end)
 
     it("is not put off by unrelated work that is unref'd", function()
-      local task = spawn(nap, 60000):unref()
+      local task = spawn(pause, 60000):unref()
       assert.equal("deadlock", failure_of(ev.promise()).code)
       assert.is_true(task:cancel())
     end)

@@ -146,28 +146,30 @@ describe("closing the state", function()
       assert.equal("closed task\n", stdout)
       assert.equal(1, cut_short(stderr))
     end)
+  end)
 
-    local ways_to_exit = {
-      { "before its first wait", "ev.spawn(exit)" },
-      { "while main code awaits", "ev.sleep(10):next(exit); wait_forever()" },
-    }
-    if mode == "background" then
-      ways_to_exit[3] = { "while main code is busy", "busy.on_loop_thread(exit); busy.work(10000)" }
+  local function exit_specs(mode, when, way)
+    local function run(closes)
+      local exit = ('park "other"; local function exit() os.exit(3, %s) end; '):format(closes)
+      return programs.expect_status(3, programs.run(DEFINITIONS .. exit .. way, mode))
     end
 
-    for _, way in ipairs(ways_to_exit) do
-      local when = way[1]
-      local source = 'park "other"; local function exit() os.exit(3, %s) end; ' .. way[2]
+    it("happens on os.exit(code, true) in a task " .. when, function()
+      assert.equal("closed other\n", (run(true)))
+    end)
 
-      it("happens on os.exit(code, true) in a task " .. when, function()
-        local stdout = run(source:format(true), 3)
-        assert.equal("closed other\n", stdout)
-      end)
+    it("is skipped by os.exit(code) in a task " .. when, function()
+      local stdout, stderr = run(false)
+      assert.equal("", stdout .. stderr)
+    end)
+  end
 
-      it("is skipped by os.exit(code) in a task " .. when, function()
-        local stdout, stderr = run(source:format(false), 3)
-        assert.equal("", stdout .. stderr)
-      end)
-    end
+  helpers.each_mode(function(mode)
+    exit_specs(mode, "before its first wait", "ev.spawn(exit)")
+    exit_specs(mode, "while main code awaits", "ev.sleep(10):next(exit); wait_forever()")
+  end)
+
+  helpers.in_mode("background", function(mode)
+    exit_specs(mode, "while main code is busy", "busy.on_loop_thread(exit); busy.work(10000)")
   end)
 end)

@@ -1,4 +1,3 @@
-local ev = require "evloop"
 local helpers = require "spec.support.helpers"
 local programs = require "spec.support.programs"
 
@@ -16,12 +15,16 @@ local PROGRAM = [[
   end)))
 ]]
 
-describe("Ctrl-C", function()
+local function interruption_check(mode)
+  return function(body)
+    local stdout = programs.output(PROGRAM:format(body), mode)
+    assert.equal("false\tinterrupted!\nthe loop still works\n", stdout)
+  end
+end
+
+describe("Ctrl-C #unix", function()
   helpers.each_mode(function(mode)
-    local function assert_interrupted(body)
-      local stdout = programs.output(PROGRAM:format(body), mode)
-      assert.equal("false\tinterrupted!\nthe loop still works\n", stdout)
-    end
+    local assert_interrupted = interruption_check(mode)
 
     it("ends an await", function()
       assert_interrupted "press_soon(); ev.await(forever)"
@@ -107,90 +110,91 @@ describe("Ctrl-C", function()
       end
     ]]
 
-    for activity, body in
-      pairs(ev.build.threads and {
-        ["is idle"] = "",
-        ["spins"] = "while true do sys.now() end",
-        ["is in a C call"] = "sys.sleep(200)",
-      } or {})
-    do
-      it("ends an await when it is delivered to a worker that " .. activity, function()
-        assert_interrupted(ON_A_WORKER .. ([[
+    for activity, body in pairs {
+      ["is idle"] = "",
+      ["spins"] = "while true do sys.now() end",
+      ["is in a C call"] = "sys.sleep(200)",
+    } do
+      it(
+        "ends an await when it is delivered to a worker that " .. activity .. " #threads",
+        function()
+          assert_interrupted(ON_A_WORKER .. ([[
           local w <close> = worker.pool(1)
           press_on(w, function() %s end)
           ev.await(forever)
         ]]):format(body))
-      end)
+        end
+      )
     end
 
-    if ev.build.threads then
-      it("ends an await when it is delivered to a worker's worker", function()
-        assert_interrupted(ON_A_WORKER .. [[
-          local w <close> = worker.pool(1)
-          press_soon(ev.await(w:work(function()
-            INNER = worker.pool(1)
-            return ev.await(INNER:work(sys.thread_id))
-          end)))
-          ev.await(forever)
-        ]])
-      end)
+    it("ends an await when it is delivered to a worker's worker #threads", function()
+      assert_interrupted(ON_A_WORKER .. [[
+        local w <close> = worker.pool(1)
+        press_soon(ev.await(w:work(function()
+          INNER = worker.pool(1)
+          return ev.await(INNER:work(sys.thread_id))
+        end)))
+        ev.await(forever)
+      ]])
+    end)
 
-      it("ends an await through a worker that was made while INT was watched", function()
-        assert_interrupted(ON_A_WORKER .. [[
-          local watch = require("evloop.signal").watch "INT"
-          local w <close> = worker.pool(1)
-          watch:close()
-          press_on(w, os.time)
-          ev.await(forever)
-        ]])
-      end)
+    it("ends an await through a worker that was made while INT was watched #threads", function()
+      assert_interrupted(ON_A_WORKER .. [[
+        local watch = require("evloop.signal").watch "INT"
+        local w <close> = worker.pool(1)
+        watch:close()
+        press_on(w, os.time)
+        ev.await(forever)
+      ]])
+    end)
 
-      it("is relayed again after the program has set its handler anew", function()
-        local source = ON_A_WORKER
-          .. [[
-          local function handler() return sys.dispositions()[2] end
-          sys.handle_signal("INT", "plain")
-          local own, w = handler(), worker.pool(1)
-          local relay = handler()
-          sys.handle_signal("INT", "plain")
-          ev.await(ev.sleep(200))
-          print(relay ~= own, handler() == relay)
-          ev.await(w:work(sys.raise, "INT"))
-          repeat ev.await(ev.sleep(1)) until sys.signals_counted() > 0
-          ev.await(w:close())
-          print(sys.signals_counted(), handler() == own)
-        ]]
-        assert.equal("true\ttrue\n1\ttrue\n", (programs.output(source, mode)))
-      end)
+    it("is relayed again after the program has set its handler anew #threads", function()
+      local source = ON_A_WORKER
+        .. [[
+        local function handler() return sys.dispositions()[2] end
+        sys.handle_signal("INT", "plain")
+        local own, w = handler(), worker.pool(1)
+        local relay = handler()
+        sys.handle_signal("INT", "plain")
+        ev.await(ev.sleep(200))
+        print(relay ~= own, handler() == relay)
+        ev.await(w:work(sys.raise, "INT"))
+        repeat ev.await(ev.sleep(1)) until sys.signals_counted() > 0
+        ev.await(w:close())
+        print(sys.signals_counted(), handler() == own)
+      ]]
+      assert.equal("true\ttrue\n1\ttrue\n", (programs.output(source, mode)))
+    end)
 
-      it("is not blocked on a worker, and gets its handler back after the last", function()
-        assert_interrupted(ON_A_WORKER .. [[
-          local before, w = table.concat(sys.dispositions(), " "), worker.pool(2)
-          assert(next(ev.await(w:work(sys.blocked_signals))) == nil)
-          ev.await(w:close())
-          assert(table.concat(sys.dispositions(), " ") == before)
-          press_soon()
-          ev.await(forever)
-        ]])
-      end)
-    end
+    it("is not blocked on a worker, and gets its handler back after the last #threads", function()
+      assert_interrupted(ON_A_WORKER .. [[
+        local before, w = table.concat(sys.dispositions(), " "), worker.pool(2)
+        assert(next(ev.await(w:work(sys.blocked_signals))) == nil)
+        ev.await(w:close())
+        assert(table.concat(sys.dispositions(), " ") == before)
+        press_soon()
+        ev.await(forever)
+      ]])
+    end)
+  end)
 
-    if mode == "background" then
-      it("ends an await when it is delivered to the sleeping loop thread", function()
-        assert_interrupted [[
-          press_soon(ev.await(busy.on_loop_thread(sys.thread_id)))
-          ev.await(forever)
-        ]]
-      end)
+  helpers.in_mode("background", function(mode)
+    local assert_interrupted = interruption_check(mode)
 
-      it("ends an await under interrupt = false", function()
-        assert_interrupted [[
-          ev.event_loop_stop()
-          ev.event_loop_start { interrupt = false }
-          press_soon()
-          ev.await(forever)
-        ]]
-      end)
-    end
+    it("ends an await when it is delivered to the sleeping loop thread", function()
+      assert_interrupted [[
+        press_soon(ev.await(busy.on_loop_thread(sys.thread_id)))
+        ev.await(forever)
+      ]]
+    end)
+
+    it("ends an await under interrupt = false", function()
+      assert_interrupted [[
+        ev.event_loop_stop()
+        ev.event_loop_start { interrupt = false }
+        press_soon()
+        ev.await(forever)
+      ]]
+    end)
   end)
 end)

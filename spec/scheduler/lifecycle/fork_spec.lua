@@ -15,7 +15,7 @@ local DEFINITIONS = [[
   end
 ]]
 
-describe("after a fork", function()
+describe("after a fork #unix", function()
   helpers.each_mode(function(mode)
     local function output(source)
       return (programs.output(DEFINITIONS .. source, mode))

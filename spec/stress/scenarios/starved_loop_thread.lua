@@ -9,8 +9,8 @@ local main_thread = sys.thread_id()
 
 local function allocate_forever()
   while true do
-    local nap = ev.spawn(ev.await, ev.sleep(0.1))
-    ev.await(ev.await_all_settled { nap:next(tostring), ev.timeout(ev.promise(), 0.1) })
+    local sleeper = ev.spawn(ev.await, ev.sleep(0.1))
+    ev.await(ev.await_all_settled { sleeper:next(tostring), ev.timeout(ev.promise(), 0.1) })
   end
 end
 

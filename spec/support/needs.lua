@@ -1,0 +1,92 @@
+-- busted's helper. A tag in the name of a spec or a `describe`, such as #threads, says what it
+-- needs. Where the build or the machine lacks that, it does not run, and is shown as pending.
+local busted = require "busted"
+
+-- busted unloads modules after each file. Loading these late leaves each file a fresh evloop.
+local function build()
+  return require("evloop").build
+end
+
+local function helpers()
+  return require "spec.support.helpers"
+end
+
+local function read(path, format)
+  local file <close> = assert(io.open(path, "rb"))
+  return file:read(format)
+end
+
+local function output_of(command)
+  local pipe <close> = assert(io.popen(command .. " </dev/null 2>&1"))
+  return pipe:read "a"
+end
+
+-- `make test` installs the library for Lua 5.4, so there its absence is a failure.
+local function library(name)
+  return function()
+    return _VERSION == "Lua 5.4" or package.searchpath(name, package.path .. ";" .. package.cpath)
+  end
+end
+
+local has = {
+  cqueues = library "cqueues",
+  luasocket = library "socket",
+  luv = library "luv",
+}
+
+function has.threads()
+  return build().threads
+end
+
+function has.no_threads()
+  return not has.threads()
+end
+
+function has.epoll()
+  return build().poller == "epoll"
+end
+
+function has.windows()
+  return helpers().windows
+end
+
+function has.unix()
+  return not has.windows()
+end
+
+-- Linux's own facilities, which a portable build leaves out.
+function has.linux()
+  return has.unix() and not helpers().portable and output_of "uname" == "Linux\n"
+end
+
+function has.elf()
+  return has.unix() and read(os.getenv "EVLOOP_BUILD" .. "/evloop/core.so", 4) == "\127ELF"
+end
+
+-- An interpreter that edits lines with readline.
+function has.readline()
+  return read(os.getenv "EVLOOP_LUA", "a"):find("rl_readline_name", 1, true)
+end
+
+-- Pseudo-terminals, through util-linux's `script`.
+function has.terminal()
+  return has.unix() and output_of "script -qec true /dev/null" == ""
+end
+
+function has.many_descriptors()
+  return has.unix() and (tonumber(output_of "ulimit -Hn") or math.huge) >= 16384
+end
+
+local function divert_unless_met(name, body, trace)
+  for tag in name:gmatch "#(%a[%w_]*)" do
+    if not assert(has[tag], "spec/support/needs.lua has no tag #" .. tag)() then
+      busted.publish({ "register", "pending" }, name, body, trace)
+      return nil, false
+    end
+  end
+  return nil, true
+end
+
+for _, block in ipairs { "describe", "it" } do
+  busted.subscribe({ "register", block }, divert_unless_met, { priority = 1 })
+end
