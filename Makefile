@@ -13,13 +13,14 @@
 # make rock        pack the source rocks of the last commit, in build/rock/
 # make rockspec    rewrite the rockspec's file lists from the tree
 # make format      format the C and Lua code
-# make lint        check format, warnings and annotations
+# make lint        check format, static analysis and annotations
 # make packages    install the Debian packages of all these goals at once
 # make clean       remove this variant's build; distclean removes all of build/
 #
 # Variants, each built in a folder of its own (or in BUILD=dir):
-#   POLLER=epoll|poll|select   THREADS=0   SANITIZE=address|thread   LUA_VERSION=5.5
+#   POLLER=epoll|poll|select   THREADS=0   SANITIZE=address|thread   LUA_VERSION=5.5   CHECKED=1
 #
+# WERROR=1 makes warnings errors. JOBS limits how many compilers these goals run at once.
 # LUA_DIR=prefix names a Lua with bin/, include/ and lib/ in place of the system's.
 
 .DEFAULT_GOAL := all
@@ -30,6 +31,10 @@ MAKEFLAGS += --no-print-directory
 PREFIX ?= /usr/local
 DEPS ?= build/deps
 CFLAGS ?= -O2 -g -fno-plt
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+
+# For a second make, unless it shares the jobs of the first.
+PARALLEL = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
 include mk/variant.mk
 include mk/lua.mk
@@ -55,7 +60,7 @@ HOSTS := $(patsubst spec/%.c,$(BUILD)/%,$(wildcard spec/hosts/*.c))
 SPEC_MODULES := $(patsubst spec/support/%.c,$(BUILD)/%.so,$(wildcard spec/support/*.c))
 ROCKSPEC := rockspec/evloop-scm-1.rockspec
 
-WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes $(if $(WERROR),-Werror)
 C_OPTIONS = -std=c11 -Isrc $(LUA_CFLAGS) $(VARIANT_DEFINES) $(WARNINGS) $(CPPFLAGS)
 COMPILE = $(CC) $(C_OPTIONS) -fPIC -MMD -MP $(CFLAGS) $(SANITIZE_FLAGS)
 LINK = $(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS)
@@ -111,19 +116,19 @@ need-%: FORCE
 
 # These goals build in a second make, which finds the packages that the first has installed.
 demo: need-BUILD
-	@$(MAKE) -s all
+	@$(MAKE) -s $(PARALLEL) all
 	@$(RUN) $(LUA) examples/demo.lua
 
 test: need-TEST
-	@$(MAKE) -s all spec-programs $(BUSTED_SETUP)
+	@$(MAKE) -s $(PARALLEL) all spec-programs $(BUSTED_SETUP)
 	@$(RUN) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(SPEC)
 
 bench: need-BENCH
-	@$(MAKE) -s all tls $(BENCH_SERVER) $(BENCH_MODULES) $(BUSTED_SETUP)
+	@$(MAKE) -s $(PARALLEL) all tls $(BENCH_SERVER) $(BENCH_MODULES) $(BUSTED_SETUP)
 	@$(RUN) $(LUA) bench/run.lua $(BENCH)
 
 bench-operations: need-BENCH
-	@$(MAKE) -s all tls $(BENCH_MODULES)
+	@$(MAKE) -s $(PARALLEL) all tls $(BENCH_MODULES)
 	@$(RUN) $(LUA) bench/operations.lua $(BENCH)
 
 INSTALL_CMOD ?= $(PREFIX)/lib/lua/$(LUA_VERSION)

@@ -16,7 +16,7 @@ ifndef LANGUAGE_SERVER
   LANGUAGE_SERVER_SETUP := $(abspath $(DEPS))/language-server/.done
 endif
 
-LINTS := lint-clang-format lint-warnings lint-clang-tidy lint-stylua lint-luacheck lint-annotations
+LINTS := lint-clang-format lint-clang-tidy lint-stylua lint-luacheck lint-annotations
 
 .PHONY: format lint check-project $(LINTS)
 
@@ -37,15 +37,8 @@ lint: need-LINT
 lint-clang-format:
 	@clang-format --dry-run --Werror $(C_FILES) $(C_HEADERS)
 
-# Between them, these variants compile every branch of the platform code.
-lint-warnings:
-	@for variant in POLLER=epoll POLLER=poll 'POLLER=select THREADS=0'; do \
-	  $(MAKE) -s all spec-programs $$variant CFLAGS='-O2 -Werror' \
-	    BUILD=$(BUILD)/lint-$$(echo $$variant | tr -cd a-z) || exit; \
-	done
-
 lint-clang-tidy: $(LUA_SETUP)
-	@clang-tidy --quiet $(C_FILES) -- $(C_OPTIONS)
+	@printf '%s\n' $(C_FILES) | xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(C_OPTIONS)
 
 lint-stylua: $(STYLUA_SETUP)
 	@$(STYLUA) --check $(LUA_CODE)

@@ -11,7 +11,7 @@ FUZZ_OBJECTS := $(SOURCES:%.c=$(BUILD)/fuzz/%.o)
 .PHONY: soak fuzz
 
 soak: need-BUILD
-	@$(MAKE) -s all $(SPEC_MODULES)
+	@$(MAKE) -s $(PARALLEL) all $(SPEC_MODULES)
 	@$(RUN) $(LUA) spec/stress/scenarios/soak.lua $(SOAK_SECONDS)
 
 $(BUILD)/fuzz/%.o: %.c
@@ -24,7 +24,7 @@ $(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzz/spec/stress/fuzz/%.o $(FUZZ_OBJECTS)
 
 # An input that fails is left beside the fuzzer, which replays it when given its name.
 fuzz: need-FUZZ
-	@$(MAKE) -s $(FUZZERS)
+	@$(MAKE) -s $(PARALLEL) $(FUZZERS)
 	@for fuzzer in $(FUZZERS); do \
 	  $$fuzzer -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 \
 	    -artifact_prefix=$$fuzzer- || exit; \

@@ -1,4 +1,4 @@
-# Turns POLLER, THREADS, SANITIZE and LUA_VERSION into flags and the name of a build folder.
+# Turns POLLER, THREADS, CHECKED, SANITIZE and LUA_VERSION into flags and a build folder.
 
 LUA_VERSION ?= 5.4
 THREADS ?= 1
@@ -7,6 +7,7 @@ THREADS ?= 1
 one_of = $(if $(filter-out $2,$($1)),$(error $1 must be one of: $2))
 $(call one_of,POLLER,epoll poll select)
 $(call one_of,THREADS,0 1)
+$(call one_of,CHECKED,0 1)
 $(call one_of,SANITIZE,address thread)
 $(call one_of,LUA_VERSION,5.4 5.5)
 
@@ -16,8 +17,15 @@ DEFINE_select := -DEVLOOP_POLLER_SELECT
 NO_THREADS := $(filter 0,$(THREADS))
 VARIANT_DEFINES := $(DEFINE_$(POLLER)) $(if $(NO_THREADS),-DEVLOOP_NO_THREADS)
 
+# A checked build is too slow for more than the core's specs.
+ifeq ($(CHECKED),1)
+  VARIANT_DEFINES += -DEVLOOP_CHECKED
+  CHECKED_SUFFIX := -checked
+  SPEC ?= spec/scheduler spec/sync
+endif
+
 SANITIZE_address := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 SANITIZE_thread := -fsanitize=thread
 SANITIZE_FLAGS := $(if $(SANITIZE),$(SANITIZE_$(SANITIZE)) -O1 -g -fno-omit-frame-pointer)
 
-BUILD ?= build/$(LUA_VERSION)$(POLLER:%=-%)$(NO_THREADS:0=-nothreads)$(SANITIZE:%=-%)
+BUILD ?= build/$(LUA_VERSION)$(POLLER:%=-%)$(NO_THREADS:0=-nothreads)$(CHECKED_SUFFIX)$(SANITIZE:%=-%)
