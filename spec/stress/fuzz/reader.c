@@ -28,7 +28,7 @@ static void feed(Feed *from, size_t size) {
   }
 }
 
-static Cut cut_in_pieces(Feed *from, const Request *request, uint8_t *seed) {
+static Cut cut_in_pieces(Feed *from, const ReadSpec *request, uint8_t *seed) {
   for (;;) {
     Cut cut = input_cut(&from->input, request, from->left == 0);
     if (cut.verdict != CUT_NEEDS_MORE) return cut;
@@ -40,10 +40,10 @@ static Cut cut_in_pieces(Feed *from, const Request *request, uint8_t *seed) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (size < SETTINGS) return 0;
-  Request request = {.way = (ReadWay)(READ_EXACTLY + data[0] % 4),
-                     .size = data[1] ? data[1] : SIZE_MAX,
-                     .separator = (const char *)data + 4,
-                     .separator_size = 1 + data[2] % 4};
+  ReadSpec request = {.way = (ReadWay)(READ_EXACTLY + data[0] % 4),
+                      .size = data[1] ? data[1] : SIZE_MAX,
+                      .separator = (const char *)data + 4,
+                      .separator_size = 1 + data[2] % 4};
   uint8_t seed = data[3];
   Feed whole = {.rest = data + SETTINGS, .left = size - SETTINGS}, pieces = whole;
   feed(&whole, SIZE_MAX);
