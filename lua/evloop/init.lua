@@ -83,6 +83,17 @@ ev.await = core.await
 ---@type fun(fn: function, ...: any): ...
 ev.shield = core.shield
 
+---A variable that has a value for each task, and one for main code.
+---@class evloop.Context
+---The value for the running code.
+---@field get fun(self: evloop.Context): any
+---Sets it for the running code, and for the tasks and handlers that this makes from now on.
+---@field set fun(self: evloop.Context, value: any)
+
+---A new context variable, whose value is `default` until it is set.
+---@type fun(default?: any): evloop.Context
+ev.context = core.context
+
 -- Time and descriptors
 
 ---A promise that is fulfilled `ms` after this call, never earlier. Zero waits for the next turn.
@@ -97,6 +108,11 @@ ev.now = core.now
 ---cancellation down.
 ---@type fun(awaitable: any, ms: number): evloop.Promise
 ev.timeout = core.timeout
+
+---Calls `fn(...)` and returns its results. Past `ms` it cancels `fn`, waits for its clean-up, and
+---raises an error with the code `"timeout"`.
+---@type fun(ms: number, fn: function, ...: any): ...
+ev.with_timeout = core.with_timeout
 
 ---A promise that is fulfilled once `fd` can be read without blocking.
 ---@type fun(fd: integer|file*): evloop.Promise

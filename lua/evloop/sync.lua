@@ -1,11 +1,16 @@
 local core = require "evloop.core"
 
----A queue of messages between tasks. It can be closed with `<close>`.
+---A queue of messages between tasks. It can be closed with `<close>`, and `#` counts its messages.
 ---@class evloop.Channel
+---@operator len: integer
 ---Queues any value but `nil`. The promise is pending only while the channel is full.
 ---@field send fun(self: evloop.Channel, value: any): evloop.Promise
 ---A promise of the next message, or of `nil` once the channel is closed and empty.
 ---@field receive fun(self: evloop.Channel): evloop.Promise
+---Sends at once and returns `true`, or returns `false` if the channel is full or closed.
+---@field try_send fun(self: evloop.Channel, value: any): boolean
+---The next message, or `nil` if there is none now.
+---@field try_receive fun(self: evloop.Channel): any
 ---Refuses further messages. Those that it holds can still be received.
 ---@field close fun(self: evloop.Channel)
 

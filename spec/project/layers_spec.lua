@@ -66,6 +66,62 @@ describe("the sources", function()
     assert.same({}, found)
   end)
 
+  -- Lists the lines outside the scheduler, or inside it, that match any of the patterns.
+  local function lines_with(inside, patterns)
+    local found = {}
+    for _, path in ipairs(tree.lines_of "find src -name '*.[ch]'") do
+      if (path:find "^src/scheduler/" ~= nil) == inside then
+        for line in tree.read(path):gmatch "[^\n]+" do
+          for _, pattern in ipairs(patterns) do
+            found[#found + 1] = line:find(pattern) and path .. ": " .. line or nil
+          end
+        end
+      end
+    end
+    return found
+  end
+
+  it("use the scheduler only through its three headers", function()
+    local face = { operation = true, task = true, driver = true }
+    local found = offences(function(file, name, argument)
+      local header = (included(name, argument) or ""):match "^scheduler/(.*)%.h$"
+      return header and file.folder ~= "scheduler" and not face[header]
+    end)
+    assert.same({}, found)
+  end)
+
+  it("leave the fields of a promise to the scheduler", function()
+    local patterns = { "%->traits", "%->waiters", "%->holders", "%->starter" }
+    for _, field in ipairs { "flags", "traits", "waiters", "state", "anchor", "kind", "id" } do
+      patterns[#patterns + 1] = "promise%." .. field .. "%f[^%w_]"
+      patterns[#patterns + 1] = "promise%->" .. field .. "%f[^%w_]"
+    end
+    assert.same({}, lines_with(false, patterns))
+  end)
+
+  it("define the loop and a promise's flags where only the scheduler sees them", function()
+    for _, header in ipairs { "operation", "task", "driver" } do
+      local text = tree.read("src/scheduler/" .. header .. ".h")
+      assert.is_nil(text:match "struct Loop {" or text:match "PINNED")
+      assert.is_nil(text:match '#include "scheduler/%a+/')
+    end
+  end)
+
+  it("name no layer above the scheduler in it", function()
+    local patterns = {}
+    for _, word in ipairs { "background", "embed", "worker", "stream", "socket", "channel" } do
+      patterns[#patterns + 1] = "%f[%a]" .. word
+      patterns[#patterns + 1] = "%f[%a]" .. word:gsub("^.", string.upper)
+    end
+    assert.same({}, lines_with(true, patterns))
+  end)
+
+  it("leave Lua's private fields, and the host's allocator, alone", function()
+    for _, inside in ipairs { true, false } do
+      assert.same({}, lines_with(inside, { "i_ci", "lua_setallocf" }))
+    end
+  end)
+
   it("never include from a layer above or beside their own", function()
     local found = offences(function(file, name, argument)
       local header = included(name, argument)

@@ -1,33 +1,32 @@
 #include "background/background.h"
 
 #include "background/stock/stock.h"
-#include "binding/options.h"
-#include "scheduler/core/turn.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/lifecycle/exiting.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+LoopKey background_key;
+
 static void follow(lua_State *L, Loop *loop) {
-  Background *background = loop->background;
-  if (!background->on_stage && !loop->turning) safe_points_follow(&background->safe_points, L);
+  Background *background = background_of(loop);
+  if (!background->on_stage && loop_runner(loop) == MAIN_CODE)
+    safe_points_follow(&background->safe_points, L);
 }
 
 /* Returns 0 or an errno value. */
 static int set_interrupts(Background *background, bool on) {
   safe_points_disable(&background->safe_points);
   int error = on ? safe_points_enable(&background->safe_points) : 0;
-  background->loop->driver.follow = on && !error ? follow : NULL;
+  loop_driver(background->loop)->follow = on && !error ? follow : NULL;
   if (!background->on_stage)
-    safe_points_arrive(&background->safe_points, background->loop->generator);
+    safe_points_arrive(&background->safe_points, *loop_coroutine(background->loop));
   return error;
 }
 
 void background_join(Background *background) {
   if (!background->joinable) return;
-  Reactor *reactor = &background->loop->reactor;
+  Reactor *reactor = loop_reactor(background->loop);
   background->dismissed = true;
   state_lock_revoke(&background->lock, &background->ticket);
   reactor_publish(reactor, AT_ONCE);
@@ -39,8 +38,8 @@ void background_join(Background *background) {
 }
 
 static void stop(Background *background) {
-  background->loop->threaded = false;
-  stock_restore(background->loop->co, background->loop);
+  loop_driver(background->loop)->threaded = false;
+  stock_restore(loop_state(background->loop), background->loop);
   if (background->on_stage) return;
   background_join(background);
   background_wake_parked(background, true);
@@ -62,24 +61,25 @@ static bool closes_beneath_a_call(const Background *background) {
   const Loop *loop = background->loop;
   uintptr_t user = background->safe_points.main_user;
   return background->on_stage ||
-         (loop->shared && (loop->turning || loop->current || (user && user != thread_identity())));
+         (background_is_shared(loop) &&
+          (loop_runner(loop) != MAIN_CODE || (user && user != thread_identity())));
 }
 
 /* The lock is fair, so each of a host's threads that is in the middle of a call gets it once more,
  * to unwind and unlock. After that the lock only serves to turn latecomers away. */
 static void see_threads_out(Background *background) {
   background->closed = true;
-  background->loop->phase = LOOP_CLOSING;
+  loop_begin_closing(background->loop);
   state_lock_yield(&background->lock);
   loop_set_owner(background->loop);
   state_lock_release(&background->lock);
 }
 
 static void close_background(Loop *loop) {
-  Background *background = loop->background;
-  loop->driver.follow = NULL;
+  Background *background = background_of(loop);
+  loop_driver(loop)->follow = NULL;
   if (loop_forked(loop)) { /* the other threads are gone, and may have held any mutex */
-    stock_restore(loop->co, loop);
+    stock_restore(loop_state(loop), loop);
     safe_points_leave(&background->safe_points);
   } else {
     stop(background);
@@ -89,15 +89,15 @@ static void close_background(Loop *loop) {
   handle_remove(loop, &background->handle);
   own_code_clear(&background->safe_points.own);
   waker_close(&background->waker);
-  loop->background = NULL;
+  loop_set(loop, &background_key, NULL);
   if (loop_forked(loop))
     free(background);
   else
     background_release(background);
 }
 
-static Background *background_of(lua_State *L, Loop *loop) {
-  if (loop->background) return loop->background;
+static Background *ensure_background(lua_State *L, Loop *loop) {
+  if (background_of(loop)) return background_of(loop);
   lua_pushboolean(L, false);
   int slot = luaL_ref(L, LUA_REGISTRYINDEX);
   Background *background = calloc(1, sizeof *background);
@@ -105,11 +105,13 @@ static Background *background_of(lua_State *L, Loop *loop) {
   background->references = 1;
   background->loop = loop;
   background->waker = WAKER_CLOSED;
-  state_lock_init(&background->lock, loop->reactor.watches.poller);
+  state_lock_init(&background->lock, loop_reactor(loop)->watches.poller);
   safe_points_init(&background->safe_points, loop, &background->lock, slot);
-  loop->background = background;
-  loop->driver =
-      (Driver){.block = background_block, .attend = background_attend, .close = close_background};
+  loop_set(loop, &background_key, background);
+  Driver *driver = loop_driver(loop);
+  driver->block = background_block;
+  driver->attend = background_attend;
+  driver->close = close_background;
   return background;
 }
 
@@ -135,7 +137,7 @@ static int launch(Background *background, bool interrupt) {
   Loop *loop = background->loop;
   background_join(background);
   int error = background->waker.read_fd < 0 ? waker_open(&background->waker) : 0;
-  if (!error) error = reactor_admit_observer(&loop->reactor);
+  if (!error) error = reactor_admit_observer(loop_reactor(loop));
   if (error) return error;
   turn_publish(loop);
   background->ticket = (Ticket){0};
@@ -144,7 +146,7 @@ static int launch(Background *background, bool interrupt) {
   if (!error) error = start_thread(background);
   if (error) {
     set_interrupts(background, false);
-    reactor_dismiss_observer(&loop->reactor);
+    reactor_dismiss_observer(loop_reactor(loop));
   }
   return error;
 }
@@ -152,7 +154,7 @@ static int launch(Background *background, bool interrupt) {
 /* The options are at index 1. Pushes the option's list of modules, or nil. */
 static bool read_interrupt_option(lua_State *L, const Loop *loop) {
   static const char *const known[] = {"interrupt", NULL};
-  bool allowed = !loop->forbidden.interrupts, interrupt = true;
+  bool allowed = !loop_driver(loop)->forbidden.interrupts, interrupt = true;
   if (lua_isnil(L, 1)) {
     lua_pushnil(L);
     return allowed;
@@ -170,27 +172,28 @@ static bool read_interrupt_option(lua_State *L, const Loop *loop) {
 
 /* Returns 0 or an errno value. */
 static int start(lua_State *L, Loop *loop, bool interrupt) {
-  Background *background = background_of(L, loop);
+  Background *background = ensure_background(L, loop);
   safe_points_adopt_stack(&background->safe_points, L);
   if (interrupt) stock_replace(L, loop);
   /* A task on the loop thread takes back a stop that has not yet had its effect. */
   int error =
       background->on_stage ? set_interrupts(background, interrupt) : launch(background, interrupt);
-  loop->threaded = !error;
+  loop_driver(loop)->threaded = !error;
   if (error) stock_restore(L, loop);
   return error;
 }
 
 bool background_vacate(Loop *loop) {
-  if (loop->shared || (loop->background && loop->background->on_stage)) return false;
-  if (loop->background) stop(loop->background);
+  if (background_is_shared(loop) || (background_of(loop) && background_of(loop)->on_stage))
+    return false;
+  if (background_of(loop)) stop(background_of(loop));
   return true;
 }
 
 void background_stop_interrupting(Loop *loop) {
-  Background *background = loop->background;
-  if (!loop->threaded || !background->safe_points.interrupt) return;
-  stock_restore(loop->co, loop);
+  Background *background = background_of(loop);
+  if (!loop_driver(loop)->threaded || !background->safe_points.interrupt) return;
+  stock_restore(loop_state(loop), loop);
   if (background->on_stage)
     set_interrupts(background, false);
   else if (launch(background, false) != 0)
@@ -199,55 +202,55 @@ void background_stop_interrupting(Loop *loop) {
 
 int background_share(lua_State *L, Loop *loop) {
   if (!HAS_THREADS) return ENOSYS;
-  int error = loop->threaded ? 0 : start(L, loop, !loop->forbidden.interrupts);
-  loop->shared = !error;
-  loop->open_ended |= !error;
+  int error =
+      loop_driver(loop)->threaded ? 0 : start(L, loop, !loop_driver(loop)->forbidden.interrupts);
+  background_of(loop)->shared = !error;
+  loop_driver(loop)->open_ended |= !error;
   return error;
 }
 
 /* The arguments are the options and a function, or nil. What they name becomes own code even if the
  * thread is running already. */
-static int start_for(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  if (loop->forbidden.thread) return luaL_error(L, "the host forbids starting the loop thread");
+static int start_for(lua_State *L, Loop *loop) {
+  if (loop_driver(loop)->forbidden.thread)
+    return luaL_error(L, "the host forbids starting the loop thread");
   lua_settop(L, 2);
   bool interrupt = read_interrupt_option(L, loop);
-  if (loop->phase != LOOP_OPEN) return loop_refuse(L, loop);
-  bool starts = HAS_THREADS && !loop->threaded && !loop->lookout;
+  loop_check_open(L, loop);
+  bool starts = HAS_THREADS && !loop_driver(loop)->threaded && !loop_driver(loop)->lookout;
   int error = starts ? start(L, loop, interrupt) : 0;
-  if (error) return raise_errno(L, loop, error, "cannot start the loop thread");
-  if (starts && interrupt && !loop->current) follow(L, loop);
-  if (loop->threaded) {
-    OwnCode *own = &loop->background->safe_points.own;
+  if (error) return raise_errno(L, error, "cannot start the loop thread");
+  if (starts && interrupt && !loop_in_task(loop)) follow(L, loop);
+  if (loop_driver(loop)->threaded) {
+    OwnCode *own = &background_of(loop)->safe_points.own;
     own_code_add_function(L, own, 2);
-    if (lua_istable(L, 3)) own_code_add_modules(L, loop, own, 3);
+    if (lua_istable(L, 3)) own_code_add_modules(L, own, 3);
   }
   lua_pushboolean(L, starts);
   return 1;
 }
 
-static int event_loop_start(lua_State *L) {
+static int event_loop_start(lua_State *L, Loop *loop) {
   lua_settop(L, 1);
-  return start_for(L);
+  return start_for(L, loop);
 }
 
 /* A thread that a host relies on is not a script's to stop. */
-static int event_loop_stop(lua_State *L) {
-  Loop *loop = loop_of(L);
-  if (loop_forked(loop)) return loop_refuse(L, loop);
-  if (loop->background && !loop->shared) stop(loop->background);
+static int event_loop_stop(lua_State *L, Loop *loop) {
+  if (loop_forked(loop)) loop_check_open(L, loop);
+  if (background_of(loop) && !background_is_shared(loop)) stop(background_of(loop));
   lua_pushboolean(L, true);
   return 1;
 }
 
-static int event_loop_running(lua_State *L) {
-  Loop *loop = loop_of(L);
-  lua_pushboolean(L, !loop_forked(loop) && loop->threaded);
+static int event_loop_running(lua_State *L, Loop *loop) {
+  lua_pushboolean(L, !loop_forked(loop) && loop_driver(loop)->threaded);
   return 1;
 }
 
-const luaL_Reg background_functions[] = {{"event_loop_start", event_loop_start},
-                                         {"event_loop_start_for", start_for},
-                                         {"event_loop_stop", event_loop_stop},
-                                         {"event_loop_running", event_loop_running},
-                                         {NULL, NULL}};
+INTERNAL const Function background_functions[] = {
+    {"event_loop_start", event_loop_start, READS},
+    {"event_loop_start_for", start_for, READS},
+    {"event_loop_stop", event_loop_stop, ALWAYS},
+    {"event_loop_running", event_loop_running, ALWAYS},
+    {0}};

@@ -3,8 +3,7 @@
 #define EVLOOP_BACKGROUND_BACKGROUND_H
 
 #include "background/safepoint.h"
-#include "scheduler/core/blocking.h"
-#include "scheduler/lifecycle/handle.h"
+#include "scheduler/driver.h"
 
 BEGIN_INTERNAL
 
@@ -13,7 +12,9 @@ BEGIN_INTERNAL
 typedef struct Background {
   atomic_int references;
   Loop *loop;
-  bool closed; /* whoever gets the lock from now on must not touch the loop */
+  bool shared;                    /* a host's threads take the lock */
+  struct FileReader *file_reader; /* set while main code waits for a file's input */
+  bool closed;                    /* whoever gets the lock from now on must not touch the loop */
   StateLock lock;
   SafePoints safe_points;
 
@@ -32,6 +33,17 @@ typedef struct Background {
   atomic_uint attendance; /* counts the turns that main code takes itself */
 } Background;
 
+extern LoopKey background_key;
+
+/* Returns NULL before the first start. */
+static inline Background *background_of(const Loop *loop) {
+  return loop_get(loop, &background_key);
+}
+
+static inline bool background_is_shared(const Loop *loop) {
+  return background_of(loop) && background_of(loop)->shared;
+}
+
 /* For a host. Starts the loop thread for good, so that its threads can take turns with the lock.
  * Returns 0 or an errno value, and may raise for lack of memory. */
 int background_share(lua_State *L, Loop *loop);
@@ -48,8 +60,6 @@ bool background_vacate(Loop *loop);
 
 /* Turns safe points off, if the loop thread is using them. */
 void background_stop_interrupting(Loop *loop);
-
-extern const luaL_Reg background_functions[];
 
 /* attendance.c: for the loop's Driver. */
 

@@ -2,13 +2,11 @@
 #ifndef EVLOOP_BACKGROUND_EXCLUSIVE_H
 #define EVLOOP_BACKGROUND_EXCLUSIVE_H
 
-#include "scheduler/core/loop.h"
+#include "scheduler/driver.h"
 
 BEGIN_INTERNAL
 
-int exclusive_call(lua_State *L);
-
-extern const luaL_Reg exclusive_functions[];
+int exclusive_call(lua_State *L, Loop *loop);
 
 END_INTERNAL
 

@@ -3,9 +3,6 @@
  * sleeps inside the turn, which costs no more than cooperative mode does. */
 #include "background/background.h"
 
-#include "scheduler/core/turn.h"
-#include "scheduler/lifecycle/shutdown.h"
-
 /* The longest that tasks run while somebody waits for the lock. */
 #define SLICE (2 * MILLISECOND)
 
@@ -28,7 +25,7 @@ static bool main_code_attends(Background *background, Pace *pace) {
  * ready tasks itself. So it asks the timers, and the signal handler's view of the loop. */
 static void check_for_stall(Background *background, Nanos waiting_since) {
   SafePoints *points = &background->safe_points;
-  Reactor *reactor = &background->loop->reactor;
+  Reactor *reactor = loop_reactor(background->loop);
   Nanos long_ago = clock_now() - STALL_TIMEOUT;
   if (waiting_since > long_ago || points->stall.reported) return;
   if (earlier(points->due_at, timers_next(&reactor->timers)) <= long_ago ||
@@ -66,11 +63,11 @@ static bool acquire(Background *background, Pace *pace) {
 }
 
 static bool keep_working(Loop *loop, Turn *turn) {
-  Background *background = loop->background;
+  Background *background = background_of(loop);
   StateLock *lock = &background->lock;
   background_wake_parked(background, false);
   turn->sleep_until = AT_ONCE;
-  if (!loop->threaded) return false;
+  if (!loop_driver(loop)->threaded) return false;
   /* Only main code that stands at a safe point is kept waiting, and only for one slice. */
   if (lock->contended)
     return turn->stop_at != NEVER && clock_now() < turn->stop_at && turn_is_due(loop);
@@ -79,12 +76,10 @@ static bool keep_working(Loop *loop, Turn *turn) {
   return background->parked && state_lock_doze(lock);
 }
 
-static void work(Background *background) {
-  Loop *loop = background->loop;
+/* Returns false while an error of a turn waits for main code. */
+static bool work(Background *background) {
   Nanos stop_at = background->lock.contended ? clock_now() + SLICE : NEVER;
-  if (turn_take(loop, &(Turn){.stop_at = stop_at, .again = keep_working}) == LUA_OK) return;
-  if (loop->faulted) lua_pop(loop->co, 1);
-  loop->faulted = true;
+  return turn_take_elsewhere(background->loop, &(Turn){.stop_at = stop_at, .again = keep_working});
 }
 
 /* Returns false, with the lock still held, in the child of a fork. */
@@ -92,9 +87,9 @@ static bool work_with_signals(Background *background) {
   Loop *loop = background->loop;
   /* Only while it has the lock: a handler may touch the Lua state, as that for Ctrl-C does. */
   thread_restore_signals(&background->signal_mask);
-  work(background);
+  if (!work(background)) background_wake_parked(background, true);
   if (loop_forked(loop)) return false;
-  shutdown_stay_first(loop->co, loop);
+  shutdown_stay_first(loop_state(loop), loop);
   thread_block_signals();
   return true;
 }
@@ -102,8 +97,8 @@ static bool work_with_signals(Background *background) {
 /* Returns whether the thread is to go on. */
 static bool hand_back(Background *background, Pace *pace, Nanos borrowed_at) {
   Loop *loop = background->loop;
-  bool running = loop->threaded;
-  background_wake_parked(background, !running || loop->faulted);
+  bool running = loop_driver(loop)->threaded;
+  background_wake_parked(background, !running);
   if (running) turn_publish(loop);
   /* Main code is left alone for as long as it has stood at the safe point. */
   if (borrowed_at != NEVER) pace->main_until = 2 * clock_now() - borrowed_at;
@@ -116,7 +111,7 @@ static bool hand_back(Background *background, Pace *pace, Nanos borrowed_at) {
 
 void *loop_thread_run(void *argument) {
   Background *background = argument;
-  Reactor *reactor = &background->loop->reactor;
+  Reactor *reactor = loop_reactor(background->loop);
   Pace pace = {.attendance = background->attendance};
   for (bool running = true; running;) {
     reactor_observe(reactor);

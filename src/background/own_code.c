@@ -1,13 +1,14 @@
 #include "background/own_code.h"
 
 #include "platform/array.h"
-#include "scheduler/diagnostics/error.h"
 
 #include <lualib.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define STRIPPED "=?"
+
+static const RegistryKey own_modules_key;
 
 typedef struct OwnFile {
   char *name;
@@ -47,8 +48,8 @@ void own_code_clear(OwnCode *own) {
   *own = (OwnCode){0};
 }
 
-/* Modules. SLOT_OWN_MODULES has `true` for each name that the program gave, and `false` for each
- * submodule whose file is known. */
+/* Modules. The table own_modules_key has `true` for each name that the program gave, and `false`
+ * for each submodule whose file is known. */
 
 /* Replaces a module's name with the function that would load it, or nil. [-1, +1, e] */
 static void find_loader(lua_State *L, bool runs_lua) {
@@ -85,16 +86,16 @@ void own_code_check_modules(lua_State *L, int index, int argument) {
   }
 }
 
-void own_code_add_modules(lua_State *L, Loop *loop, OwnCode *own, int index) {
+void own_code_add_modules(lua_State *L, OwnCode *own, int index) {
   if (!own->has_modules) {
     lua_newtable(L);
-    slot_set(L, loop, SLOT_OWN_MODULES);
+    registry_set(L, &own_modules_key);
   }
   own->has_modules = true;
   for (lua_Integer i = 1; lua_rawgeti(L, index, i) == LUA_TSTRING; i++) {
     lua_pushvalue(L, -1);
     lua_pushboolean(L, true);
-    slot_store(L, loop, SLOT_OWN_MODULES);
+    registry_store(L, &own_modules_key);
     find_loader(L, true);
     own_code_add_function(L, own, -1);
     lua_pop(L, 1);
@@ -103,19 +104,19 @@ void own_code_add_modules(lua_State *L, Loop *loop, OwnCode *own, int index) {
 }
 
 /* For the name on top: whether it is a submodule of a name that the program gave, and new. */
-static bool is_new_submodule(lua_State *L, Loop *loop) {
+static bool is_new_submodule(lua_State *L) {
   if (lua_type(L, -1) != LUA_TSTRING) return false;
   const char *name = lua_tostring(L, -1);
   bool found = false;
   for (const char *end = name; !found && (end = strpbrk(end, "./")); end++) {
     lua_pushlstring(L, name, (size_t)(end - name));
-    slot_lookup(L, loop, SLOT_OWN_MODULES);
+    registry_lookup(L, &own_modules_key);
     found = lua_toboolean(L, -1);
     lua_pop(L, 1);
   }
   if (!found) return false;
   lua_pushvalue(L, -1);
-  bool is_new = slot_lookup(L, loop, SLOT_OWN_MODULES) == LUA_TNIL;
+  bool is_new = registry_lookup(L, &own_modules_key) == LUA_TNIL;
   lua_pop(L, 1);
   return is_new;
 }
@@ -128,7 +129,7 @@ static bool is_named_after(lua_State *L, const lua_Debug *frame, const char *mod
 }
 
 /* The submodule's name is on top. [-0, +0, m] */
-static void add_submodule(lua_State *L, Loop *loop, OwnCode *own, const lua_Debug *frame) {
+static void add_submodule(lua_State *L, OwnCode *own, const lua_Debug *frame) {
   int name = lua_gettop(L);
   lua_pushvalue(L, name);
   find_loader(L, false);
@@ -140,16 +141,16 @@ static void add_submodule(lua_State *L, Loop *loop, OwnCode *own, const lua_Debu
   if (!found) return;
   lua_pushvalue(L, name);
   lua_pushboolean(L, false);
-  slot_store(L, loop, SLOT_OWN_MODULES);
+  registry_store(L, &own_modules_key);
 }
 
-bool own_code_discover(lua_State *L, Loop *loop, OwnCode *own, const lua_Debug *frame) {
+bool own_code_discover(lua_State *L, OwnCode *own, const lua_Debug *frame) {
   if (own_code_has(own, frame)) return true;
   if (!own->has_modules) return false;
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   for (lua_pushnil(L); lua_next(L, -2);) {
     lua_pop(L, 1);
-    if (is_new_submodule(L, loop)) add_submodule(L, loop, own, frame);
+    if (is_new_submodule(L)) add_submodule(L, own, frame);
   }
   lua_pop(L, 1);
   return own_code_has(own, frame);

@@ -3,7 +3,7 @@
 #ifndef EVLOOP_BACKGROUND_OWN_CODE_H
 #define EVLOOP_BACKGROUND_OWN_CODE_H
 
-#include "scheduler/core/loop.h"
+#include "scheduler/driver.h"
 
 BEGIN_INTERNAL
 
@@ -24,11 +24,11 @@ void own_code_add_function(lua_State *L, OwnCode *own, int index);
 void own_code_check_modules(lua_State *L, int index, int argument);
 
 /* Adds those modules and their submodules, loaded yet or not. */
-void own_code_add_modules(lua_State *L, Loop *loop, OwnCode *own, int index);
+void own_code_add_modules(lua_State *L, OwnCode *own, int index);
 
 /* As own_code_has, but also looks for the file among the modules that have been loaded since. It
  * may raise, but runs no Lua function, which could re-enter the library that main code is in. */
-bool own_code_discover(lua_State *L, Loop *loop, OwnCode *own, const lua_Debug *frame);
+bool own_code_discover(lua_State *L, OwnCode *own, const lua_Debug *frame);
 
 /* Forgets every file and module. */
 void own_code_clear(OwnCode *own);

@@ -8,6 +8,8 @@
 #define TABLE_OFFSET 1
 #define KEY_OFFSET (LUA_VERSION_NUM >= 505 ? 3 : 2)
 
+const RegistryKey next_key;
+
 #define LOOP_STATE "(for state)"
 #define KEYS_PER_CLOCK_READ 256
 
@@ -78,8 +80,8 @@ static bool guard(lua_State *L, lua_State *co, const lua_Debug *frame, int slot,
   return guarded;
 }
 
-int pairs_guard(lua_State *L, Loop *loop, lua_State *co, const lua_Debug *frame, Nanos deadline) {
-  slot_push(L, loop, SLOT_NEXT);
+int pairs_guard(lua_State *L, lua_State *co, const lua_Debug *frame, Nanos deadline) {
+  registry_push(L, &next_key);
   const char *name;
   for (int slot = 1; (name = frame_push_local(L, co, frame, slot)); slot++) {
     bool traverses = (lua_rawequal(L, -1, -2) || lua_tocfunction(L, -1) == next_until_end) &&

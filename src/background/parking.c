@@ -15,11 +15,11 @@ void background_wake_parked(Background *background, bool all) {
   Loop *loop = background->loop;
   /* Ctrl-C may have been delivered to the loop thread. Main code looks into each new hook once. */
   lua_Hook hook = blocking_foreign_hook(loop);
-  if (loop->file_reader) file_reader_notice_hook(loop->file_reader, hook);
+  if (background->file_reader) file_reader_notice_hook(background->file_reader, hook);
   LIST_EACH(link, background->parked) {
     Parked *parked = CONTAINER_OF(link, Parked, link);
     if (all || (hook && hook != parked->blocker->hook) ||
-        blocker_over(loop->co, loop, parked->blocker))
+        blocker_over(loop_state(loop), loop, parked->blocker))
       state_lock_request(&background->lock, &parked->ticket);
   }
 }
@@ -32,7 +32,7 @@ void background_park(Background *background, const Blocker *blocker) {
   if (takes_waker) parked.ticket.waker = &background->waker;
   background->waker_in_use = true;
   list_append(&background->parked, &parked.link);
-  reactor_expect(&loop->reactor, AT_ONCE);
+  reactor_expect(loop_reactor(loop), AT_ONCE);
 
   lua_State *generator = safe_points_leave(&background->safe_points);
   state_lock_release(lock);

@@ -2,9 +2,6 @@
 
 #include "background/background.h"
 #include "background/pairs_guard.h"
-#include "scheduler/core/task.h"
-#include "scheduler/core/turn.h"
-#include "scheduler/lifecycle/exiting.h"
 
 #include <errno.h>
 
@@ -54,8 +51,8 @@ static void disarm(lua_State *L) {
 }
 
 static void disarm_all(SafePoints *points) {
-  disarm(points->loop->main);
-  disarm(points->loop->generator);
+  disarm(loop_main(points->loop));
+  disarm(*loop_coroutine(points->loop));
   disarm(points->followed);
 }
 
@@ -63,23 +60,23 @@ static void disarm_all(SafePoints *points) {
 static void on_interrupt(void *argument, bool in_system_call) {
   SafePoints *points = argument;
   Loop *loop = points->loop;
-  lua_State *generator = loop->generator;
+  lua_State *generator = *loop_coroutine(loop);
   points->due_at = turn_deadline(loop);
-  points->waits_for_io = loop->reactor.watches.polled > 0;
-  lua_State *running = generator ? generator : loop->main;
-  bool hooked = hook_is_foreign(loop->main) || hook_is_foreign(running);
+  points->waits_for_io = loop_reactor(loop)->watches.polled > 0;
+  lua_State *running = generator ? generator : loop_main(loop);
+  bool hooked = hook_is_foreign(loop_main(loop)) || hook_is_foreign(running);
   if (hooked || in_system_call)
     stall_note(&points->stall, hooked ? UNDER_FOREIGN_HOOK : IN_C_FUNCTION,
                in_system_call ? running : NULL, 0);
   if (hooked) return;
-  arm(points, loop->main);
+  arm(points, loop_main(loop));
   arm(points, generator);
   arm(points, points->followed);
 }
 
 static bool runs_main_code(const Loop *loop) {
-  return loop->driver.follow && !loop->current && !loop->turning && !loop_forked(loop) &&
-         !loop->background->on_stage;
+  return loop_driver(loop)->follow && loop_runner(loop) == MAIN_CODE && !loop_forked(loop) &&
+         !background_of(loop)->on_stage;
 }
 
 /* Returns NULL if no safe point is wanted. A hook can outlast its request, and a new coroutine
@@ -87,7 +84,7 @@ static bool runs_main_code(const Loop *loop) {
 static SafePoints *requester(lua_State *L) {
   Loop *loop = loop_find(L);
   lua_pop(L, 1);
-  SafePoints *points = runs_main_code(loop) ? &loop->background->safe_points : NULL;
+  SafePoints *points = runs_main_code(loop) ? &background_of(loop)->safe_points : NULL;
   return points && points->requested_at != NEVER ? points : NULL;
 }
 
@@ -101,9 +98,11 @@ void safe_points_offer(lua_State *L) {
 static void find_chain(const SafePoints *points, lua_State *L, CallChain *chain) {
   const Loop *loop = points->loop;
   chain->count = 0;
-  if (!loop->shared || !points->main_user || points->main_user == thread_identity())
-    call_chain_add(L, chain, loop->main);
-  call_chain_add(L, chain, loop->current ? loop->current->co : points->followed);
+  if (!background_is_shared(loop) || !points->main_user || points->main_user == thread_identity())
+    call_chain_add(L, chain, loop_main(loop));
+  call_chain_add(L, chain,
+                 loop_in_task(loop) ? task_running_coroutine(task_promise(task_current(loop)))
+                                    : points->followed);
   call_chain_add(L, chain, L);
 }
 
@@ -120,7 +119,7 @@ static void without_lock(SafePoints *points, lua_State *L, void (*wait)(void *),
     state_lock_yield(points->lock);
   }
   safe_points_arrive(points, generator);
-  if (points->loop->shared && points->interrupt) safe_points_follow(points, L);
+  if (background_is_shared(points->loop) && points->interrupt) safe_points_follow(points, L);
   errno = saved_errno;
 }
 
@@ -197,7 +196,9 @@ static void try_to_lend(SafePoints *points, lua_State *L) {
   Nanos now = clock_now();
   disarm(L);
   points->search.traversal_depth = 0;
-  if (now < points->refused_until || in_finaliser(L) || hook_is_foreign(points->loop->main)) return;
+  if (now < points->refused_until || loop_in_finaliser(L, points->loop) ||
+      hook_is_foreign(loop_main(points->loop)))
+    return;
   CallChain chain;
   Refusal refusal;
   find_chain(points, L, &chain);
@@ -261,12 +262,12 @@ static void on_line(lua_State *L, lua_Debug *event) {
 
 /* A host's other thread could close the state beneath a wait that evloop cannot end. */
 bool safe_points_enabled(const Loop *loop) {
-  return runs_main_code(loop) && loop->threaded && !loop->shared;
+  return runs_main_code(loop) && loop_driver(loop)->threaded && !background_is_shared(loop);
 }
 
 bool safe_points_wait(lua_State *L, Loop *loop, void (*wait)(void *), void *argument) {
-  if (!safe_points_enabled(loop) || in_finaliser(L)) return false;
-  SafePoints *points = &loop->background->safe_points;
+  if (!safe_points_enabled(loop) || loop_in_finaliser(L, loop)) return false;
+  SafePoints *points = &background_of(loop)->safe_points;
   CallChain chain;
   Refusal refusal;
   find_chain(points, L, &chain);
@@ -306,32 +307,32 @@ void safe_points_adopt_stack(SafePoints *points, lua_State *L) {
 
 void safe_points_follow(SafePoints *points, lua_State *L) {
   interrupt_aim_here(points->interrupt);
-  if (L == points->loop->main || L == points->followed) return;
+  if (L == loop_main(points->loop) || L == points->followed) return;
   /* The handler must never see a coroutine that the slot does not hold. */
   points->followed = NULL;
   lua_pushthread(L);
   lua_rawseti(L, LUA_REGISTRYINDEX, points->followed_slot);
   points->followed = L;
-  if (lua_gethook(points->loop->main) == on_line) arm(points, L);
+  if (lua_gethook(loop_main(points->loop)) == on_line) arm(points, L);
 }
 
 lua_State *safe_points_leave(SafePoints *points) {
   lua_Debug frame;
-  if (!lua_getstack(points->loop->main, 0, &frame))
+  if (!lua_getstack(loop_main(points->loop), 0, &frame))
     points->main_user = 0;
   else if (!points->main_user)
     points->main_user = thread_identity();
-  loop_clear_owner(points->loop);
+  atomic_store_explicit(loop_owner(points->loop), 0, memory_order_relaxed);
   if (points->interrupt) {
     interrupt_dodge(points->interrupt);
     disarm_all(points);
   }
-  return atomic_exchange(&points->loop->generator, NULL);
+  return atomic_exchange(loop_coroutine(points->loop), NULL);
 }
 
 void safe_points_arrive(SafePoints *points, lua_State *generator) {
   loop_set_owner(points->loop);
-  points->loop->generator = generator;
+  *loop_coroutine(points->loop) = generator;
   if (points->interrupt) interrupt_aim_here(points->interrupt);
 }
 

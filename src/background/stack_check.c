@@ -1,15 +1,17 @@
 #include "background/stack_check.h"
+#include "background/background.h"
 
 #include "background/exclusive.h"
 #include "background/pairs_guard.h"
-#include "scheduler/diagnostics/internal_code.h"
-#include "scheduler/diagnostics/trace.h"
 
 /* Lua finds a level by counting from the top, so a look at every level takes quadratic time: about
  * 10 ms at this depth. */
 #define MAX_DEPTH 4000
 
 #define FIRST_ARGUMENT 1
+
+/* The stock `require`, and the set of modules that were loading when the loop thread started. */
+static const RegistryKey require_key, outer_requires_key;
 
 /* A walk over every frame of a chain, from the outermost to the innermost. */
 typedef struct Walk {
@@ -27,8 +29,8 @@ typedef struct Walk {
 /* The frame's function is on top of L. Returns false to end the walk. */
 typedef bool Visitor(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame);
 
-static bool is_kept(lua_State *L, Loop *loop, RegistrySlot which) {
-  slot_push(L, loop, which);
+static bool is_require(lua_State *L) {
+  registry_push(L, &require_key);
   bool same = lua_rawequal(L, -1, -2);
   lua_pop(L, 1);
   return same;
@@ -96,12 +98,12 @@ static bool walk_chain(lua_State *L, Walk *walk, Visitor *visit) {
 }
 
 static bool adopt_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame) {
-  if (!is_internal_source(L, walk->loop, frame)) own_code_add(L, walk->own, frame);
-  if (!is_kept(L, walk->loop, SLOT_REQUIRE)) return true;
+  if (!is_internal_source(L, frame)) own_code_add(L, walk->own, frame);
+  if (!is_require(L)) return true;
   frame_push_local(L, co, frame, FIRST_ARGUMENT);
   lua_pushboolean(L, true);
   if (lua_type(L, -2) == LUA_TSTRING)
-    slot_store(L, walk->loop, SLOT_OUTER_REQUIRES);
+    registry_store(L, &outer_requires_key);
   else
     lua_pop(L, 2);
   return true;
@@ -109,17 +111,17 @@ static bool adopt_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *fram
 
 void stack_adopt(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain) {
   lua_newtable(L);
-  slot_set(L, loop, SLOT_OUTER_REQUIRES);
+  registry_set(L, &outer_requires_key);
   Walk walk = {.loop = loop, .own = own, .chain = chain, .refusal = &(Refusal){0}};
   walk_chain(L, &walk, adopt_frame);
 }
 
 /* A module that is interrupted while it loads could be loaded a second time by a task. */
 static bool check_c_frame(lua_State *L, Walk *walk, lua_State *co, const lua_Debug *frame) {
-  if (lua_tocfunction(L, -1) == exclusive_call) return refuse(walk, IN_EXCLUSIVE);
-  if (!is_kept(L, walk->loop, SLOT_REQUIRE)) return true;
+  if (loop_function_at(L, -1) == exclusive_call) return refuse(walk, IN_EXCLUSIVE);
+  if (!is_require(L)) return true;
   frame_push_local(L, co, frame, FIRST_ARGUMENT);
-  bool outer = slot_lookup(L, walk->loop, SLOT_OUTER_REQUIRES) != LUA_TNIL;
+  bool outer = registry_lookup(L, &outer_requires_key) != LUA_TNIL;
   lua_pop(L, 1);
   return outer || refuse(walk, IN_REQUIRE);
 }
@@ -127,22 +129,23 @@ static bool check_c_frame(lua_State *L, Walk *walk, lua_State *co, const lua_Deb
 /* What the interpreter runs is the program: its script, or a line at its prompt. So is whatever a
  * host calls that has started the thread from C, where there was no Lua file on the stack. */
 static bool is_entry_point(const Walk *walk, const lua_Debug *frame) {
-  return !walk->has_seen_lua && !frame->istailcall && (frame->what[0] == 'm' || walk->loop->shared);
+  return !walk->has_seen_lua && !frame->istailcall &&
+         (frame->what[0] == 'm' || background_is_shared(walk->loop));
 }
 
 static bool check_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame) {
   if (frame->what[0] == 'C') return check_c_frame(L, walk, co, frame);
-  bool internal = is_internal_source(L, walk->loop, frame);
+  bool internal = is_internal_source(L, frame);
   if (!internal && is_entry_point(walk, frame)) own_code_add(L, walk->own, frame);
   walk->has_seen_lua = true;
   if (internal && !walk->in_internal) refuse(walk, IN_LIBRARY); /* unless own code follows */
   walk->in_internal = internal;
-  return internal || own_code_discover(L, walk->loop, walk->own, frame) || refuse(walk, IN_LIBRARY);
+  return internal || own_code_discover(L, walk->own, frame) || refuse(walk, IN_LIBRARY);
 }
 
 static bool guard_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame) {
   if (frame->what[0] == 'C') return true;
-  walk->here.slot = pairs_guard(L, walk->loop, co, frame, walk->deadline);
+  walk->here.slot = pairs_guard(L, co, frame, walk->deadline);
   return !walk->here.slot || refuse(walk, IN_TRAVERSAL);
 }
 
@@ -164,17 +167,17 @@ bool stack_check(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain,
   return checked ? allowed : refuse(&walk, IN_DEEP_STACK);
 }
 
-static void keep_global(lua_State *L, Loop *loop, const char *name, RegistrySlot which) {
+static void keep_global(lua_State *L, const char *name, const RegistryKey *key) {
   lua_pushglobaltable(L);
   lua_pushstring(L, name);
   if (lua_rawget(L, -2) == LUA_TFUNCTION)
-    slot_set(L, loop, which);
+    registry_set(L, key);
   else
     lua_pop(L, 1);
   lua_pop(L, 1);
 }
 
-void stack_check_init(lua_State *L, Loop *loop) {
-  keep_global(L, loop, "next", SLOT_NEXT);
-  keep_global(L, loop, "require", SLOT_REQUIRE);
+void stack_check_init(lua_State *L) {
+  keep_global(L, "next", &next_key);
+  keep_global(L, "require", &require_key);
 }

@@ -25,7 +25,7 @@ typedef struct Refusal {
   int slot;      /* for IN_TRAVERSAL: the loop's first hidden local */
 } Refusal;
 
-void stack_check_init(lua_State *L, Loop *loop);
+void stack_check_init(lua_State *L);
 
 /* Adds `root`, if it is in the middle of a call, and the coroutines that it has resumed, down to
  * L. Does nothing once the chain has L. */

@@ -3,7 +3,7 @@
 #ifndef EVLOOP_BACKGROUND_STALL_H
 #define EVLOOP_BACKGROUND_STALL_H
 
-#include "scheduler/lifecycle/handle.h"
+#include "scheduler/driver.h"
 
 BEGIN_INTERNAL
 

@@ -60,6 +60,18 @@ lua_Integer check_in_range(lua_State *L, int argument, const char *name, lua_Int
   return to_range(L, argument, argument, name, least, most);
 }
 
+/* A hundred years. */
+#define MAX_MS 3.2e12
+
+Nanos check_duration(lua_State *L, int argument) {
+  if (lua_type(L, argument) != LUA_TNUMBER) luaL_typeerror(L, argument, "number of milliseconds");
+  lua_Number ms = lua_tonumber(L, argument);
+  luaL_argcheck(L, ms == ms, argument, "number of milliseconds expected, got NaN");
+  if (ms <= 0) return 0;
+  if (ms >= MAX_MS) return NEVER;
+  return later((Nanos)(ms * MILLISECOND + 0.5), 1);
+}
+
 const char *check_text(lua_State *L, int argument) {
   size_t length;
   luaL_checktype(L, argument, LUA_TSTRING);

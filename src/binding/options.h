@@ -2,7 +2,8 @@
 #ifndef EVLOOP_BINDING_OPTIONS_H
 #define EVLOOP_BINDING_OPTIONS_H
 
-#include "scheduler/core/loop.h"
+#include "binding/versions.h"
+#include "platform/clock.h"
 
 BEGIN_INTERNAL
 
@@ -21,6 +22,9 @@ lua_Integer opt_integer_field(lua_State *L, int argument, const char *name, lua_
 /* The same for an argument. Where `most` is LUA_MAXINTEGER, math.huge counts as that. */
 lua_Integer check_in_range(lua_State *L, int argument, const char *name, lua_Integer least,
                            lua_Integer most);
+
+/* Reads an argument in milliseconds. A negative one is 0, and a huge one NEVER. */
+Nanos check_duration(lua_State *L, int argument);
 
 /* A string that the system will read, and so must not hold a NUL. */
 const char *check_text(lua_State *L, int argument);

@@ -1,9 +1,10 @@
-/* Gives every supported release of Lua the C API of the newest. */
+/* Includes Lua, and gives every supported release of it the C API of the newest. */
 #ifndef EVLOOP_BINDING_VERSIONS_H
 #define EVLOOP_BINDING_VERSIONS_H
 
 #include "platform/config.h"
 
+#include <lauxlib.h>
 #include <lua.h>
 
 #if LUA_VERSION_RELEASE_NUM == 50405

@@ -1,19 +1,17 @@
 #include "embed/api.h"
 
 #include "embed/host.h"
-#include "scheduler/core/liveness.h"
-#include "scheduler/core/turn.h"
 
 static Host *attach(lua_State *L, unsigned flags) {
   Loop *loop = host_enter(L);
-  Host *host = host_of(L, loop);
-  loop->open_ended |= (flags & EVLOOP_EXPECT_POSTS) != 0;
+  Host *host = host_ensure(L, loop);
+  loop_driver(loop)->open_ended |= (flags & EVLOOP_EXPECT_POSTS) != 0;
   if (!(flags & EVLOOP_GUEST)) {
-    loop->forbidden = (Forbidden){.signals = flags & EVLOOP_FORBID_SIGNALS,
-                                  .thread = flags & EVLOOP_FORBID_THREAD,
-                                  .blocking = flags & EVLOOP_FORBID_BLOCKING,
-                                  .interrupts = !(flags & EVLOOP_INTERRUPT)};
-    if (loop->forbidden.interrupts) background_stop_interrupting(loop);
+    loop_driver(loop)->forbidden = (Forbidden){.signals = flags & EVLOOP_FORBID_SIGNALS,
+                                               .thread = flags & EVLOOP_FORBID_THREAD,
+                                               .blocking = flags & EVLOOP_FORBID_BLOCKING,
+                                               .interrupts = !(flags & EVLOOP_INTERRUPT)};
+    if (loop_driver(loop)->forbidden.interrupts) background_stop_interrupting(loop);
   }
   return host_retain(host);
 }
@@ -26,7 +24,7 @@ typedef struct Step {
 static int take_step(lua_State *L) {
   const Step *step = lua_touserdata(L, 1);
   if (!step->loop) return luaL_error(L, "the loop is closed");
-  if (!loop_takes_calls(step->loop)) return loop_refuse(L, step->loop);
+  loop_check_open(L, step->loop);
   blocking_step(L, step->loop, step->budget);
   return 0;
 }
@@ -40,14 +38,14 @@ static int step(Host *host, lua_State *L, double budget_ms) {
   lua_pushlightuserdata(L, &order);
   if (lua_pcall(L, 1, 0, 0) != LUA_OK) {
     /* The turn may never have begun, and the wake-up thread must not wait for it for ever. */
-    if (loop && !loop_forked(loop) && loop->lookout && !loop->turning)
-      loop->lookout->turn_ended(loop);
+    if (loop && !loop_forked(loop) && loop_driver(loop)->lookout && loop_runner(loop) == MAIN_CODE)
+      loop_driver(loop)->lookout->turn_ended(loop);
     return EVLOOP_ERROR;
   }
   return (loop_alive(order.loop) ? EVLOOP_ALIVE : 0) | (turn_is_due(order.loop) ? EVLOOP_MORE : 0);
 }
 
-static int expose(Loop *loop) { return reactor_expose(&loop->reactor, turn_deadline(loop)); }
+static int expose(Loop *loop) { return reactor_expose(loop_reactor(loop), turn_deadline(loop)); }
 
 static double time_to_next(const Loop *loop) {
   Nanos deadline = turn_deadline(loop);
@@ -63,7 +61,7 @@ static double backend_timeout(Host *host) {
 /* What a host forbids its scripts, it may still do itself. */
 static int await_for_host(lua_State *L) {
   Loop *loop = host_enter(L);
-  if (loop->current)
+  if (loop_in_task(loop))
     return luaL_error(L, "C code cannot wait inside a task: return the promise to Lua instead");
   Promise *promise = promise_coerce(L, loop, 1);
   return promise ? blocking_await(L, loop, promise) : 1;
@@ -94,8 +92,8 @@ void api_publish(lua_State *L) {
   lua_setfield(L, LUA_REGISTRYINDEX, EVLOOP_API_KEY);
 }
 
-static int script_backend_fd(lua_State *L) {
-  int fd = expose(loop_enter(L));
+static int script_backend_fd(lua_State *L, Loop *loop) {
+  int fd = expose(loop);
   if (fd < 0)
     lua_pushnil(L);
   else
@@ -103,8 +101,8 @@ static int script_backend_fd(lua_State *L) {
   return 1;
 }
 
-static int script_backend_timeout(lua_State *L) {
-  double ms = time_to_next(loop_enter(L));
+static int script_backend_timeout(lua_State *L, Loop *loop) {
+  double ms = time_to_next(loop);
   if (ms < 0)
     lua_pushnil(L);
   else
@@ -112,5 +110,6 @@ static int script_backend_timeout(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg api_functions[] = {
-    {"backend_fd", script_backend_fd}, {"backend_timeout", script_backend_timeout}, {NULL, NULL}};
+INTERNAL const Function api_functions[] = {{"backend_fd", script_backend_fd, READS},
+                                           {"backend_timeout", script_backend_timeout, READS},
+                                           {0}};

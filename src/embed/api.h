@@ -2,14 +2,12 @@
 #ifndef EVLOOP_EMBED_API_H
 #define EVLOOP_EMBED_API_H
 
-#include "scheduler/core/loop.h"
+#include "scheduler/driver.h"
 
 BEGIN_INTERNAL
 
 /* Puts the table in the registry. */
 void api_publish(lua_State *L);
-
-extern const luaL_Reg api_functions[];
 
 END_INTERNAL
 

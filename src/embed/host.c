@@ -1,8 +1,8 @@
 #include "embed/host.h"
 
-#include "scheduler/diagnostics/error.h"
-
 #include <stdlib.h>
+
+LoopKey host_key;
 
 Loop *host_enter(lua_State *L) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
@@ -36,7 +36,7 @@ static void abandon(Loop *loop, Handle *handle) {
     host_close_posts(host);
   }
   host->loop = NULL;
-  loop->host = NULL;
+  loop_set(loop, &host_key, NULL);
   host_release(host);
 }
 
@@ -46,22 +46,23 @@ static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
   return wakes;
 }
 
-Host *host_of(lua_State *L, Loop *loop) {
+Host *host_ensure(lua_State *L, Loop *loop) {
   static const HandleKind kind = {
       .name = "host", .internal = true, .describe = describe, .abandon = abandon};
-  if (loop->host) return loop->host;
+  if (host_of(loop)) return host_of(loop);
   lua_newtable(L);
   int coroutines = luaL_ref(L, LUA_REGISTRYINDEX);
-  if (loop->host) return loop->host; /* a finaliser has attached */
+  if (host_of(loop)) return host_of(loop); /* a finaliser has attached */
   Host *host = calloc(1, sizeof *host);
   if (!host) raise_no_memory(L);
   host->references = 1;
   host->loop = loop;
-  host->forks = loop->forks;
-  host->inbox = inbox_retain(loop->reactor.inbox);
+  host->forks = library_forks;
+  host->inbox = inbox_retain(loop_reactor(loop)->inbox);
   host->coroutines = coroutines;
   mutex_init(&host->mutex);
   condition_init(&host->stepped);
   handle_add(loop, &host->handle, &kind);
-  return loop->host = host;
+  loop_set(loop, &host_key, host);
+  return host;
 }

@@ -4,6 +4,7 @@
 #define EVLOOP_EMBED_HOST_H
 
 #include "background/background.h"
+#include "platform/library.h"
 
 #include "evloop.h"
 
@@ -47,11 +48,16 @@ struct evloop_Loop {
 
 typedef evloop_Loop Host;
 
-/* As loop_enter, for C code. It loads the module if need be. */
+extern LoopKey host_key;
+
+/* Returns NULL if no C code has attached. */
+static inline Host *host_of(const Loop *loop) { return loop_get(loop, &host_key); }
+
+/* As loop_admit, for C code. It loads the module if need be. */
 Loop *host_enter(lua_State *L);
 
 /* Raises if there is no memory. */
-Host *host_of(lua_State *L, Loop *loop);
+Host *host_ensure(lua_State *L, Loop *loop);
 Host *host_retain(Host *host);
 void host_release(Host *host);
 

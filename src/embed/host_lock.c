@@ -2,8 +2,6 @@
  * would corrupt it, so each gets a coroutine of its own. */
 #include "embed/host.h"
 
-#include "scheduler/lifecycle/shutdown.h"
-
 #include <errno.h>
 
 static const void *this_thread(void) { return (const void *)thread_identity(); }
@@ -50,7 +48,7 @@ static int start_thread(lua_State *L) {
 /* Calls the function on the loop's own coroutine, which is idle whenever the lock changes hands.
  * Its arguments are the host and `co`. One value is left there: its result, or the error. */
 static bool attempt(Host *host, lua_CFunction function, lua_State *co) {
-  lua_State *L = host->loop->co;
+  lua_State *L = loop_state(host->loop);
   lua_pushcfunction(L, function);
   lua_pushlightuserdata(L, host);
   lua_pushlightuserdata(L, co);
@@ -59,28 +57,30 @@ static bool attempt(Host *host, lua_CFunction function, lua_State *co) {
 
 /* Returns 0 or an errno value. */
 static int share(Host *host, Loop *loop) {
-  int error = attempt(host, start_thread, NULL) ? (int)lua_tointeger(loop->co, -1) : ENOMEM;
-  lua_pop(loop->co, 1);
-  if (!error) host->background = background_retain(loop->background);
+  int error = attempt(host, start_thread, NULL) ? (int)lua_tointeger(loop_state(loop), -1) : ENOMEM;
+  lua_pop(loop_state(loop), 1);
+  if (!error) host->background = background_retain(background_of(loop));
   return error;
 }
 
 int host_unlock(Host *host, lua_State *co) {
   Loop *loop = host_loop(host);
-  if (loop && loop->background && loop->background->closed) { /* back to the closing thread */
-    background_unlock(loop->background);
+  if (loop && background_of(loop) && background_of(loop)->closed) { /* back to the closing thread */
+    background_unlock(background_of(loop));
     return 0;
   }
-  if (!loop || loop->phase != LOOP_OPEN) return EBADF;
-  if (loop->current || loop->turning || loop->lookout || in_finaliser(loop->co)) return EBUSY;
-  int error = loop->shared ? 0 : share(host, loop);
+  if (!loop || !loop_is_open(loop)) return EBADF;
+  if (loop_runner(loop) != MAIN_CODE || loop_driver(loop)->lookout ||
+      loop_in_finaliser(loop_state(loop), loop))
+    return EBUSY;
+  int error = background_is_shared(loop) ? 0 : share(host, loop);
   if (error) return error;
   if (co) {
     attempt(host, return_coroutine, co);
-    lua_pop(loop->co, 1);
+    lua_pop(loop_state(loop), 1);
   }
-  shutdown_stay_first(loop->co, loop);
-  background_unlock(loop->background);
+  shutdown_stay_first(loop_state(loop), loop);
+  background_unlock(background_of(loop));
   return 0;
 }
 
@@ -88,11 +88,11 @@ lua_State *host_lock(Host *host) {
   Background *background = host->background;
   if (!background || host_forked(host) || !background_lock(background)) return NULL;
   Loop *loop = host->loop;
-  lua_State *co = attempt(host, take_coroutine, NULL) ? lua_tothread(loop->co, -1) : NULL;
-  lua_pop(loop->co, 1);
+  lua_State *co = attempt(host, take_coroutine, NULL) ? lua_tothread(loop_state(loop), -1) : NULL;
+  lua_pop(loop_state(loop), 1);
   if (!co)
     background_unlock(background);
-  else if (loop->driver.follow)
-    loop->driver.follow(co, loop);
+  else if (loop_driver(loop)->follow)
+    loop_driver(loop)->follow(co, loop);
   return co;
 }

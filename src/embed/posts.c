@@ -2,9 +2,6 @@
  * reads behind them without it. All that a turn finds runs under one protected call. */
 #include "embed/host.h"
 
-#include "scheduler/core/turn.h"
-#include "scheduler/diagnostics/failures.h"
-
 #include <stdlib.h>
 
 #define POSTS_IN_PAGE 4096
@@ -50,8 +47,8 @@ static int run_posts(lua_State *L) {
     lua_settop(L, 0);
     post.callback(L, post.data);
     if (loop_forked(loop)) break;
-    bool looks = loop->stop_at != NEVER && host->delivered % POSTS_BETWEEN_LOOKS == 0;
-    if (looks && clock_now() >= loop->stop_at) break;
+    bool looks = turn_stop_at(loop) != NEVER && host->delivered % POSTS_BETWEEN_LOOKS == 0;
+    if (looks && clock_now() >= turn_stop_at(loop)) break;
   }
   return 0;
 }
@@ -59,10 +56,11 @@ static int run_posts(lua_State *L) {
 /* More is likely to come. Right behind a busy sender, the loop would keep taking away the cache
  * lines that it is writing, and both would slow to a third. So an idle loop lets it get ahead. */
 static void follow_stream(const Host *host, Loop *loop) {
-  loop->reactor.completion_is_near = true;
+  loop_reactor(loop)->completion_is_near = true;
   uint64_t ahead = host->posted - host->delivered;
-  if (ahead == 0 || ahead >= SAFE_DISTANCE || loop_busy(loop)) return;
-  for (Nanos end = earlier(clock_now() + STREAM_PAUSE, loop->stop_at); clock_now() < end;) continue;
+  if (ahead == 0 || ahead >= SAFE_DISTANCE || turn_deadline(loop) == AT_ONCE) return;
+  for (Nanos end = earlier(clock_now() + STREAM_PAUSE, turn_stop_at(loop)); clock_now() < end;)
+    continue;
 }
 
 /* Returns false if there are more posts, so that the mail is still in use. */
@@ -83,15 +81,15 @@ static void deliver(Loop *loop, Completion *completion) {
     return;
   }
   uint64_t before = host->delivered;
-  lua_pushcfunction(loop->co, run_posts);
-  lua_pushlightuserdata(loop->co, host);
-  int status = lua_pcall(loop->co, 1, 0, 0);
-  if (loop_forked(loop)) loop_refuse(loop->co, loop);
+  lua_pushcfunction(loop_state(loop), run_posts);
+  lua_pushlightuserdata(loop_state(loop), host);
+  int status = lua_pcall(loop_state(loop), 1, 0, 0);
+  if (loop_forked(loop)) loop_check_open(loop_state(loop), loop);
   if (host->delivered - before >= SHORTEST_STREAM) follow_stream(host, loop);
   if (retire_mail(host) || !inbox_post(host->inbox, completion)) host_release(host);
   if (status == LUA_OK) return;
-  lua_pushliteral(loop->co, "raised by a callback that C code posted");
-  failure_report(loop->co, loop);
+  lua_pushliteral(loop_state(loop), "raised by a callback that C code posted");
+  failure_report(loop_state(loop), loop);
 }
 
 /* The mutex is held for these three. */

@@ -1,10 +1,6 @@
 /* A promise that C code settles from any thread. The resolver is the mail that does it. */
 #include "embed/host.h"
 
-#include "scheduler/core/adopt.h"
-#include "scheduler/core/liveness.h"
-#include "scheduler/diagnostics/error.h"
-
 #include <stdlib.h>
 
 typedef struct Awaited {
@@ -44,12 +40,12 @@ static void settle(lua_State *L, Loop *loop, Promise *promise, Post outcome) {
   lua_pushlightuserdata(L, &outcome);
   int status = lua_pcall(L, 1, LUA_MULTRET, 0);
   if (outcome.callback) outcome.callback(NULL, outcome.data); /* there was no memory to call it */
-  if (loop_forked(loop)) loop_refuse(L, loop);
+  if (loop_forked(loop)) loop_check_open(L, loop);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   if (status == LUA_OK)
     promise_resolve(L, loop, promise, index, lua_gettop(L) - index);
   else
-    promise_settle(L, loop, promise, index, REJECTED, 1);
+    promise_settle(L, loop, promise, REJECTED, 1);
   lua_settop(L, index - 1);
 }
 
@@ -67,29 +63,23 @@ static void deliver(Loop *loop, Completion *completion) {
     return;
   }
   awaited->resolver = NULL;
-  awaited->promise.flags &= ~UNDER_WAY;
-  liveness_count(loop, &awaited->promise);
-  settle(loop->co, loop, &awaited->promise, outcome);
+  settle(loop_state(loop), loop, &awaited->promise, outcome);
 }
 
 evloop_Resolver *resolver_new(lua_State *L) {
-  static const Kind kind = {.name = "C resolver", .on_settle = let_go};
+  static const Kind kind = {.name = "C resolver", .traits = UNDER_WAY, .on_settle = let_go};
   Loop *loop = host_enter(L);
-  if (loop->phase != LOOP_OPEN) loop_refuse(L, loop);
-  Host *host = host_of(L, loop);
+  loop_check_open(L, loop);
+  Host *host = host_ensure(L, loop);
   Awaited *awaited = promise_new(L, loop, &kind, sizeof *awaited, 1);
   awaited->resolver = NULL;
-  promise_anchor(L, loop, &awaited->promise, -1);
+  anchor_reserve(L, loop);
   evloop_Resolver *resolver = calloc(1, sizeof *resolver);
-  if (!resolver) {
-    promise_drop_anchor(L, loop, &awaited->promise);
-    raise_no_memory(L);
-  }
+  if (!resolver) raise_no_memory(L);
   resolver->completion.deliver = deliver;
   resolver->host = host_retain(host);
   resolver->awaited = awaited;
   awaited->resolver = resolver;
-  awaited->promise.flags |= UNDER_WAY;
   promise_pin(L, loop, &awaited->promise, -1);
   return resolver;
 }

@@ -2,8 +2,6 @@
  * again until the host has taken a turn. Lua never runs on it. */
 #include "embed/host.h"
 
-#include "scheduler/core/turn.h"
-
 #include <errno.h>
 
 /* Returns false if the thread is dismissed. */
@@ -16,7 +14,7 @@ static bool wait_for_step(Host *host) {
 
 static void *watch_loop(void *argument) {
   Host *host = argument;
-  Reactor *reactor = &host->loop->reactor;
+  Reactor *reactor = loop_reactor(host->loop);
   do {
     reactor_observe(reactor);
     if (host->dismissed) break;
@@ -26,12 +24,12 @@ static void *watch_loop(void *argument) {
   return NULL;
 }
 
-static bool was_woken(const Loop *loop) { return loop->host->woken; }
+static bool was_woken(const Loop *loop) { return host_of(loop)->woken; }
 
 /* The new deadline has been published. If the thread saw something after the turn's poll, it sees
  * that again at once. */
 static void on_turn_ended(Loop *loop) {
-  Host *host = loop->host;
+  Host *host = host_of(loop);
   if (!host->woken) return;
   mutex_lock(&host->mutex);
   host->woken = false;
@@ -44,11 +42,11 @@ static void stop(Host *host, Loop *loop) {
   host->dismissed = true;
   condition_wake_one(&host->stepped);
   mutex_unlock(&host->mutex);
-  reactor_publish(&loop->reactor, AT_ONCE);
+  reactor_publish(loop_reactor(loop), AT_ONCE);
   thread_join(host->thread);
-  reactor_dismiss_observer(&loop->reactor);
+  reactor_dismiss_observer(loop_reactor(loop));
   host->wake = NULL;
-  loop->lookout = NULL;
+  loop_driver(loop)->lookout = NULL;
 }
 
 int host_set_wakeup(Host *host, void (*wake)(void *data), void *data) {
@@ -58,7 +56,7 @@ int host_set_wakeup(Host *host, void (*wake)(void *data), void *data) {
   if (host->wake) stop(host, loop);
   if (!wake) return 0;
   if (!background_vacate(loop)) return EBUSY;
-  int error = reactor_admit_observer(&loop->reactor);
+  int error = reactor_admit_observer(loop_reactor(loop));
   if (error) return error;
   turn_publish(loop);
   host->wake = wake;
@@ -67,9 +65,9 @@ int host_set_wakeup(Host *host, void (*wake)(void *data), void *data) {
   error = thread_start(&host->thread, watch_loop, host, NULL);
   if (error) {
     host->wake = NULL;
-    reactor_dismiss_observer(&loop->reactor);
+    reactor_dismiss_observer(loop_reactor(loop));
   } else {
-    loop->lookout = &lookout;
+    loop_driver(loop)->lookout = &lookout;
   }
   return error;
 }

@@ -1,8 +1,6 @@
 #include "io/pooled.h"
 
 #include "platform/errors.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/lifecycle/exiting.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -26,11 +24,12 @@ static int settle(lua_State *L) {
   promise_push(L, promise);
   int count = POOLED_FAILED;
   if (pooled->error)
-    error_push_errno(L, loop, pooled->error,
-                     lua_pushfstring(L, "cannot %s %s", promise->kind->name, pooled->subject));
+    error_push_errno(
+        L, pooled->error,
+        lua_pushfstring(L, "cannot %s %s", promise_kind(promise)->name, pooled->subject));
   else
     count = pooled->kind->push ? pooled->kind->push(L, loop, pooled) : 0;
-  promise_settle(L, loop, promise, 3, count < 0 ? REJECTED : FULFILLED, abs(count));
+  promise_settle(L, loop, promise, count < 0 ? REJECTED : FULFILLED, abs(count));
   return 0;
 }
 
@@ -46,21 +45,21 @@ static void deliver(Loop *loop, Completion *completion) {
   Pooled *pooled = CONTAINER_OF(completion, Pooled, call.completion);
   Promise *promise = loop && pooled->promise ? &pooled->promise->promise : NULL;
   if (!loop) report(&pooled->call);
-  if (loop && pooled->loan_anchor) anchor_drop(loop->co, loop, pooled->loan_anchor);
+  if (loop && pooled->loan_anchor) anchor_drop(loop_state(loop), loop, pooled->loan_anchor);
   bool failed = false;
   if (promise) {
-    lua_pushcfunction(loop->co, settle);
-    lua_pushlightuserdata(loop->co, loop);
-    lua_pushlightuserdata(loop->co, pooled);
-    failed = lua_pcall(loop->co, 2, 0, 0) != LUA_OK;
+    lua_pushcfunction(loop_state(loop), settle);
+    lua_pushlightuserdata(loop_state(loop), loop);
+    lua_pushlightuserdata(loop_state(loop), pooled);
+    failed = lua_pcall(loop_state(loop), 2, 0, 0) != LUA_OK;
   }
   bool unsettled = failed && pooled->promise;
   if (unsettled) pooled->promise->pooled = NULL;
   release(pooled);
   if (unsettled)
-    promise_reject(loop->co, loop, promise);
+    promise_reject(loop_state(loop), loop, promise);
   else if (failed)
-    lua_error(loop->co);
+    lua_error(loop_state(loop));
 }
 
 void pooled_settled(lua_State *L, Loop *loop, Promise *promise) {
@@ -85,14 +84,10 @@ void *pooled_new(lua_State *L, Loop *loop, const PooledKind *kind, size_t size, 
                  Slice data) {
   PooledPromise *promise = promise_new(L, loop, &kind->kind, sizeof *promise, 1);
   promise->pooled = NULL;
-  promise_anchor(L, loop, &promise->promise, -1);
-  anchors_reserve(L, loop);
+  anchor_reserve(L, loop);
   size_t subject_size = strlen(subject) + 1;
   Pooled *pooled = malloc(size + subject_size + data.size + 1);
-  if (!pooled) {
-    promise_drop_anchor(L, loop, &promise->promise);
-    raise_no_memory(L);
-  }
+  if (!pooled) raise_no_memory(L);
   memset(pooled, 0, size);
   pooled->subject = memcpy((char *)pooled + size, subject, subject_size);
   char *copy = pooled->subject + subject_size;
@@ -112,14 +107,14 @@ void *pooled_new(lua_State *L, Loop *loop, const PooledKind *kind, size_t size, 
 void pooled_lend(lua_State *L, Loop *loop, Pooled *pooled, int index) {
   pooled->loan.data = lua_tolstring(L, index, &pooled->loan.size);
   pooled->loan_anchor = anchor_new(L, loop, index);
-  pooled->inbox = loop->reactor.inbox; /* the pool holds it */
+  pooled->inbox = loop_reactor(loop)->inbox; /* the pool holds it */
 }
 
 void pooled_submit(lua_State *L, Loop *loop, Pooled *pooled) {
   promise_pin(L, loop, &pooled->promise->promise, -1);
   loop_set_owner(loop);
-  int error = reactor_submit(&loop->reactor, &pooled->call);
+  int error = reactor_submit(loop_reactor(loop), &pooled->call);
   if (!error) return;
   pooled->error = error;
-  inbox_post(loop->reactor.inbox, &pooled->call.completion);
+  inbox_post(loop_reactor(loop)->inbox, &pooled->call.completion);
 }

@@ -4,7 +4,7 @@
 #define EVLOOP_IO_POOLED_H
 
 #include "platform/descriptor.h"
-#include "scheduler/core/promise.h"
+#include "scheduler/operation.h"
 
 BEGIN_INTERNAL
 
@@ -48,7 +48,7 @@ void pooled_submit(lua_State *L, Loop *loop, Pooled *pooled);
 PromiseCallback pooled_settled, pooled_describe;
 
 #define POOLED_KIND(verb)                                                                          \
-  { .name = (verb), .flags = UNDER_WAY, .on_settle = pooled_settled, .describe = pooled_describe }
+  { .name = (verb), .traits = UNDER_WAY, .on_settle = pooled_settled, .describe = pooled_describe }
 
 END_INTERNAL
 

@@ -1,8 +1,6 @@
-#include "io/readiness.h"
-
+/* readable and writable: promises for descriptors that belong to other libraries. */
 #include "platform/descriptor.h"
-#include "scheduler/core/promise.h"
-#include "scheduler/diagnostics/error.h"
+#include "scheduler/operation.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -15,12 +13,10 @@ typedef struct Readiness {
 } Readiness;
 
 static void fail(lua_State *L, Loop *loop, Readiness *readiness, int error) {
-  promise_push(L, &readiness->promise);
-  int index = lua_gettop(L);
   const char *action = lua_pushfstring(L, "cannot watch descriptor %d", readiness->watch.fd);
-  error_push_errno(L, loop, error, action);
-  promise_settle(L, loop, &readiness->promise, index, REJECTED, 1);
-  lua_pop(L, 2);
+  error_push_errno(L, error, action);
+  promise_settle(L, loop, &readiness->promise, REJECTED, 1);
+  lua_pop(L, 1);
 }
 
 static void conclude(lua_State *L, Loop *loop, Readiness *readiness, unsigned events) {
@@ -31,7 +27,7 @@ static void conclude(lua_State *L, Loop *loop, Readiness *readiness, unsigned ev
 }
 
 static void on_event(Loop *loop, Watch *watch, unsigned events) {
-  conclude(loop->co, loop, CONTAINER_OF(watch, Readiness, watch), events);
+  conclude(loop_state(loop), loop, CONTAINER_OF(watch, Readiness, watch), events);
 }
 
 static void asked(lua_State *L, Loop *loop, Promise *promise) {
@@ -45,16 +41,16 @@ static void wanted(lua_State *L, Loop *loop, Promise *promise) {
   /* This also keeps a wild number from sizing the table of descriptors. */
   asked(L, loop, promise);
   if (!promise_pending(promise)) return;
-  int error = watch_set(&loop->reactor.watches, &readiness->watch, readiness->interest);
+  int error = watch_set(&loop_reactor(loop)->watches, &readiness->watch, readiness->interest);
   if (error)
     fail(L, loop, readiness, error);
   else
-    reactor_suspect(&loop->reactor);
+    reactor_suspect(loop_reactor(loop));
 }
 
 static void stop(lua_State *L, Loop *loop, Promise *promise) {
   (void)L;
-  watch_stop(&loop->reactor.watches, &((Readiness *)promise)->watch);
+  watch_stop(&loop_reactor(loop)->watches, &((Readiness *)promise)->watch);
 }
 
 static void describe(lua_State *L, Loop *loop, Promise *promise) {
@@ -65,7 +61,7 @@ static void describe(lua_State *L, Loop *loop, Promise *promise) {
 
 #define KIND(title)                                                                                \
   {                                                                                                \
-    .name = (title), .flags = PASSIVE | EXTERNAL, .on_wait = wanted, .on_poll = asked,             \
+    .name = (title), .traits = PASSIVE | EXTERNAL, .on_wait = wanted, .on_poll = asked,            \
     .on_abandon = stop, .on_settle = stop, .describe = describe                                    \
   }
 
@@ -81,8 +77,7 @@ static int check_descriptor(lua_State *L) {
   return fd < 0 || fd > INT_MAX ? -1 : (int)fd;
 }
 
-static int new_readiness(lua_State *L, const Kind *kind, unsigned interest) {
-  Loop *loop = loop_enter(L);
+static int new_readiness(lua_State *L, Loop *loop, const Kind *kind, unsigned interest) {
   int fd = check_descriptor(L);
   Readiness *readiness = promise_new(L, loop, kind, sizeof *readiness, 1);
   readiness->watch = (Watch){.fd = fd, .foreign = true, .fire = on_event};
@@ -92,15 +87,15 @@ static int new_readiness(lua_State *L, const Kind *kind, unsigned interest) {
   return 1;
 }
 
-static int readable(lua_State *L) {
+static int readable(lua_State *L, Loop *loop) {
   static const Kind kind = KIND("readable");
-  return new_readiness(L, &kind, IO_READ);
+  return new_readiness(L, loop, &kind, IO_READ);
 }
 
-static int writable(lua_State *L) {
+static int writable(lua_State *L, Loop *loop) {
   static const Kind kind = KIND("writable");
-  return new_readiness(L, &kind, IO_WRITE);
+  return new_readiness(L, loop, &kind, IO_WRITE);
 }
 
-const luaL_Reg readiness_functions[] = {
-    {"readable", readable}, {"writable", writable}, {NULL, NULL}};
+INTERNAL const Function readiness_functions[] = {
+    {"readable", readable, READS}, {"writable", writable, READS}, {0}};

@@ -3,10 +3,8 @@
 #ifndef EVLOOP_IO_SOURCE_H
 #define EVLOOP_IO_SOURCE_H
 
-#include "scheduler/core/deferred.h"
-#include "scheduler/core/wait_queue.h"
-#include "scheduler/lifecycle/class.h"
-#include "scheduler/lifecycle/handle.h"
+#include "io/stream/block.h"
+#include "scheduler/operation.h"
 
 BEGIN_INTERNAL
 
@@ -15,9 +13,6 @@ typedef struct Source {
   WaitQueue queue;
   Watch watch; /* its descriptor is -1 while the source is closed */
   int error;   /* the poller has refused the descriptor */
-  Deferred deferred;
-  lua_Integer returned; /* how many results have been given back; its user value stacks them */
-  bool packs;           /* a result is several values */
 } Source;
 
 typedef struct SourceKind {
@@ -52,15 +47,13 @@ void *source_check_open(lua_State *L, Loop *loop, const Class *type);
 
 /* The bodies of methods: one that takes, such as `accept`; a socket's `address`; `close` (and
  * `__close`), `unref` and `__gc`. */
-int source_take_method(lua_State *L, const Class *type, const Kind *kind);
-int source_address_method(lua_State *L, const Class *type);
-int source_close_method(lua_State *L, const Class *type);
-int source_unref_method(lua_State *L, const Class *type);
-int source_collect_method(lua_State *L, const Class *type);
+int source_take_method(lua_State *L, Loop *loop, const Class *type, const Kind *kind);
+int source_address_method(lua_State *L, Loop *loop, const Class *type);
+int source_close_method(lua_State *L, Loop *loop, const Class *type);
+int source_unref_method(lua_State *L, Loop *loop, const Class *type);
+int source_collect_method(lua_State *L, Loop *loop, const Class *type);
 
 bool source_take(lua_State *L, Loop *loop, Request *request);
-void source_put_back(lua_State *L, Loop *loop, WaitQueue *queue);
-bool source_keeps(const Request *request);
 void source_changed(Loop *loop, WaitQueue *queue);
 bool source_describe_socket(Handle *handle, char text[DESCRIPTION_SIZE]);
 void source_abort(lua_State *L, Loop *loop, Handle *handle);
@@ -70,18 +63,21 @@ void source_abandon(Loop *loop, Handle *handle);
   { .name = (title), .describe = (describer), .abort = source_abort, .abandon = source_abandon }
 
 #define SOURCE_QUEUE(title)                                                                        \
-  {                                                                                                \
-    .source = (title), .take = source_take, .changed = source_changed,                             \
-    .put_back = source_put_back, .keeps = source_keeps                                             \
-  }
+  { .source = (title), .serve = source_take, .on_demand = source_changed }
 
 /* Defines close_source, unref_source and the metamethods for a class. */
 #define SOURCE_METHODS(type)                                                                       \
-  static int close_source(lua_State *L) { return source_close_method(L, &(type)); }                \
-  static int unref_source(lua_State *L) { return source_unref_method(L, &(type)); }                \
-  static int collect_source(lua_State *L) { return source_collect_method(L, &(type)); }            \
-  static const luaL_Reg metamethods[] = {                                                          \
-      {"__close", close_source}, {"__gc", collect_source}, {NULL, NULL}}
+  static int close_source(lua_State *L, Loop *loop) {                                              \
+    return source_close_method(L, loop, &(type));                                                  \
+  }                                                                                                \
+  static int unref_source(lua_State *L, Loop *loop) {                                              \
+    return source_unref_method(L, loop, &(type));                                                  \
+  }                                                                                                \
+  static int collect_source(lua_State *L, Loop *loop) {                                            \
+    return source_collect_method(L, loop, &(type));                                                \
+  }                                                                                                \
+  static const Function metamethods[] = {                                                          \
+      {"__close", close_source, MUTATES}, {"__gc", collect_source, COLLECTS}, {0}}
 
 END_INTERNAL
 

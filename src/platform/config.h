@@ -42,6 +42,13 @@
 #define THREAD_LOCAL _Thread_local
 #endif
 
+/* A checked build asserts the scheduler's rules. */
+#ifdef EVLOOP_CHECKED
+#define IS_CHECKED 1
+#else
+#define IS_CHECKED 0
+#endif
+
 /* AddressSanitizer finds a use after free only in a block that has been freed. */
 #ifdef __SANITIZE_ADDRESS__
 #define WATCHES_FREES 1
@@ -58,10 +65,12 @@
 #if IS_WINDOWS
 #define BEGIN_INTERNAL
 #define END_INTERNAL
+#define INTERNAL
 #define EXPORTED __declspec(dllexport)
 #else
 #define BEGIN_INTERNAL _Pragma("GCC visibility push(hidden)")
 #define END_INTERNAL _Pragma("GCC visibility pop")
+#define INTERNAL __attribute__((visibility("hidden"))) /* for one that no header declares */
 #define EXPORTED __attribute__((visibility("default")))
 #endif
 

@@ -1,19 +1,13 @@
 #include "worker/worker_api.h"
 
 #include "platform/relay.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/diagnostics/trace.h"
 #include "worker/job/queue.h"
 #include "worker/pool/crew.h"
 
-void workers_init(lua_State *L, Loop *loop) {
-  table_push_new(L, "k");
-  slot_set(L, loop, SLOT_CODE);
-  relay_offer_home();
-}
+void workers_init(void) { relay_offer_home(); }
 
-void worker_refuse(lua_State *L, Loop *loop) {
-  error_push(L, loop, "closed", "the worker is closed");
+void worker_refuse(lua_State *L) {
+  error_push(L, "closed", "the worker is closed");
   lua_error(L);
   UNREACHABLE();
 }
@@ -24,9 +18,9 @@ typedef enum Place { BACK, FRONT, AT_HAND } Place;
 
 static const char *const method_names[] = {"work", "at_next_step", "asap"};
 
-static int complain(lua_State *L, Loop *loop, const char *format, Place place, int argument) {
+static int complain(lua_State *L, const char *format, Place place, int argument) {
   const char *type = luaL_typename(L, argument);
-  trace_push_where(L, loop);
+  trace_push_where(L);
   lua_pushfstring(L, format, method_names[place], type);
   lua_concat(L, 2);
   return lua_error(L);
@@ -42,14 +36,13 @@ static void give_to_queue(lua_State *L, Loop *loop, Place place) {
   }
 }
 
-static int give(lua_State *L, Place place) {
-  Loop *loop = loop_enter(L);
+static int give(lua_State *L, Loop *loop, Place place) {
   Crew **crew = NULL;
   bool is_worker =
       lua_istable(L, 1) && lua_rawgeti(L, 1, 1) == LUA_TUSERDATA &&
       ((crew = object_test(L, loop, -1, &crew_class)) || object_test(L, loop, -1, &queue_class));
   if (UNLIKELY(!is_worker))
-    return complain(L, loop, "bad argument to '%s' (worker expected, got %s; call it with a colon)",
+    return complain(L, "bad argument to '%s' (worker expected, got %s; call it with a colon)",
                     place, 1);
   lua_replace(L, 1);
   if (lua_isfunction(L, 2) && crew) {
@@ -59,8 +52,7 @@ static int give(lua_State *L, Place place) {
   if (lua_isfunction(L, 2))
     held_job_new(L, loop, 2, false);
   else if (!job_promise_test(L, loop, 2))
-    return complain(L, loop, "bad argument #1 to '%s' (function or job expected, got %s)", place,
-                    2);
+    return complain(L, "bad argument #1 to '%s' (function or job expected, got %s)", place, 2);
   job_take_arguments(L, 2);
   if (crew)
     job_send_held(L, loop, crew, place != BACK);
@@ -70,9 +62,9 @@ static int give(lua_State *L, Place place) {
   return 1;
 }
 
-static int work(lua_State *L) { return give(L, BACK); }
-static int at_next_step(lua_State *L) { return give(L, FRONT); }
-static int asap(lua_State *L) { return give(L, AT_HAND); }
+static int work(lua_State *L, Loop *loop) { return give(L, loop, BACK); }
+static int at_next_step(lua_State *L, Loop *loop) { return give(L, loop, FRONT); }
+static int asap(lua_State *L, Loop *loop) { return give(L, loop, AT_HAND); }
 
 /* Jobs */
 
@@ -83,61 +75,53 @@ static JobPromise *check_job(lua_State *L, const Loop *loop) {
 }
 
 /* Takes the function, and whether it recurs. */
-static int new_job(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int new_job(lua_State *L, Loop *loop) {
   luaL_checktype(L, 1, LUA_TFUNCTION);
   held_job_new(L, loop, 1, lua_toboolean(L, 2));
   lua_settop(L, 1);
   return 1;
 }
 
-static int perform(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int perform(lua_State *L, Loop *loop) {
   check_job(L, loop);
   lua_settop(L, 1);
   job_begin(L, loop, 1);
   return 1;
 }
 
-static int state(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int state(lua_State *L, Loop *loop) {
   const JobPromise *job = check_job(L, loop);
   if (promise_pending(&job->promise)) {
     bool busy = job->job ? job->job->busy : !job_can_begin(job);
     lua_pushstring(L, busy ? "busy" : "pending");
     return 1;
   }
-  promise_push_first(L, loop, &job->promise, 1);
-  bool cancelled = job->promise.flags & REJECTED && error_is_cancellation(L, loop, -1);
+  promise_push_first(L, &job->promise, 1);
+  bool cancelled = promise_state(&job->promise) == REJECTED && error_is_cancellation(L, loop, -1);
   lua_pushstring(L, cancelled ? "cancelled" : "performed");
   return 1;
 }
 
-static int recurs(lua_State *L) {
-  check_job(L, loop_of(L));
+static int recurs(lua_State *L, Loop *loop) {
+  check_job(L, loop);
   lua_pushboolean(L, job_recurs(L, 1));
   return 1;
 }
 
 /* Takes the metatable for jobs, and returns the one that is in use. */
-static int disguise(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int disguise(lua_State *L, Loop *loop) {
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_settop(L, 1);
-  if (!loop->disguise) {
-    loop->disguise = lua_topointer(L, 1);
-    slot_set(L, loop, SLOT_DISGUISE);
-  }
-  slot_push(L, loop, SLOT_DISGUISE);
+  promise_set_disguise(L, loop);
   return 1;
 }
 
-const luaL_Reg worker_functions[] = {{"worker_work", work},
-                                     {"worker_at_next_step", at_next_step},
-                                     {"worker_asap", asap},
-                                     {"job", new_job},
-                                     {"job_perform", perform},
-                                     {"job_state", state},
-                                     {"job_recurs", recurs},
-                                     {"job_disguise", disguise},
-                                     {NULL, NULL}};
+INTERNAL const Function worker_functions[] = {{"worker_work", work, MUTATES},
+                                              {"worker_at_next_step", at_next_step, MUTATES},
+                                              {"worker_asap", asap, MUTATES},
+                                              {"job", new_job, READS},
+                                              {"job_perform", perform, MUTATES},
+                                              {"job_state", state, READS},
+                                              {"job_recurs", recurs, ALWAYS},
+                                              {"job_disguise", disguise, READS},
+                                              {0}};

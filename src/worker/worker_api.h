@@ -2,16 +2,14 @@
 #ifndef EVLOOP_WORKER_WORKER_API_H
 #define EVLOOP_WORKER_WORKER_API_H
 
-#include "scheduler/core/loop.h"
+#include "scheduler/task.h"
 
 BEGIN_INTERNAL
 
-void workers_init(lua_State *L, Loop *loop);
+void workers_init(void);
 
 /* Raises the error of a worker that is closed. */
-_Noreturn void worker_refuse(lua_State *L, Loop *loop);
-
-extern const luaL_Reg worker_functions[];
+_Noreturn void worker_refuse(lua_State *L);
 
 END_INTERNAL
 

@@ -50,13 +50,34 @@ describe("an await_all that fails", function()
       assert.equal("one", await(prompt:read_line()))
     end)
 
-    it("leaves its result to a read that another has overtaken", function()
+    it("gives a line back though another read has overtaken it", function()
       local stream = holding "one\ntwo\nthree\n"
       local first = stream:read_line()
       take_and_fail({ first }, function()
         assert.equal("two", stream:lines()())
       end)
-      assert.same({ "three", "one" }, { await(stream:read_line()), await(first) })
+      assert.same({ "one", "three" }, { await(stream:read_line()), await(first) })
+    end)
+
+    it("keeps the order of bytes that come back at different times", function()
+      local stream, gates, waiters = holding "aabbccdd", {}, {}
+      local function take(name, size)
+        gates[name] = ev.promise()
+        waiters[name] = sockets.waiter(ev.await_all { stream:read_exactly(size), gates[name] })
+        await(ev.sleep(5))
+      end
+      local function give_back(name)
+        gates[name]:reject { code = "planned" }
+        assert.equal("planned", await(waiters[name]))
+      end
+      assert.equal("limit", code_of(stream:read_all(7))) -- now it is all in the buffer
+      take("a", 2)
+      take("b", 2)
+      give_back "a"
+      take("a and c", 4)
+      give_back "a and c"
+      give_back "b"
+      assert.equal("aabbccdd", await(stream:read_all()))
     end)
 
     it("gives the first line to a read that is waiting", function()
@@ -96,7 +117,7 @@ describe("an await_all that fails", function()
       failing:reject { code = "planned" }
       assert.equal("planned", await(waiting))
       text = text .. (await(stream:read_all()) or "")
-      assert.is_true(text == "one\n" .. long or (text == long and await(first) == "one"))
+      assert.is_true(text == "one\n" .. long or text == long .. "one\n")
     end)
 
     it("gives connections back to their listener, in order", function()

@@ -146,15 +146,15 @@ helpers.each_mode(function()
     end)
   end)
 
-  it("a race gives back what a loser took before the race began to listen", function()
+  it("a race takes nothing before it is awaited", function()
     local channel = sync.channel()
     local racing = ev.race { channel:receive(), channel:receive() }
     for message = 1, 4 do
       channel:send(message)
     end
+    assert.equal(1, await(channel:receive()))
+    assert.equal(2, await(racing))
     assert.equal(3, await(channel:receive()))
-    assert.equal(1, await(racing))
-    assert.equal(2, await(channel:receive()))
   end)
 
   it("a race that is won before it begins leaves its losers' messages in order", function()

@@ -14,7 +14,7 @@ helpers.each_mode(function(mode)
   describe("an error object that ends the script", function()
     it("names the line of the await", function()
       assert.matches(
-        "timeout after 1 ms\nstack traceback:.*:2: in main chunk",
+        "timeout after 1 ms, waiting for promise\nstack traceback:.*:2: in main chunk",
         stderr_of(mode, TIMES_OUT)
       )
     end)
@@ -22,14 +22,20 @@ helpers.each_mode(function(mode)
     it("names where it was raised in a task, too", function()
       for _, wait in ipairs { "ev.await(ev.spawn(fail))", "ev.run(fail)" } do
         local stderr = stderr_of(mode, "local function fail()", TIMES_OUT, "end", wait)
-        assert.matches("timeout after 1 ms\nraised at:.*:3: in .*:5: in main chunk", stderr)
+        assert.matches(
+          "timeout after 1 ms, waiting for promise\nraised at:.*:3: in .*:5: in main chunk",
+          stderr
+        )
       end
     end)
 
     it("names the line that raised it again", function()
       local stderr =
         stderr_of(mode, "local _, err = pcall(function()", TIMES_OUT, "end)", "error(err)")
-      assert.matches("timeout after 1 ms\nstack traceback:.*:5: in main chunk", stderr)
+      assert.matches(
+        "timeout after 1 ms, waiting for promise\nstack traceback:.*:5: in main chunk",
+        stderr
+      )
     end)
   end)
 
@@ -39,9 +45,9 @@ helpers.each_mode(function(mode)
     end
     for _, handler in ipairs { tostring, concatenate } do
       local _, text = xpcall(ev.await, handler, ev.timeout(ev.promise(), 1))
-      assert.equal("timeout after 1 ms", text)
+      assert.equal("timeout after 1 ms, waiting for promise", text)
     end
     local err = helpers.failure_of(ev.timeout(ev.promise(), 1))
-    assert.equal("timeout after 1 ms", ev.exclusive(string.format, "%s", err))
+    assert.equal("timeout after 1 ms, waiting for promise", ev.exclusive(string.format, "%s", err))
   end)
 end)

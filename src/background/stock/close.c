@@ -4,6 +4,7 @@
  * state. So it runs in a fresh one, on a copy of the file's handle, without the state lock. */
 #include "background/safepoint.h"
 #include "background/stock/stock.h"
+#include "platform/library.h"
 #include "platform/stdio_input.h"
 
 #include <lualib.h>

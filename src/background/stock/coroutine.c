@@ -2,7 +2,6 @@
  * `await` does not pass through them. */
 #include "background/stock/stock.h"
 #include "binding/versions.h"
-#include "scheduler/core/generator.h"
 
 #include <lualib.h>
 
@@ -22,9 +21,9 @@ static int refuse(lua_State *L, const char *reason) {
 static int transfer(lua_State *L, Loop *loop, lua_State *co, int count) {
   if (!lua_checkstack(co, count)) return refuse(L, "too many arguments to resume");
   lua_xmove(L, co, count);
-  lua_State *outer = generator_enter(loop, co);
+  lua_State *outer = coroutine_enter(loop, co);
   int status = lua_resume(co, L, count, &count);
-  generator_leave(loop, co, outer);
+  coroutine_leave(loop, co, outer);
   if (status != LUA_OK && status != LUA_YIELD) {
     lua_xmove(co, L, 1);
     return FAILED;
@@ -40,7 +39,7 @@ static int transfer(lua_State *L, Loop *loop, lua_State *co, int count) {
 static int create(lua_State *L) {
   call_stock(L, CREATE);
   const Loop *loop = lua_gethook(lua_tothread(L, -1)) ? stock_loop(L) : NULL;
-  if (loop) generator_disarm(loop, lua_tothread(L, -1), NULL);
+  if (loop) coroutine_disarm(loop, lua_tothread(L, -1));
   return 1;
 }
 
@@ -63,9 +62,9 @@ static int resume_wrapped(lua_State *L) {
   if (count != FAILED) return count;
   int status = lua_status(co);
   if (status != LUA_OK && status != LUA_YIELD) {
-    lua_State *outer = generator_enter(loop, co);
+    lua_State *outer = coroutine_enter(loop, co);
     status = lua_closethread(co, L);
-    generator_leave(loop, co, outer);
+    coroutine_leave(loop, co, outer);
     if (status == LUA_OK) return 0; /* a handler has closed its own coroutine */
     lua_xmove(co, L, 1);
   }
@@ -92,9 +91,9 @@ static int close_coroutine(lua_State *L) {
   lua_State *co = lua_tothread(L, 1);
   Loop *loop = stock_loop(L);
   if (!co || !loop || lua_status(co) == LUA_OK) return call_stock(L, CLOSE);
-  lua_State *outer = generator_enter(loop, co);
+  lua_State *outer = coroutine_enter(loop, co);
   int count = call_stock(L, CLOSE);
-  generator_leave(loop, co, outer);
+  coroutine_leave(loop, co, outer);
   return count;
 }
 

@@ -1,11 +1,11 @@
 #include "background/stock/file_reader.h"
+#include "background/background.h"
 
 #include "background/safepoint.h"
 #include "background/stock/stock.h"
 #include "platform/descriptor.h"
 #include "platform/poller.h"
 #include "platform/stdio_input.h"
-#include "scheduler/core/blocking.h"
 
 #include <errno.h>
 
@@ -43,7 +43,7 @@ static void sleep_until_input(void *argument) {
 
 /* The file's closing function during a wait, so that any way of closing it ends the wait. */
 static int close_awaited_file(lua_State *L) {
-  FileReader *reader = stock_loop(L)->file_reader;
+  FileReader *reader = background_of(stock_loop(L))->file_reader;
   if (!loop_forked(reader->loop)) input_wait_cancel(&reader->wait);
   return reader->close(L);
 }
@@ -57,12 +57,12 @@ static bool wait_briefly(FileReader *reader) {
 static bool wait_for_input(FileReader *reader) {
   luaL_Stream *stream = reader->stream;
   if (!input_wait_begin(&reader->wait, descriptor_of_file(stream->f))) return false;
-  reader->loop->file_reader = reader;
+  background_of(reader->loop)->file_reader = reader;
   reader->close = stream->closef;
   stream->closef = close_awaited_file;
   bool waited = safe_points_wait(reader->L, reader->loop, sleep_until_input, reader);
   if (stream->closef) stream->closef = reader->close;
-  reader->loop->file_reader = NULL;
+  background_of(reader->loop)->file_reader = NULL;
   input_wait_end(&reader->wait);
   return waited;
 }

@@ -5,7 +5,7 @@
 #define EVLOOP_BACKGROUND_STOCK_FILE_READER_H
 
 #include "platform/input_wait.h"
-#include "scheduler/core/loop.h"
+#include "scheduler/driver.h"
 
 BEGIN_INTERNAL
 

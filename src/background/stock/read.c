@@ -19,6 +19,9 @@ enum { IO_READ_ENTRY, IO_LINES_ENTRY, FILE_READ_ENTRY, FILE_LINES_ENTRY };
 /* The io library's limit. */
 #define MAX_NUMERAL 200
 
+/* From a file to whether a read of it can block. */
+static const RegistryKey blocking_files_key = {"k"};
+
 #define CHUNK_SIZE ((size_t)LUAL_BUFFERSIZE)
 
 /* Formats. Each pushes one value, and returns whether it has read one. */
@@ -146,9 +149,9 @@ static int read_formats(lua_State *L, Loop *loop, luaL_Stream *stream, int first
 
 /* The value at an absolute index, if it is an open file that can block. The answer is remembered,
  * because a system call would take longer than reading a line does. */
-static luaL_Stream *blocking_file(lua_State *L, const Loop *loop, int index) {
+static luaL_Stream *blocking_file(lua_State *L, int index) {
   if (lua_type(L, index) != LUA_TUSERDATA) return NULL;
-  slot_push(L, loop, SLOT_BLOCKING_FILES);
+  registry_push_table(L, &blocking_files_key);
   lua_pushvalue(L, index);
   bool known = lua_rawget(L, -2) != LUA_TNIL, blocks = lua_toboolean(L, -1);
   lua_pop(L, 2);
@@ -159,14 +162,14 @@ static luaL_Stream *blocking_file(lua_State *L, const Loop *loop, int index) {
   blocks = stdio_can_block(stream->f);
   lua_pushvalue(L, index);
   lua_pushboolean(L, blocks);
-  slot_store(L, loop, SLOT_BLOCKING_FILES);
+  registry_store(L, &blocking_files_key);
   return blocks ? stream : NULL;
 }
 
 static int io_read(lua_State *L) {
   Loop *loop = stock_loop_for_wait(L);
   lua_getfield(L, LUA_REGISTRYINDEX, INPUT_KEY);
-  luaL_Stream *stream = loop ? blocking_file(L, loop, lua_gettop(L)) : NULL;
+  luaL_Stream *stream = loop ? blocking_file(L, lua_gettop(L)) : NULL;
   if (stream) return read_formats(L, loop, stream, 1);
   lua_pop(L, 1);
   return read_replacements[IO_READ_ENTRY].stock(L);
@@ -174,7 +177,7 @@ static int io_read(lua_State *L) {
 
 static int file_read(lua_State *L) {
   Loop *loop = stock_loop_for_wait(L);
-  luaL_Stream *stream = loop ? blocking_file(L, loop, 1) : NULL;
+  luaL_Stream *stream = loop ? blocking_file(L, 1) : NULL;
   return stream ? read_formats(L, loop, stream, 2) : read_replacements[FILE_READ_ENTRY].stock(L);
 }
 
@@ -208,7 +211,7 @@ static int lines(lua_State *L, int entry) {
   int count = read_replacements[entry].stock(L);
   int iterator = lua_absindex(L, -count), top = lua_gettop(L);
   const Loop *loop = stock_loop_for_wait(L);
-  if (loop && lua_getupvalue(L, iterator, ITERATED_FILE) && blocking_file(L, loop, top + 1)) {
+  if (loop && lua_getupvalue(L, iterator, ITERATED_FILE) && blocking_file(L, top + 1)) {
     int upvalues = 1;
     do luaL_checkstack(L, 1, NULL);
     while (lua_getupvalue(L, iterator, upvalues + 1) && ++upvalues);

@@ -1,11 +1,14 @@
 #include "background/stock/stock.h"
+#include "background/background.h"
 
 #include "background/safepoint.h"
 #include "platform/line_editor.h"
-#include "scheduler/diagnostics/error.h"
 
 #include <lualib.h>
 #include <string.h>
+
+/* The set of library tables that hold replacements. */
+static const RegistryKey patched_tables_key = {"k"};
 
 static Replacement *const lists[] = {close_replacements, coroutine_replacements,
                                      execute_replacements, hook_replacements, read_replacements};
@@ -62,11 +65,11 @@ static void find_stock_functions(lua_State *L) {
   if (!found) raise_no_memory(L);
 }
 
-static void replace(lua_State *L, Loop *loop, const Replacement *entry) {
+static void replace(lua_State *L, const Replacement *entry) {
   if (push_place(L, entry) == entry->stock && entry->stock) {
     lua_pushvalue(L, -2);
     lua_pushboolean(L, true);
-    slot_store(L, loop, SLOT_PATCHED_TABLES);
+    registry_store(L, &patched_tables_key);
     lua_pushstring(L, entry->name);
     lua_pushcfunction(L, entry->function);
     lua_rawset(L, -4);
@@ -78,25 +81,16 @@ static void replace(lua_State *L, Loop *loop, const Replacement *entry) {
 static bool wait_at_prompt(void *owner, void (*wait)(void *), void *argument) {
   Loop *loop = owner;
   lua_Debug frame;
-  return !lua_getstack(loop->main, 1, &frame) && safe_points_wait(loop->main, loop, wait, argument);
-}
-
-static void keep_table(lua_State *L, Loop *loop, RegistrySlot which) {
-  if (slot_push(L, loop, which) != LUA_TTABLE) {
-    table_push_new(L, "k");
-    slot_set(L, loop, which);
-  }
-  lua_pop(L, 1);
+  return !lua_getstack(loop_main(loop), 1, &frame) &&
+         safe_points_wait(loop_main(loop), loop, wait, argument);
 }
 
 void stock_replace(lua_State *L, Loop *loop) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   find_stock_functions(L);
-  keep_table(L, loop, SLOT_PATCHED_TABLES);
-  keep_table(L, loop, SLOT_BLOCKING_FILES);
-  loop->owns_hook = safe_points_owns_hook;
-  EACH_REPLACEMENT { replace(L, loop, entry); }
-  if (!loop->member) line_editor_attach(wait_at_prompt, loop, &loop->holder);
+  loop_driver(loop)->owns_hook = safe_points_owns_hook;
+  EACH_REPLACEMENT { replace(L, entry); }
+  line_editor_attach(wait_at_prompt, loop, loop_owner(loop));
 }
 
 static const Replacement *find_entry(lua_CFunction function) {
@@ -127,7 +121,7 @@ static void restore_table(lua_State *L) {
 void stock_restore(lua_State *L, Loop *loop) {
   line_editor_detach(loop);
   if (!lua_checkstack(L, 6)) return;
-  if (slot_push(L, loop, SLOT_PATCHED_TABLES) == LUA_TTABLE) {
+  if (registry_push(L, &patched_tables_key) == LUA_TTABLE) {
     for (lua_pushnil(L); lua_next(L, -2);) {
       lua_pop(L, 1);
       restore_table(L);

@@ -6,7 +6,7 @@
 #ifndef EVLOOP_BACKGROUND_STOCK_STOCK_H
 #define EVLOOP_BACKGROUND_STOCK_STOCK_H
 
-#include "scheduler/core/loop.h"
+#include "scheduler/driver.h"
 
 BEGIN_INTERNAL
 

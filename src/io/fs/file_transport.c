@@ -44,7 +44,7 @@ static void deliver(Loop *loop, Completion *completion) {
     return;
   }
   file->back = true;
-  stream_stir(loop->co, loop, file->stream, 0);
+  stream_stir(loop_state(loop), loop, file->stream, 0);
 }
 
 static FileCall *new_call(Stream *stream, void (*work)(Call *), size_t size) {
@@ -57,7 +57,7 @@ static FileCall *new_call(Stream *stream, void (*work)(Call *), size_t size) {
 }
 
 static Transfer submit(Loop *loop, Stream *stream, FileCall *file) {
-  int error = reactor_submit(&loop->reactor, &file->call);
+  int error = reactor_submit(loop_reactor(loop), &file->call);
   if (error)
     free(file);
   else

@@ -1,11 +1,7 @@
-#include "io/fs/files.h"
-
-#include "binding/options.h"
-#include "io/pooled.h"
-#include "io/stream/large_string.h"
-#include "io/stream/transports.h"
+/* The functions beneath evloop.fs. Each but `file_stamp` is one call on the pool. */
 #include "platform/files.h"
-#include "scheduler/diagnostics/error.h"
+#include "io/pooled.h"
+#include "io/stream/transports.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -21,8 +17,7 @@ typedef struct FileWork {
 } FileWork;
 
 /* The first argument is the path. */
-static int submit(lua_State *L, const PooledKind *kind, size_t setting, Slice data) {
-  Loop *loop = loop_enter(L);
+static int submit(lua_State *L, Loop *loop, const PooledKind *kind, size_t setting, Slice data) {
   FileWork *work = pooled_new(L, loop, kind, sizeof *work, check_text(L, 1), data);
   work->setting = setting;
   pooled_submit(L, loop, &work->pooled);
@@ -52,21 +47,22 @@ static void do_read(Pooled *pooled) {
 }
 
 static int push_content(lua_State *L, Loop *loop, Pooled *pooled) {
+  (void)loop;
   const FileWork *work = (FileWork *)pooled;
   if (work->size == SIZE_MAX) {
-    error_push(L, loop, "limit", "cannot read %s: it is larger than the limit of %I bytes",
+    error_push(L, "limit", "cannot read %s: it is larger than the limit of %I bytes",
                pooled->subject, (lua_Integer)work->setting);
     return POOLED_FAILED;
   }
-  push_bytes(L, pooled->memory, work->size);
+  lua_pushlstring(L, pooled->memory, work->size);
   return 1;
 }
 
-static int read_file(lua_State *L) {
+static int read_file(lua_State *L, Loop *loop) {
   static const PooledKind kind = {POOLED_KIND("read"), .work = do_read, .push = push_content};
   lua_Integer limit =
       lua_isnoneornil(L, 2) ? READ_LIMIT : check_in_range(L, 2, "the limit", 0, LUA_MAXINTEGER);
-  return submit(L, &kind, (uint64_t)limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2,
+  return submit(L, loop, &kind, (uint64_t)limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2,
                 (Slice){0});
 }
 
@@ -93,9 +89,8 @@ static void do_write(Pooled *pooled) {
                       : file_replace(pooled->subject, pooled->loan, loan_stands, pooled);
 }
 
-static int write_file(lua_State *L) {
+static int write_file(lua_State *L, Loop *loop) {
   static const PooledKind kind = {POOLED_KIND("write"), .changes_files = true, .work = do_write};
-  Loop *loop = loop_enter(L);
   luaL_checkstring(L, 2);
   Pooled *pooled = pooled_new(L, loop, &kind, sizeof *pooled, check_text(L, 1), (Slice){0});
   pooled_lend(L, loop, pooled, 2);
@@ -114,10 +109,10 @@ static int push_stream(lua_State *L, Loop *loop, Pooled *pooled) {
   return 1;
 }
 
-static int open_file(lua_State *L) {
+static int open_file(lua_State *L, Loop *loop) {
   static const PooledKind kind = {POOLED_KIND("open"), .work = do_open, .push = push_stream};
   static const char *const modes[] = {"r", "w", "a", "x", "rb", "wb", "ab", "xb", NULL};
-  return submit(L, &kind, (size_t)luaL_checkoption(L, 2, "r", modes) % 4, (Slice){0});
+  return submit(L, loop, &kind, (size_t)luaL_checkoption(L, 2, "r", modes) % 4, (Slice){0});
 }
 
 static void do_stat(Pooled *pooled) {
@@ -144,9 +139,9 @@ static int push_status(lua_State *L, Loop *loop, Pooled *pooled) {
   return 1;
 }
 
-static int stat_file(lua_State *L) {
+static int stat_file(lua_State *L, Loop *loop) {
   static const PooledKind kind = {POOLED_KIND("stat"), .work = do_stat, .push = push_status};
-  return submit(L, &kind, flag_option(L, "follow", true), (Slice){0});
+  return submit(L, loop, &kind, flag_option(L, "follow", true), (Slice){0});
 }
 
 static int compare_names(const void *a, const void *b) {
@@ -184,9 +179,9 @@ static int push_names(lua_State *L, Loop *loop, Pooled *pooled) {
   return 1;
 }
 
-static int list_directory(lua_State *L) {
+static int list_directory(lua_State *L, Loop *loop) {
   static const PooledKind kind = {POOLED_KIND("list"), .work = do_list, .push = push_names};
-  return submit(L, &kind, 0, (Slice){0});
+  return submit(L, loop, &kind, 0, (Slice){0});
 }
 
 static void do_mkdir(Pooled *pooled) {
@@ -194,31 +189,32 @@ static void do_mkdir(Pooled *pooled) {
 }
 
 /* The work cuts its copy of the path up, while the loop may be showing the other. */
-static int make_directory(lua_State *L) {
+static int make_directory(lua_State *L, Loop *loop) {
   static const PooledKind kind = {POOLED_KIND("mkdir"), .changes_files = true, .work = do_mkdir};
   const char *path = check_text(L, 1);
-  return submit(L, &kind, flag_option(L, "parents", false), (Slice){path, strlen(path)});
+  return submit(L, loop, &kind, flag_option(L, "parents", false), (Slice){path, strlen(path)});
 }
 
 static void do_rename(Pooled *pooled) {
   pooled->error = file_rename(pooled->subject, pooled->data.data);
 }
 
-static int rename_file(lua_State *L) {
+static int rename_file(lua_State *L, Loop *loop) {
   static const PooledKind kind = {POOLED_KIND("rename"), .changes_files = true, .work = do_rename};
   const char *to = check_text(L, 2);
-  return submit(L, &kind, 0, (Slice){to, strlen(to)});
+  return submit(L, loop, &kind, 0, (Slice){to, strlen(to)});
 }
 
 static void do_remove(Pooled *pooled) { pooled->error = file_remove(pooled->subject); }
 
-static int remove_file(lua_State *L) {
+static int remove_file(lua_State *L, Loop *loop) {
   static const PooledKind kind = {POOLED_KIND("remove"), .changes_files = true, .work = do_remove};
-  return submit(L, &kind, 0, (Slice){0});
+  return submit(L, loop, &kind, 0, (Slice){0});
 }
 
 /* A string that changes when the file does; none if there is no file. It skips the pool. */
-static int file_stamp(lua_State *L) {
+static int file_stamp(lua_State *L, Loop *loop) {
+  (void)loop;
   FileStatus status;
   if (file_status(check_text(L, 1), true, &status) != 0) return 0;
   int64_t parts[] = {status.device, status.inode, status.size, (int64_t)(status.modified * 1e6)};
@@ -226,9 +222,9 @@ static int file_stamp(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg files_functions[] = {
-    {"file_stamp", file_stamp},         {"read_file", read_file},
-    {"write_file", write_file},         {"open_file", open_file},
-    {"stat_file", stat_file},           {"list_directory", list_directory},
-    {"make_directory", make_directory}, {"rename_file", rename_file},
-    {"remove_file", remove_file},       {NULL, NULL}};
+INTERNAL const Function files_functions[] = {
+    {"file_stamp", file_stamp, READS},           {"read_file", read_file, MUTATES},
+    {"write_file", write_file, MUTATES},         {"open_file", open_file, MUTATES},
+    {"stat_file", stat_file, MUTATES},           {"list_directory", list_directory, MUTATES},
+    {"make_directory", make_directory, MUTATES}, {"rename_file", rename_file, MUTATES},
+    {"remove_file", remove_file, MUTATES},       {0}};

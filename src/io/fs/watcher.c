@@ -1,9 +1,7 @@
-#include "io/fs/watcher.h"
-
-#include "binding/options.h"
+/* Watching a file or a directory. Where the system does not tell of changes, Lua code looks for
+ * them and reports them here. */
 #include "io/source.h"
 #include "platform/notify.h"
-#include "scheduler/diagnostics/error.h"
 
 typedef struct Watcher {
   Source source;
@@ -57,40 +55,41 @@ static const SourceKind watcher_kind = {.handle = SOURCE_HANDLE("watcher", descr
                                         .release = release,
                                         .action = "cannot watch"};
 
-static int receive(lua_State *L) {
+static int receive(lua_State *L, Loop *loop) {
   static const Kind kind = REQUEST_KIND("receive", EXTERNAL);
-  return source_take_method(L, &watcher_class, &kind);
+  return source_take_method(L, loop, &watcher_class, &kind);
 }
 
 SOURCE_METHODS(watcher_class);
 
-static const luaL_Reg methods[] = {
-    {"receive", receive}, {"close", close_source}, {"unref", unref_source}, {NULL, NULL}};
+static const Function methods[] = {{"receive", receive, MUTATES},
+                                   {"close", close_source, MUTATES},
+                                   {"unref", unref_source, MUTATES},
+                                   {0}};
 
 static const Class watcher_class = {"watcher", methods, metamethods};
 
 /* Returns the watcher, and whether the caller has to look for its changes and report them. */
-static int watch_path(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int watch_path(lua_State *L, Loop *loop) {
   const char *path = check_text(L, 1);
   Watcher *watcher = source_new(L, loop, &watcher_class, &watcher_kind, sizeof *watcher);
   int fd, error = notifier_open(&watcher->notifier, path, &fd);
-  if (error) return raise_errno(L, loop, error, lua_pushfstring(L, "cannot watch %s", path));
+  if (error) return raise_errno(L, error, lua_pushfstring(L, "cannot watch %s", path));
   snprintf(watcher->path, sizeof watcher->path, "%s", path);
   source_attach(loop, &watcher->source, fd);
   lua_pushboolean(L, !HAS_NOTIFY);
   return 2;
 }
 
-static int watcher_is_open(lua_State *L) {
-  lua_pushboolean(L, source_is_open(object_check(L, loop_enter(L), 1, &watcher_class)));
+static int watcher_is_open(lua_State *L, Loop *loop) {
+  lua_pushboolean(L, source_is_open(object_check(L, loop, 1, &watcher_class)));
   return 1;
 }
 
 /* Takes a watcher, a name and an event; with neither, the watch is over. Returns whether there was
  * room. */
-static int report_change(lua_State *L) {
-  Watcher *watcher = object_check(L, loop_enter(L), 1, &watcher_class);
+static int report_change(lua_State *L, Loop *loop) {
+  Watcher *watcher = object_check(L, loop, 1, &watcher_class);
   Change change = {0};
   snprintf(change.name, sizeof change.name, "%s", luaL_optstring(L, 2, ""));
   snprintf(change.event, sizeof change.event, "%s", luaL_optstring(L, 3, ""));
@@ -99,7 +98,7 @@ static int report_change(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg watcher_functions[] = {{"watch_path", watch_path},
-                                      {"watcher_is_open", watcher_is_open},
-                                      {"report_change", report_change},
-                                      {NULL, NULL}};
+INTERNAL const Function watcher_functions[] = {{"watch_path", watch_path, READS},
+                                               {"watcher_is_open", watcher_is_open, READS},
+                                               {"report_change", report_change, MUTATES},
+                                               {0}};

@@ -1,8 +1,5 @@
 #include "io/net/addresses.h"
 
-#include "binding/options.h"
-#include "scheduler/diagnostics/error.h"
-
 #include <string.h>
 
 static void write_label(char label[ADDRESS_LABEL_SIZE], const char *host, int port) {
@@ -31,10 +28,10 @@ int address_push(lua_State *L, const Address *address) {
   return 2;
 }
 
-int address_push_of(lua_State *L, Loop *loop, int fd, bool peer) {
+int address_push_of(lua_State *L, int fd, bool peer) {
   Address address;
   int error = socket_address(fd, peer, &address);
-  return error ? raise_errno(L, loop, error, "cannot get the address") : address_push(L, &address);
+  return error ? raise_errno(L, error, "cannot get the address") : address_push(L, &address);
 }
 
 void address_label_of(int fd, bool peer, char label[ADDRESS_LABEL_SIZE]) {
@@ -45,10 +42,11 @@ void address_label_of(int fd, bool peer, char label[ADDRESS_LABEL_SIZE]) {
   write_label(label, host, port);
 }
 
-static int is_ip(lua_State *L) {
+static int is_ip(lua_State *L, Loop *loop) {
+  (void)loop;
   Address address;
   lua_pushboolean(L, address_from_ip(&address, check_text(L, 1), 0));
   return 1;
 }
 
-const luaL_Reg addresses_functions[] = {{"is_ip", is_ip}, {NULL, NULL}};
+INTERNAL const Function addresses_functions[] = {{"is_ip", is_ip, ALWAYS}, {0}};

@@ -3,7 +3,7 @@
 #define EVLOOP_IO_NET_ADDRESSES_H
 
 #include "platform/socket.h"
-#include "scheduler/core/loop.h"
+#include "scheduler/operation.h"
 
 BEGIN_INTERNAL
 
@@ -17,12 +17,10 @@ int address_check(lua_State *L, int argument, Address *address, char label[ADDRE
 int address_push(lua_State *L, const Address *address);
 
 /* The same for one end of a socket. Raises if it has none. */
-int address_push_of(lua_State *L, Loop *loop, int fd, bool peer);
+int address_push_of(lua_State *L, int fd, bool peer);
 
 /* Leaves the label as it is if that end has no address. */
 void address_label_of(int fd, bool peer, char label[ADDRESS_LABEL_SIZE]);
-
-extern const luaL_Reg addresses_functions[];
 
 END_INTERNAL
 

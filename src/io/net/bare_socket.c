@@ -1,12 +1,11 @@
-#include "io/net/bare_socket.h"
-
-#include "binding/options.h"
+/* What evloop.socket needs beyond streams. A *bare socket* is set up one call at a time, as
+ * LuaSocket's are. Its calls never wait: `readable` says when to try again. Once it has begun to
+ * connect, a stream takes it over. */
 #include "io/net/addresses.h"
 #include "io/source.h"
 #include "io/stream/block.h"
 #include "io/stream/transports.h"
 #include "platform/socket_steps.h"
-#include "scheduler/diagnostics/error.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -22,14 +21,14 @@ static const Class bare_class;
 
 /* Its requests only learn that there is something to take. */
 static int peek(lua_State *L, Loop *loop, Source *source) {
+  (void)L;
   (void)loop;
   if (!descriptor_probe(source->watch.fd, IO_READ, AT_ONCE)) return -EAGAIN;
-  lua_pushboolean(L, true);
-  return 1;
+  return 0;
 }
 
 static void give_block_back(Loop *loop, Bare *bare) {
-  if (bare->block) block_give(loop->blocks, bare->block);
+  if (bare->block) block_give(blocks_of(loop), bare->block);
   bare->block = NULL;
 }
 
@@ -44,41 +43,45 @@ static const SourceKind bare_kind = {.handle = SOURCE_HANDLE("socket", source_de
                                      .release = release,
                                      .action = "cannot wait"};
 
-static int check_descriptor(lua_State *L) {
-  const Source *source = source_check_open(L, loop_enter(L), &bare_class);
+static int check_descriptor(lua_State *L, Loop *loop) {
+  const Source *source = source_check_open(L, loop, &bare_class);
   return source->watch.fd;
 }
 
 static int push_outcome(lua_State *L, int error, const char *action) {
   if (error == EAGAIN) return 0;
-  if (error) return raise_errno(L, loop_of(L), error, action);
+  if (error) return raise_errno(L, error, action);
   lua_pushboolean(L, true);
   return 1;
 }
 
-static int apply(lua_State *L, int (*step)(int fd, const Address *address), const char *action) {
+static int apply(lua_State *L, Loop *loop, int (*step)(int fd, const Address *address),
+                 const char *action) {
   Address address;
   char label[ADDRESS_LABEL_SIZE];
   int error = address_check(L, 2, &address, label);
-  if (!error) error = step(check_descriptor(L), &address);
-  return error ? raise_errno(L, loop_of(L), error, action) : push_outcome(L, 0, action);
+  if (!error) error = step(check_descriptor(L, loop), &address);
+  return error ? raise_errno(L, error, action) : push_outcome(L, 0, action);
 }
 
-static int bind_to(lua_State *L) { return apply(L, socket_bind_to, "cannot bind"); }
-static int connect_to(lua_State *L) { return apply(L, socket_begin_connect, "cannot connect"); }
-
-static int lift_peer(lua_State *L) {
-  return push_outcome(L, socket_set_peer(check_descriptor(L), NULL), "cannot disconnect");
+static int bind_to(lua_State *L, Loop *loop) {
+  return apply(L, loop, socket_bind_to, "cannot bind");
+}
+static int connect_to(lua_State *L, Loop *loop) {
+  return apply(L, loop, socket_begin_connect, "cannot connect");
 }
 
-static int start_listening(lua_State *L) {
+static int lift_peer(lua_State *L, Loop *loop) {
+  return push_outcome(L, socket_set_peer(check_descriptor(L, loop), NULL), "cannot disconnect");
+}
+
+static int start_listening(lua_State *L, Loop *loop) {
   int backlog = (int)check_in_range(L, 2, "the backlog", 0, INT_MAX);
-  return push_outcome(L, socket_listen(check_descriptor(L), backlog), "cannot listen");
+  return push_outcome(L, socket_listen(check_descriptor(L, loop), backlog), "cannot listen");
 }
 
 /* Closes the socket, and gives a promise of the stream that has its descriptor. */
-static int into_stream(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int into_stream(lua_State *L, Loop *loop) {
   Stream *stream = stream_new(L, loop);
   lua_pushliteral(L, "cannot connect");
   lua_setiuservalue(L, -2, STREAM_LABEL);
@@ -94,8 +97,7 @@ static int into_stream(lua_State *L) {
 
 /* These three give nothing if they would have to wait. */
 
-static int try_accept(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int try_accept(lua_State *L, Loop *loop) {
   Stream *stream = stream_new(L, loop);
   const Bare *bare = source_check_open(L, loop, &bare_class);
   int fd, error = socket_accept(bare->source.watch.fd, &fd);
@@ -104,10 +106,9 @@ static int try_accept(lua_State *L) {
   return 1;
 }
 
-static int try_receive(lua_State *L) {
-  int fd = check_descriptor(L);
-  Loop *loop = loop_of(L);
-  char *block = block_take(loop->blocks);
+static int try_receive(lua_State *L, Loop *loop) {
+  int fd = check_descriptor(L, loop);
+  char *block = block_take(blocks_of(loop));
   if (!block) raise_no_memory(L);
   Bare *bare = lua_touserdata(L, 1);
   free(bare->block);
@@ -119,64 +120,75 @@ static int try_receive(lua_State *L) {
   return size < 0 ? push_outcome(L, (int)-size, "cannot receive") : 1 + address_push(L, &sender);
 }
 
-static int try_send(lua_State *L) {
+static int try_send(lua_State *L, Loop *loop) {
   Slice data;
   data.data = luaL_checklstring(L, 2, &data.size);
   Address to;
   char label[ADDRESS_LABEL_SIZE];
   bool addressed = !lua_isnoneornil(L, 3);
   Transfer sent = addressed ? -address_check(L, 3, &to, label) : 0;
-  if (sent == 0) sent = socket_send(check_descriptor(L), &data, 1, addressed ? &to : NULL);
+  if (sent == 0) sent = socket_send(check_descriptor(L, loop), &data, 1, addressed ? &to : NULL);
   return push_outcome(L, sent < 0 ? (int)-sent : 0, "cannot send");
 }
 
-static int readable(lua_State *L) {
+static int readable(lua_State *L, Loop *loop) {
   static const Kind kind = REQUEST_KIND("readable", EXTERNAL);
-  return source_take_method(L, &bare_class, &kind);
+  return source_take_method(L, loop, &bare_class, &kind);
 }
 
-static int descriptor(lua_State *L) {
-  lua_pushinteger(L, check_descriptor(L));
+static int descriptor(lua_State *L, Loop *loop) {
+  lua_pushinteger(L, check_descriptor(L, loop));
   return 1;
 }
 
-static int address(lua_State *L) { return source_address_method(L, &bare_class); }
+static int address(lua_State *L, Loop *loop) { return source_address_method(L, loop, &bare_class); }
 
-static int peer(lua_State *L) { return address_push_of(L, loop_of(L), check_descriptor(L), true); }
+static int peer(lua_State *L, Loop *loop) {
+  return address_push_of(L, check_descriptor(L, loop), true);
+}
 
 SOURCE_METHODS(bare_class);
 
-static const luaL_Reg methods[] = {
-    {"bind", bind_to},           {"connect", connect_to},      {"lift_peer", lift_peer},
-    {"listen", start_listening}, {"into_stream", into_stream}, {"accept", try_accept},
-    {"receive", try_receive},    {"send", try_send},           {"readable", readable},
-    {"descriptor", descriptor},  {"address", address},         {"peer", peer},
-    {"close", close_source},     {"unref", unref_source},      {NULL, NULL}};
+static const Function methods[] = {{"bind", bind_to, READS},
+                                   {"connect", connect_to, READS},
+                                   {"lift_peer", lift_peer, READS},
+                                   {"listen", start_listening, READS},
+                                   {"into_stream", into_stream, MUTATES},
+                                   {"accept", try_accept, READS},
+                                   {"receive", try_receive, READS},
+                                   {"send", try_send, READS},
+                                   {"readable", readable, MUTATES},
+                                   {"descriptor", descriptor, READS},
+                                   {"address", address, READS},
+                                   {"peer", peer, READS},
+                                   {"close", close_source, MUTATES},
+                                   {"unref", unref_source, MUTATES},
+                                   {0}};
 
 static const Class bare_class = {"socket", methods, metamethods};
 
 /* Takes a family, and whether it is for datagrams. */
-static int open_bare(lua_State *L) {
+static int open_bare(lua_State *L, Loop *loop) {
   static const char *const families[] = {"inet", "inet6", "unix", NULL};
-  Loop *loop = loop_enter(L);
   Family family = (Family)luaL_checkoption(L, 1, NULL, families);
   bool datagrams = lua_toboolean(L, 2);
   Bare *bare = source_new(L, loop, &bare_class, &bare_kind, sizeof *bare);
   bare->transport = family == FAMILY_UNIX ? &unix_transport : &tcp_transport;
   int fd, error = socket_open(family, datagrams, &fd);
-  if (error) return raise_errno(L, loop, error, "cannot open a socket");
+  if (error) return raise_errno(L, error, "cannot open a socket");
   source_attach(loop, &bare->source, fd);
   return 1;
 }
 
-static int stream_descriptor(lua_State *L) {
-  const Stream *stream = stream_check(L, loop_enter(L));
+static int stream_descriptor(lua_State *L, Loop *loop) {
+  const Stream *stream = stream_check(L, loop);
   lua_pushinteger(L, stream->ending == CLOSED ? -1 : stream->watch.fd);
   return 1;
 }
 
 /* Takes a descriptor, a name and, to set it, bytes. Gives nothing if the system refuses. */
-static int option(lua_State *L) {
+static int option(lua_State *L, Loop *loop) {
+  (void)loop;
   int fd = (int)luaL_checkinteger(L, 1);
   const char *name = luaL_checkstring(L, 2);
   _Alignas(8) char bytes[16];
@@ -189,17 +201,19 @@ static int option(lua_State *L) {
   return 1;
 }
 
-static int stop_input(lua_State *L) {
+static int stop_input(lua_State *L, Loop *loop) {
+  (void)loop;
   socket_stop_input((int)luaL_checkinteger(L, 1));
   return 0;
 }
 
-static int push_time_of_day(lua_State *L) {
+static int push_time_of_day(lua_State *L, Loop *loop) {
+  (void)loop;
   lua_pushnumber(L, time_of_day());
   return 1;
 }
 
-const luaL_Reg bare_socket_functions[] = {
-    {"bare_socket", open_bare},        {"stream_descriptor", stream_descriptor},
-    {"socket_option", option},         {"socket_stop_input", stop_input},
-    {"time_of_day", push_time_of_day}, {NULL, NULL}};
+INTERNAL const Function bare_socket_functions[] = {
+    {"bare_socket", open_bare, READS},         {"stream_descriptor", stream_descriptor, READS},
+    {"socket_option", option, READS},          {"socket_stop_input", stop_input, READS},
+    {"time_of_day", push_time_of_day, ALWAYS}, {0}};

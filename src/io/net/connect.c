@@ -1,17 +1,13 @@
-#include "io/net/connect.h"
-
+/* Connecting to one address. */
 #include "io/net/addresses.h"
 #include "io/stream/transports.h"
 #include "platform/socket_steps.h"
-#include "scheduler/core/promise_api.h"
-#include "scheduler/diagnostics/error.h"
 
 #include <errno.h>
 
 /* Takes an IP address and a port, or a path. Returns a promise of the stream, or nothing if the
  * path's listener has no room for another connection yet. */
-static int connect_to(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int connect_to(lua_State *L, Loop *loop) {
   Address address;
   char label[ADDRESS_LABEL_SIZE];
   int fd, error = address_check(L, 1, &address, label);
@@ -23,7 +19,7 @@ static int connect_to(lua_State *L) {
   if (!error) error = socket_connect(&address, &fd);
   if (error == EAGAIN && transport == &unix_transport) return 0;
   if (error) {
-    error_push_errno(L, loop, error, action);
+    error_push_errno(L, error, action);
     promise_wrap(L, loop, REJECTED);
     return 1;
   }
@@ -32,4 +28,4 @@ static int connect_to(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg connect_functions[] = {{"connect", connect_to}, {NULL, NULL}};
+INTERNAL const Function connect_functions[] = {{"connect", connect_to, MUTATES}, {0}};

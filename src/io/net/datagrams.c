@@ -1,10 +1,7 @@
-#include "io/net/datagrams.h"
-
+/* UDP sockets. */
 #include "io/net/addresses.h"
 #include "io/source.h"
 #include "io/stream/block.h"
-#include "scheduler/core/promise_api.h"
-#include "scheduler/diagnostics/error.h"
 
 #include <errno.h>
 
@@ -20,11 +17,11 @@ static const Class datagrams_class;
 static int peek(lua_State *L, Loop *loop, Source *source) {
   Datagrams *socket = (Datagrams *)source;
   if (!socket->received) {
-    char *block = block_take(loop->blocks);
+    char *block = block_take(blocks_of(loop));
     if (!block) return -ENOMEM;
     Transfer size = socket_receive(source->watch.fd, block, BLOCK_SIZE, &socket->sender);
     if (size < 0) {
-      block_give(loop->blocks, block);
+      block_give(blocks_of(loop), block);
       return (int)size;
     }
     socket->received = block;
@@ -37,7 +34,7 @@ static int peek(lua_State *L, Loop *loop, Source *source) {
 static void consume(lua_State *L, Loop *loop, Source *source) {
   (void)L;
   Datagrams *socket = (Datagrams *)source;
-  if (socket->received) block_give(loop->blocks, socket->received);
+  if (socket->received) block_give(blocks_of(loop), socket->received);
   socket->received = NULL;
 }
 
@@ -53,15 +50,14 @@ static const SourceKind datagrams_kind = {.handle = SOURCE_HANDLE("udp", source_
                                           .release = release,
                                           .action = "cannot receive"};
 
-static int receive(lua_State *L) {
+static int receive(lua_State *L, Loop *loop) {
   static const Kind kind = REQUEST_KIND("receive", EXTERNAL);
-  return source_take_method(L, &datagrams_class, &kind);
+  return source_take_method(L, loop, &datagrams_class, &kind);
 }
 
 /* Takes the data, and an IP address and a port unless the socket has a peer. Returns a settled
  * promise, or nothing if there is no room yet. */
-static int try_send(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int try_send(lua_State *L, Loop *loop) {
   const Source *source = object_check(L, loop, 1, &datagrams_class);
   Slice data;
   data.data = luaL_checklstring(L, 2, &data.size);
@@ -71,23 +67,22 @@ static int try_send(lua_State *L) {
   if (addressed) luaL_checktype(L, 4, LUA_TNUMBER);
   if (addressed) address_check(L, 3, &to, label);
   if (!source_is_open(source)) {
-    error_push(L, loop, "closed", "cannot send: the socket is closed");
+    error_push(L, "closed", "cannot send: the socket is closed");
     promise_wrap(L, loop, REJECTED);
     return 1;
   }
   Transfer sent = socket_send(source->watch.fd, &data, 1, addressed ? &to : NULL);
   if (sent == -EAGAIN) return 0;
   if (sent >= 0) {
-    slot_push(L, loop, SLOT_DONE);
+    promise_push_done(L, loop);
   } else {
-    error_push_errno(L, loop, (int)-sent, lua_pushfstring(L, "cannot send to %s", label));
+    error_push_errno(L, (int)-sent, lua_pushfstring(L, "cannot send to %s", label));
     promise_wrap(L, loop, REJECTED);
   }
   return 1;
 }
 
-static int set_peer(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int set_peer(lua_State *L, Loop *loop) {
   Address peer;
   char label[ADDRESS_LABEL_SIZE] = "nobody";
   bool has_peer = !lua_isnoneornil(L, 2);
@@ -95,24 +90,25 @@ static int set_peer(lua_State *L) {
   if (has_peer) address_check(L, 2, &peer, label);
   const Source *source = source_check_open(L, loop, &datagrams_class);
   int error = socket_set_peer(source->watch.fd, has_peer ? &peer : NULL);
-  return error ? raise_errno(L, loop, error, lua_pushfstring(L, "cannot connect to %s", label)) : 0;
+  return error ? raise_errno(L, error, lua_pushfstring(L, "cannot connect to %s", label)) : 0;
 }
 
-static int address(lua_State *L) { return source_address_method(L, &datagrams_class); }
+static int address(lua_State *L, Loop *loop) {
+  return source_address_method(L, loop, &datagrams_class);
+}
 
 SOURCE_METHODS(datagrams_class);
 
-static const luaL_Reg methods[] = {{"receive", receive},
-                                   {"address", address},
-                                   {"close", close_source},
-                                   {"unref", unref_source},
-                                   {NULL, NULL}};
+static const Function methods[] = {{"receive", receive, MUTATES},
+                                   {"address", address, READS},
+                                   {"close", close_source, MUTATES},
+                                   {"unref", unref_source, MUTATES},
+                                   {0}};
 
 static const Class datagrams_class = {"udp", methods, metamethods};
 
 /* Takes an IP address, a port, and whether to share the port and to allow broadcasts. */
-static int open_udp(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int open_udp(lua_State *L, Loop *loop) {
   Address where;
   char label[ADDRESS_LABEL_SIZE];
   luaL_checktype(L, 2, LUA_TNUMBER);
@@ -121,18 +117,18 @@ static int open_udp(lua_State *L) {
       .datagrams = true, .reuse_port = lua_toboolean(L, 3), .broadcast = lua_toboolean(L, 4)};
   Source *source = source_new(L, loop, &datagrams_class, &datagrams_kind, sizeof(Datagrams));
   int fd, error = socket_bind(&where, options, &fd);
-  if (error) return raise_errno(L, loop, error, lua_pushfstring(L, "cannot bind to %s", label));
+  if (error) return raise_errno(L, error, lua_pushfstring(L, "cannot bind to %s", label));
   source_attach(loop, source, fd);
   return 1;
 }
 
-static int udp_methods(lua_State *L) {
-  class_push_methods(L, loop_of(L), &datagrams_class);
+static int udp_methods(lua_State *L, Loop *loop) {
+  class_push_methods(L, loop, &datagrams_class);
   return 1;
 }
 
-const luaL_Reg datagrams_functions[] = {{"udp", open_udp},
-                                        {"udp_methods", udp_methods},
-                                        {"udp_try_send", try_send},
-                                        {"udp_set_peer", set_peer},
-                                        {NULL, NULL}};
+INTERNAL const Function datagrams_functions[] = {{"udp", open_udp, READS},
+                                                 {"udp_methods", udp_methods, ALWAYS},
+                                                 {"udp_try_send", try_send, READS},
+                                                 {"udp_set_peer", set_peer, READS},
+                                                 {0}};

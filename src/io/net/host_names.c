@@ -1,15 +1,13 @@
-#include "io/net/host_names.h"
-
-#include "binding/options.h"
+/* Looking up names: of this host, of addresses and of services. */
+#include "platform/host_names.h"
 #include "io/net/addresses.h"
 #include "io/pooled.h"
-#include "platform/host_names.h"
-#include "scheduler/diagnostics/error.h"
 
-static int own_name(lua_State *L) {
+static int own_name(lua_State *L, Loop *loop) {
+  (void)loop;
   char name[NAME_SIZE];
   int error = host_name(name);
-  if (error) return raise_errno(L, loop_enter(L), error, "cannot get the host's name");
+  if (error) return raise_errno(L, error, "cannot get the host's name");
   lua_pushstring(L, name);
   return 1;
 }
@@ -29,9 +27,10 @@ static void look_up(Pooled *pooled) {
 }
 
 static int push_found(lua_State *L, Loop *loop, Pooled *pooled) {
+  (void)loop;
   const Lookup *lookup = (Lookup *)pooled;
   if (lookup->failure) {
-    error_push(L, loop, lookup->temporary ? "EAI_AGAIN" : "EAI_NONAME", "cannot resolve %s: %s",
+    error_push(L, lookup->temporary ? "EAI_AGAIN" : "EAI_NONAME", "cannot resolve %s: %s",
                pooled->subject, lookup->failure);
     return POOLED_FAILED;
   }
@@ -43,9 +42,8 @@ static int push_found(lua_State *L, Loop *loop, Pooled *pooled) {
   return 1;
 }
 
-static int resolve_name(lua_State *L) {
+static int resolve_name(lua_State *L, Loop *loop) {
   static const PooledKind kind = {POOLED_KIND("resolve"), .work = look_up, .push = push_found};
-  Loop *loop = loop_enter(L);
   pooled_submit(L, loop, pooled_new(L, loop, &kind, sizeof(Lookup), check_text(L, 1), (Slice){0}));
   return 1;
 }
@@ -69,9 +67,8 @@ static int push_names(lua_State *L, Loop *loop, Pooled *pooled) {
 }
 
 /* Takes an IP address and a port, and gives a promise of their names. */
-static int names_of(lua_State *L) {
+static int names_of(lua_State *L, Loop *loop) {
   static const PooledKind kind = {POOLED_KIND("resolve"), .work = find_names, .push = push_names};
-  Loop *loop = loop_enter(L);
   Address address;
   char label[ADDRESS_LABEL_SIZE];
   luaL_checktype(L, 2, LUA_TNUMBER);
@@ -97,15 +94,14 @@ static int push_port(lua_State *L, Loop *loop, Pooled *pooled) {
 }
 
 /* Gives a promise of the port, or of nothing. */
-static int port_of_service(lua_State *L) {
+static int port_of_service(lua_State *L, Loop *loop) {
   static const PooledKind kind = {POOLED_KIND("resolve"), .work = find_port, .push = push_port};
-  Loop *loop = loop_enter(L);
   pooled_submit(L, loop, pooled_new(L, loop, &kind, sizeof(Service), check_text(L, 1), (Slice){0}));
   return 1;
 }
 
-const luaL_Reg host_names_functions[] = {{"host_name", own_name},
-                                         {"resolve_name", resolve_name},
-                                         {"address_names", names_of},
-                                         {"service_port", port_of_service},
-                                         {NULL, NULL}};
+INTERNAL const Function host_names_functions[] = {{"host_name", own_name, READS},
+                                                  {"resolve_name", resolve_name, MUTATES},
+                                                  {"address_names", names_of, MUTATES},
+                                                  {"service_port", port_of_service, READS},
+                                                  {0}};

@@ -1,10 +1,8 @@
-#include "io/net/listener.h"
-
+/* Listening sockets. */
 #include "io/net/addresses.h"
 #include "io/source.h"
 #include "io/stream/transports.h"
 #include "platform/files.h"
-#include "scheduler/diagnostics/error.h"
 
 #include <errno.h>
 #include <string.h>
@@ -70,26 +68,27 @@ static const SourceKind listener_kind = {.handle = {.name = "listener",
                                          .discard = discard,
                                          .action = "cannot accept"};
 
-static int accept_next(lua_State *L) {
-  static const Kind kind = REQUEST_KIND("accept", EXTERNAL);
-  return source_take_method(L, &listener_class, &kind);
+static int accept_next(lua_State *L, Loop *loop) {
+  static const Kind kind = REQUEST_KIND("accept", EXTERNAL | UNHURRIED);
+  return source_take_method(L, loop, &listener_class, &kind);
 }
 
-static int address(lua_State *L) { return source_address_method(L, &listener_class); }
+static int address(lua_State *L, Loop *loop) {
+  return source_address_method(L, loop, &listener_class);
+}
 
 SOURCE_METHODS(listener_class);
 
-static const luaL_Reg methods[] = {{"accept", accept_next},
-                                   {"address", address},
-                                   {"close", close_source},
-                                   {"unref", unref_source},
-                                   {NULL, NULL}};
+static const Function methods[] = {{"accept", accept_next, MUTATES},
+                                   {"address", address, READS},
+                                   {"close", close_source, MUTATES},
+                                   {"unref", unref_source, MUTATES},
+                                   {0}};
 
 static const Class listener_class = {"listener", methods, metamethods};
 
 /* Takes an IP address and a port, or a path and nil; and whether to share the port. */
-static int listen_on(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int listen_on(lua_State *L, Loop *loop) {
   Address where;
   char label[ADDRESS_LABEL_SIZE];
   int fd, error = address_check(L, 1, &where, label);
@@ -97,7 +96,7 @@ static int listen_on(lua_State *L) {
   bool has_path = lua_isnoneornil(L, 2);
   Listener *listener = source_new(L, loop, &listener_class, &listener_kind, sizeof *listener);
   if (!error) error = socket_bind(&where, options, &fd);
-  if (error) return raise_errno(L, loop, error, lua_pushfstring(L, "cannot listen on %s", label));
+  if (error) return raise_errno(L, error, lua_pushfstring(L, "cannot listen on %s", label));
   listener->accepted = -1;
   if (has_path) {
     memcpy(listener->path, label, sizeof label);
@@ -107,17 +106,17 @@ static int listen_on(lua_State *L) {
   return 1;
 }
 
-static int listener_methods(lua_State *L) {
-  class_push_methods(L, loop_of(L), &listener_class);
+static int listener_methods(lua_State *L, Loop *loop) {
+  class_push_methods(L, loop, &listener_class);
   return 1;
 }
 
-static int check_listener(lua_State *L) {
-  object_check(L, loop_enter(L), 1, &listener_class);
+static int check_listener(lua_State *L, Loop *loop) {
+  object_check(L, loop, 1, &listener_class);
   return 0;
 }
 
-const luaL_Reg listener_functions[] = {{"listen", listen_on},
-                                       {"listener_methods", listener_methods},
-                                       {"check_listener", check_listener},
-                                       {NULL, NULL}};
+INTERNAL const Function listener_functions[] = {{"listen", listen_on, READS},
+                                                {"listener_methods", listener_methods, ALWAYS},
+                                                {"check_listener", check_listener, READS},
+                                                {0}};

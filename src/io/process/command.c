@@ -1,7 +1,5 @@
 #include "io/process/command.h"
 
-#include "binding/options.h"
-
 #include <string.h>
 
 /* The value is on top. */

@@ -3,7 +3,7 @@
 #define EVLOOP_IO_PROCESS_COMMAND_H
 
 #include "platform/spawn.h"
-#include "scheduler/core/loop.h"
+#include "scheduler/operation.h"
 
 BEGIN_INTERNAL
 

@@ -1,13 +1,8 @@
-#include "io/process/process.h"
-
-#include "binding/options.h"
+/* Child processes. A child is anchored until it has been reaped. */
 #include "io/process/command.h"
 #include "io/stream/transports.h"
 #include "platform/files.h"
 #include "platform/signals.h"
-#include "scheduler/core/cancel.h"
-#include "scheduler/core/liveness.h"
-#include "scheduler/diagnostics/error.h"
 
 #include <errno.h>
 #include <string.h>
@@ -90,14 +85,14 @@ static bool look(Process *process) {
 
 static void stop_watching(Loop *loop, Process *process) {
   if (process->watch.fd < 0) return;
-  if (!loop_forked(loop)) watch_stop(&loop->reactor.watches, &process->watch);
+  if (!loop_forked(loop)) watch_stop(&loop_reactor(loop)->watches, &process->watch);
   descriptor_close(process->watch.fd);
   process->watch.fd = -1;
 }
 
 static void release(Loop *loop, Process *process) {
   stop_watching(loop, process);
-  timer_stop(&loop->reactor, &process->timer);
+  timer_stop(loop_reactor(loop), &process->timer);
   handle_set_busy(loop, &process->handle, false);
   handle_remove(loop, &process->handle);
 }
@@ -107,9 +102,9 @@ static void schedule_look(Loop *loop, Process *process) {
   Nanos delay = process->watch.fd < 0 ? process->look_after : NEVER;
   if (in_grace(process)) delay = earlier(delay, clock_left(process->kill_at) + 1);
   process->look_after = earlier(process->look_after * 2, SLOWEST_LOOK);
-  timer_stop(&loop->reactor, &process->timer);
+  timer_stop(loop_reactor(loop), &process->timer);
   process->timer.deadline = loop_deadline(loop, delay);
-  if (delay != NEVER) timer_start(&loop->reactor, &process->timer);
+  if (delay != NEVER) timer_start(loop_reactor(loop), &process->timer);
 }
 
 static void push_exit(lua_State *L, Exit exit) {
@@ -127,14 +122,11 @@ static void push_exit(lua_State *L, Exit exit) {
 static void settle_waits(lua_State *L, Loop *loop, Process *process) {
   while (process->waits) {
     Promise *promise = &CONTAINER_OF(process->waits, Wait, link)->promise;
-    promise_push(L, promise);
-    int index = lua_gettop(L);
     if (process->error)
-      error_push_errno(L, loop, process->error, "cannot learn how the child ended");
+      error_push_errno(L, process->error, "cannot learn how the child ended");
     else
       push_exit(L, process->exit);
-    promise_settle(L, loop, promise, index, process->error ? REJECTED : FULFILLED, 1);
-    lua_pop(L, 1);
+    promise_settle(L, loop, promise, process->error ? REJECTED : FULFILLED, 1);
   }
 }
 
@@ -154,11 +146,11 @@ static void review(lua_State *L, Loop *loop, Process *process) {
 static void on_event(Loop *loop, Watch *watch, unsigned events) {
   Process *process = CONTAINER_OF(watch, Process, watch);
   if (events & IO_BROKEN) stop_watching(loop, process);
-  review(loop->co, loop, process);
+  review(loop_state(loop), loop, process);
 }
 
 static void on_timer(Loop *loop, Timer *timer) {
-  review(loop->co, loop, CONTAINER_OF(timer, Process, timer));
+  review(loop_state(loop), loop, CONTAINER_OF(timer, Process, timer));
 }
 
 /* The handle */
@@ -189,8 +181,7 @@ static const HandleKind process_kind;
 static void abandon(Loop *loop, Handle *handle) {
   Process *process = CONTAINER_OF(handle, Process, handle);
   if (!loop_forked(loop) && process->kill_at == AT_ONCE) {
-    LIST_EACH(link, loop->handles) {
-      Handle *other = CONTAINER_OF(link, Handle, link);
+    for (Handle *other = NULL; (other = handle_next(loop, other));) {
       if (other->kind == &process_kind) tell_to_end(CONTAINER_OF(other, Process, handle));
     }
   }
@@ -229,7 +220,7 @@ static void wait_cancel(lua_State *L, Loop *loop, Promise *promise) {
   promise_push(L, promise);
   lua_getiuservalue(L, -1, 1);
   terminate(L, loop, ((Wait *)promise)->process, -1);
-  cancel_reject(L, loop, promise);
+  promise_reject_cancelled(L, loop, promise);
   lua_pop(L, 2);
 }
 
@@ -239,18 +230,17 @@ static void wait_describe(lua_State *L, Loop *loop, Promise *promise) {
   lua_pushfstring(L, "for %s, pid %d", process->name, process->pid);
 }
 
-static int wait_for(lua_State *L) {
+static int wait_for(lua_State *L, Loop *loop) {
   static const Kind kind = {.name = "process wait",
-                            .flags = EXTERNAL,
+                            .traits = EXTERNAL,
                             .on_settle = wait_settled,
                             .on_cancel = wait_cancel,
                             .describe = wait_describe};
-  Loop *loop = loop_enter(L);
   Process *process = object_check(L, loop, 1, &process_class);
   Wait *wait = promise_new(L, loop, &kind, sizeof *wait, 1);
   wait->link = (Link){0};
   wait->process = process;
-  if (process->handle.unreferenced) wait->promise.flags |= UNREFERENCED | WEAK;
+  if (process->handle.unreferenced) promise_unref(L, loop, &wait->promise);
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, -2, 1);
   promise_pin(L, loop, &wait->promise, -1);
@@ -259,59 +249,54 @@ static int wait_for(lua_State *L) {
   return 1;
 }
 
-static int kill_process(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int kill_process(lua_State *L, Loop *loop) {
   Process *process = object_check(L, loop, 1, &process_class);
   int signal = lua_type(L, 2) == LUA_TNUMBER ? (int)check_in_range(L, 2, "the signal", 0, 127)
                                              : signal_number(luaL_optstring(L, 2, "TERM"));
   luaL_argcheck(L, signal || lua_type(L, 2) == LUA_TNUMBER, 2, "unknown signal");
   int error = send_signal(process, signal);
-  if (error && error != ESRCH) return raise_errno(L, loop, error, "cannot signal the child");
+  if (error && error != ESRCH) return raise_errno(L, error, "cannot signal the child");
   lua_pushboolean(L, !error);
   return 1;
 }
 
-static int terminate_process(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int terminate_process(lua_State *L, Loop *loop) {
   terminate(L, loop, object_check(L, loop, 1, &process_class), 1);
   return 0;
 }
 
-static int unref(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int unref(lua_State *L, Loop *loop) {
   Process *process = object_check(L, loop, 1, &process_class);
-  process->handle.unreferenced = loop->has_unrefs = true;
+  process->handle.unreferenced = true;
   handle_set_busy(loop, &process->handle, false);
   LIST_EACH(link, process->waits) {
-    promise_push(L, &CONTAINER_OF(link, Wait, link)->promise);
-    liveness_unref(L, loop, lua_gettop(L));
-    lua_pop(L, 1);
+    promise_unref(L, loop, &CONTAINER_OF(link, Wait, link)->promise);
   }
   return 0;
 }
 
-static const luaL_Reg methods[] = {{"wait", wait_for},
-                                   {"kill", kill_process},
-                                   {"terminate", terminate_process},
-                                   {"unref", unref},
-                                   {NULL, NULL}};
+static const Function methods[] = {{"wait", wait_for, MUTATES},
+                                   {"kill", kill_process, READS},
+                                   {"terminate", terminate_process, MUTATES},
+                                   {"unref", unref, MUTATES},
+                                   {0}};
 
 static const Class process_class = {"process", methods, NULL};
 
 /* Starting */
 
-static int raise_spawn_error(lua_State *L, Loop *loop, const Command *command, int error) {
+static int raise_spawn_error(lua_State *L, const Command *command, int error) {
   FileStatus status;
   bool lost = command->directory && (file_status(command->directory, true, &status) != 0 ||
                                      strcmp(status.type, "directory") != 0);
-  return raise_errno(L, loop, error,
+  return raise_errno(L, error,
                      lost ? lua_pushfstring(L, "cannot enter %s", command->directory)
                           : lua_pushfstring(L, "cannot run %s", command->arguments[0]));
 }
 
 static void start_watching(Loop *loop, Process *process) {
   process->watch.fd = spawn_exit_descriptor(process->pid);
-  if (process->watch.fd >= 0 && watch_set(&loop->reactor.watches, &process->watch, IO_READ))
+  if (process->watch.fd >= 0 && watch_set(&loop_reactor(loop)->watches, &process->watch, IO_READ))
     stop_watching(loop, process);
   schedule_look(loop, process);
 }
@@ -325,8 +310,7 @@ static void push_streams(lua_State *L, Loop *loop, const Command *command, Strea
 }
 
 /* Returns the process, its id, and a stream or nil for each of its standard descriptors. */
-static int spawn_process(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int spawn_process(lua_State *L, Loop *loop) {
   Command command;
   command_check(L, &command);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
@@ -345,7 +329,7 @@ static int spawn_process(lua_State *L) {
   if (error) {
     release(loop, process);
     anchor_drop(L, loop, process->anchor);
-    return raise_spawn_error(L, loop, &command, error);
+    return raise_spawn_error(L, &command, error);
   }
   for (int i = 0; i < 3; i++)
     if (streams[i])
@@ -356,11 +340,12 @@ static int spawn_process(lua_State *L) {
   return 5;
 }
 
-static int check_command(lua_State *L) {
+static int check_command(lua_State *L, Loop *loop) {
+  (void)loop;
   Command command;
   command_check(L, &command);
   return 0;
 }
 
-const luaL_Reg process_functions[] = {
-    {"spawn_process", spawn_process}, {"check_command", check_command}, {NULL, NULL}};
+INTERNAL const Function process_functions[] = {
+    {"spawn_process", spawn_process, READS}, {"check_command", check_command, READS}, {0}};

@@ -1,10 +1,8 @@
-#include "io/process/signal_watch.h"
-
-#include "binding/options.h"
+/* The functions beneath evloop.signal. */
 #include "io/source.h"
 #include "platform/descriptor.h"
 #include "platform/signals.h"
-#include "scheduler/diagnostics/error.h"
+#include "scheduler/driver.h"
 
 #include <errno.h>
 
@@ -63,21 +61,23 @@ static int subscribe(Loop *loop, SignalWatch *watch) {
   return error;
 }
 
-static int receive(lua_State *L) {
-  static const Kind kind = REQUEST_KIND("receive", EXTERNAL);
-  return source_take_method(L, &signal_class, &kind);
+static int receive(lua_State *L, Loop *loop) {
+  static const Kind kind = REQUEST_KIND("receive", EXTERNAL | UNHURRIED);
+  return source_take_method(L, loop, &signal_class, &kind);
 }
 
 SOURCE_METHODS(signal_class);
 
-static const luaL_Reg methods[] = {
-    {"receive", receive}, {"close", close_source}, {"unref", unref_source}, {NULL, NULL}};
+static const Function methods[] = {{"receive", receive, MUTATES},
+                                   {"close", close_source, MUTATES},
+                                   {"unref", unref_source, MUTATES},
+                                   {0}};
 
 static const Class signal_class = {"signal", methods, metamethods};
 
-static int watch_signal(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  if (loop->forbidden.signals) return luaL_error(L, "the host forbids watching signals");
+static int watch_signal(lua_State *L, Loop *loop) {
+  if (loop_driver(loop)->forbidden.signals)
+    return luaL_error(L, "the host forbids watching signals");
   const char *name = check_text(L, 1);
   luaL_argcheck(L, lua_isnoneornil(L, 2), 2, "there is no callback: await the signal instead");
   int number = signal_number(name);
@@ -87,7 +87,7 @@ static int watch_signal(lua_State *L) {
   SignalWatch *watch = source_new(L, loop, &signal_class, &signal_kind, sizeof *watch);
   watch->number = number;
   int error = subscribe(loop, watch);
-  return error ? raise_errno(L, loop, error, signal_kind.action) : 1;
+  return error ? raise_errno(L, error, signal_kind.action) : 1;
 }
 
 /* `wait` is the one request of a watch of its own, which is open only while the request is in line.
@@ -99,27 +99,27 @@ static SignalWatch *watch_of(Promise *promise) {
 
 static void wait_wanted(lua_State *L, Loop *loop, Promise *promise) {
   if (!source_is_open(&watch_of(promise)->source)) subscribe(loop, watch_of(promise));
-  request_wanted(L, loop, promise);
+  request_on_wait(L, loop, promise);
 }
 
 static void wait_over(lua_State *L, Loop *loop, Promise *promise) {
-  request_deserted(L, loop, promise);
+  request_on_leave(L, loop, promise);
   source_release(loop, &watch_of(promise)->source);
 }
 
-static int wait_for_signal(lua_State *L) {
+static int wait_for_signal(lua_State *L, Loop *loop) {
   static const Kind kind = {.name = "signal wait",
-                            .flags = PASSIVE | TAKES | EXTERNAL,
+                            .traits = PASSIVE | TAKES | EXTERNAL | UNHURRIED,
                             .on_wait = wait_wanted,
                             .on_poll = wait_wanted,
                             .on_abandon = wait_over,
                             .on_settle = wait_over,
-                            .describe = request_describe};
-  watch_signal(L);
+                            REQUEST_CALLBACKS};
+  watch_signal(L, loop);
   lua_replace(L, 1);
-  request_new(L, loop_of(L), &kind, sizeof(Request), &((Source *)lua_touserdata(L, 1))->queue);
+  request_new(L, loop, &kind, sizeof(Request), &((Source *)lua_touserdata(L, 1))->queue);
   return 1;
 }
 
-const luaL_Reg signal_watch_functions[] = {
-    {"watch_signal", watch_signal}, {"wait_for_signal", wait_for_signal}, {NULL, NULL}};
+INTERNAL const Function signal_watch_functions[] = {
+    {"watch_signal", watch_signal, READS}, {"wait_for_signal", wait_for_signal, MUTATES}, {0}};

@@ -3,7 +3,7 @@
 #ifndef EVLOOP_IO_STREAM_BLOCK_H
 #define EVLOOP_IO_STREAM_BLOCK_H
 
-#include "scheduler/core/loop.h"
+#include "scheduler/operation.h"
 
 #include <stdlib.h>
 
@@ -16,7 +16,11 @@ typedef struct Blocks {
   void *spare[2];
 } Blocks;
 
-/* Call it before shutdown_init, so that the spare blocks outlast the handles that give them. */
+extern LoopKey blocks_key;
+
+static inline Blocks *blocks_of(const Loop *loop) { return loop_get(loop, &blocks_key); }
+
+/* Call it before loop_open, so that the spare blocks outlast the handles that give them. */
 void blocks_init(lua_State *L, Loop *loop);
 
 /* Returns NULL if there is no memory. */

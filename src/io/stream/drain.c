@@ -1,8 +1,5 @@
 #include "io/stream/drain.h"
 
-#include "scheduler/core/liveness.h"
-#include "scheduler/lifecycle/exiting.h"
-
 static void drain_settled(lua_State *L, Loop *loop, Promise *promise) {
   (void)L, (void)loop;
   Drain *drain = (Drain *)promise;
@@ -11,10 +8,10 @@ static void drain_settled(lua_State *L, Loop *loop, Promise *promise) {
 
 Drain *drain_new(lua_State *L, Loop *loop, const Stream *stream) {
   static const Kind kind = {
-      .name = "write", .flags = PASSIVE | EXTERNAL, .on_settle = drain_settled};
+      .name = "write", .traits = PASSIVE | EXTERNAL, .on_settle = drain_settled};
   Drain *drain = promise_new(L, loop, &kind, sizeof *drain, 1);
   *drain = (Drain){.promise = drain->promise};
-  if (stream->handle.unreferenced) drain->promise.flags |= UNREFERENCED | WEAK;
+  if (stream->handle.unreferenced) promise_unref(L, loop, &drain->promise);
   return drain;
 }
 
@@ -43,10 +40,9 @@ bool drains_reject(lua_State *L, Loop *loop, List *list) {
   bool seen = false;
   while (*list) {
     Promise *promise = &drain_of(*list)->promise;
-    seen |= promise->waiters != NULL;
-    promise->flags |= OBSERVED;
+    seen |= promise_is_awaited(promise);
     lua_pushvalue(L, -1);
-    promise_reject(L, loop, promise);
+    promise_reject_quietly(L, loop, promise);
   }
   return seen;
 }
@@ -60,11 +56,7 @@ void drains_fulfil(lua_State *L, Loop *loop, const Stream *stream, List *list) {
 }
 
 static void unref_all(lua_State *L, Loop *loop, List list) {
-  LIST_EACH(link, list) {
-    promise_push(L, &drain_of(link)->promise);
-    liveness_unref(L, loop, lua_gettop(L));
-    lua_pop(L, 1);
-  }
+  LIST_EACH(link, list) { promise_unref(L, loop, &drain_of(link)->promise); }
 }
 
 void drains_unref(lua_State *L, Loop *loop, const Stream *stream) {

@@ -3,14 +3,11 @@
 
 #include "io/stream/linger.h"
 #include "platform/errors.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/lifecycle/exiting.h"
 
 #include <errno.h>
 #include <stdio.h>
 
-int stream_shutdown(lua_State *L) {
-  Loop *loop = loop_enter(L);
+int stream_shutdown(lua_State *L, Loop *loop) {
   Stream *stream = stream_check_writable(L, loop);
   lua_settop(L, 1);
   if (stream->transport && !stream->transport->shutdown) {
@@ -26,7 +23,7 @@ int stream_shutdown(lua_State *L) {
 }
 
 static void check_progress(Loop *loop, Timer *timer) {
-  lua_State *L = loop->co;
+  lua_State *L = loop_state(loop);
   Stream *stream = CONTAINER_OF(timer, Stream, drain_timer);
   int top = lua_gettop(L);
   anchor_push(L, stream->anchor);
@@ -35,9 +32,9 @@ static void check_progress(Loop *loop, Timer *timer) {
       stream->output.sent > stream->sent_at_timer) {
     stream->sent_at_timer = stream->output.sent;
     timer->deadline = loop_deadline(loop, EXIT_TIMEOUT);
-    timer_start(&loop->reactor, timer);
+    timer_start(loop_reactor(loop), timer);
   } else if (stream->ending == CLOSING) {
-    error_push(L, loop, "timeout", "the stream was closed with %I bytes that the peer did not take",
+    error_push(L, "timeout", "the stream was closed with %I bytes that the peer did not take",
                (lua_Integer)output_size(&stream->output));
     stream_fail(L, loop, stream);
   }
@@ -49,10 +46,10 @@ static void limit_draining(lua_State *L, Loop *loop, Stream *stream, Nanos deadl
   stream->has_deadline = deadline != AT_ONCE;
   stream->sent_at_timer = stream->output.sent;
   stream->drain_timer.fire = check_progress;
-  timer_stop(&loop->reactor, &stream->drain_timer);
+  timer_stop(loop_reactor(loop), &stream->drain_timer);
   stream->drain_timer.deadline =
       stream->has_deadline ? deadline : loop_deadline(loop, EXIT_TIMEOUT);
-  if (!timer_start(&loop->reactor, &stream->drain_timer)) raise_no_memory(L);
+  if (!timer_start(loop_reactor(loop), &stream->drain_timer)) raise_no_memory(L);
 }
 
 /* Has the "closed" error on top, and pops it. A writer that waits is told, so that it stops. */
@@ -64,7 +61,7 @@ static void dismiss_waiters(lua_State *L, Loop *loop, Stream *stream) {
   while (stream->writers) {
     Drain *drain = drain_of(stream->writers);
     lua_pushvalue(L, -1);
-    if (drain->promise.waiters) {
+    if (promise_is_awaited(&drain->promise)) {
       promise_reject(L, loop, &drain->promise);
       continue;
     }
@@ -84,7 +81,7 @@ void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline
   Drain *drain = drain_new(L, loop, stream);
   drain->closes = true;
   if (has_waiters(stream)) {
-    error_push(L, loop, "closed", "the stream was closed");
+    error_push(L, "closed", "the stream was closed");
     if (stream->ending < CLOSING) stream->ending = CLOSING;
     dismiss_waiters(L, loop, stream);
   }
@@ -102,7 +99,7 @@ void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline
 
 size_t stream_abort(lua_State *L, Loop *loop, Stream *stream) {
   bool idle = !has_waiters(stream) && !stream->anchor;
-  if (!idle) error_push(L, loop, "closed", "the stream was aborted");
+  if (!idle) error_push(L, "closed", "the stream was aborted");
   size_t dropped = output_size(&stream->output);
   stream_drop_output(L, loop, stream);
   stream_release(loop, stream);

@@ -1,8 +1,7 @@
 #include "io/stream/layered.h"
+#include "scheduler/driver.h"
 
 #include "layer.h"
-#include "scheduler/core/promise_api.h"
-#include "scheduler/diagnostics/error.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -153,8 +152,8 @@ static const char *misfit(lua_State *L, Loop *loop) {
   return fits ? NULL : "the stream is not a two-way socket";
 }
 
-static int layer_misfit(lua_State *L) {
-  lua_pushstring(L, misfit(L, loop_enter(L)));
+static int layer_misfit(lua_State *L, Loop *loop) {
+  lua_pushstring(L, misfit(L, loop));
   return 1;
 }
 
@@ -173,8 +172,7 @@ static const char *obstacle(const Stream *stream, const char **code) {
 }
 
 /* Takes a stream, a LAYER_BOX and what errors start with. Returns a promise of the stream. */
-static int add_layer(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int add_layer(lua_State *L, Loop *loop) {
   Layer **box = luaL_checkudata(L, 2, LAYER_BOX);
   const char *code, *label = luaL_checkstring(L, 3), *problem = misfit(L, loop);
   luaL_argcheck(L, !problem, 1, problem);
@@ -183,7 +181,7 @@ static int add_layer(lua_State *L) {
   problem = obstacle(stream, &code);
   if (problem) {
     stream_abort(L, loop, stream);
-    error_push(L, loop, code, "%s: %s", label, problem);
+    error_push(L, code, "%s: %s", label, problem);
     promise_wrap(L, loop, REJECTED);
     return 1;
   }
@@ -196,7 +194,7 @@ static int add_layer(lua_State *L) {
                        .plain_until = stream->output.added};
   *box = NULL;
   carrier->layer->carrier = carrier;
-  stream->position++; /* no plain text can be given back from now on */
+  stream->layered_at = stream->origins.position;
   stream->state = carrier;
   stream->transport = &layered_transport;
   stream->handle.kind = &layered_transport.kind;
@@ -207,5 +205,5 @@ static int add_layer(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg layered_functions[] = {
-    {"layer_misfit", layer_misfit}, {"add_layer", add_layer}, {NULL, NULL}};
+INTERNAL const Function layered_functions[] = {
+    {"layer_misfit", layer_misfit, READS}, {"add_layer", add_layer, MUTATES}, {0}};

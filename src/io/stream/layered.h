@@ -9,8 +9,6 @@ BEGIN_INTERNAL
 /* Puts the LayerHost in the registry. */
 void layered_publish(lua_State *L);
 
-extern const luaL_Reg layered_functions[];
-
 END_INTERNAL
 
 #endif

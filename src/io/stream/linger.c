@@ -1,7 +1,6 @@
 #include "io/stream/linger.h"
 
 #include "platform/socket.h"
-#include "scheduler/lifecycle/exiting.h"
 
 #include <errno.h>
 
@@ -24,14 +23,14 @@ typedef struct Lingerer {
 
 /* Returns false if no more can come. */
 static bool discard_input(Loop *loop, Lingerer *lingerer) {
-  char *block = block_take(loop->blocks);
+  char *block = block_take(blocks_of(loop));
   if (!block) return false;
   Transfer count = 1;
   for (int reads = 0; count > 0 && reads < MAX_READS_IN_A_ROW; reads++) {
     count = socket_receive(lingerer->watch.fd, block, BLOCK_SIZE, NULL);
     lingerer->heard |= count > 0;
   }
-  block_give(loop->blocks, block);
+  block_give(blocks_of(loop), block);
   return count > 0 || count == -EAGAIN;
 }
 
@@ -48,8 +47,8 @@ static bool look(Loop *loop, Lingerer *lingerer, bool may_be_unsent) {
 
 static void release(Loop *loop, Handle *handle) {
   Lingerer *lingerer = CONTAINER_OF(handle, Lingerer, handle);
-  if (!loop_forked(loop)) watch_stop(&loop->reactor.watches, &lingerer->watch);
-  timer_stop(&loop->reactor, &lingerer->timer);
+  if (!loop_forked(loop)) watch_stop(&loop_reactor(loop)->watches, &lingerer->watch);
+  timer_stop(loop_reactor(loop), &lingerer->timer);
   handle_remove(loop, handle);
   socket_close(lingerer->watch.fd);
   free(lingerer);
@@ -57,9 +56,9 @@ static void release(Loop *loop, Handle *handle) {
 
 /* A frozen clock stops at every look, and no real time passes between them. */
 static bool look_again_soon(Loop *loop, Lingerer *lingerer) {
-  Nanos pause = loop->reactor.frozen ? EXIT_TIMEOUT : LOOK_INTERVAL;
+  Nanos pause = loop_reactor(loop)->frozen ? EXIT_TIMEOUT : LOOK_INTERVAL;
   lingerer->timer.deadline = loop_deadline(loop, pause);
-  return timer_start(&loop->reactor, &lingerer->timer);
+  return timer_start(loop_reactor(loop), &lingerer->timer);
 }
 
 static void on_input(Loop *loop, Watch *watch, unsigned events) {
@@ -89,7 +88,7 @@ static void stay(Loop *loop, Lingerer *lingerer) {
       .name = "closing socket", .internal = true, .finish = finish, .abandon = release};
   handle_add(loop, &lingerer->handle, &kind);
   socket_shutdown(lingerer->watch.fd);
-  if (watch_set(&loop->reactor.watches, &lingerer->watch, IO_READ) ||
+  if (watch_set(&loop_reactor(loop)->watches, &lingerer->watch, IO_READ) ||
       !look_again_soon(loop, lingerer))
     release(loop, &lingerer->handle);
 }

@@ -1,8 +1,6 @@
 #include "io/stream/output.h"
 
 #include "io/stream/block.h"
-#include "scheduler/core/anchor.h"
-#include "scheduler/diagnostics/error.h"
 
 #include <string.h>
 
@@ -25,7 +23,7 @@ static Chunk *append_chunk(lua_State *L, Output *output, void *memory, size_t si
 }
 
 static Chunk *append_block(lua_State *L, Loop *loop, Output *output) {
-  Chunk *chunk = append_chunk(L, output, block_take(loop->blocks), BLOCK_SIZE);
+  Chunk *chunk = append_chunk(L, output, block_take(blocks_of(loop)), BLOCK_SIZE);
   chunk->is_block = true;
   return chunk;
 }
@@ -79,7 +77,7 @@ void output_advance(lua_State *L, Loop *loop, Output *output, size_t size) {
     list_remove(&output->chunks, &chunk->link);
     if (chunk->anchor && L) anchor_drop(L, loop, chunk->anchor);
     if (chunk->is_block)
-      block_give(loop->blocks, chunk);
+      block_give(blocks_of(loop), chunk);
     else
       free(chunk);
   }

@@ -3,8 +3,9 @@
 #ifndef EVLOOP_IO_STREAM_OUTPUT_H
 #define EVLOOP_IO_STREAM_OUTPUT_H
 
+#include "io/stream/block.h"
 #include "platform/descriptor.h"
-#include "scheduler/core/loop.h"
+#include "scheduler/operation.h"
 
 BEGIN_INTERNAL
 

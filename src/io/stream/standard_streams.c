@@ -1,22 +1,19 @@
-#include "io/stream/standard_streams.h"
-
-#include "binding/options.h"
+/* Standard input, output and error, as streams. */
 #include "io/stream/transports.h"
-#include "scheduler/diagnostics/error.h"
 
-static int open_standard(lua_State *L) {
+static int open_standard(lua_State *L, Loop *loop) {
   static const Transport *const transports[] = {[TYPE_FILE] = &file_transport,
                                                 [TYPE_PIPE] = &shared_pipe_transport,
                                                 [TYPE_SOCKET] = &unix_transport,
                                                 [TYPE_TERMINAL] = &terminal_transport};
-  Loop *loop = loop_enter(L);
   int fd, standard = (int)check_in_range(L, 1, "the descriptor", 0, 2);
   Stream *stream = stream_new(L, loop);
   DescriptorType type;
   int error = descriptor_open_standard(standard, &fd, &type);
-  if (error) return raise_errno(L, loop, error, "cannot open a standard stream");
+  if (error) return raise_errno(L, error, "cannot open a standard stream");
   stream_attach(loop, stream, transports[type], fd, standard == 0 ? IO_READ : IO_WRITE);
   return 1;
 }
 
-const luaL_Reg standard_streams_functions[] = {{"open_standard", open_standard}, {NULL, NULL}};
+INTERNAL const Function standard_streams_functions[] = {{"open_standard", open_standard, READS},
+                                                        {0}};

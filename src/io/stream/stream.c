@@ -3,21 +3,19 @@
 #include "io/net/addresses.h"
 #include "io/stream/drain.h"
 #include "io/stream/linger.h"
-#include "scheduler/core/await.h"
-#include "scheduler/diagnostics/error.h"
 
 #include <errno.h>
 #include <stdio.h>
 
-void stream_push_error(lua_State *L, Loop *loop, Stream *stream, int error, const char *action) {
+void stream_push_error(lua_State *L, Stream *stream, int error, const char *action) {
   if (error != ETRANSPORT) {
-    error_push_errno(L, loop, error, action);
+    error_push_errno(L, error, action);
     return;
   }
   const char *code;
   char message[DESCRIPTION_SIZE]; /* a finaliser may close the transport */
   snprintf(message, sizeof message, "%s", stream->transport->explain(stream, &code));
-  error_push(L, loop, code, "%s: %s", action, message);
+  error_push(L, code, "%s: %s", action, message);
 }
 
 /* Events */
@@ -28,7 +26,7 @@ void stream_watch(Loop *loop, Stream *stream) {
   unsigned wanted =
       (starved ? stream->read_needs : 0) | (stream->clogged ? stream->write_needs : 0);
   if (wanted == stream->watch.wanted) return;
-  int error = watch_set(&loop->reactor.watches, &stream->watch, wanted);
+  int error = watch_set(&loop_reactor(loop)->watches, &stream->watch, wanted);
   if (!error) return;
   stream->watch_error = error;
   deferred_add(loop, &stream->deferred);
@@ -44,21 +42,21 @@ static void go_on_opening(lua_State *L, Loop *loop, Stream *stream) {
   lua_getiuservalue(L, index, 1);
   if (error) {
     lua_getiuservalue(L, -1, STREAM_LABEL);
-    stream_push_error(L, loop, stream, error, lua_tostring(L, -1));
+    stream_push_error(L, stream, error, lua_tostring(L, -1));
   }
-  promise_settle(L, loop, opening, index, error ? REJECTED : FULFILLED, 1);
+  promise_settle(L, loop, opening, error ? REJECTED : FULFILLED, 1);
   lua_settop(L, index - 1);
 }
 
 static void give_up_opening(lua_State *L, Loop *loop, Stream *stream) {
   int top = lua_gettop(L);
   if (output_size(&stream->output) > 0) {
-    error_push(L, loop, "closed", "cannot write: the stream was closed before its handshake ended");
+    error_push(L, "closed", "cannot write: the stream was closed before its handshake ended");
     stream_fail(L, loop, stream);
     lua_settop(L, top);
   }
   stream_release(loop, stream);
-  error_push(L, loop, "closed", "cannot read: the stream was closed before its handshake ended");
+  error_push(L, "closed", "cannot read: the stream was closed before its handshake ended");
   wait_queue_reject_all(L, loop, &stream->readers);
 }
 
@@ -94,11 +92,11 @@ FLATTEN void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned even
 static void on_event(Loop *loop, Watch *watch, unsigned events) {
   Stream *stream = CONTAINER_OF(watch, Stream, watch);
   if (events & IO_BROKEN) stream->watch_error = EBADF;
-  stream_stir(loop->co, loop, stream, events);
+  stream_stir(loop_state(loop), loop, stream, events);
 }
 
 static void on_next_turn(Loop *loop, Timer *timer) {
-  stream_stir(loop->co, loop, CONTAINER_OF(timer, Stream, next_turn), 0);
+  stream_stir(loop_state(loop), loop, CONTAINER_OF(timer, Stream, next_turn), 0);
 }
 
 /* A turn fires the timers that were due when it began, and this one is not among them. A frozen
@@ -106,8 +104,8 @@ static void on_next_turn(Loop *loop, Timer *timer) {
 bool stream_stir_next_turn(Loop *loop, Stream *stream) {
   if (timer_running(&stream->next_turn)) return true;
   stream->next_turn.fire = on_next_turn;
-  stream->next_turn.deadline = loop_deadline(loop, loop->reactor.frozen ? 0 : 1);
-  return timer_start(&loop->reactor, &stream->next_turn);
+  stream->next_turn.deadline = loop_deadline(loop, loop_reactor(loop)->frozen ? 0 : 1);
+  return timer_start(loop_reactor(loop), &stream->next_turn);
 }
 
 static void on_deferred(lua_State *L, Loop *loop, Deferred *deferred) {
@@ -120,7 +118,7 @@ static void on_deferred(lua_State *L, Loop *loop, Deferred *deferred) {
 Stream *stream_new(lua_State *L, Loop *loop) {
   Stream *stream = object_new(L, loop, &stream_class, sizeof *stream, STREAM_VALUES);
   stream->ending = CLOSED;
-  stream->readers.rule = &stream_reader_rule;
+  stream->readers.kind = &stream_reader_rule;
   stream->deferred.run = on_deferred;
   return stream;
 }
@@ -141,13 +139,14 @@ int stream_release(Loop *loop, Stream *stream) {
   if (stream->ending == CLOSED) return 0;
   stream->ending = CLOSED;
   stream->clogged = stream->never_opened = false;
-  if (!loop_forked(loop)) watch_stop(&loop->reactor.watches, &stream->watch);
-  timer_stop(&loop->reactor, &stream->drain_timer);
-  timer_stop(&loop->reactor, &stream->next_turn);
+  if (!loop_forked(loop)) watch_stop(&loop_reactor(loop)->watches, &stream->watch);
+  timer_stop(loop_reactor(loop), &stream->drain_timer);
+  timer_stop(loop_reactor(loop), &stream->next_turn);
   deferred_remove(loop, &stream->deferred);
   handle_set_busy(loop, &stream->handle, false);
   handle_remove(loop, &stream->handle);
-  input_free(loop->blocks, &stream->input);
+  input_free(blocks_of(loop), &stream->input);
+  origins_free(&stream->origins);
   return stream->transport->close(stream);
 }
 
@@ -161,7 +160,7 @@ static void opening_settled(lua_State *L, Loop *loop, Promise *promise) {
   (void)L;
   Stream *stream = ((Opening *)promise)->stream;
   stream->opening = NULL;
-  if (!(promise->flags & REJECTED) || stream->ending == CLOSED) return;
+  if (promise_state(promise) != REJECTED || stream->ending == CLOSED) return;
   if (!stream->anchor && !stream->readers.requests) {
     stream_release(loop, stream);
     return;
@@ -172,7 +171,7 @@ static void opening_settled(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 void stream_open(lua_State *L, Loop *loop, Stream *stream) {
-  static const Kind kind = {.name = "connect", .flags = UNDER_WAY, .on_settle = opening_settled};
+  static const Kind kind = {.name = "connect", .traits = UNDER_WAY, .on_settle = opening_settled};
   Opening *opening = promise_new(L, loop, &kind, sizeof *opening, 1);
   opening->stream = stream;
   lua_insert(L, -2);
@@ -208,8 +207,7 @@ void stream_abandon(Loop *loop, Handle *handle) {
 
 /* Methods */
 
-static int close_stream(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int close_stream(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
   Nanos deadline = lua_isnoneornil(L, 2) ? AT_ONCE : loop_deadline(loop, check_duration(L, 2));
   lua_settop(L, 1);
@@ -217,8 +215,7 @@ static int close_stream(lua_State *L) {
   return 1;
 }
 
-static int close_variable(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int close_variable(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
   lua_settop(L, 2);
   stream_begin_close(L, loop, stream, AT_ONCE);
@@ -226,16 +223,14 @@ static int close_variable(lua_State *L) {
   return await_closing(L, loop);
 }
 
-static int abort_stream(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int abort_stream(lua_State *L, Loop *loop) {
   lua_pushinteger(L, (lua_Integer)stream_abort(L, loop, stream_check(L, loop)));
   return 1;
 }
 
 /* One that is in use has been taken up by another finaliser, and is marked to be finalised again;
  * or else the state is closing, and it is left to the loop's shutdown. */
-static int collect(lua_State *L) {
-  Loop *loop = loop_of(L);
+static int collect(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
   if (stream->anchor || stream->readers.requests || stream->opening) {
     if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
@@ -249,8 +244,7 @@ static int collect(lua_State *L) {
   return 0;
 }
 
-static int unref(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int unref(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
   stream->handle.unreferenced = true;
   handle_set_busy(loop, &stream->handle, false);
@@ -260,36 +254,35 @@ static int unref(lua_State *L) {
   return 1;
 }
 
-static int push_end(lua_State *L, bool peer) {
-  Loop *loop = loop_enter(L);
+static int push_end(lua_State *L, Loop *loop, bool peer) {
   Stream *stream = stream_check(L, loop);
   if (stream->ending == CLOSED) {
-    error_push(L, loop, "closed", "the stream is closed");
+    error_push(L, "closed", "the stream is closed");
     return lua_error(L);
   }
-  return stream->transport->is_socket ? address_push_of(L, loop, stream->watch.fd, peer) : 0;
+  return stream->transport->is_socket ? address_push_of(L, stream->watch.fd, peer) : 0;
 }
 
-static int address(lua_State *L) { return push_end(L, false); }
-static int peer(lua_State *L) { return push_end(L, true); }
+static int address(lua_State *L, Loop *loop) { return push_end(L, loop, false); }
+static int peer(lua_State *L, Loop *loop) { return push_end(L, loop, true); }
 
-static const luaL_Reg methods[] = {{"read", stream_read},
-                                   {"read_exactly", stream_read_exactly},
-                                   {"read_line", stream_read_line},
-                                   {"read_until", stream_read_until},
-                                   {"read_all", stream_read_all},
-                                   {"lines", stream_lines},
-                                   {"write", stream_write},
-                                   {"flush", stream_flush},
-                                   {"shutdown", stream_shutdown},
-                                   {"close", close_stream},
-                                   {"abort", abort_stream},
-                                   {"unref", unref},
-                                   {"address", address},
-                                   {"peer", peer},
-                                   {NULL, NULL}};
+static const Function methods[] = {{"read", stream_read, MUTATES},
+                                   {"read_exactly", stream_read_exactly, MUTATES},
+                                   {"read_line", stream_read_line, MUTATES},
+                                   {"read_until", stream_read_until, MUTATES},
+                                   {"read_all", stream_read_all, MUTATES},
+                                   {"lines", stream_lines, READS},
+                                   {"write", stream_write, MUTATES},
+                                   {"flush", stream_flush, MUTATES},
+                                   {"shutdown", stream_shutdown, MUTATES},
+                                   {"close", close_stream, MUTATES},
+                                   {"abort", abort_stream, MUTATES},
+                                   {"unref", unref, MUTATES},
+                                   {"address", address, READS},
+                                   {"peer", peer, READS},
+                                   {0}};
 
-static const luaL_Reg metamethods[] = {
-    {"__close", close_variable}, {"__gc", collect}, {NULL, NULL}};
+static const Function metamethods[] = {
+    {"__close", close_variable, MUTATES}, {"__gc", collect, COLLECTS}, {0}};
 
 const Class stream_class = {"stream", methods, metamethods};

@@ -8,11 +8,9 @@
 #define EVLOOP_IO_STREAM_STREAM_H
 
 #include "io/stream/input.h"
+#include "io/stream/origins.h"
 #include "io/stream/output.h"
-#include "scheduler/core/deferred.h"
-#include "scheduler/core/wait_queue.h"
-#include "scheduler/lifecycle/class.h"
-#include "scheduler/lifecycle/handle.h"
+#include "scheduler/operation.h"
 
 BEGIN_INTERNAL
 
@@ -64,8 +62,9 @@ typedef struct Stream {
 
   WaitQueue readers;
   Input input;
-  uint32_t tried_reader; /* the id of the last one that found too little */
-  uint64_t position;     /* how many bytes readers have taken */
+  uint64_t tried_reader; /* the id of the last one that found too little */
+  Origins origins;
+  uint64_t layered_at; /* earlier bytes came beneath the layer, and must never pass for its own */
   int read_error;
   int connection_error; /* a socket tells of it only once, and a write was told */
   bool drained;         /* the transport has said, or shown, that a read would find nothing */
@@ -105,7 +104,7 @@ void stream_watch(Loop *loop, Stream *stream);
 /* Closes the transport, and drops the input. Returns 0 or an errno value. */
 int stream_release(Loop *loop, Stream *stream);
 
-void stream_push_error(lua_State *L, Loop *loop, Stream *stream, int error, const char *action);
+void stream_push_error(lua_State *L, Stream *stream, int error, const char *action);
 
 static inline Stream *stream_check(lua_State *L, Loop *loop) {
   return object_check(L, loop, 1, &stream_class);
@@ -129,12 +128,12 @@ extern const WaitQueueKind stream_reader_rule;
 /* Lets the readers take what there is for them. */
 void stream_serve_readers(lua_State *L, Loop *loop, Stream *stream);
 
-int stream_read(lua_State *L);
-int stream_read_exactly(lua_State *L);
-int stream_read_line(lua_State *L);
-int stream_read_until(lua_State *L);
-int stream_read_all(lua_State *L);
-int stream_lines(lua_State *L);
+int stream_read(lua_State *L, Loop *loop);
+int stream_read_exactly(lua_State *L, Loop *loop);
+int stream_read_line(lua_State *L, Loop *loop);
+int stream_read_until(lua_State *L, Loop *loop);
+int stream_read_all(lua_State *L, Loop *loop);
+int stream_lines(lua_State *L, Loop *loop);
 
 /* stream_write.c */
 
@@ -157,8 +156,8 @@ bool stream_refuses(lua_State *L, Loop *loop, const Stream *stream, Ending most)
 
 Stream *stream_check_writable(lua_State *L, Loop *loop);
 
-int stream_write(lua_State *L);
-int stream_flush(lua_State *L);
+int stream_write(lua_State *L, Loop *loop);
+int stream_flush(lua_State *L, Loop *loop);
 
 /* stream_end.c */
 
@@ -169,7 +168,7 @@ size_t stream_abort(lua_State *L, Loop *loop, Stream *stream);
  * goes on for as long as the peer keeps taking bytes. */
 void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline);
 
-int stream_shutdown(lua_State *L);
+int stream_shutdown(lua_State *L, Loop *loop);
 
 END_INTERNAL
 

@@ -1,9 +1,6 @@
 #include "io/stream/drain.h"
 
 #include "io/stream/linger.h"
-#include "scheduler/core/promise_api.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/diagnostics/failures.h"
 
 #include <errno.h>
 
@@ -28,19 +25,18 @@ void stream_fail(lua_State *L, Loop *loop, Stream *stream) {
   int error = lua_gettop(L);
   lua_pushinteger(L, (lua_Integer)output_size(&stream->output));
   lua_setfield(L, error, "undelivered");
-  Promise *failure = promise_new_plain(L, loop);
-  if (!stream->anchor || stream->failed) return; /* a finaliser has been here */
-  stream->failed = true;
+  if (!stream->anchor || stream->failed) return;
   /* The newest promise that its caller may still await serves, if there is one. */
   List newest = stream->enders     ? stream->enders
                 : stream->flushers ? stream->flushers
                                    : stream->writers;
+  Promise *failure = newest ? &drain_of(newest->previous)->promise : promise_new_plain(L, loop);
   if (newest) {
-    failure = &drain_of(newest->previous)->promise;
     list_remove(((Drain *)failure)->list, newest->previous);
     promise_push(L, failure);
-    if (!failure->waiters) failure->flags &= ~OBSERVED; /* whoever combined it has gone */
   }
+  promise_pin(L, loop, failure, -1);
+  stream->failed = true;
   int index = lua_gettop(L);
   anchor_push(L, stream->anchor);
   lua_pushvalue(L, index);
@@ -51,15 +47,14 @@ void stream_fail(lua_State *L, Loop *loop, Stream *stream) {
   bool seen = drains_reject(L, loop, &stream->writers);
   seen |= drains_reject(L, loop, &stream->flushers);
   seen |= drains_reject(L, loop, &stream->enders);
-  if (seen) failure->flags |= OBSERVED;
-  promise_settle(L, loop, failure, index, REJECTED, 1);
+  (seen ? promise_reject_quietly : promise_reject)(L, loop, failure);
   stream_let_go(L, loop, stream);
 }
 
 static void fail(lua_State *L, Loop *loop, Stream *stream, int error) {
   int top = lua_gettop(L);
   anchor_push(L, stream->anchor);
-  stream_push_error(L, loop, stream, error, "cannot write");
+  stream_push_error(L, stream, error, "cannot write");
   stream_fail(L, loop, stream);
   lua_settop(L, top);
 }
@@ -119,7 +114,7 @@ bool stream_refuses(lua_State *L, Loop *loop, const Stream *stream, Ending most)
   if (stream->failed) {
     lua_getiuservalue(L, 1, STREAM_FAILURE);
   } else if (stream->ending > most) {
-    error_push(L, loop, "closed", "cannot write: the stream is %s",
+    error_push(L, "closed", "cannot write: the stream is %s",
                stream->ending < CLOSING ? "shut down" : "closed");
     promise_wrap(L, loop, REJECTED);
   }
@@ -140,7 +135,7 @@ static int push_drained(lua_State *L, Loop *loop, Stream *stream, size_t left, L
   if (stream->failed) {
     lua_getiuservalue(L, 1, STREAM_FAILURE);
   } else if (!drain || stream->output.sent >= target) {
-    slot_push(L, loop, SLOT_DONE);
+    promise_push_done(L, loop);
   } else {
     drain->target = target;
     drain_enlist(L, loop, stream, drain, list);
@@ -148,15 +143,7 @@ static int push_drained(lua_State *L, Loop *loop, Stream *stream, size_t left, L
   return 1;
 }
 
-/* Or a task whose writes are all ready would send many megabytes before anybody else ran. */
-static void spend_budget(Loop *loop, uint64_t size) {
-  uint64_t awaits = size / BYTES_PER_AWAIT;
-  if (loop->budget > 0)
-    loop->budget = awaits < (uint64_t)loop->budget ? loop->budget - (int)awaits : 0;
-}
-
-int stream_write(lua_State *L) {
-  Loop *loop = loop_enter(L);
+int stream_write(lua_State *L, Loop *loop) {
   Stream *stream = stream_check_writable(L, loop);
   int top = lua_gettop(L);
   for (int i = 2; i <= top; i++) luaL_checkstring(L, i);
@@ -165,16 +152,16 @@ int stream_write(lua_State *L) {
   deferred_add(loop, &stream->deferred);
   uint64_t before = stream->output.added;
   for (int i = 2; i <= top; i++) output_add(L, loop, &stream->output, i);
-  spend_budget(loop, stream->output.added - before);
-  if (!loop->current || (output_size(&stream->output) > HIGH_WATER && !stream->clogged)) {
+  /* Or a task whose writes are all ready would send many megabytes before anybody else ran. */
+  await_spend(loop, (stream->output.added - before) / BYTES_PER_AWAIT);
+  if (!loop_in_task(loop) || (output_size(&stream->output) > HIGH_WATER && !stream->clogged)) {
     stream_pump_now(L, loop, stream);
     if (!stream->readers.wanted && !stream->watch_error) deferred_remove(loop, &stream->deferred);
   }
   return push_drained(L, loop, stream, HIGH_WATER, &stream->writers);
 }
 
-int stream_flush(lua_State *L) {
-  Loop *loop = loop_enter(L);
+int stream_flush(lua_State *L, Loop *loop) {
   Stream *stream = stream_check_writable(L, loop);
   if (stream_refuses(L, loop, stream, CLOSING)) return 1;
   stream_pump_now(L, loop, stream);

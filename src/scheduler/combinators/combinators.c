@@ -1,24 +1,24 @@
-#include "scheduler/combinators/combinators.h"
-
-#include "binding/items.h"
-#include "scheduler/combinators/give_back.h"
-#include "scheduler/core/sleep.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/diagnostics/failures.h"
+/* await_all, await_any, await_all_settled, race and first. Each listens to its inputs from the
+ * call, or, if one of them takes something, from when it is wanted itself: until then it is not
+ * known that anybody will get what is taken. When its last waiter leaves it leaves them too, and it
+ * takes them up again if awaited. It holds its inputs while it listens; see give_back.c. */
+#include "scheduler/diagnostics/diagnostics.h"
 
 #include <stdio.h>
 
-enum { VALUES = 1, KEYS = LASTING_INPUTS + 1, USER_VALUES = KEYS };
+/* Its user values. The outcome replaces the first, so one that TAKES has the inputs in the second
+ * too. */
+enum { VALUES = 1, LASTING_VALUES, KEYS, USER_VALUES = KEYS };
 
 #define NONE SIZE_MAX
 
 /* What tells the five apart. */
 typedef struct Rule {
   Kind kind;
-  unsigned decisive; /* the states in which one input settles the combinator */
-  bool gives_key;
+  bool decisive[REJECTED + 1]; /* the states in which one input settles the combinator */
+  bool gives_key, tolerates_failures;
   /* Replaces an input with its entry in the result, once all have settled and none decided. */
-  void (*entry)(lua_State *L, Loop *loop, const Promise *input);
+  void (*entry)(lua_State *L, const Promise *input);
 } Rule;
 
 typedef struct Combinator {
@@ -33,8 +33,12 @@ static const Rule *rule_of(const Combinator *combinator) {
   return (const Rule *)combinator->promise.kind;
 }
 
-static unsigned state_of(const Waiter *input) {
-  return input->on ? input->on->flags & SETTLED : FULFILLED;
+static PromiseState state_of(const Waiter *input) {
+  return input->on ? input->on->state : FULFILLED;
+}
+
+static bool is_decisive(const Combinator *combinator, const Waiter *input) {
+  return rule_of(combinator)->decisive[state_of(input)];
 }
 
 static void push_item(lua_State *L, const Combinator *combinator, int list, size_t position) {
@@ -49,57 +53,46 @@ static void push_item(lua_State *L, const Combinator *combinator, int list, size
 
 /* Outcomes */
 
-/* Making an outcome may run a finaliser that takes the last waiter away. What is on loan then goes
- * back, and must not be delivered as well. */
-static bool still_stands(const Combinator *combinator) {
-  size_t winner = combinator->winner;
-  return combinator->joined &&
-         (winner == NONE ? combinator->remaining == 0 : state_of(&combinator->inputs[winner]) != 0);
-}
-
 /* The key and the winner are on top. */
 static void fulfil_with_key(lua_State *L, Loop *loop, Combinator *combinator) {
   const Promise *winner = combinator->inputs[combinator->winner].on;
   int values = 1;
   if (winner) {
-    values = promise_push_values(L, loop, winner, -1);
+    values = promise_push_values(L, winner, -1);
     lua_remove(L, -values - 1);
   }
   values_pack(L, values + 1);
-  if (still_stands(combinator))
-    promise_fulfil_packed(L, loop, &combinator->promise);
-  else
-    lua_pop(L, 1);
+  promise_fulfil_packed(L, loop, &combinator->promise);
 }
 
 static void decide(lua_State *L, Loop *loop, Promise *promise, size_t position) {
   Combinator *combinator = (Combinator *)promise;
   const Promise *winner = combinator->inputs[position].on;
   combinator->winner = position;
-  bool with_key = rule_of(combinator)->gives_key && !(winner && winner->flags & REJECTED);
+  bool with_key = rule_of(combinator)->gives_key && !(winner && winner->state == REJECTED);
   if (with_key) push_item(L, combinator, KEYS, position);
   push_item(L, combinator, VALUES, position);
   if (with_key)
     fulfil_with_key(L, loop, combinator);
   else if (winner)
-    promise_settle_like(L, loop, promise);
+    promise_forward(L, loop, promise);
   else
     promise_fulfil(L, loop, promise, 1);
 }
 
-static void entry_first_value(lua_State *L, Loop *loop, const Promise *input) {
+static void entry_first_value(lua_State *L, const Promise *input) {
   if (!input) return;
-  promise_push_first(L, loop, input, -1);
+  promise_push_first(L, input, -1);
   lua_replace(L, -2);
 }
 
-static void entry_record(lua_State *L, Loop *loop, const Promise *input) {
+static void entry_record(lua_State *L, const Promise *input) {
   int index = lua_gettop(L);
   lua_createtable(L, 0, 3);
-  lua_pushstring(L, input && input->flags & REJECTED ? "rejected" : "fulfilled");
+  lua_pushstring(L, input && input->state == REJECTED ? "rejected" : "fulfilled");
   lua_setfield(L, -2, "status");
   if (!input) lua_pushvalue(L, index);
-  values_pack(L, input ? promise_push_values(L, loop, input, index) : 1);
+  values_pack(L, input ? promise_push_values(L, input, index) : 1);
   lua_rawgeti(L, -1, 1);
   lua_setfield(L, -3, "value");
   lua_setfield(L, -2, "values");
@@ -120,8 +113,8 @@ static void wrap_errors(lua_State *L, Loop *loop, size_t count) {
   }
   char first[200]; /* cut short, or nested failures would each repeat all those below */
   snprintf(first, sizeof first, "%s", has_text ? lua_tostring(L, -2) : "a value that is not text");
-  error_push(L, loop, "all_failed", "all %I promises failed, the first with: %s",
-             (lua_Integer)count, first);
+  error_push(L, "all_failed", "all %I promises failed, the first with: %s", (lua_Integer)count,
+             first);
   lua_insert(L, -2);
   lua_setfield(L, -2, "errors");
 }
@@ -144,10 +137,12 @@ static void complete(lua_State *L, Loop *loop, Promise *promise) {
   lua_createtable(L, (int)combinator->count, 0);
   for (size_t i = 0; i < combinator->count; i++) {
     lua_rawgeti(L, self + 1, (lua_Integer)i + 1);
-    rule->entry(L, loop, promise_test(L, loop, -1));
+    const Promise *input = combinator->inputs[i].on;
+    if (input && input->state == REJECTED) failure_observe(L, loop, -1);
+    rule->entry(L, input);
     lua_rawseti(L, -2, (lua_Integer)i + 1);
   }
-  bool failed = rule->decisive == FULFILLED;
+  bool failed = rule->decisive[FULFILLED];
   if (failed) {
     push_first_failure(L, loop, combinator->count);
     lua_insert(L, -2);
@@ -155,21 +150,18 @@ static void complete(lua_State *L, Loop *loop, Promise *promise) {
   lua_getiuservalue(L, self, KEYS);
   items_rebuild(L, combinator->count);
   if (failed) wrap_errors(L, loop, combinator->count);
-  if (still_stands(combinator))
-    promise_settle(L, loop, promise, self, failed ? REJECTED : FULFILLED, 1);
+  promise_settle_at(L, loop, promise, self, failed ? REJECTED : FULFILLED, 1);
   lua_settop(L, self - 1);
 }
 
 /* Waiting */
 
-static void heard(lua_State *L, Loop *loop, Waiter *input) {
+static void on_input(lua_State *L, Loop *loop, Waiter *input) {
   Combinator *combinator = (Combinator *)input->owner;
-  promise_push(L, input->owner);
-  if (state_of(input) & rule_of(combinator)->decisive)
+  if (is_decisive(combinator, input))
     decide(L, loop, input->owner, (size_t)(input - combinator->inputs));
   else if (--combinator->remaining == 0)
     complete(L, loop, input->owner);
-  lua_pop(L, 1);
 }
 
 static void ask_input(lua_State *L, Loop *loop, Combinator *combinator, size_t position) {
@@ -185,7 +177,7 @@ static void settle_overdue_sleeps(lua_State *L, Loop *loop, Combinator *combinat
   for (size_t i = 0; i < combinator->count; i++) {
     const Promise *input = combinator->inputs[i].on;
     Nanos since = input ? sleep_overdue_since(loop, input) : NEVER;
-    if (since != NEVER && !(rule_of(combinator)->decisive & FULFILLED))
+    if (since != NEVER && !rule_of(combinator)->decisive[FULFILLED])
       ask_input(L, loop, combinator, i);
     else if (since < earliest)
       earliest = since, position = i;
@@ -193,17 +185,18 @@ static void settle_overdue_sleeps(lua_State *L, Loop *loop, Combinator *combinat
   if (position != NONE) ask_input(L, loop, combinator, position);
 }
 
-/* Counts the pending inputs, and finds the first to have settled decisively. */
+/* Holds the inputs, counts those that are pending, and finds the first to have settled decisively.
+ */
 static size_t survey(Combinator *combinator) {
   size_t winner = NONE;
   combinator->remaining = 0;
   for (size_t i = 0; i < combinator->count; i++) {
     const Waiter *input = &combinator->inputs[i];
     combinator->remaining += !state_of(input);
-    if (input->on) claim_take_over(input->on);
-    if (!(state_of(input) & rule_of(combinator)->decisive)) continue;
+    if (input->on) promise_hold(input->on);
+    if (!is_decisive(combinator, input)) continue;
     const Promise *best = winner == NONE ? NULL : combinator->inputs[winner].on;
-    if (winner == NONE || (best && (!input->on || promise_older(input->on, best)))) winner = i;
+    if (winner == NONE || (best && (!input->on || input->on->id < best->id))) winner = i;
   }
   return winner;
 }
@@ -221,7 +214,7 @@ static void join_inputs(lua_State *L, Loop *loop, Combinator *combinator) {
       promise_anchor(L, loop, inputs[i].on, -1);
       lua_pop(L, 1);
     }
-    promise_join(L, loop, inputs[i].on, &inputs[i]);
+    waiter_join(L, loop, inputs[i].on, &inputs[i]);
   }
   for (size_t i = 0; i < combinator->count && promise_pending(&combinator->promise); i++) {
     if (!inputs[i].on || !link_in_use(&inputs[i].link) || !inputs[i].on->kind->on_wait) continue;
@@ -246,66 +239,49 @@ static void start_listening(lua_State *L, Loop *loop, Promise *promise) {
     join_inputs(L, loop, combinator);
 }
 
-/* Always in a visit, so that what is recalled goes back all together: after the combinator has its
- * outcome, and before its waiter can take more. */
-static void wanted(lua_State *L, Loop *loop, Promise *promise) {
-  if (loop->depth > 0) {
-    start_listening(L, loop, promise);
-  } else if (!((Combinator *)promise)->joined) {
-    promise_push(L, promise);
-    promise_visit(L, loop, start_listening);
+/* Lets go of the inputs that make up its outcome, or of the others. The last goes first, which is
+ * the cheapest order for a source to take things back in. */
+static void let_go(lua_State *L, Loop *loop, Combinator *combinator, bool of_outcome) {
+  bool delivers = of_outcome || combinator->promise.state == FULFILLED;
+  for (size_t i = combinator->count; i-- > 0;) {
+    Promise *input = combinator->inputs[i].on;
+    bool in_outcome = delivers && (combinator->winner == NONE || combinator->winner == i);
+    if (!input || in_outcome != of_outcome || !promise_unhold(input)) continue;
+    push_item(L, combinator, VALUES, i);
+    promise_reclaim_later(L, loop);
   }
 }
 
-/* Passes on what its inputs have on loan, or recalls it. Returns whether it recalled any. */
-static bool end_loans(lua_State *L, Loop *loop, Combinator *combinator) {
-  Promise *promise = &combinator->promise;
-  bool recalled = false;
-  promise_push(L, promise);
-  lua_getiuservalue(L, -1, VALUES);
-  for (size_t i = 0; i < combinator->count; i++) {
-    lua_rawgeti(L, -1, (lua_Integer)i + 1);
-    Promise *input = promise_test(L, loop, -1);
-    lua_pop(L, 1);
-    if (!input || !(input->flags & UNCLAIMED)) continue;
-    if (promise->flags & FULFILLED && (combinator->winner == NONE || combinator->winner == i)) {
-      claim_forward(input, promise);
-    } else {
-      claim_recall(input);
-      recalled = true;
-    }
-  }
-  lua_pop(L, 2);
-  return recalled;
-}
-
-/* Once it has settled, it keeps a hold on its inputs only if they may have to give back. They may,
- * too, if it was deserted just before it was cancelled. */
 static void stop_listening(lua_State *L, Loop *loop, Promise *promise) {
   Combinator *combinator = (Combinator *)promise;
-  bool joined = combinator->joined;
+  if (!combinator->joined) return;
   combinator->joined = false;
-  if (!joined || !(promise->flags & TAKES)) return;
-  if (end_loans(L, loop, combinator)) {
-    claims_give_back_soon(L, loop, promise);
-  } else if (!promise_pending(promise) && !(promise->flags & UNCLAIMED)) {
-    promise_push(L, promise);
-    lua_pushnil(L);
-    lua_setiuservalue(L, -2, LASTING_INPUTS);
-    lua_pop(L, 1);
-  }
+  let_go(L, loop, combinator, false);
 }
 
-static void deserted(lua_State *L, Loop *loop, Promise *promise) {
+static void on_reopen(lua_State *L, Loop *loop, Promise *promise) {
+  lua_getiuservalue(L, -2, LASTING_VALUES);
+  lua_setiuservalue(L, -3, VALUES);
+  let_go(L, loop, (Combinator *)promise, true);
+}
+
+static void on_abandon(lua_State *L, Loop *loop, Promise *promise) {
   promise->flags &= ~PINNED;
   promise_leave_inputs(L, loop, promise);
   stop_listening(L, loop, promise);
 }
 
-static void asked(lua_State *L, Loop *loop, Promise *promise) {
+static void on_poll(lua_State *L, Loop *loop, Promise *promise) {
   if (((Combinator *)promise)->joined) return;
-  wanted(L, loop, promise);
-  if (!(promise->flags & (SETTLED | TAKES))) deserted(L, loop, promise);
+  start_listening(L, loop, promise);
+  if (promise_pending(promise)) on_abandon(L, loop, promise);
+}
+
+/* Passing cancellation down makes it forget its inputs, so it lets go of them first. */
+static void on_cancel(lua_State *L, Loop *loop, Promise *promise) {
+  stop_listening(L, loop, promise);
+  cancel_inputs(L, loop, promise);
+  promise_reject_cancelled(L, loop, promise);
 }
 
 static Waiter *inputs_of(lua_State *L, Promise *promise, Waiter *previous) {
@@ -315,12 +291,11 @@ static Waiter *inputs_of(lua_State *L, Promise *promise, Waiter *previous) {
   return next < combinator->inputs + combinator->count ? next : NULL;
 }
 
-static int combine(lua_State *L, const Rule *rule) {
-  Loop *loop = loop_enter(L);
+static int combine(lua_State *L, Loop *loop, const Rule *rule) {
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_settop(L, 1);
   size_t count = items_push(L, 1); /* the table, its values, their keys */
-  luaL_argcheck(L, count > 0 || !(rule->decisive & FULFILLED), 1,
+  luaL_argcheck(L, count > 0 || !rule->decisive[FULFILLED], 1,
                 "the table is empty, so nothing could ever win");
   Combinator *combinator =
       promise_new(L, loop, &rule->kind, sizeof *combinator + count * sizeof(Waiter), USER_VALUES);
@@ -331,54 +306,62 @@ static int combine(lua_State *L, const Rule *rule) {
     lua_rawgeti(L, 2, (lua_Integer)i + 1);
     Promise *input = promise_coerce(L, loop, -1);
     combinator->inputs[i] = (Waiter){.on = input, .owner = promise};
-    if (input && promise_waits_to_take(input)) promise->flags |= TAKES;
-    if (input) failure_observe(L, loop, input, -1);
+    if (input) promise->traits |= input->traits & TAKES;
+    if (input && rule->tolerates_failures) failure_observe(L, loop, -1);
     lua_rawseti(L, 2, (lua_Integer)i + 1);
   }
   combinator->count = count;
   lua_replace(L, 1);
   lua_setiuservalue(L, 1, KEYS);
-  if (promise->flags & TAKES) {
+  if (promise->traits & TAKES) {
     lua_pushvalue(L, -1);
-    lua_setiuservalue(L, 1, LASTING_INPUTS);
+    lua_setiuservalue(L, 1, LASTING_VALUES);
   }
   lua_setiuservalue(L, 1, VALUES);
-  promise_pin(L, loop, promise, 1);
-  if (!(promise->flags & TAKES)) wanted(L, loop, promise);
+  if (promise->traits & TAKES) return 1;
+  lua_pushvalue(L, 1);
+  promise_visit(L, loop, start_listening);
   return 1;
 }
 
 #define KIND(title)                                                                                \
   {                                                                                                \
-    .name = (title), .on_wait = wanted, .on_poll = asked, .on_abandon = deserted,                  \
-    .next_input = inputs_of, .on_input = heard, .on_settle = stop_listening                        \
+    .name = (title), .on_wait = start_listening, .on_poll = on_poll, .on_abandon = on_abandon,     \
+    .on_settle = stop_listening, .on_cancel = on_cancel, .on_reopen = on_reopen,                   \
+    .next_input = inputs_of, .on_input = on_input                                                  \
   }
 
-static int await_all(lua_State *L) {
-  static const Rule rule = {KIND("await_all"), .decisive = REJECTED, .entry = entry_first_value};
-  return combine(L, &rule);
+static int await_all(lua_State *L, Loop *loop) {
+  static const Rule rule = {KIND("await_all"), .decisive[REJECTED] = true,
+                            .entry = entry_first_value};
+  return combine(L, loop, &rule);
 }
 
-static int await_any(lua_State *L) {
-  static const Rule rule = {KIND("await_any"), .decisive = FULFILLED, .entry = entry_first_value};
-  return combine(L, &rule);
+static int await_any(lua_State *L, Loop *loop) {
+  static const Rule rule = {KIND("await_any"), .decisive[FULFILLED] = true,
+                            .tolerates_failures = true, .entry = entry_first_value};
+  return combine(L, loop, &rule);
 }
 
-static int await_all_settled(lua_State *L) {
+static int await_all_settled(lua_State *L, Loop *loop) {
   static const Rule rule = {KIND("await_all_settled"), .entry = entry_record};
-  return combine(L, &rule);
+  return combine(L, loop, &rule);
 }
 
-static int race(lua_State *L) {
-  static const Rule rule = {KIND("race"), .decisive = SETTLED};
-  return combine(L, &rule);
+static int race(lua_State *L, Loop *loop) {
+  static const Rule rule = {KIND("race"), .decisive = {[FULFILLED] = true, [REJECTED] = true}};
+  return combine(L, loop, &rule);
 }
 
-static int first(lua_State *L) {
-  static const Rule rule = {KIND("first"), .decisive = SETTLED, .gives_key = true};
-  return combine(L, &rule);
+static int first(lua_State *L, Loop *loop) {
+  static const Rule rule = {KIND("first"), .decisive = {[FULFILLED] = true, [REJECTED] = true},
+                            .gives_key = true};
+  return combine(L, loop, &rule);
 }
 
-const luaL_Reg combinator_functions[] = {
-    {"await_all", await_all}, {"await_any", await_any}, {"await_all_settled", await_all_settled},
-    {"race", race},           {"first", first},         {NULL, NULL}};
+INTERNAL const Function combinator_functions[] = {{"await_all", await_all, MUTATES},
+                                                  {"await_any", await_any, MUTATES},
+                                                  {"await_all_settled", await_all_settled, MUTATES},
+                                                  {"race", race, MUTATES},
+                                                  {"first", first, MUTATES},
+                                                  {0}};

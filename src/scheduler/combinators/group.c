@@ -1,7 +1,5 @@
-#include "scheduler/combinators/group.h"
-
+/* ev.group: a body and the tasks that it spawns, which end together. */
 #include "scheduler/combinators/supervisor.h"
-#include "scheduler/lifecycle/class.h"
 
 /* The group's promise is a supervisor, whose first child is the body. The object that the body
  * gets has that promise as its user value. */
@@ -16,7 +14,7 @@ static void succeed(lua_State *L, Loop *loop, Promise *promise) {
   lua_pushnil(L);
   lua_setiuservalue(L, -3, BODY);
   const Promise *body = lua_touserdata(L, -1);
-  if (!body || (body->flags & REJECTED && ((Supervisor *)promise)->stopping)) {
+  if (!body || (body->state == REJECTED && ((Supervisor *)promise)->stopping)) {
     lua_pop(L, 1);
     promise_fulfil(L, loop, promise, 0);
   } else {
@@ -25,20 +23,19 @@ static void succeed(lua_State *L, Loop *loop, Promise *promise) {
   lua_pop(L, 1);
 }
 
-static void heard(lua_State *L, Loop *loop, Waiter *waiter) {
+static void on_input(lua_State *L, Loop *loop, Waiter *waiter) {
   Supervisor *group = (Supervisor *)waiter->owner;
   supervisor_remove(L, loop, child_of(waiter), false);
   supervisor_review(L, loop, group);
 }
 
-/* Replaces a function and its arguments with a child that has not started. A finaliser may end the
- * group meanwhile; supervisor_start then cancels the child. */
+/* Replaces a function and its arguments with a child that has not started. The group is at index 1.
+ */
 static Task *add_child(lua_State *L, Loop *loop, Supervisor *group, int count) {
-  Task *task = task_create(L, loop, sizeof(Child), 1, count);
-  if (promise_pending(&group->promise))
-    supervisor_add(L, loop, group, (Child *)task);
-  else
-    group->stopping = true;
+  anchor_reserve(L, loop);
+  Task *task = task_create_sized(L, loop, sizeof(Child), 1, count);
+  promise_pin(L, loop, &group->promise, 1);
+  supervisor_add(L, loop, group, (Child *)task);
   return task;
 }
 
@@ -49,30 +46,28 @@ static Supervisor *check_group(lua_State *L, Loop *loop) {
   return lua_touserdata(L, 1);
 }
 
-static int group_spawn(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int group_spawn(lua_State *L, Loop *loop) {
   Supervisor *group = check_group(L, loop);
-  check_callable(L, 2);
+  check_callable(L, loop, 2);
   if (!promise_pending(&group->promise)) return luaL_error(L, "cannot spawn: the group has ended");
   supervisor_start(L, loop, group, add_child(L, loop, group, lua_gettop(L) - 2));
   return 1;
 }
 
-static int group_cancel(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int group_cancel(lua_State *L, Loop *loop) {
   Supervisor *group = check_group(L, loop);
   supervisor_stop(L, loop, group);
   supervisor_review(L, loop, group);
   return 0;
 }
 
-static const luaL_Reg methods[] = {{"spawn", group_spawn}, {"cancel", group_cancel}, {NULL, NULL}};
+static const Function methods[] = {
+    {"spawn", group_spawn, MUTATES}, {"cancel", group_cancel, MUTATES}, {0}};
 static const Class group_class = {"group", methods, NULL};
 
-static int new_group(lua_State *L) {
-  static const Kind kind = SUPERVISOR_KIND("group", heard);
-  Loop *loop = loop_enter(L);
-  check_callable(L, 1);
+static int new_group(lua_State *L, Loop *loop) {
+  static const Kind kind = SUPERVISOR_KIND("group", on_input);
+  check_callable(L, loop, 1);
   int count = lua_gettop(L);
   object_new(L, loop, &group_class, 0, 1);
   lua_insert(L, 2);
@@ -88,4 +83,4 @@ static int new_group(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg group_functions[] = {{"group", new_group}, {NULL, NULL}};
+INTERNAL const Function group_functions[] = {{"group", new_group, MUTATES}, {0}};

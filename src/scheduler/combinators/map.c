@@ -1,7 +1,4 @@
-#include "scheduler/combinators/map.h"
-
-#include "binding/items.h"
-#include "binding/options.h"
+/* ev.map: a task for each item, of which only a limited number exist at a time. */
 #include "scheduler/combinators/supervisor.h"
 
 /* Each value is replaced by its result. */
@@ -38,26 +35,25 @@ static Task *add_next(lua_State *L, Loop *loop, Map *map, int index) {
   task_load(L, loop, &child->task, place, 2);
   promise_pin(L, loop, &child->task.promise, place);
   supervisor_add(L, loop, &map->supervisor, child);
-  if (map->supervisor.stopping) child->task.promise.flags |= CANCELLED; /* by a finaliser */
   return &child->task;
 }
 
 /* No Lua code may run while a promise settles, so the next item is queued. */
-static void heard(lua_State *L, Loop *loop, Waiter *waiter) {
+static void on_input(lua_State *L, Loop *loop, Waiter *waiter) {
   Map *map = (Map *)waiter->owner;
   Child *child = child_of(waiter);
   promise_push(L, waiter->owner);
   int index = lua_gettop(L);
   lua_getiuservalue(L, index, VALUES);
   promise_push(L, waiter->on);
-  promise_push_first(L, loop, waiter->on, -1);
+  promise_push_first(L, waiter->on, -1);
   lua_rawseti(L, index + 1, child->position);
   lua_settop(L, index);
   supervisor_remove(L, loop, child, true);
   while (!map->supervisor.busy && has_room(map) && loop->phase == LOOP_OPEN) {
-    map->supervisor.busy++;
-    task_wake(loop, add_next(L, loop, map, index));
-    map->supervisor.busy--;
+    Task *task = add_next(L, loop, map, index);
+    task_wake(loop, task);
+    context_pass_on(L, loop, index, task);
     lua_pop(L, 1);
   }
   supervisor_review(L, loop, &map->supervisor);
@@ -67,11 +63,10 @@ static void heard(lua_State *L, Loop *loop, Waiter *waiter) {
 static void succeed(lua_State *L, Loop *loop, Promise *promise) {
   promise_push(L, promise);
   int index = lua_gettop(L);
-  ((Supervisor *)promise)->busy++;
   lua_getiuservalue(L, index, VALUES);
   lua_getiuservalue(L, index, KEYS);
   items_rebuild(L, (size_t)((Map *)promise)->count);
-  promise_settle(L, loop, promise, index, FULFILLED, 1);
+  promise_settle_at(L, loop, promise, index, FULFILLED, 1);
   lua_pop(L, 1);
 }
 
@@ -82,11 +77,16 @@ static lua_Integer read_limit(lua_State *L) {
   return opt_integer_field(L, 3, "limit", 1, LUA_MAXINTEGER, LUA_MAXINTEGER);
 }
 
-static int new_map(lua_State *L) {
-  static const Kind kind = SUPERVISOR_KIND("map", heard);
-  Loop *loop = loop_enter(L);
+static int start_first_items(lua_State *L, Loop *loop) {
+  Map *map = lua_touserdata(L, 1);
+  for (; has_room(map); lua_pop(L, 1)) task_start(L, loop, add_next(L, loop, map, 1));
+  return 0;
+}
+
+static int new_map(lua_State *L, Loop *loop) {
+  static const Kind kind = SUPERVISOR_KIND("map", on_input);
   luaL_checktype(L, 1, LUA_TTABLE);
-  check_callable(L, 2);
+  check_callable(L, loop, 2);
   lua_Integer limit = read_limit(L);
   lua_settop(L, 2);
   size_t count = items_push(L, 1);
@@ -101,12 +101,25 @@ static int new_map(lua_State *L) {
   map->spawn_line = task_push_spawner(L, 1);
   lua_setiuservalue(L, 1, SPAWNER);
 
+  promise_pin(L, loop, &map->supervisor.promise, 1);
   map->supervisor.busy++;
-  for (; has_room(map); lua_pop(L, 1))
-    supervisor_start(L, loop, &map->supervisor, add_next(L, loop, map, 1));
+  lua_pushvalue(L, 1);
+  int status = loop_pcall(L, loop, start_first_items, 1, 0);
   map->supervisor.busy--;
-  supervisor_review(L, loop, &map->supervisor);
-  return 1;
+  if (status == LUA_OK) {
+    supervisor_review(L, loop, &map->supervisor);
+    return 1;
+  }
+  if (loop_takes_calls(loop)) promise_cancel(L, loop, 1);
+  return lua_error(L);
 }
 
-const luaL_Reg map_functions[] = {{"map", new_map}, {NULL, NULL}};
+static int items(lua_State *L, Loop *loop) {
+  (void)loop;
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_pushinteger(L, (lua_Integer)items_push(L, 1));
+  return 3;
+}
+
+INTERNAL const Function map_functions[] = {
+    {"map", new_map, MUTATES}, {"items", items, ALWAYS}, {0}};

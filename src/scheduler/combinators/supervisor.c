@@ -1,16 +1,11 @@
 #include "scheduler/combinators/supervisor.h"
 
-#include "scheduler/core/cancel.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/diagnostics/failures.h"
-#include "scheduler/diagnostics/trace.h"
-
 void *supervisor_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values,
                      PromiseCallback *succeed) {
-  if (loop->phase != LOOP_OPEN) loop_refuse(L, loop);
+  loop_check_open(L, loop);
   Supervisor *supervisor = promise_new(L, loop, kind, size, user_values);
   *supervisor = (Supervisor){.promise = supervisor->promise, .succeed = succeed};
-  promise_pin(L, loop, &supervisor->promise, -1);
+  context_capture(L, loop, -1);
   return supervisor;
 }
 
@@ -18,34 +13,28 @@ void supervisor_add(lua_State *L, Loop *loop, Supervisor *supervisor, Child *chi
   child->waiter = (Waiter){.owner = &supervisor->promise};
   list_append(&supervisor->children, &child->link);
   supervisor->count++;
-  promise_join(L, loop, &child->task.promise, &child->waiter);
+  waiter_join(L, loop, &child->task.promise, &child->waiter);
 }
 
 void supervisor_start(lua_State *L, Loop *loop, const Supervisor *supervisor, Task *child) {
   if (supervisor->stopping)
-    cancel_reject(L, loop, &child->promise);
+    promise_reject_cancelled(L, loop, &child->promise);
   else
     task_start(L, loop, child);
 }
 
-/* A child may end at once and take others with it, so they are listed first. */
+/* The newest goes first, so that a group's body cleans up after its children. A child may end at
+ * once and take others with it, so each moves to the front as its turn comes. */
 void supervisor_stop(lua_State *L, Loop *loop, Supervisor *supervisor) {
   if (supervisor->stopping) return;
-  lua_createtable(L, (int)supervisor->count, 0);
   supervisor->stopping = true;
   supervisor->busy++;
-  lua_Integer count = 0;
-  LIST_EACH(link, supervisor->children) {
-    promise_push(L, &CONTAINER_OF(link, Child, link)->task.promise);
-    lua_rawseti(L, -2, ++count);
-  }
-  /* The newest goes first, so that a group's body cleans up after its children. */
-  for (; count > 0; count--) {
-    lua_rawgeti(L, -1, count);
+  for (lua_Integer left = supervisor->count; left > 0 && supervisor->children; left--) {
+    supervisor->children = supervisor->children->previous;
+    promise_push(L, &CONTAINER_OF(supervisor->children, Child, link)->task.promise);
     promise_cancel(L, loop, -1);
     lua_pop(L, 1);
   }
-  lua_pop(L, 1);
   supervisor->busy--;
 }
 
@@ -55,8 +44,9 @@ static void spread_cancellation(lua_State *L, Loop *loop, Supervisor *supervisor
 }
 
 /* The supervisor, the child and its error are on the stack. */
-static void note_failure(lua_State *L, Loop *loop, Supervisor *supervisor, Promise *child) {
+static void note_failure(lua_State *L, Loop *loop, Supervisor *supervisor) {
   if (!supervisor->failed) {
+    failure_observe(L, loop, -2);
     supervisor->failed = true;
     lua_pushvalue(L, -2);
     lua_setiuservalue(L, -4, FIRST_FAILURE);
@@ -65,10 +55,10 @@ static void note_failure(lua_State *L, Loop *loop, Supervisor *supervisor, Promi
   }
   /* A child that only passes the first failure on is no news. */
   lua_getiuservalue(L, -3, FIRST_FAILURE);
-  promise_push_first(L, loop, lua_touserdata(L, -1), -1);
-  bool same = lua_rawequal(L, -1, -3) && !trace_raised_here(L, loop, -4);
+  promise_push_first(L, lua_touserdata(L, -1), -1);
+  bool same = lua_rawequal(L, -1, -3) && !trace_raised_here(L, -4);
   lua_pop(L, 2);
-  if (!same) failure_occurred(L, loop, child, lua_gettop(L) - 1);
+  if (same) failure_observe(L, loop, -2);
 }
 
 void supervisor_remove(lua_State *L, Loop *loop, Child *child, bool cancellation_spreads) {
@@ -76,12 +66,12 @@ void supervisor_remove(lua_State *L, Loop *loop, Child *child, bool cancellation
   Promise *promise = &child->task.promise;
   list_remove(&supervisor->children, &child->link);
   supervisor->count--;
-  if (!(promise->flags & REJECTED)) return;
+  if (promise->state != REJECTED) return;
   promise_push(L, &supervisor->promise);
   promise_push(L, promise);
-  promise_push_first(L, loop, promise, -1);
+  promise_push_first(L, promise, -1);
   if (!error_is_cancellation(L, loop, -1))
-    note_failure(L, loop, supervisor, promise);
+    note_failure(L, loop, supervisor);
   else if (cancellation_spreads && !supervisor->stopping)
     spread_cancellation(L, loop, supervisor);
   lua_pop(L, 3);
@@ -96,7 +86,7 @@ void supervisor_review(lua_State *L, Loop *loop, Supervisor *supervisor) {
     promise_settle_like(L, loop, promise);
     lua_pop(L, 1);
   } else if (promise->flags & CANCELLED) {
-    cancel_reject(L, loop, promise);
+    promise_reject_cancelled(L, loop, promise);
   } else {
     supervisor->succeed(L, loop, promise);
   }

@@ -3,7 +3,7 @@
 #ifndef EVLOOP_SCHEDULER_COMBINATORS_SUPERVISOR_H
 #define EVLOOP_SCHEDULER_COMBINATORS_SUPERVISOR_H
 
-#include "scheduler/core/task.h"
+#include "scheduler/diagnostics/diagnostics.h"
 
 BEGIN_INTERNAL
 
@@ -28,7 +28,7 @@ typedef struct Child {
   lua_Integer position;
 } Child;
 
-/* Pushes a pinned supervisor. */
+/* Pushes a supervisor. Pin it before it gets a child. */
 void *supervisor_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values,
                      PromiseCallback *succeed);
 
@@ -38,7 +38,7 @@ void supervisor_add(lua_State *L, Loop *loop, Supervisor *supervisor, Child *chi
 /* Starts a child, or cancels it if the supervisor is stopping. */
 void supervisor_start(lua_State *L, Loop *loop, const Supervisor *supervisor, Task *child);
 
-/* For the kind's `heard`: takes the child off the list, and deals with its failure. */
+/* For the kind's `on_input`: takes the child off the list, and deals with its failure. */
 void supervisor_remove(lua_State *L, Loop *loop, Child *child, bool cancellation_spreads);
 
 /* Cancels the children. Call supervisor_review afterwards. */
@@ -52,10 +52,10 @@ Waiter *supervisor_inputs(lua_State *L, Promise *promise, Waiter *previous);
 
 static inline Child *child_of(Waiter *waiter) { return CONTAINER_OF(waiter, Child, waiter); }
 
-#define SUPERVISOR_KIND(title, on_heard)                                                           \
+#define SUPERVISOR_KIND(title, callback)                                                           \
   {                                                                                                \
-    .name = (title), .flags = SUPERVISOR, .on_cancel = supervisor_cancel,                          \
-    .next_input = supervisor_inputs, .on_input = (on_heard)                                        \
+    .name = (title), .traits = SUPERVISOR, .on_cancel = supervisor_cancel,                         \
+    .next_input = supervisor_inputs, .on_input = (callback)                                        \
   }
 
 END_INTERNAL

@@ -1,47 +1,39 @@
-#include "scheduler/combinators/when_settled.h"
+/* For evloop's own Lua code: a promise that another has settled, which observes nothing, and does
+ * not keep cancellation from passing down to the other. */
+#include "scheduler/diagnostics/diagnostics.h"
 
-#include "scheduler/core/cancel.h"
-#include "scheduler/diagnostics/failures.h"
-
-typedef struct Quiet {
+typedef struct Watcher {
   Promise promise;
   Waiter input;
-} Quiet;
+} Watcher;
 
 static Waiter *inputs(lua_State *L, Promise *promise, Waiter *previous) {
   (void)L;
-  return previous ? NULL : &((Quiet *)promise)->input;
+  return previous ? NULL : &((Watcher *)promise)->input;
 }
 
-/* A failure that had a waiter has not been noted as unobserved. If this is the last, it is now. */
-static void heard(lua_State *L, Loop *loop, Waiter *waiter) {
-  Promise *input = waiter->on;
-  if (input->flags & REJECTED && !(input->flags & UNOBSERVED)) {
-    promise_push(L, input);
-    failure_occurred(L, loop, input, lua_gettop(L));
-    lua_pop(L, 1);
-  }
+static void on_input(lua_State *L, Loop *loop, Waiter *waiter) {
   promise_fulfil(L, loop, waiter->owner, 0);
 }
 
-static int when_settled(lua_State *L) {
+static int when_settled(lua_State *L, Loop *loop) {
   static const Kind kind = {.name = "wait",
-                            .flags = SUPERVISOR,
-                            .on_cancel = cancel_reject,
+                            .traits = SUPERVISOR,
+                            .on_cancel = promise_reject_cancelled,
                             .next_input = inputs,
-                            .on_input = heard};
-  Loop *loop = loop_enter(L);
+                            .on_input = on_input};
   Promise *input = promise_check(L, loop, 1);
-  Quiet *quiet = promise_new(L, loop, &kind, sizeof *quiet, 1);
-  quiet->input = (Waiter){.owner = &quiet->promise};
+  Watcher *watcher = promise_new(L, loop, &kind, sizeof *watcher, 1);
+  watcher->input = (Waiter){.owner = &watcher->promise};
   if (!promise_pending(input)) {
-    quiet->promise.flags |= FULFILLED;
+    watcher->promise.state = FULFILLED;
     return 1;
   }
+  anchor_reserve(L, loop);
   promise_anchor(L, loop, input, 1);
-  promise_pin(L, loop, &quiet->promise, -1);
-  promise_join(L, loop, input, &quiet->input);
+  promise_pin(L, loop, &watcher->promise, -1);
+  waiter_join(L, loop, input, &watcher->input);
   return 1;
 }
 
-const luaL_Reg when_settled_functions[] = {{"when_settled", when_settled}, {NULL, NULL}};
+INTERNAL const Function when_settled_functions[] = {{"when_settled", when_settled, MUTATES}, {0}};

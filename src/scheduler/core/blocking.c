@@ -1,26 +1,24 @@
-#include "scheduler/core/blocking.h"
-
-#include "scheduler/core/await.h"
-#include "scheduler/core/liveness.h"
-#include "scheduler/core/turn.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/diagnostics/failures.h"
-#include "scheduler/diagnostics/pending_list.h"
-#include "scheduler/lifecycle/shutdown.h"
+/* How main code lets the loop advance: a blocking await, run and step. */
+#include "scheduler/diagnostics/diagnostics.h"
 
 #define MAX_LINES_IN_ERROR 40
 
-static void ignore(lua_State *L, Loop *loop, Waiter *waiter) { (void)L, (void)loop, (void)waiter; }
+static void receive(lua_State *L, Loop *loop, Waiter *waiter) {
+  (void)L, (void)loop;
+  promise_receive(waiter->on);
+}
 
-static const Kind blocker_kind = {.name = "main code", .on_input = ignore};
+static const Kind blocker_kind = {.name = "main code", .on_input = receive};
 
 bool blocker_over(lua_State *L, const Loop *loop, const Blocker *blocker) {
   Promise *promise = blocker->waiter.on;
-  if (promise && promise->flags & (blocker->until_idle ? REJECTED : SETTLED)) return true;
+  if (promise && (blocker->until_idle ? promise->state == REJECTED : !promise_pending(promise)))
+    return true;
   if (UNLIKELY(loop->phase != LOOP_OPEN)) return true; /* another thread is closing the state */
-  if (loop_alive(loop) || loop->postponed_end) return false;
+  if (loop_alive(loop) || loop->visits.postponed_end || loop->visits.depth) return false;
   if (!promise || !promise_pending(promise)) return true;
-  return !loop->ready && !loop->open_ended && !(loop->has_unrefs && liveness_reaches(L, promise));
+  return !loop->agenda.ready && !loop->driver.open_ended &&
+         !(loop->used.unref && liveness_reaches(L, promise));
 }
 
 typedef struct BlockedTurn {
@@ -31,15 +29,16 @@ typedef struct BlockedTurn {
 static bool still_blocked(Loop *loop, Turn *turn) {
   const BlockedTurn *blocked = (BlockedTurn *)turn;
   if (loop->driver.attend && !loop->driver.attend(loop)) return false;
-  if (turn->sleep_until == AT_ONCE ? !turn_is_due(loop) : loop->threaded) return false;
+  if (turn->sleep_until == AT_ONCE ? !turn_is_due(loop) : loop->driver.threaded) return false;
   return !blocker_over(loop->co, loop, blocked->blocker) && !blocking_foreign_hook(loop);
 }
 
 int blocking_take_turns(lua_State *L, Loop *loop, Blocker *blocker) {
-  BlockedTurn blocked = {
-      {.sleep_until = loop->threaded ? AT_ONCE : NEVER, .stop_at = NEVER, .again = still_blocked},
-      blocker};
-  return turn_take_for(L, loop, &blocked.turn);
+  BlockedTurn blocked = {{.sleep_until = loop->driver.threaded ? AT_ONCE : NEVER,
+                          .stop_at = NEVER,
+                          .again = still_blocked},
+                         blocker};
+  return turn_take(L, loop, &blocked.turn);
 }
 
 lua_Hook blocking_foreign_hook(const Loop *loop) {
@@ -68,7 +67,7 @@ static int raise_deadlock(lua_State *L, Loop *loop, const Promise *promise) {
   luaL_where(L, 1);
   const char *name = pending_list_push_name(L, promise);
   pending_list_push_listing(L, loop, MAX_LINES_IN_ERROR);
-  error_push(L, loop, "deadlock", "%sdeadlock: main code waits for %s, which nothing can settle%s",
+  error_push(L, "deadlock", "%sdeadlock: main code waits for %s, which nothing can settle%s",
              lua_tostring(L, -3), name, lua_tostring(L, -1));
   return lua_error(L);
 }
@@ -86,7 +85,7 @@ static void block(lua_State *L, Loop *loop, Promise *promise, bool until_idle) {
   bool joins = promise && promise_pending(promise);
   reactor_suspect(&loop->reactor);
   if (joins) {
-    /* Not promise_join: weakness stays as it is, and blocker_over looks past it. */
+    /* Not waiter_join: weakness stays as it is, and blocker_over looks past it. */
     list_append(&promise->waiters, &blocker.waiter.link);
     liveness_count(loop, promise);
   }
@@ -100,7 +99,7 @@ static void block(lua_State *L, Loop *loop, Promise *promise, bool until_idle) {
   if (joins) list_discard(&promise->waiters, &blocker.waiter.link);
   if (loop_forked(loop)) loop_refuse(L, loop);
   if (joins) promise_leave(L, loop, &blocker.waiter);
-  loop->budget = AWAIT_BUDGET;
+  loop->running.budget = AWAIT_BUDGET;
   shutdown_stay_first(L, loop);
   if (status != LUA_OK) lua_error(L);
   if (!until_idle && !promise_pending(promise)) return;
@@ -111,25 +110,27 @@ static void block(lua_State *L, Loop *loop, Promise *promise, bool until_idle) {
 
 static void check_outside_loop(lua_State *L, Loop *loop, const char *action) {
   if (loop->phase != LOOP_OPEN) loop_refuse(L, loop);
-  if (in_finaliser(L)) luaL_error(L, "cannot %s in a finaliser: spawn a task from it", action);
-  if (loop->current || loop->turning)
+  loop_refuse_finaliser(L, loop, action);
+  if (loop->running.who != MAIN_CODE)
     luaL_error(L, "cannot %s inside a task: the loop is running already; use await", action);
 }
 
 static void take_quick_turn(lua_State *L, Loop *loop, Turn turn) {
-  int status = turn_take_for(L, loop, &turn);
+  int status = turn_take(L, loop, &turn);
   if (status != LUA_OK) lua_error(L);
-  loop->budget = AWAIT_BUDGET;
+  loop->running.budget = AWAIT_BUDGET;
   shutdown_stay_first(L, loop);
 }
 
 int blocking_await(lua_State *L, Loop *loop, Promise *promise) {
-  if (UNLIKELY(loop->phase != LOOP_OPEN || loop->turning || in_finaliser(L))) {
-    promise_leave(L, loop, &(Waiter){.on = promise}); /* a request steps out of line */
+  loop_refuse_finaliser(L, loop, "await");
+  if (UNLIKELY(loop->phase != LOOP_OPEN || loop->running.who != MAIN_CODE)) {
+    promise_leave(L, loop, &(Waiter){.on = promise}); /* a request leaves its queue */
     check_outside_loop(L, loop, "await");
   }
-  if (UNLIKELY(--loop->budget <= 0) && !loop->forbidden.blocking) {
-    if (!promise_pending(promise)) failure_observe(L, loop, promise, 1);
+  if (UNLIKELY(--loop->running.budget <= 0) && !loop->driver.forbidden.blocking) {
+    if (!promise_pending(promise)) promise_claim(promise);
+    if (!promise_pending(promise)) failure_observe(L, loop, 1);
     take_quick_turn(L, loop, (Turn){.stop_at = NEVER});
   }
   if (promise_pending(promise)) promise_want(L, loop, promise, 1);
@@ -137,47 +138,46 @@ int blocking_await(lua_State *L, Loop *loop, Promise *promise) {
   return await_deliver(L, loop, promise);
 }
 
-static int run(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int run(lua_State *L, Loop *loop) {
   check_outside_loop(L, loop, "run the loop");
-  if (loop->forbidden.blocking)
+  if (loop->driver.forbidden.blocking)
     return luaL_error(L, "the host forbids run: it runs the loop itself");
-  unsigned printed = loop->failures_printed;
+  uint64_t printed = loop->failures.printed;
   Promise *promise = NULL;
   if (lua_gettop(L) > 1 || !lua_isnoneornil(L, 1)) {
-    check_callable(L, 1);
-    Task *task = task_create(L, loop, sizeof(Task), 1, lua_gettop(L) - 1);
+    check_callable(L, loop, 1);
+    Task *task = task_create(L, loop, 1, lua_gettop(L) - 1);
     promise = &task->promise;
     task_start(L, loop, task);
   }
   do { /* the on_error handler may start more work, or fail */
     block(L, loop, promise, true);
-    if (promise) failure_observe(L, loop, promise, 1);
+    if (promise) failure_observe(L, loop, 1);
     failures_report_all(L, loop);
-  } while (loop->unobserved || (loop_alive(loop) && !(promise && promise->flags & REJECTED)));
+  } while (loop->failures.unobserved ||
+           (loop_alive(loop) && !(promise && promise->state == REJECTED)));
 
   int count = promise ? await_deliver(L, loop, promise) : 0;
-  if (printed == loop->failures_printed) return count;
-  error_push(L, loop, "unobserved", "%d unobserved failure(s), shown above",
-             (int)(loop->failures_printed - printed));
+  if (printed == loop->failures.printed) return count;
+  error_push(L, "unobserved", "%d unobserved failure(s), shown above",
+             (int)(loop->failures.printed - printed));
   return lua_error(L);
 }
 
 void blocking_step(lua_State *L, Loop *loop, Nanos budget) {
   check_outside_loop(L, loop, "step the loop");
   /* The check would wake a host that sleeps on the loop, whose step would ask for the next one. */
-  if (!loop->lookout && !loop->reactor.exposed) reactor_suspect(&loop->reactor);
+  if (!loop->driver.lookout && !loop->reactor.exposed) reactor_suspect(&loop->reactor);
   Nanos stop_at = budget == NEVER ? NEVER : clock_now() + budget;
   take_quick_turn(L, loop, (Turn){.stop_at = stop_at, .patient = true});
 }
 
 bool blocking_can_skip_step(const Loop *loop) {
-  return loop->lookout && !loop->lookout->saw_work(loop) && !loop_busy(loop) && !loop->current &&
-         !loop->turning && !loop->reactor.frozen;
+  return loop->driver.lookout && !loop->driver.lookout->saw_work(loop) && !loop_busy(loop) &&
+         loop->running.who == MAIN_CODE && !loop->reactor.frozen;
 }
 
-FLATTEN static int step(lua_State *L) {
-  Loop *loop = loop_enter(L);
+FLATTEN static int step(lua_State *L, Loop *loop) {
   Nanos budget = lua_isnoneornil(L, 1) ? NEVER : check_duration(L, 1);
   bool skips = blocking_can_skip_step(loop);
   if (!skips) blocking_step(L, loop, budget);
@@ -186,4 +186,4 @@ FLATTEN static int step(lua_State *L) {
   return 2;
 }
 
-const luaL_Reg blocking_functions[] = {{"run", run}, {"step", step}, {NULL, NULL}};
+INTERNAL const Function blocking_functions[] = {{"run", run, READS}, {"step", step, READS}, {0}};

@@ -1,6 +1,18 @@
-#include "scheduler/core/cancel.h"
+/* Cancellation, and how it passes down from a promise to what that promise waits for. */
+#include "scheduler/diagnostics/diagnostics.h"
 
-void cancel_reject(lua_State *L, Loop *loop, Promise *promise) {
+void error_push_cancellation(lua_State *L, const Loop *loop) { slot_push(L, loop, SLOT_CANCELLED); }
+
+bool error_is_cancellation(lua_State *L, const Loop *loop, int index) {
+  slot_push(L, loop, SLOT_CANCELLED);
+  bool same = lua_rawequal(L, -1, index < 0 ? index - 1 : index);
+  lua_pop(L, 1);
+  return same;
+}
+
+void promise_share(Promise *promise) { promise->flags |= SHARED; }
+
+void promise_reject_cancelled(lua_State *L, Loop *loop, Promise *promise) {
   slot_push(L, loop, SLOT_CANCELLED);
   promise_reject(L, loop, promise);
 }
@@ -12,7 +24,7 @@ static void cancel(lua_State *L, Loop *loop, Promise *promise) {
     return;
   }
   if (promise->kind->next_input) cancel_inputs(L, loop, promise);
-  cancel_reject(L, loop, promise);
+  promise_reject_cancelled(L, loop, promise);
 }
 
 void promise_cancel(lua_State *L, Loop *loop, int index) {
@@ -22,19 +34,21 @@ void promise_cancel(lua_State *L, Loop *loop, int index) {
 
 static bool is_waited_for(const Promise *promise) {
   LIST_EACH(link, promise->waiters) {
-    if (!(CONTAINER_OF(link, Waiter, link)->owner->flags & SUPERVISOR)) return true;
+    if (!(CONTAINER_OF(link, Waiter, link)->owner->traits & SUPERVISOR)) return true;
   }
   return false;
 }
 
 static void cancel_if_abandoned(lua_State *L, Loop *loop, Promise *promise) {
-  if (promise->flags & (SETTLED | PASSIVE | SHARED) || is_waited_for(promise)) return;
-  /* Whoever combined it has gone, and would miss a failure of its clean-up. */
+  if (!promise_pending(promise) || promise->traits & PASSIVE || promise->flags & SHARED ||
+      is_waited_for(promise))
+    return;
+  /* Whoever would have tolerated its failure has gone, and that of its clean-up is news. */
   promise->flags &= ~OBSERVED;
   cancel(L, loop, promise);
 }
 
-void cancel_pass_down(lua_State *L, Loop *loop, uint32_t author) {
+void cancel_pass_down(lua_State *L, Loop *loop, uint64_t author) {
   const Promise *promise = lua_touserdata(L, -1);
   if (promise->starter == author)
     promise_visit(L, loop, cancel_if_abandoned);

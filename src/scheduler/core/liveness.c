@@ -1,14 +1,16 @@
-#include "scheduler/core/liveness.h"
+/* What keeps the loop alive: tasks that are ready, and operations that the reactor will settle. An
+ * unref'd promise is *weak*, and so is what is waited for only on its behalf. Weak ones keep
+ * nothing alive. */
+#include "scheduler/diagnostics/diagnostics.h"
 
 #include "platform/array.h"
-#include "scheduler/core/task.h"
 
 #include <stdlib.h>
 
 /* Work that somebody else started is not made weak by being waited for. */
 static bool waits_weakly(const Waiter *waiter) {
   return waiter->owner->flags & WEAK &&
-         (waiter->on->flags & PASSIVE || waiter->owner->flags & SUPERVISOR ||
+         (waiter->on->traits & PASSIVE || waiter->owner->traits & SUPERVISOR ||
           waiter->on->starter == promise_author(waiter->owner));
 }
 
@@ -46,13 +48,15 @@ void liveness_left(lua_State *L, Loop *loop, const Waiter *waiter) {
   promise_visit(L, loop, reweigh);
 }
 
-void liveness_unref(lua_State *L, Loop *loop, int index) {
-  Promise *promise = lua_touserdata(L, index);
-  promise->flags |= UNREFERENCED;
-  loop->has_unrefs = true;
-  lua_pushvalue(L, index);
+void promise_unref(lua_State *L, Loop *loop, Promise *promise) {
+  promise->flags |= promise->anchor ? UNREFERENCED : UNREFERENCED | WEAK;
+  loop->used.unref = true;
+  if (!promise->anchor) return;
+  promise_push(L, promise);
   promise_visit(L, loop, reweigh);
 }
+
+bool promise_is_weak(const Promise *promise) { return promise->flags & WEAK; }
 
 static bool any_strong(List tasks) {
   LIST_EACH(link, tasks) {
@@ -62,7 +66,8 @@ static bool any_strong(List tasks) {
 }
 
 bool loop_alive(const Loop *loop) {
-  return loop->alive > 0 || loop->deferred || any_strong(loop->ready) || any_strong(loop->yielded);
+  return loop->alive > 0 || loop->agenda.deferred || any_strong(loop->agenda.ready) ||
+         any_strong(loop->agenda.yielded);
 }
 
 typedef struct Search {

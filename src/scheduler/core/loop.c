@@ -1,71 +1,54 @@
-#include "scheduler/core/loop.h"
-
+/* Making and closing the loop, and what other layers may know of it. */
 #include "platform/errors.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/lifecycle/exiting.h"
+#include "scheduler/diagnostics/diagnostics.h"
 
 #include <stdlib.h>
 
 #define REGISTRY_KEY "evloop.loop"
-
-/* A hundred years. */
-#define LONGEST_MS 3.2e12
 
 Loop *loop_find(lua_State *L) {
   lua_getfield(L, LUA_REGISTRYINDEX, REGISTRY_KEY);
   return lua_touserdata(L, -1);
 }
 
-void table_push_new(lua_State *L, const char *mode) {
-  lua_newtable(L);
-  if (mode) {
-    lua_createtable(L, 0, 1);
-    lua_pushstring(L, mode);
-    lua_setfield(L, -2, "__mode");
-    lua_setmetatable(L, -2);
-  }
-}
-
-static void keep_new_table(lua_State *L, Loop *loop, RegistrySlot which, const char *mode) {
-  table_push_new(L, mode);
-  slot_set(L, loop, which);
-}
-
 Loop *loop_create(lua_State *L) {
   library_init();
-  Loop *loop = lua_newuserdatauv(L, sizeof *loop, 0);
-  *loop = (Loop){.phase = LOOP_CLOSED, .forks = library_forks, .gate = library_forks - 1};
+  Loop *loop = lua_newuserdatauv(L, sizeof *loop, 1);
+  *loop = (Loop){.phase = LOOP_CLOSED,
+                 .forks = library_forks,
+                 .gate = library_forks - 1,
+                 .running.budget = AWAIT_BUDGET,
+                 .driver.block = blocking_take_turns};
+  loop->co = lua_newthread(L);
+  lua_setiuservalue(L, -2, 1);
+  lua_pushvalue(L, -1);
+  luaL_ref(L, LUA_REGISTRYINDEX);
   for (int i = 0; i < SLOT_COUNT; i++) {
     lua_pushboolean(L, false);
     loop->slots[i] = luaL_ref(L, LUA_REGISTRYINDEX);
   }
-  lua_pushvalue(L, -1);
-  slot_set(L, loop, SLOT_LOOP);
-
   lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
   loop->main = lua_tothread(L, -1);
   lua_pop(L, 1);
-  loop->co = lua_newthread(L);
-  slot_set(L, loop, SLOT_TURN_COROUTINE);
-
-  keep_new_table(L, loop, SLOT_SPARE_VALUES, "k");
-  keep_new_table(L, loop, SLOT_SHIELD_SHARES, "k");
-  keep_new_table(L, loop, SLOT_TRACES, "k");
-  keep_new_table(L, loop, SLOT_CAUSES, "k");
-  keep_new_table(L, loop, SLOT_POSTPONED, NULL);
-  keep_new_table(L, loop, SLOT_RECALLERS, NULL);
-  keep_new_table(L, loop, SLOT_UNOBSERVED, NULL);
-  keep_new_table(L, loop, SLOT_INTERNAL_SOURCES, NULL);
+  lua_createtable(L, 16, 0);
+  slot_set(L, loop, SLOT_POSTPONED);
+  error_push(L, "cancelled", "cancelled");
+  slot_set(L, loop, SLOT_CANCELLED);
+  await_init(L, loop);
+  promise_api_init(L, loop);
+  uncaught_init(L, loop);
   return loop;
 }
 
+/* The loop is on top. */
 void loop_open(lua_State *L, Loop *loop) {
+  shutdown_init(L, loop);
   int error = reactor_open(&loop->reactor);
   if (error) luaL_error(L, "evloop cannot start: %s", errno_text(error));
   loop->phase = LOOP_OPEN;
   loop->gate = loop->forks;
   exiting_enrol(loop);
-  slot_push(L, loop, SLOT_LOOP);
+  lua_pushvalue(L, -1);
   lua_setfield(L, LUA_REGISTRYINDEX, REGISTRY_KEY);
 }
 
@@ -78,51 +61,77 @@ void loop_close(Loop *loop) {
   free(loop->anchors.spare);
 }
 
-int loop_refuse(lua_State *L, Loop *loop) {
+#define LIBRARIES(X)                                                                               \
+  X(await)                                                                                         \
+  X(blocking)                                                                                      \
+  X(combinator)                                                                                    \
+  X(context) X(failure) X(group) X(inspection) X(internal_code) X(map) X(promise) X(sleep) X(task) \
+      X(time_limit) X(timeout) X(when_settled)
+#define DECLARE(name) extern INTERNAL const Function name##_functions[];
+#define REGISTER(name) loop_register(L, loop, name##_functions);
+
+LIBRARIES(DECLARE)
+
+void scheduler_register(lua_State *L, Loop *loop) {
+  LIBRARIES(REGISTER)
+  generator_push_library(L, loop);
+  lua_setfield(L, -2, "coroutine");
+}
+
+int loop_refuse(lua_State *L, const Loop *loop) {
   if (loop_forked(loop))
     return luaL_error(L, "evloop cannot be used in the child of a fork: its loop is the parent's");
-  error_push(L, loop, "closed", "the loop is closed");
+  error_push(L, "closed", "the loop is closed");
   return lua_error(L);
 }
 
-int slot_lookup(lua_State *L, const Loop *loop, RegistrySlot table) {
-  slot_push(L, loop, table);
-  lua_insert(L, -2);
-  int type = lua_rawget(L, -2);
-  lua_remove(L, -2);
-  return type;
+bool loop_forked(const Loop *loop) { return loop->forks != library_forks; }
+bool loop_is_open(const Loop *loop) { return loop->phase == LOOP_OPEN; }
+bool loop_takes_calls(const Loop *loop) { return loop->phase != LOOP_CLOSED && !loop_forked(loop); }
+void loop_begin_closing(Loop *loop) { loop->phase = LOOP_CLOSING; }
+
+void loop_check_open(lua_State *L, const Loop *loop) {
+  if (loop->phase != LOOP_OPEN || loop_forked(loop)) loop_refuse(L, loop);
 }
 
-void slot_store(lua_State *L, const Loop *loop, RegistrySlot table) {
-  slot_push(L, loop, table);
-  lua_insert(L, -3);
-  lua_rawset(L, -3);
-  lua_pop(L, 1);
+lua_State *loop_state(const Loop *loop) { return loop->co; }
+lua_State *loop_main(const Loop *loop) { return loop->main; }
+Runner loop_runner(const Loop *loop) { return loop->running.who; }
+bool loop_in_task(const Loop *loop) { return loop->running.task; }
+uint64_t loop_next_id(Loop *loop) { return ++loop->serial; }
+uint64_t loop_turns(const Loop *loop) { return loop->turns; }
+uint64_t loop_resumes(const Loop *loop) { return loop->resumes; }
+Driver *loop_driver(const Loop *loop) { return (Driver *)&loop->driver; }
+_Atomic uintptr_t *loop_owner(Loop *loop) { return &loop->owner; }
+
+void loop_set_owner(Loop *loop) {
+  atomic_store_explicit(&loop->owner, thread_identity(), memory_order_relaxed);
 }
 
-void loop_register(lua_State *L, const Loop *loop, const luaL_Reg *functions) {
-  lua_pushlightuserdata(L, (void *)loop);
-  luaL_setfuncs(L, functions, 1);
+/* A key that has no index yet finds locals[0], which stays NULL. */
+void *loop_get(const Loop *loop, LoopKey *key) {
+  return loop->locals[atomic_load_explicit(&key->index, memory_order_relaxed)];
 }
 
-void loop_push_function(lua_State *L, const Loop *loop, lua_CFunction function) {
-  lua_pushlightuserdata(L, (void *)loop);
-  lua_pushcclosure(L, function, 1);
+void loop_set(Loop *loop, LoopKey *key, void *value) {
+  static int keys; /* guarded by the library's lock */
+  if (!key->index) {
+    library_lock();
+    if (!key->index) key->index = ++keys;
+    library_unlock();
+    assert(key->index < MAX_LOOP_KEYS);
+  }
+  loop->locals[key->index] = value;
 }
 
-bool loop_attempt(lua_State *L, Loop *loop, lua_CFunction function) {
-  lua_pushcfunction(L, function);
-  lua_pushlightuserdata(L, loop);
-  bool succeeded = lua_pcall(L, 1, 0, 0) == LUA_OK;
-  if (!succeeded) lua_pop(L, 1);
-  return succeeded;
+int anchor_new(lua_State *L, Loop *loop, int index) {
+  return anchors_take(L, &loop->anchors, index);
 }
 
-Nanos check_duration(lua_State *L, int argument) {
-  if (lua_type(L, argument) != LUA_TNUMBER) luaL_typeerror(L, argument, "number of milliseconds");
-  lua_Number ms = lua_tonumber(L, argument);
-  luaL_argcheck(L, ms == ms, argument, "number of milliseconds expected, got NaN");
-  if (ms <= 0) return 0;
-  if (ms >= LONGEST_MS) return NEVER;
-  return later((Nanos)(ms * MILLISECOND + 0.5), 1);
+void anchor_drop(lua_State *L, Loop *loop, int anchor) {
+  anchors_return(L, &loop->anchors, anchor);
+}
+
+void anchor_reserve(lua_State *L, Loop *loop) {
+  while (loop->anchors.spare_count < 2) anchors_grow(L, &loop->anchors);
 }

@@ -1,102 +1,39 @@
-/* Promises, and the one way to wait.
+/* Promises, as only the scheduler sees them, and the one way to wait.
  *
- * A promise is one userdata with no finaliser. Its first user value holds its outcome and, until
- * then, whatever its kind needs. Whoever waits for it (a task, a combinator, blocked main code)
- * joins it with a Waiter, and hears once when it settles, unless it leaves first. Its kind is told
- * when a waiter comes and when the last one leaves.
- *
- * A finaliser can take a promise's last waiter away, and with it the anchor. So outside a hook,
- * code that creates an outcome holds the promise on the stack, and settles it by its index.
- *
- * A promise is anchored while it has waiters or is pinned. Pin it for as long as C points to it. */
+ * Whoever waits for a promise (a task, a combinator, blocked main code) joins it with a Waiter, and
+ * hears once when it settles, unless it leaves first. The promise's kind is told when a waiter
+ * comes and when the last one leaves. */
 #ifndef EVLOOP_SCHEDULER_CORE_PROMISE_H
 #define EVLOOP_SCHEDULER_CORE_PROMISE_H
 
-#include "scheduler/core/anchor.h"
+#include "scheduler/core/loop.h"
 
 BEGIN_INTERNAL
 
+/* What a settled promise's first user value holds. */
+typedef enum Shape { NO_VALUES, ONE_VALUE, PACKED_VALUES } Shape;
+
+/* More traits. */
 enum {
-  /* Its outcome. */
-  FULFILLED = 1 << 0,
-  REJECTED = 1 << 1,
-  ONE_VALUE = 1 << 2,
-  MANY_VALUES = 1 << 3, /* held in a table with an `n` */
-  SETTLED = FULFILLED | REJECTED,
-  OUTCOME = SETTLED | ONE_VALUE | MANY_VALUES,
-
-  /* Its nature. */
-  PASSIVE = 1 << 4,     /* cancellation never passes down to it */
-  TAKES = 1 << 5,       /* waiting for it takes something, that only its waiter gets */
-  EXTERNAL = 1 << 6,    /* the reactor will settle it, if somebody waits */
-  UNDER_WAY = 1 << 7,   /* the reactor will settle it, waited for or not */
-  RESOLVABLE = 1 << 8,  /* Lua code may settle it */
-  AUTHOR = 1 << 9,      /* it has run Lua code, so what it waits for is its own work */
-  REPORTER = 1 << 10,   /* it runs the on_error handler */
-  SLIM = 1 << 11,       /* it has no user value, as it hardly ever has an outcome to hold */
-  CLOCKED = 1 << 12,    /* only the clock settles it */
-  SUPERVISOR = 1 << 13, /* its waiting does not keep cancellation from passing down to its inputs */
-  DISGUISED = 1 << 14,  /* by its metatable, Lua code takes it for an object with __await */
-
-  /* What has happened to it. */
-  PINNED = 1 << 15,  /* see promise_pin */
-  VISITED = 1 << 16, /* a hook is at work on it, so it keeps its anchor */
-  BEGUN = 1 << 17,   /* a task whose coroutine has been resumed */
-  SHARED = 1 << 18,
-  CANCELLED = 1 << 19,
-  INTERRUPTED = 1 << 20, /* a task whose wait was ended by its cancellation */
-  OBSERVED = 1 << 21,
-  UNOBSERVED = 1 << 22, /* it is among the failures to report */
-  UNREFERENCED = 1 << 23,
-  WEAK = 1 << 24,    /* unref'd, or waited for only on behalf of such */
-  COUNTED = 1 << 25, /* in the loop's `alive` */
-  MARKED = 1 << 26,  /* during a search */
-
-  /* See claims.h. */
-  UNSEEN = 1 << 27,
-  UNCLAIMED = 1 << 28,
-  FORWARDED = 1 << 29,
-  RECALLED = 1 << 30,
+  AUTHOR = LAST_TRAIT << 1,    /* it has run Lua code, so what it waits for is its own work */
+  SLIM = LAST_TRAIT << 2,      /* it has no user value, as it hardly ever has an outcome to hold */
+  DISGUISED = LAST_TRAIT << 3, /* see promise_set_disguise */
 };
 
-typedef struct Promise {
-  const struct Kind *kind;
-  List waiters;
-  uint32_t flags;
-  int anchor;
-  uint32_t starter; /* the id of the task that made it; 0 for main code */
-  uint32_t id;      /* counts up as promises are made, and is renewed as they settle */
-} Promise;
-
-typedef struct Waiter {
-  Link link;
-  Promise *on;
-  Promise *owner;
-} Waiter;
-
-typedef void PromiseCallback(lua_State *L, Loop *loop, Promise *promise);
-
-/* Every hook is optional, and runs with the promise anchored. */
-typedef struct Kind {
-  const char *name;
-  uint32_t flags; /* a new promise's */
-
-  /* A waiter is coming, or Lua code asks for the state. Either may settle the promise. */
-  PromiseCallback *on_wait, *on_poll;
-  /* It has no waiter left; it has settled. Neither may settle a promise or create a Lua object. */
-  PromiseCallback *on_abandon, *on_settle;
-  /* Replaces the usual cancellation, which passes down to the inputs and then rejects. */
-  PromiseCallback *on_cancel;
-
-  /* For a promise that waits for others. While it has left an input, its first user value holds
-   * that input, or a list of them all. Settling leaves every input. `inputs` gives the one after
-   * `previous`, the first if that is NULL, and NULL at the end. */
-  Waiter *(*next_input)(lua_State *L, Promise *promise, Waiter *previous);
-  void (*on_input)(lua_State *L, Loop *loop, Waiter *waiter);
-
-  /* Pushes a few words on what it waits for. */
-  PromiseCallback *describe;
-} Kind;
+/* Flags: what has happened to it. */
+enum {
+  PINNED = 1 << 0,
+  VISITED = 1 << 1, /* a callback is at work on it, so it keeps its anchor */
+  SHARED = 1 << 2,
+  CANCELLED = 1 << 3,
+  OBSERVED = 1 << 4,
+  UNOBSERVED = 1 << 5,   /* it is among the failures to report */
+  FROM_HANDLER = 1 << 6, /* the on_error handler has made it, or something that that made */
+  UNREFERENCED = 1 << 7,
+  WEAK = 1 << 8,    /* unref'd, or waited for only on behalf of such */
+  COUNTED = 1 << 9, /* in the loop's `alive` */
+  MARKED = 1 << 10, /* during a search */
+};
 
 static inline Waiter *promise_input(lua_State *L, Promise *promise, Waiter *previous) {
   return promise->kind->next_input ? promise->kind->next_input(L, promise, previous) : NULL;
@@ -105,30 +42,18 @@ static inline Waiter *promise_input(lua_State *L, Promise *promise, Waiter *prev
 #define EACH_INPUT(input, L, promise)                                                              \
   for (Waiter * (input) = NULL; ((input) = promise_input(L, promise, input));)
 
-static inline Promise *promise_new_with(lua_State *L, Loop *loop, const Kind *kind, size_t size,
-                                        int user_values, RegistrySlot metatable) {
+static inline void *promise_create(lua_State *L, Loop *loop, const Kind *kind, size_t size,
+                                   int user_values, RegistrySlot metatable) {
   Promise *promise = lua_newuserdatauv(L, size, user_values);
-  if (UNLIKELY(++loop->serial == 0)) loop->serial++;
-  /* A task begins with its promise. */
-  const Promise *starter = (const Promise *)loop->current;
-  *promise = (Promise){
-      .kind = kind, .flags = kind->flags, .starter = starter ? starter->id : 0, .id = loop->serial};
+  const Promise *starter = task_promise(loop->running.task);
+  *promise = (Promise){.kind = kind,
+                       .id = ++loop->serial,
+                       .starter = starter ? starter->id : 0,
+                       .traits = kind->traits,
+                       .flags = starter ? starter->flags & FROM_HANDLER : 0};
   slot_push(L, loop, metatable);
   lua_setmetatable(L, -2);
   return promise;
-}
-
-/* Pushes a new promise of `size` bytes. Only its Promise part is initialised. */
-static inline void *promise_new(lua_State *L, Loop *loop, const Kind *kind, size_t size,
-                                int user_values) {
-  return promise_new_with(L, loop, kind, size, user_values, SLOT_PROMISE_METATABLE);
-}
-
-static inline bool promise_pending(const Promise *promise) { return !(promise->flags & SETTLED); }
-
-/* Lua code may see the promise's outcome, so that can no longer be given back. */
-static inline void promise_claim(Promise *promise) {
-  promise->flags &= ~(UNSEEN | UNCLAIMED | FORWARDED | RECALLED);
 }
 
 /* If the value is a promise, leaves its metatable on the stack. */
@@ -141,151 +66,175 @@ static inline Promise *promise_peek(lua_State *L, const Loop *loop, int index) {
   return NULL;
 }
 
-static inline Promise *promise_test(lua_State *L, const Loop *loop, int index) {
-  Promise *promise = promise_peek(L, loop, index);
-  if (promise) lua_pop(L, 1);
-  return promise;
-}
-
 /* Whether Lua code sees the value as a promise, as it must for one to be adopted. */
 static inline bool promise_is_evident(lua_State *L, const Loop *loop, int index) {
-  const Promise *promise = promise_test(L, loop, index);
-  return promise && !(promise->flags & DISGUISED);
-}
-
-static inline Promise *promise_check(lua_State *L, const Loop *loop, int argument) {
-  Promise *promise = promise_test(L, loop, argument);
-  if (UNLIKELY(!promise)) luaL_typeerror(L, argument, "promise");
-  return promise;
-}
-
-/* As promise_test, but first replaces an object with what its __await metamethod gives. */
-Promise *promise_coerce(lua_State *L, const Loop *loop, int index);
-
-/* For an anchored promise. */
-static inline void promise_push(lua_State *L, const Promise *promise) {
-  anchor_push(L, promise->anchor);
+  const Promise *promise = promise_peek(L, loop, index);
+  if (promise) lua_pop(L, 1);
+  return promise && !(promise->traits & DISGUISED);
 }
 
 static inline void promise_anchor(lua_State *L, Loop *loop, Promise *promise, int index) {
-  if (!promise->anchor) promise->anchor = anchor_new(L, loop, index);
+  if (!promise->anchor) promise->anchor = anchors_take(L, &loop->anchors, index);
 }
 
 /* Drops the anchor if nothing needs it. The promise may be collected from then on. */
 static inline void promise_drop_anchor(lua_State *L, Loop *loop, Promise *promise) {
   if (!promise->anchor || promise->waiters || promise->flags & (PINNED | VISITED)) return;
-  anchor_drop(L, loop, promise->anchor);
+  anchors_return(L, &loop->anchors, promise->anchor);
   promise->anchor = 0;
 }
 
-/* Between these two, no finaliser takes the anchor away. Give the second what the first returns. */
-static inline uint32_t promise_hold(Promise *promise) {
-  uint32_t outer_visit = promise->flags & VISITED;
-  promise->flags |= VISITED;
-  return outer_visit;
-}
+/* As promise_settle, for a promise at the absolute `index`, which need not be anchored. */
+bool promise_settle_at(lua_State *L, Loop *loop, Promise *promise, int index, PromiseState state,
+                       int count);
 
-static inline void promise_unhold(Promise *promise, uint32_t outer_visit) {
-  promise->flags = (promise->flags & ~VISITED) | outer_visit;
-}
-
-/* Keeps the promise at `index` anchored until it settles, or PINNED is cleared. */
-void promise_pin(lua_State *L, Loop *loop, Promise *promise, int index);
-
-/* Settles a promise as FULFILLED or REJECTED with the top `count` values, which it pops. `index` is
- * the promise's absolute place on the stack, or 0 if it is anchored. Returns whether it was
- * pending. Unless it is on the stack, the promise may be gone afterwards. */
-bool promise_settle(lua_State *L, Loop *loop, Promise *promise, int index, unsigned state,
-                    int count);
-
-/* The same for the usual case: it is pending, on the stack, and fulfilled with one value. */
+/* The same for the usual case: it is pending, and fulfilled with one value. */
 void promise_fulfil_one(lua_State *L, Loop *loop, Promise *promise, int index);
 
-static inline bool promise_fulfil(lua_State *L, Loop *loop, Promise *promise, int count) {
-  return promise_settle(L, loop, promise, 0, FULFILLED, count);
+/* As promise_settle_like, but the promise on top can still be given back. */
+void promise_forward(lua_State *L, Loop *loop, Promise *promise);
+
+/* Pushes the first user value of a settled promise, wherever that is kept. */
+void promise_push_outcome(lua_State *L, int index);
+
+/* Lua code gets the outcome of this settled promise, so that can no longer be given back. */
+static inline void promise_claim(Promise *promise) { promise->traits &= ~TAKES; }
+
+/* The same, and a failure counts as observed. For one that has only just settled. */
+static inline void promise_receive(Promise *promise) {
+  promise_claim(promise);
+  promise->flags |= OBSERVED;
 }
 
-static inline bool promise_reject(lua_State *L, Loop *loop, Promise *promise) {
-  return promise_settle(L, loop, promise, 0, REJECTED, 1);
+/* Visits. These two make one of the code between them, for an anchored promise. Give the second
+ * what the first returns. */
+
+typedef struct Visit {
+  int depth;
+  uint16_t was_visited;
+} Visit;
+
+static inline Visit visit_begin(Loop *loop, Promise *promise) {
+  Visit visit = {loop->visits.depth, promise->flags & VISITED};
+  promise->flags |= VISITED;
+  if (visit.depth < (int)COUNT_OF(loop->visits.promises))
+    loop->visits.promises[loop->visits.depth++] = promise;
+  return visit;
 }
 
-/* Replaces the top `count` values with a list of them that has an `n`. */
-void values_pack(lua_State *L, int count);
+void visits_resume(lua_State *L, Loop *loop);
 
-/* The reverse. Returns their number. */
-int values_unpack(lua_State *L);
+static inline void visit_end(lua_State *L, Loop *loop, Promise *promise, Visit visit) {
+  loop->visits.depth = visit.depth;
+  promise->flags = (promise->flags & ~VISITED) | visit.was_visited;
+  promise_drop_anchor(L, loop, promise);
+  if (UNLIKELY(loop->visits.postponed_end) && visit.depth == 0) visits_resume(L, loop);
+}
 
-/* Fulfils an anchored, pending promise with the values in such a list, which it pops. Unlike
- * promise_settle, it runs no finaliser first. */
-bool promise_fulfil_packed(lua_State *L, Loop *loop, Promise *promise);
+/* As promise_visit, but always after the outermost visit. */
+void promise_postpone(lua_State *L, Loop *loop, PromiseCallback *callback);
 
-/* Settles an anchored promise just as the one on top has settled, and pops that. */
-void promise_settle_like(lua_State *L, Loop *loop, Promise *promise);
+/* For the start of a turn: ends the visits that an error has cut short. */
+void visits_recover(lua_State *L, Loop *loop);
 
-/* Pushes all the values, or the error, of the settled promise at `index`. Returns their number. */
-int promise_push_values(lua_State *L, const Loop *loop, const Promise *promise, int index);
-
-/* Pushes the first of them, or nil. */
-void promise_push_first(lua_State *L, const Loop *loop, const Promise *promise, int index);
+/* Waiting */
 
 /* Anchors the pending promise at `index`, and tells its kind that a waiter is coming. Join it next,
  * unless that has settled it. */
 static inline void promise_want(lua_State *L, Loop *loop, Promise *promise, int index) {
   promise_anchor(L, loop, promise, index);
   if (!promise->kind->on_wait) return;
-  uint32_t held = promise_hold(promise);
+  Visit visit = visit_begin(loop, promise);
   promise->kind->on_wait(L, loop, promise);
-  promise_unhold(promise, held);
+  uint16_t was_visited = visit.was_visited;
+  visit.was_visited = VISITED; /* it keeps its anchor for the waiter */
+  visit_end(L, loop, promise, visit);
+  promise->flags = (promise->flags & ~VISITED) | was_visited;
   if (!promise_pending(promise)) promise_drop_anchor(L, loop, promise);
 }
 
-/* Brings the loop's liveness up to date with a waiter that has just joined. */
-void liveness_joined(lua_State *L, Loop *loop, const Waiter *waiter);
-
-/* Adds a waiter to an anchored, pending promise. */
-static inline void promise_join(lua_State *L, Loop *loop, Promise *promise, Waiter *waiter) {
-  waiter->on = promise;
-  list_append(&promise->waiters, &waiter->link);
-  if (loop->has_unrefs || promise->flags & EXTERNAL) liveness_joined(L, loop, waiter);
-}
+/* The callback that calls `on_wait`, if the promise is pending and has a waiter. */
+PromiseCallback promise_tell_wanted;
 
 /* Takes a waiter away from `waiter->on`, which stays set. It need not have joined. */
 void promise_leave(lua_State *L, Loop *loop, Waiter *waiter);
-
 PromiseCallback promise_leave_inputs;
 
-/* Pops a promise and calls the hook on it, anchored. Promises can depend on each other to any
- * depth, so a visit that is nested too deep for the C stack is postponed until the outermost one
- * ends; the hook must check that there is still a reason for it. */
-void promise_visit(lua_State *L, Loop *loop, PromiseCallback *hook);
-
-/* As promise_visit, but always after the outermost visit. */
-void promise_postpone(lua_State *L, Loop *loop, PromiseCallback *hook);
-
-/* Takes up the visits that an error, or a full stack, has left over. */
-void promise_resume_visits(lua_State *L, Loop *loop);
-
-/* The hook that calls a pending promise's `wanted`. */
-PromiseCallback promise_tell_wanted;
-
 /* The task, by id, for which this promise's inputs would have been started. */
-static inline uint32_t promise_author(const Promise *promise) {
-  return promise->flags & AUTHOR ? promise->id : promise->starter;
-}
-
-/* A combinator over such a promise does not begin until it is wanted itself: until then it is not
- * known that anybody will get what is taken. */
-static inline bool promise_waits_to_take(const Promise *promise) {
-  return (promise->flags & (TAKES | SETTLED)) == TAKES;
+static inline uint64_t promise_author(const Promise *promise) {
+  return promise->traits & AUTHOR ? promise->id : promise->starter;
 }
 
 static inline bool promise_has_one_waiter(const Promise *promise) {
   return promise->waiters && promise->waiters->next == promise->waiters;
 }
 
-static inline bool promise_older(const Promise *a, const Promise *b) {
-  return (int32_t)(a->id - b->id) < 0;
+/* liveness.c */
+
+/* Whether the reactor will settle this promise. */
+static inline bool promise_active(const Promise *promise) {
+  return promise_pending(promise) &&
+         (promise->traits & UNDER_WAY || (promise->traits & EXTERNAL && promise->waiters));
 }
+
+/* Brings the loop's counts up to date with the promise's flags and waiters. */
+static inline void liveness_count(Loop *loop, Promise *promise) {
+  bool counts = promise_active(promise) && !(promise->flags & WEAK);
+  if (counts == ((promise->flags & COUNTED) != 0)) return;
+  promise->flags ^= COUNTED;
+  size_t change = counts ? 1 : (size_t)-1;
+  loop->alive += change;
+  if (!(promise->traits & UNHURRIED)) loop->outstanding += change;
+}
+
+/* For a waiter that has just joined, or left. */
+void liveness_joined(lua_State *L, Loop *loop, const Waiter *waiter);
+void liveness_left(lua_State *L, Loop *loop, const Waiter *waiter);
+
+/* Whether a pending promise depends on anything that can still happen, weak or not. */
+bool liveness_reaches(lua_State *L, Promise *promise);
+
+static inline void waiter_join(lua_State *L, Loop *loop, Promise *promise, Waiter *waiter) {
+  waiter->on = promise;
+  list_append(&promise->waiters, &waiter->link);
+  if (loop->used.unref || promise->traits & EXTERNAL) liveness_joined(L, loop, waiter);
+}
+
+/* cancel.c */
+
+/* Pops a promise that `author` no longer waits for. Cancels it if that task started it, it is not
+ * passive or shared, and nobody else waits for it. */
+void cancel_pass_down(lua_State *L, Loop *loop, uint64_t author);
+
+/* Has an anchored promise leave each of its inputs, and passes cancellation down to them. */
+PromiseCallback cancel_inputs;
+
+/* adopt.c */
+
+/* Makes the promise at the absolute `index` follow the promise on top, and pops that. */
+void promise_adopt(lua_State *L, Loop *loop, Promise *promise, int index);
+bool promise_is_adopting(const Promise *promise);
+
+/* give_back.c */
+
+/* A combinator relies on an input's outcome between these two. The second returns true if the input
+ * has settled and is now nobody's: push it then, and call promise_reclaim_later, which pops it. */
+static inline void promise_hold(Promise *promise) { promise->holders++; }
+bool promise_unhold(Promise *promise);
+void promise_reclaim_later(lua_State *L, Loop *loop);
+PromiseCallback promise_reclaim;
+
+/* A request's user value. */
+#define REQUEST_SOURCE 2
+
+/* wait_queue.c */
+
+/* Takes the requests that a task has made, and nobody wants, out of their queues; or only makes
+ * them nobody's. */
+void requests_withdraw(lua_State *L, Loop *loop, List *requests);
+void requests_disown(List *requests);
+
+void promise_api_init(lua_State *L, Loop *loop);
 
 END_INTERNAL
 

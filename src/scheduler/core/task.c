@@ -1,15 +1,5 @@
-#include "scheduler/core/task.h"
-
-#include "scheduler/core/adopt.h"
-#include "scheduler/core/cancel.h"
-#include "scheduler/core/chain.h"
-#include "scheduler/core/deferred.h"
-#include "scheduler/core/generator.h"
-#include "scheduler/diagnostics/debug_hooks.h"
-#include "scheduler/diagnostics/failures.h"
-#include "scheduler/diagnostics/trace.h"
-#include "scheduler/lifecycle/shutdown.h"
-#include "scheduler/warm_up.h"
+/* Making, running, ending and cancelling tasks. */
+#include "scheduler/diagnostics/diagnostics.h"
 
 /* How much C stack nested spawns may use: about a hundred of them. */
 #define SPAWN_STACK_BYTES ((uintptr_t)128 << 10)
@@ -17,29 +7,27 @@
 /* How many levels of the stack are searched for a spawner. */
 #define SPAWNER_LEVELS 3
 
-/* The bottom frame of a task's coroutine holds these, and then the function and its arguments. */
-enum { SLOT_SPAWNER = 1, SLOT_HANDLER, SLOTS_BELOW_BODY = SLOT_HANDLER };
+/* The bottom frame of a task's coroutine holds a spawner and a message handler, and then the
+ * function and its arguments. */
+#define HANDLER_INDEX 2
 
 static int body_ended(lua_State *L, int status, lua_KContext unused) {
   (void)unused;
   if (status != LUA_OK && status != LUA_YIELD) return lua_error(L);
-  return lua_gettop(L) - SLOTS_BELOW_BODY;
+  return lua_gettop(L) - HANDLER_INDEX;
 }
 
 /* Only under a protected call does an error run the <close> handlers, and let them await. */
 static int body(lua_State *L) {
-  int count = lua_gettop(L) - SLOTS_BELOW_BODY - 1;
-  return body_ended(L, lua_pcallk(L, count, LUA_MULTRET, SLOT_HANDLER, 0, body_ended), 0);
+  int count = lua_gettop(L) - HANDLER_INDEX - 1;
+  return body_ended(L, lua_pcallk(L, count, LUA_MULTRET, HANDLER_INDEX, 0, body_ended), 0);
 }
 
 Task *task_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values) {
   if (UNLIKELY(loop->phase != LOOP_OPEN)) loop_refuse(L, loop);
-  Task *task = promise_new(L, loop, kind, size, user_values);
-  task->waiter = (Waiter){.owner = &task->promise};
-  task->co = NULL;
-  task->spawn_line = 0;
-  task->shields = task->cancellations_raised = 0;
-  task->phase = TASK_RUNNING;
+  Task *task = promise_create(L, loop, kind, size, user_values, SLOT_PROMISE_METATABLE);
+  *task = (Task){.promise = task->promise, .waiter.owner = &task->promise};
+  if (UNLIKELY(loop->used.contexts)) context_capture(L, loop, -1);
   return task;
 }
 
@@ -55,29 +43,47 @@ int task_push_spawner(lua_State *L, int level) {
   return 0;
 }
 
+/* Every task gets a fresh coroutine. Reusing them would halve the cost of a spawn, but libraries
+ * key data on coroutine.running(), and that would leak into the next task. */
 void task_load(lua_State *L, Loop *loop, Task *task, int index, int count) {
   lua_State *co = lua_newthread(L);
   if (UNLIKELY(count > LUA_MINSTACK - 4) && !lua_checkstack(co, count + 4))
     luaL_error(L, "too many arguments for a task");
-  debug_hooks_inherit(L, loop);
+  if (UNLIKELY(lua_gethookmask(L) || (!loop->running.task && lua_gethookmask(loop->main))))
+    debug_hooks_copy(L, loop);
   lua_setiuservalue(L, index, 1);
   task->co = co;
   task->promise.kind = &task_kind;
-  task->promise.flags |= AUTHOR;
+  task->promise.traits |= AUTHOR | UNHURRIED;
   lua_pushcfunction(co, body);
   lua_xmove(L, co, 1);
   lua_pushcfunction(co, trace_handler);
   lua_xmove(L, co, count + 1);
 }
 
-Task *task_create(lua_State *L, Loop *loop, size_t size, int level, int count) {
+Task *task_create_sized(lua_State *L, Loop *loop, size_t size, int level, int count) {
   Task *task = task_new(L, loop, &task_kind, size, 1);
   int index = lua_gettop(L) - count - 1;
   lua_insert(L, index);
   task->spawn_line = task_push_spawner(L, level);
   task_load(L, loop, task, index, count);
-  promise_pin(L, loop, &task->promise, index);
+  promise_anchor(L, loop, &task->promise, index);
+  task->promise.flags |= PINNED;
   return task;
+}
+
+Task *task_create(lua_State *L, Loop *loop, int level, int count) {
+  return task_create_sized(L, loop, sizeof(Task), level, count);
+}
+
+Task *task_current(const Loop *loop) { return loop->running.task; }
+
+void task_queue(Loop *loop, Task *task) { task_wake(loop, task); }
+
+void task_queue_next_turn(Loop *loop, Task *task) {
+  task->phase = TASK_READY;
+  list_append(&loop->agenda.yielded, &task->waiter.link);
+  reactor_expect(&loop->reactor, AT_ONCE);
 }
 
 /* Ending */
@@ -95,147 +101,188 @@ ALWAYS_INLINE void succeed(lua_State *L, Loop *loop, Task *task, int count) {
   lua_settop(L, index - 1);
 }
 
-static void fail(lua_State *L, Loop *loop, Task *task) {
-  lua_xmove(task->co, L, 1);
-  trace_restore_failure(L, loop, &task->promise);
-  promise_reject(L, loop, &task->promise);
-}
-
 ALWAYS_INLINE void finish(lua_State *L, Loop *loop, Task *task, int status, int count) {
-  if (status != LUA_OK)
-    fail(L, loop, task);
-  else if (UNLIKELY(task->cancellations_raised))
-    cancel_reject(L, loop, &task->promise);
-  else
+  Visit visit = visit_begin(loop, &task->promise);
+  if (status != LUA_OK) {
+    lua_xmove(task->co, L, 1);
+    trace_restore_failure(L, loop, &task->promise);
+    promise_reject(L, loop, &task->promise);
+  } else if (UNLIKELY(task->cancellations_raised)) {
+    promise_reject_cancelled(L, loop, &task->promise);
+  } else {
+    if (UNLIKELY(task->requests)) requests_disown(&task->requests);
     succeed(L, loop, task, count);
+  }
+  visit_end(L, loop, &task->promise, visit);
 }
 
 /* Closes the generators that the task waits in, innermost first, and then its own coroutine. */
 static void close_coroutines(lua_State *L, Loop *loop, Task *task, lua_State *co) {
   if (lua_status(co) != LUA_YIELD) return;
-  lua_State *inner = generator_inside(loop, co);
+  lua_State *inner = generator_inside(co);
   if (inner) close_coroutines(L, loop, task, inner);
-  if (lua_resetthread(co) == LUA_OK) return;
+  Running outer = runner_enter(loop, CLEAN_UP, task, NULL);
+  int status = lua_closethread(co, NULL);
+  loop->running = outer;
+  if (status == LUA_OK) return;
   lua_xmove(co, L, 1);
-  trace_push_spawn(L, loop, task, "while closing a task");
+  trace_push_spawn(L, task, "while closing a task");
   failure_report(L, loop);
 }
 
 void task_close(lua_State *L, Loop *loop, Task *task) {
   promise_push(L, &task->promise);
-  Task *outer = loop->current;
-  lua_State *outer_leaf = loop->leaf;
-  loop->current = task;
-  loop->leaf = NULL;
   task->promise.flags |= CANCELLED;
   if (task->phase == TASK_WAITING) { /* its stack is what keeps the input alive */
     promise_leave_inputs(L, loop, &task->promise);
     task->phase = TASK_RUNNING;
   }
   if (task->co) close_coroutines(L, loop, task, task->co);
-  loop->current = outer;
-  loop->leaf = outer_leaf;
-  cancel_reject(L, loop, &task->promise);
+  promise_reject_cancelled(L, loop, &task->promise);
   lua_pop(L, 1);
 }
 
-static void unqueue(Loop *loop, Task *task) {
+static void unqueue(Agenda *agenda, Task *task) {
   task->phase = TASK_RUNNING;
-  LIST_EACH(link, loop->yielded) {
+  LIST_EACH(link, agenda->yielded) {
     if (link != &task->waiter.link) continue;
-    list_remove(&loop->yielded, link);
+    list_remove(&agenda->yielded, link);
     return;
   }
-  list_remove(&loop->ready, &task->waiter.link);
-  loop->ready_count--;
+  list_remove(&agenda->ready, &task->waiter.link);
+  agenda->ready_count--;
 }
 
 void task_close_if_suspended(lua_State *L, Loop *loop, Promise *promise) {
   Task *task = (Task *)promise;
   if (!promise_pending(promise) || !is_task(promise) || task->phase == TASK_RUNNING) return;
-  if (task->phase == TASK_READY) unqueue(loop, task);
+  if (task->phase == TASK_READY) unqueue(&loop->agenda, task);
   task_close(L, loop, task);
 }
 
 static void close_stubborn(lua_State *L, Loop *loop, Task *task) {
   lua_pushliteral(L, "a cancelled task kept catching its cancellation, and was closed");
-  trace_push_wait(L, loop, task);
+  trace_push_wait(L, task);
   task_close(L, loop, task);
   failure_report(L, loop);
+}
+
+lua_State *task_running_coroutine(const Promise *promise) {
+  const Task *task = (const Task *)promise;
+  bool runs =
+      promise && promise_pending(promise) && is_task(promise) && task->phase == TASK_RUNNING;
+  return runs ? task->co : NULL;
+}
+
+bool task_can_suspend(lua_State *L, const Loop *loop) {
+  return await_suspends(L, loop) && L == loop->running.task->co;
+}
+
+void task_suspend_and_close(lua_State *L, Loop *loop) {
+  loop->running.task->phase = TASK_STOPPED;
+  lua_yield(L, 0);
 }
 
 /* Running */
 
 /* Inlined, because a yield is a longjmp, after which the processor mispredicts every return. */
 ALWAYS_INLINE void resume(lua_State *L, Loop *loop, Task *task, int arguments) {
-  Task *outer = loop->current;
-  lua_State *outer_leaf = loop->leaf;
-  int outer_budget = loop->budget;
-  if (!outer) loop->spawn_stack = STACK_POSITION();
-  loop->current = task;
-  loop->leaf = task->co;
-  loop->budget = AWAIT_BUDGET;
+  if (IS_CHECKED) assert(!loop_in_finaliser(L, loop));
+  Running outer = runner_enter(loop, TASK, task, task->co);
+  if (!outer.task) loop->spawn_stack = STACK_POSITION();
   loop->resumes++;
   task->phase = TASK_RUNNING;
 
   int count;
   int status = lua_resume(task->co, NULL, arguments, &count);
 
-  loop->current = outer;
-  loop->leaf = outer_leaf;
-  loop->budget = outer_budget;
-  if (UNLIKELY(loop_forked(loop))) loop_refuse(L, loop);
+  loop->running = outer;
+  if (UNLIKELY(loop->forks != library_forks)) loop_refuse(L, loop);
   if (status != LUA_YIELD) {
     finish(L, loop, task, status, count);
   } else if (task->phase == TASK_RUNNING) { /* a bare coroutine.yield */
     lua_pop(task->co, count);
-    task_wake_next_turn(loop, task);
+    task->yielded_values = count > 0;
+    task_queue_next_turn(loop, task);
   } else if (UNLIKELY(task->phase == TASK_STUBBORN)) {
     close_stubborn(L, loop, task);
   } else if (UNLIKELY(task->phase == TASK_STOPPED)) {
     task_close(L, loop, task);
   }
-  if (loop->deferred && !outer) deferred_run_all(L, loop);
 }
 
 ALWAYS_INLINE void begin(lua_State *L, Loop *loop, Task *task) {
-  task->promise.flags |= BEGUN;
+  task->begun = true;
   resume(L, loop, task, lua_gettop(task->co) - 1);
 }
 
+void task_begin(lua_State *L, Loop *loop, Task *task) { begin(L, loop, task); }
+
 void task_start(lua_State *L, Loop *loop, Task *task) {
-  if (UNLIKELY(loop->current && loop->spawn_stack - STACK_POSITION() > SPAWN_STACK_BYTES))
+  if (UNLIKELY(loop->running.task && loop->spawn_stack - STACK_POSITION() > SPAWN_STACK_BYTES))
     task_wake(loop, task);
   else
     begin(L, loop, task);
-  if (!loop->current && !loop->turning && promise_pending(&task->promise))
+  if (loop->running.task) return;
+  if (loop->agenda.deferred) deferred_run_all(L, loop);
+  if (loop->running.who == MAIN_CODE && promise_pending(&task->promise))
     shutdown_stay_first(L, loop);
 }
 
+/* The stock `yield` has no continuation that could raise, so a hook does that as it returns. */
+static THREAD_LOCAL struct {
+  lua_Hook hook;
+  int mask, count;
+} displaced;
+
+static void refuse_yield(lua_State *L, lua_Debug *event) {
+  (void)event;
+  lua_sethook(L, displaced.hook, displaced.mask, displaced.count);
+  luaL_error(L,
+             "a task cannot yield values: this is a wait for another scheduler, such as Copas or "
+             "cqueues; await instead, or run that code outside a task");
+}
+
+static void resume_to_refuse(lua_State *L, Loop *loop, Task *task) {
+  lua_State *co = task->co;
+  task->yielded_values = false;
+  displaced.hook = lua_gethook(co);
+  displaced.mask = lua_gethookmask(co);
+  displaced.count = lua_gethookcount(co);
+  lua_sethook(co, refuse_yield, LUA_MASKRET, 0);
+  resume(L, loop, task, 0);
+}
+
 /* For a ready task that cannot simply be resumed. */
-static void begin_or_end(lua_State *L, Loop *loop, Task *task) {
-  if (task->promise.flags & BEGUN) {
+static void run_otherwise(lua_State *L, Loop *loop, Task *task) {
+  if (task->begun && lua_status(task->co) == LUA_YIELD) {
+    resume_to_refuse(L, loop, task);
+    return;
+  }
+  Visit visit = visit_begin(loop, &task->promise);
+  bool begins = false;
+  if (task->begun) {
     lua_pushliteral(L, "the coroutine of this task was resumed or closed by hand");
     promise_reject(L, loop, &task->promise);
   } else if (task->co && task->promise.flags & CANCELLED) {
-    cancel_reject(L, loop, &task->promise);
-  } else if (task->co || chain_load(L, loop, task)) {
-    begin(L, loop, task);
+    promise_reject_cancelled(L, loop, &task->promise);
+  } else {
+    begins = task->co || chain_load(L, loop, task);
   }
+  visit_end(L, loop, &task->promise, visit);
+  if (begins) begin(L, loop, task);
 }
 
-static Task *task_of(Link *link) { return CONTAINER_OF(link, Task, waiter.link); }
-
 bool task_run_ready(lua_State *L, Loop *loop, size_t latecomers) {
-  for (size_t most = loop->ready_count + latecomers; loop->ready && most > 0; most--) {
-    if (UNLIKELY(loop->ready_count >= WARM_REACH && most % WARM_BATCH == 0))
-      warm_up_tasks(loop->ready);
-    loop->ready_count--;
-    Task *task = task_of(list_pop(&loop->ready));
-    if (task->promise.flags & BEGUN && lua_status(task->co) == LUA_YIELD)
+  Agenda *agenda = &loop->agenda;
+  for (size_t most = agenda->ready_count + latecomers; agenda->ready && most > 0; most--) {
+    agenda->ready_count--;
+    Task *task = CONTAINER_OF(list_pop(&agenda->ready), Task, waiter.link);
+    if (task->begun && !task->yielded_values && lua_status(task->co) == LUA_YIELD)
       resume(L, loop, task, 0);
     else
-      begin_or_end(L, loop, task);
+      run_otherwise(L, loop, task);
+    if (agenda->deferred) deferred_run_all(L, loop);
     if (loop->stop_at != NEVER && clock_now() >= loop->stop_at) return false;
   }
   return true;
@@ -243,82 +290,106 @@ bool task_run_ready(lua_State *L, Loop *loop, size_t latecomers) {
 
 /* The kind */
 
-Waiter *task_inputs(lua_State *L, Promise *promise, Waiter *previous) {
+Waiter *task_next_input(lua_State *L, Promise *promise, Waiter *previous) {
   (void)L;
   Task *task = (Task *)promise;
   return !previous && task->phase == TASK_WAITING ? &task->waiter : NULL;
 }
 
-void task_heard(lua_State *L, Loop *loop, Waiter *waiter) {
+void task_on_input(lua_State *L, Loop *loop, Waiter *waiter) {
   (void)L;
+  promise_receive(waiter->on);
   task_wake(loop, (Task *)waiter->owner);
 }
 
+/* Whether the promise is part of the task's work that has been cancelled. */
+static bool is_cancelled_work(const Task *task, const Promise *promise) {
+  return promise->starter == task->promise.id && promise->id > task_cancelled_since(task);
+}
+
+void task_give_up(lua_State *L, Loop *loop, Task *task) {
+  task->interrupted = true;
+  task->waiter.on = lua_touserdata(L, -1);
+  promise_leave(L, loop, &task->waiter);
+  if (is_cancelled_work(task, task->waiter.on))
+    cancel_pass_down(L, loop, task->promise.id);
+  else
+    lua_pop(L, 1);
+}
+
 /* What the task waits for is cancelled first, so that inner clean-up runs before outer. */
-static void task_cancel(lua_State *L, Loop *loop, Promise *promise) {
-  Task *task = (Task *)promise;
-  if (promise->flags & CANCELLED) return;
-  promise->flags |= CANCELLED;
-  if (task->phase != TASK_WAITING || task->shields || !promise_pending(task->waiter.on)) return;
+void task_interrupt(lua_State *L, Loop *loop, Task *task) {
   Promise *input = task->waiter.on;
-  if ((input->flags & (SUPERVISOR | SHARED)) == SUPERVISOR && input->starter == promise->id &&
+  if (task->phase != TASK_WAITING || !task_doomed(task) || !promise_pending(input)) return;
+  promise_push(L, input);
+  if (input->traits & SUPERVISOR && !(input->flags & SHARED) && is_cancelled_work(task, input) &&
       promise_has_one_waiter(input)) { /* its own group ends its wait, once that has cleaned up */
-    promise_push(L, input);
     promise_cancel(L, loop, -1);
     lua_pop(L, 1);
     return;
   }
-  promise->flags |= INTERRUPTED;
-  cancel_inputs(L, loop, promise);
+  task_give_up(L, loop, task);
   task_wake(loop, task);
 }
 
-const Kind task_kind = {
-    .name = "task", .on_cancel = task_cancel, .next_input = task_inputs, .on_input = task_heard};
+static void task_on_cancel(lua_State *L, Loop *loop, Promise *promise) {
+  if (!promise_pending(promise) || promise->flags & CANCELLED) return;
+  promise->flags |= CANCELLED;
+  requests_withdraw(L, loop, &((Task *)promise)->requests);
+  task_interrupt(L, loop, (Task *)promise);
+}
+
+/* A task that succeeds has disowned its requests by now. */
+static void task_on_settle(lua_State *L, Loop *loop, Promise *promise) {
+  if (UNLIKELY(((Task *)promise)->requests))
+    requests_withdraw(L, loop, &((Task *)promise)->requests);
+}
+
+const Kind task_kind = {.name = "task",
+                        .on_settle = task_on_settle,
+                        .on_cancel = task_on_cancel,
+                        .next_input = task_next_input,
+                        .on_input = task_on_input};
 
 /* Lua functions */
 
-void check_callable(lua_State *L, int argument) {
+void check_callable(lua_State *L, const Loop *loop, int argument) {
   if (lua_type(L, argument) == LUA_TFUNCTION) return;
-  if (promise_test(L, loop_of(L), argument) || luaL_getmetafield(L, argument, "__call") == LUA_TNIL)
+  if (promise_test(L, loop, argument) || luaL_getmetafield(L, argument, "__call") == LUA_TNIL)
     luaL_typeerror(L, argument, "function");
   lua_pop(L, 1);
 }
 
 ALWAYS_INLINE int spawn_from_stack(lua_State *L, Loop *loop, int level) {
-  Task *task = task_create(L, loop, sizeof(Task), level, lua_gettop(L) - 1);
-  task_start(L, loop, task);
+  task_start(L, loop, task_create(L, loop, level, lua_gettop(L) - 1));
   return 1;
 }
 
-FLATTEN static int spawn(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  check_callable(L, 1);
+FLATTEN static int spawn(lua_State *L, Loop *loop) {
+  check_callable(L, loop, 1);
   return spawn_from_stack(L, loop, 1);
 }
 
 /* For evloop's own Lua code, whose caller is to be named as the spawner. */
-static int spawn_for_caller(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  check_callable(L, 1);
+static int spawn_for_caller(lua_State *L, Loop *loop) {
+  check_callable(L, loop, 1);
   return spawn_from_stack(L, loop, 2);
 }
 
-FLATTEN static int call_async(lua_State *L) {
-  Loop *loop = loop_enter(L);
+FLATTEN static int call_async(lua_State *L, Loop *loop) {
   lua_pushvalue(L, lua_upvalueindex(2));
   lua_insert(L, 1);
   return spawn_from_stack(L, loop, 1);
 }
 
-static int async(lua_State *L) {
-  loop_enter(L);
-  check_callable(L, 1);
-  lua_pushvalue(L, lua_upvalueindex(1));
-  lua_pushvalue(L, 1);
-  lua_pushcclosure(L, call_async, 2);
+static int async(lua_State *L, Loop *loop) {
+  check_callable(L, loop, 1);
+  lua_settop(L, 1);
+  loop_push_function(L, loop, call_async, MUTATES, 1);
   return 1;
 }
 
-const luaL_Reg task_functions[] = {
-    {"spawn", spawn}, {"async", async}, {"spawn_for_caller", spawn_for_caller}, {NULL, NULL}};
+INTERNAL const Function task_functions[] = {{"spawn", spawn, MUTATES},
+                                            {"async", async, READS},
+                                            {"spawn_for_caller", spawn_for_caller, MUTATES},
+                                            {0}};

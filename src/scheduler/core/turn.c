@@ -1,35 +1,38 @@
-#include "scheduler/core/turn.h"
-
-#include "scheduler/core/deferred.h"
-#include "scheduler/core/idle.h"
-#include "scheduler/core/sleep.h"
-#include "scheduler/core/task.h"
-#include "scheduler/lifecycle/exiting.h"
-#include "scheduler/warm_up.h"
+#include "scheduler/core/task_state.h"
 
 /* Tasks that become ready during a turn run in it too, up to this many, so that a hand-over between
  * two of them needs no poll. It is a count, not a time, to keep the order repeatable. */
 #define LATECOMERS 64
 
+void deferred_add(Loop *loop, Deferred *deferred) {
+  if (link_in_use(&deferred->link)) return;
+  list_append(&loop->agenda.deferred, &deferred->link);
+  if (!loop->running.task) reactor_expect(&loop->reactor, AT_ONCE);
+}
+
+void deferred_remove(Loop *loop, Deferred *deferred) {
+  list_discard(&loop->agenda.deferred, &deferred->link);
+}
+
+void deferred_run_all(lua_State *L, Loop *loop) {
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  for (Link *link; (link = list_pop(&loop->agenda.deferred));) {
+    Deferred *deferred = CONTAINER_OF(link, Deferred, link);
+    deferred->run(L, loop, deferred);
+  }
+}
+
+static void poll_reactor(Loop *loop, const Turn *turn) {
+  Nanos limit = loop_busy(loop) ? AT_ONCE : turn->sleep_until;
+  if (UNLIKELY(loop->reactor.frozen) && !loop_busy(loop) && (limit != AT_ONCE || turn->patient))
+    reactor_poll_virtually(&loop->reactor, limit, loop->outstanding == 0);
+  else
+    reactor_poll(&loop->reactor, limit);
+}
+
 static void wake_yielded(Loop *loop) {
-  for (Link *link; (link = list_pop(&loop->yielded));)
+  for (Link *link; (link = list_pop(&loop->agenda.yielded));)
     task_wake(loop, CONTAINER_OF(link, Task, waiter.link));
-}
-
-static bool timers_are_far(const Reactor *reactor) {
-  return !reactor->timers.count || reactor_next_timer(reactor) > clock_ceiling();
-}
-
-static void fire_timers(Loop *loop) {
-  Reactor *reactor = &loop->reactor;
-  if (timers_are_far(reactor)) return;
-  Nanos now = reactor_now(reactor);
-  if (timers_next(&reactor->timers) > now) return;
-  warm_up_timers(loop->co, loop, now);
-  size_t fired = 0;
-  for (Timer *timer; (timer = timers_take_due(&reactor->timers, now)); fired++)
-    timer->fire(loop, timer);
-  reactor_rest(reactor, now, fired);
 }
 
 /* The task that an event wakes runs at once, while its socket and buffer are still in the cache. */
@@ -41,40 +44,45 @@ static void fire_watches(lua_State *L, Loop *loop) {
   }
 }
 
+/* Most turns find the timers far off, which the cheaper clock can tell. */
+static void fire_timers(Loop *loop) {
+  Reactor *reactor = &loop->reactor;
+  if (!reactor->timers.count || reactor_next_timer(reactor) > clock_ceiling()) return;
+  Nanos now = reactor_now(reactor);
+  size_t fired = 0;
+  for (Timer *timer; (timer = timers_take_due(&reactor->timers, now)); fired++)
+    timer->fire(loop, timer);
+  reactor_rest(reactor, now, fired);
+}
+
 static void deliver_completions(Loop *loop) {
   for (Completion *completion; (completion = reactor_take_completion(&loop->reactor));)
     completion->deliver(loop, completion);
 }
 
-static void poll_reactor(Loop *loop, const Turn *turn) {
-  Nanos limit = loop_busy(loop) ? AT_ONCE : turn->sleep_until;
-  if (UNLIKELY(loop->reactor.frozen) && !loop_busy(loop) && (limit != AT_ONCE || turn->patient))
-    reactor_poll_virtually(&loop->reactor, limit, loop->outstanding == 0);
-  else
-    reactor_poll(&loop->reactor, limit);
-}
-
 static void one_turn(lua_State *L, Loop *loop, Turn *turn) {
-  unsigned resumes = loop->resumes;
-  if (UNLIKELY(loop->depth || loop->postponed_end)) {
-    promise_resume_visits(L, loop);
+  const Agenda *agenda = &loop->agenda;
+  uint64_t resumes = loop->resumes;
+  if (UNLIKELY(loop->visits.depth || loop->visits.postponed_end)) {
+    loop->turns++; /* which also ends any serving of a wait queue */
+    visits_recover(L, loop);
     turn->sleep_until = AT_ONCE; /* that may have been what main code waits for */
   }
   poll_reactor(loop, turn);
   loop->turns++;
   loop->stop_at = turn->stop_at;
   wake_yielded(loop);
-  sleep_fire_ticks(L, loop);
+  if (agenda->ticks) sleep_fire_ticks(L, loop);
   fire_watches(L, loop); /* first, so that what has arrived beats its time-out */
   fire_timers(loop);
-  deliver_completions(loop);
-  if (loop->deferred) deferred_run_all(L, loop);
-  if (loop->idlers) idle_fire(L, loop);
-  task_run_ready(L, loop, LATECOMERS);
+  if (loop->reactor.completions) deliver_completions(loop);
+  if (agenda->deferred) deferred_run_all(L, loop);
+  if (agenda->idlers) sleep_fire_idler(L, loop);
+  if (agenda->ready) task_run_ready(L, loop, LATECOMERS);
   if (loop->resumes != resumes) reactor_suspect(&loop->reactor);
 }
 
-static int take(lua_State *L) {
+static int take_turns(lua_State *L) {
   Loop *loop = lua_touserdata(L, 1);
   Turn *turn = lua_touserdata(L, 2);
   do one_turn(L, loop, turn);
@@ -82,45 +90,53 @@ static int take(lua_State *L) {
   return 0;
 }
 
-int turn_take(Loop *loop, Turn *turn) {
-  lua_pushcfunction(loop->co, take);
+/* It runs on the loop's own coroutine, so any thread that has the lock can take one. An error stays
+ * on that stack. */
+static int take_protected(Loop *loop, Turn *turn) {
+  lua_pushcfunction(loop->co, take_turns);
   lua_pushlightuserdata(loop->co, loop);
   lua_pushlightuserdata(loop->co, turn);
-  loop->turning = true;
+  Running outer = runner_enter(loop, TURN, NULL, NULL);
   loop_set_owner(loop);
   int status = lua_pcall(loop->co, 2, 0, 0);
-  loop->turning = false;
-  loop->current = NULL;
-  loop->leaf = NULL;
+  loop->running = outer;
   return status;
+}
+
+bool turn_take_elsewhere(Loop *loop, Turn *turn) {
+  if (take_protected(loop, turn) == LUA_OK) return !loop->faulted;
+  if (loop->faulted) lua_pop(loop->co, 1);
+  loop->faulted = true;
+  return false;
 }
 
 /* Whether a host sleeps on the loop's behalf, and so must be told what a turn has left to do. */
 static bool host_watches(const Loop *loop) {
-  return (loop->lookout || loop->reactor.exposed) && !loop->threaded && !loop_forked(loop);
+  return (loop->driver.lookout || loop->reactor.exposed) && !loop->driver.threaded &&
+         !loop_forked(loop);
 }
 
-/* Most of a host's steps find nothing, and such a turn needs no protected call. If the poll does
- * find something, the real turn does not repeat it. */
-static bool take_empty_turn(Loop *loop, const Turn *turn) {
-  Reactor *reactor = &loop->reactor;
-  if (turn->again || loop_busy(loop) || loop->depth || reactor->frozen) return false;
-  if (!timers_are_far(reactor) && timers_next(&reactor->timers) <= reactor_now(reactor))
-    return false;
-  reactor_peek(reactor);
-  if (reactor->watches.ready || reactor->completions) return false;
-  loop->turns++;
-  return true;
-}
-
-int turn_take_for(lua_State *L, Loop *loop, Turn *turn) {
+int turn_take(lua_State *L, Loop *loop, Turn *turn) {
   if (loop->driver.attend) loop->driver.attend(loop);
   if (host_watches(loop)) reactor_withdraw(&loop->reactor);
-  int status = take_empty_turn(loop, turn) ? LUA_OK : turn_take(loop, turn);
+  int status = take_protected(loop, turn);
   if (status != LUA_OK) lua_xmove(loop->co, L, 1);
   if (host_watches(loop)) {
     turn_publish(loop);
-    if (loop->lookout) loop->lookout->turn_ended(loop);
+    if (loop->driver.lookout) loop->driver.lookout->turn_ended(loop);
   }
   return status;
 }
+
+Nanos turn_deadline(const Loop *loop) {
+  return loop_busy(loop) ? AT_ONCE : reactor_deadline(&loop->reactor);
+}
+
+bool turn_is_due(const Loop *loop) {
+  Nanos deadline = turn_deadline(loop);
+  return deadline == AT_ONCE || (deadline <= clock_ceiling() && clock_left(deadline) == 0);
+}
+
+void turn_publish(Loop *loop) { reactor_publish(&loop->reactor, turn_deadline(loop)); }
+
+Nanos turn_stop_at(const Loop *loop) { return loop->stop_at; }

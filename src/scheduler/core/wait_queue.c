@@ -1,142 +1,165 @@
-#include "scheduler/core/wait_queue.h"
+/* A request is pinned while it is in its queue, and keeps its source alive. */
+#include "scheduler/core/task_state.h"
 
-#include "scheduler/combinators/give_back.h"
-#include "scheduler/core/liveness.h"
-
-/* A request that can give back keeps its source in a second user value, as the first gets the
- * outcome. */
-enum { SOURCE = 1, LASTING_SOURCE };
-
-static void enter(Request *request) {
+static void join_queue(Request *request) {
   list_append(&request->queue->requests, &request->link);
   request->promise.flags |= PINNED;
 }
 
-static int source_value(const WaitQueue *queue) {
-  return queue->rule->put_back ? LASTING_SOURCE : SOURCE;
-}
-
-void request_init(lua_State *L, Request *request, WaitQueue *queue) {
-  request->link = (Link){0};
-  request->queue = queue;
-  request->wanted = false;
-  if (queue->unreferenced) request->promise.flags |= UNREFERENCED | WEAK;
-  lua_pushvalue(L, 1);
-  lua_setiuservalue(L, -2, source_value(queue));
+static void disown(Request *request) {
+  if (request->task) list_remove(&request->task->requests, &request->task_link);
+  request->task = NULL;
 }
 
 void *request_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, WaitQueue *queue) {
-  Request *request = promise_new(L, loop, kind, size, source_value(queue));
-  request_init(L, request, queue);
+  Request *request = promise_create(L, loop, kind, size, REQUEST_SOURCE, SLOT_PROMISE_METATABLE);
+  *request = (Request){.promise = request->promise, .queue = queue};
+  if (queue->unreferenced) request->promise.flags |= UNREFERENCED | WEAK;
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, REQUEST_SOURCE);
+  if (!queue->kind->ordered) return request;
   promise_anchor(L, loop, &request->promise, -1);
-  enter(request);
+  join_queue(request);
+  request->task = loop->running.task;
+  if (request->task) list_append(&request->task->requests, &request->task_link);
   return request;
+}
+
+void requests_withdraw(lua_State *L, Loop *loop, List *requests) {
+  while (*requests) {
+    Promise *promise = &CONTAINER_OF(*requests, Request, task_link)->promise;
+    request_on_leave(L, loop, promise);
+    promise_drop_anchor(L, loop, promise);
+  }
+}
+
+void requests_disown(List *requests) {
+  while (*requests) disown(CONTAINER_OF(*requests, Request, task_link));
 }
 
 static void push_source(lua_State *L, const Request *request) {
   promise_push(L, &request->promise);
-  lua_getiuservalue(L, -1, source_value(request->queue));
-}
-
-void wait_queue_push_source(lua_State *L, const WaitQueue *queue) {
-  push_source(L, CONTAINER_OF(queue->requests, Request, link));
+  lua_getiuservalue(L, -1, REQUEST_SOURCE);
   lua_replace(L, -2);
 }
 
-/* The source is held on the stack, because its last request lets go of it. */
-static int serve(lua_State *L, Loop *loop, WaitQueue *queue) {
-  bool served = true;
-  push_source(L, CONTAINER_OF(queue->requests, Request, link));
-  int top = lua_gettop(L);
-  while (served && queue->wanted) {
-    Request *request = CONTAINER_OF(queue->requests, Request, link);
-    promise_push(L, &request->promise);
-    served = queue->rule->take(L, loop, request);
-    lua_settop(L, top);
-  }
-  return top - 2;
+void wait_queue_push_source(lua_State *L, const WaitQueue *queue) {
+  push_source(L, wait_queue_first(queue));
+}
+
+/* Serving */
+
+/* The source is on top. */
+static bool serve_first(lua_State *L, Loop *loop, WaitQueue *queue) {
+  Request *request = wait_queue_first(queue);
+  Promise *promise = &request->promise;
+  if (UNLIKELY(queue->returned))
+    return wait_queue_take_returned(L, queue, -1, &request->order)
+               ? promise_fulfil_packed(L, loop, promise)
+               : promise_fulfil(L, loop, promise, 1);
+  request->order = ++loop->serial;
+  promise_push(L, promise);
+  return queue->kind->serve(L, loop, request);
+}
+
+/* Whether a visit further out is serving the queue. That goes on to the next request anyway, and a
+ * source need not expect to be asked again while it settles one. */
+static bool is_being_served(const Loop *loop, const WaitQueue *queue) {
+  return loop->visits.depth > 0 && queue->serving_turn == loop->turns + 1;
 }
 
 void wait_queue_serve(lua_State *L, Loop *loop, WaitQueue *queue) {
-  /* A finaliser, or what a settled request sets off, may come back here. The outer call goes on. An
-   * error may also have left the mark behind, so it counts only within one turn. */
-  if (!queue->wanted || (queue->serving && queue->serving_turn == loop->turns)) return;
-  luaL_checkstack(L, 16, NULL);
-  queue->serving = true;
-  queue->serving_turn = loop->turns;
-  int top = serve(L, loop, queue);
-  queue->serving = false;
-  if (queue->rule->changed) queue->rule->changed(loop, queue);
-  lua_settop(L, top);
+  if (!queue->wanted || is_being_served(loop, queue)) return;
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  wait_queue_push_source(L, queue); /* its last request is about to let go of it */
+  int source = lua_gettop(L);
+  for (bool served = true; served && queue->wanted;) {
+    Promise *promise = &wait_queue_first(queue)->promise;
+    Visit visit = visit_begin(loop, promise);
+    queue->serving_turn = loop->turns + 1;
+    served = serve_first(L, loop, queue);
+    queue->serving_turn = 0;
+    lua_settop(L, source);
+    visit_end(L, loop, promise, visit);
+  }
+  if (queue->kind->on_demand) queue->kind->on_demand(loop, queue);
+  lua_pop(L, 1);
+}
+
+static void serve_deferred(lua_State *L, Loop *loop, Deferred *deferred) {
+  wait_queue_serve(L, loop, CONTAINER_OF(deferred, WaitQueue, later));
+}
+
+void wait_queue_serve_later(Loop *loop, WaitQueue *queue) {
+  queue->later.run = serve_deferred;
+  if (queue->wanted) deferred_add(loop, &queue->later);
 }
 
 void wait_queue_reject_all(lua_State *L, Loop *loop, WaitQueue *queue) {
   while (queue->requests) {
-    Promise *promise = &CONTAINER_OF(queue->requests, Request, link)->promise;
-    promise->flags |= OBSERVED;
     lua_pushvalue(L, -1);
-    promise_reject(L, loop, promise);
+    promise_reject_quietly(L, loop, &wait_queue_first(queue)->promise);
   }
   lua_pop(L, 1);
 }
 
 void wait_queue_unref(lua_State *L, Loop *loop, WaitQueue *queue) {
-  queue->unreferenced = loop->has_unrefs = true;
+  queue->unreferenced = loop->used.unref = true;
   LIST_EACH(link, queue->requests) {
-    promise_push(L, &CONTAINER_OF(link, Request, link)->promise);
-    liveness_unref(L, loop, lua_gettop(L));
-    lua_pop(L, 1);
+    promise_unref(L, loop, &CONTAINER_OF(link, Request, link)->promise);
   }
 }
 
-void request_wanted(lua_State *L, Loop *loop, Promise *promise) {
+/* The callbacks of a request */
+
+void request_want(Request *request) {
+  if (!link_in_use(&request->link)) join_queue(request);
+  disown(request);
+  request->queue->wanted += !request->wanted;
+  request->wanted = true;
+}
+
+void request_on_wait(lua_State *L, Loop *loop, Promise *promise) {
   Request *request = (Request *)promise;
-  if (!link_in_use(&request->link)) enter(request);
+  if (request->queue->unreferenced) promise->flags |= UNREFERENCED | WEAK;
   request_want(request);
   wait_queue_serve(L, loop, request->queue);
 }
 
-void request_deserted(lua_State *L, Loop *loop, Promise *promise) {
-  (void)L;
-  Request *request = (Request *)promise;
+static void stop_wanting(Loop *loop, Request *request) {
   WaitQueue *queue = request->queue;
-  if (!link_in_use(&request->link)) return;
-  list_remove(&queue->requests, &request->link);
   queue->wanted -= request->wanted;
   request->wanted = false;
-  promise->flags &= ~PINNED;
-  if (queue->rule->changed && !queue->serving) queue->rule->changed(loop, queue);
+  if (!queue->wanted) deferred_remove(loop, &queue->later);
+  if (queue->kind->on_demand && !is_being_served(loop, queue)) queue->kind->on_demand(loop, queue);
 }
 
-void request_settled(lua_State *L, Loop *loop, Promise *promise) {
-  if (promise->flags & (ONE_VALUE | MANY_VALUES) && promise->flags & FULFILLED &&
-      ((Request *)promise)->queue->rule->put_back)
-    claim_open(promise);
-  request_deserted(L, loop, promise);
+/* It takes what there is now. In an ordered queue it keeps its place. */
+void request_on_poll(lua_State *L, Loop *loop, Promise *promise) {
+  Request *request = (Request *)promise;
+  request_on_wait(L, loop, promise);
+  if (!promise_pending(promise) || promise->waiters) return;
+  if (request->queue->kind->ordered)
+    stop_wanting(loop, request);
+  else
+    request_on_leave(L, loop, promise);
 }
 
-void request_give_back(lua_State *L, Loop *loop, Promise *promise) {
-  const Request *request = (Request *)promise;
-  WaitQueue *queue = request->queue;
-  if (!(promise->flags & RECALLED)) return;
-  promise_claim(promise);
-  if (queue->rule->keeps && queue->rule->keeps(request)) return;
-  promise->flags &= ~OUTCOME;
-  push_source(L, request);
-  lua_getiuservalue(L, -2, 1);
-  queue->rule->put_back(L, loop, queue);
-  lua_pop(L, 2);
-}
-
-void request_serve_line(lua_State *L, Loop *loop, Promise *promise) {
-  wait_queue_serve(L, loop, ((Request *)promise)->queue);
+void request_on_leave(lua_State *L, Loop *loop, Promise *promise) {
+  (void)L;
+  Request *request = (Request *)promise;
+  if (!link_in_use(&request->link)) return;
+  list_remove(&request->queue->requests, &request->link);
+  if (promise_pending(promise)) promise->flags &= ~PINNED;
+  disown(request);
+  stop_wanting(loop, request);
+  /* The next may be content with what there is. */
+  if (!is_being_served(loop, request->queue)) wait_queue_serve_later(loop, request->queue);
 }
 
 void request_describe(lua_State *L, Loop *loop, Promise *promise) {
   (void)loop;
-  const WaitQueueKind *rule = ((Request *)promise)->queue->rule;
   push_source(L, (Request *)promise);
-  lua_pushfstring(L, "on %s %p", rule->source, lua_topointer(L, -1));
-  lua_replace(L, -3);
-  lua_pop(L, 1);
+  lua_pushfstring(L, "on %s %p", ((Request *)promise)->queue->kind->source, lua_topointer(L, -1));
+  lua_replace(L, -2);
 }

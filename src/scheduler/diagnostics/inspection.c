@@ -1,9 +1,5 @@
-#include "scheduler/diagnostics/inspection.h"
-
-#include "scheduler/diagnostics/failures.h"
-#include "scheduler/diagnostics/pending_list.h"
-#include "scheduler/diagnostics/trace.h"
-#include "scheduler/lifecycle/handle.h"
+/* The functions beneath evloop.debug. */
+#include "scheduler/diagnostics/diagnostics.h"
 
 #include <stdio.h>
 
@@ -36,7 +32,7 @@ static void describe_handle(Handle *handle, HandleLine *line) {
            kind->internal ? 'I' : '-', kind->name, (void *)handle, *words ? " " : "", words);
 }
 
-/* Making the records may run finalisers that close handles, so all the lines are written first. */
+/* Making the records may collect handles, so all the lines are written first. */
 static void add_handles(lua_State *L, Loop *loop) {
   size_t room = 0, count = 0;
   LIST_EACH(link, loop->handles) room++;
@@ -52,8 +48,7 @@ static void add_handles(lua_State *L, Loop *loop) {
   }
 }
 
-static int handles(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int handles(lua_State *L, Loop *loop) {
   lua_settop(L, 0);
   pending_list_push(L, loop);
   lua_newtable(L);
@@ -94,7 +89,7 @@ static void push_waits(lua_State *L, Loop *loop) {
     if (links == MAX_LINKS)
       lua_pushliteral(L, "...");
     else if (promise_pending(promise) && is_task(promise))
-      trace_push_wait(L, loop, (const Task *)promise);
+      trace_push_wait(L, (const Task *)promise);
     else
       pending_list_push_line(L, loop, 3);
     lua_concat(L, 3);
@@ -103,58 +98,61 @@ static void push_waits(lua_State *L, Loop *loop) {
   lua_settop(L, 2);
 }
 
-static int traceback(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int traceback(lua_State *L, Loop *loop) {
   const Promise *promise = promise_check(L, loop, 1);
   lua_settop(L, 1);
   if (promise_pending(promise))
     push_waits(L, loop);
-  else if (promise->flags & REJECTED)
-    trace_push_failure(L, loop, 1);
+  else if (promise->state == REJECTED)
+    trace_push_failure(L, 1);
   else
     lua_pushliteral(L, "");
   return 1;
 }
 
-static int freeze_clock(lua_State *L) {
-  reactor_freeze(&loop_enter(L)->reactor);
+static int freeze_clock(lua_State *L, Loop *loop) {
+  (void)L;
+  reactor_freeze(&loop->reactor);
   return 0;
 }
 
-static int thaw_clock(lua_State *L) {
-  reactor_thaw(&loop_enter(L)->reactor);
+static int thaw_clock(lua_State *L, Loop *loop) {
+  (void)L;
+  reactor_thaw(&loop->reactor);
   return 0;
 }
 
-static int report_unobserved(lua_State *L) {
-  failures_report_all(L, loop_enter(L));
+static int report_unobserved(lua_State *L, Loop *loop) {
+  failures_report_all(L, loop);
   return 0;
 }
 
-static int abort_handles(lua_State *L) {
-  Loop *loop = loop_enter(L);
-  for (Handle *handle; (handle = handle_first(loop));) handle->kind->abort(L, loop, handle);
+static int abort_handles(lua_State *L, Loop *loop) {
+  for (Handle *handle = NULL; (handle = handle_next(loop, handle));) {
+    if (handle->kind->internal) continue;
+    handle->kind->abort(L, loop, handle);
+    handle = NULL; /* that may have closed others too */
+  }
   return 0;
 }
 
-static int in_task(lua_State *L) {
-  lua_pushboolean(L, loop_enter(L)->current != NULL);
+static int in_task(lua_State *L, Loop *loop) {
+  lua_pushboolean(L, loop->running.task != NULL);
   return 1;
 }
 
 /* For a task that outlasts its cancellation. */
-static int close_task(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int close_task(lua_State *L, Loop *loop) {
   task_close_if_suspended(L, loop, promise_check(L, loop, 1));
   return 0;
 }
 
-const luaL_Reg inspection_functions[] = {{"handles", handles},
-                                         {"traceback", traceback},
-                                         {"freeze_clock", freeze_clock},
-                                         {"thaw_clock", thaw_clock},
-                                         {"report_unobserved", report_unobserved},
-                                         {"abort_handles", abort_handles},
-                                         {"in_task", in_task},
-                                         {"close_task", close_task},
-                                         {NULL, NULL}};
+INTERNAL const Function inspection_functions[] = {{"handles", handles, READS},
+                                                  {"traceback", traceback, READS},
+                                                  {"freeze_clock", freeze_clock, READS},
+                                                  {"thaw_clock", thaw_clock, READS},
+                                                  {"report_unobserved", report_unobserved, MUTATES},
+                                                  {"abort_handles", abort_handles, MUTATES},
+                                                  {"in_task", in_task, READS},
+                                                  {"close_task", close_task, MUTATES},
+                                                  {0}};

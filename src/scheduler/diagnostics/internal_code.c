@@ -1,28 +1,25 @@
-#include "scheduler/diagnostics/internal_code.h"
+/* Telling evloop's Lua code from its user's. Tracebacks leave it out. */
+#include "scheduler/diagnostics/diagnostics.h"
 
-bool is_internal_function(lua_State *L, const Loop *loop, int index) {
-  if (!lua_iscfunction(L, index) || !lua_getupvalue(L, index, 1)) return false;
-  bool owned = lua_touserdata(L, -1) == loop;
-  lua_pop(L, 1);
-  return owned;
-}
+static const RegistryKey sources;
 
 /* Sources are told apart by address. The set holds a function of each, which keeps it valid. */
-bool is_internal_source(lua_State *L, const Loop *loop, const lua_Debug *frame) {
-  slot_push(L, loop, SLOT_INTERNAL_SOURCES);
-  bool owned = lua_rawgetp(L, -1, frame->source) != LUA_TNIL;
-  lua_pop(L, 2);
-  return owned;
+bool is_internal_source(lua_State *L, const lua_Debug *frame) {
+  lua_pushlightuserdata(L, (void *)frame->source);
+  bool internal = registry_lookup(L, &sources) != LUA_TNIL;
+  lua_pop(L, 1);
+  return internal;
 }
 
 /* Each of evloop's Lua files that may be on a stack calls this as it loads. */
-static int internal_code(lua_State *L) {
+static int internal_code(lua_State *L, Loop *loop) {
   lua_Debug caller;
   if (!lua_getstack(L, 1, &caller)) return 0;
-  slot_push(L, loop_of(L), SLOT_INTERNAL_SOURCES);
+  (void)loop;
+  registry_push_table(L, &sources);
   lua_getinfo(L, "Sf", &caller);
   if (caller.source[0] == '@') lua_rawsetp(L, -2, caller.source);
   return 0;
 }
 
-const luaL_Reg internal_code_functions[] = {{"internal_code", internal_code}, {NULL, NULL}};
+INTERNAL const Function internal_code_functions[] = {{"internal_code", internal_code, ALWAYS}, {0}};

@@ -1,23 +1,20 @@
-#include "scheduler/diagnostics/pending_list.h"
-
-#include "scheduler/core/liveness.h"
-#include "scheduler/core/task.h"
-#include "scheduler/diagnostics/trace.h"
+#include "scheduler/diagnostics/diagnostics.h"
 
 #include <stdlib.h>
 
 #define MAX_INPUTS_NAMED 4
 
 typedef struct Place {
-  uint32_t id;
+  uint64_t id;
   int position;
 } Place;
 
 static int compare_age(const void *a, const void *b) {
-  return (int32_t)(((const Place *)a)->id - ((const Place *)b)->id);
+  uint64_t first = ((const Place *)a)->id, second = ((const Place *)b)->id;
+  return (first > second) - (first < second);
 }
 
-void pending_list_sort(lua_State *L) {
+void promises_sort(lua_State *L) {
   int count = (int)lua_rawlen(L, -1);
   lua_createtable(L, count, 0);
   Place *places = lua_newuserdatauv(L, (size_t)count * sizeof *places, 0);
@@ -46,7 +43,7 @@ void pending_list_push(lua_State *L, Loop *loop) {
     else
       lua_pop(L, 1);
   }
-  pending_list_sort(L);
+  promises_sort(L);
 }
 
 const char *pending_list_push_name(lua_State *L, const Promise *promise) {
@@ -56,27 +53,19 @@ const char *pending_list_push_name(lua_State *L, const Promise *promise) {
 /* Each of these adds to the text on top. */
 
 static void add_inputs(lua_State *L, Promise *promise) {
-  /* Making text may run finalisers, which may settle the inputs: they are noted first. */
-  struct {
-    const char *name;
-    const void *address;
-  } named[MAX_INPUTS_NAMED];
   size_t found = 0;
   EACH_INPUT(input, L, promise) {
     if (!link_in_use(&input->link) || found++ >= MAX_INPUTS_NAMED) continue;
-    named[found - 1].name = input->on->kind->name;
-    named[found - 1].address = input->on;
-  }
-  for (size_t i = 0; i < found && i < MAX_INPUTS_NAMED; i++) {
-    lua_pushfstring(L, "%s %s %p", i ? "," : " for", named[i].name, named[i].address);
-    lua_concat(L, 2);
+    lua_pushstring(L, found > 1 ? ", " : " for ");
+    pending_list_push_name(L, input->on);
+    lua_concat(L, 3);
   }
   if (found <= MAX_INPUTS_NAMED) return;
   lua_pushfstring(L, " and %I more", (lua_Integer)(found - MAX_INPUTS_NAMED));
   lua_concat(L, 2);
 }
 
-static void add_task_state(lua_State *L, Loop *loop, Task *task) {
+static void add_task_state(lua_State *L, Task *task) {
   if (task->promise.flags & CANCELLED)
     lua_pushliteral(L, " is cancelled and");
   else
@@ -84,12 +73,8 @@ static void add_task_state(lua_State *L, Loop *loop, Task *task) {
   lua_pushstring(L, task->phase == TASK_WAITING ? " waits"
                     : task->phase == TASK_READY ? " is ready"
                                                 : " runs");
-  trace_push_place(L, loop, task);
+  trace_push_place(L, task);
   lua_concat(L, 4);
-}
-
-static bool still_there(const Promise *promise) {
-  return promise_pending(promise) && promise->anchor;
 }
 
 void pending_list_push_line(lua_State *L, Loop *loop, int index) {
@@ -99,21 +84,21 @@ void pending_list_push_line(lua_State *L, Loop *loop, int index) {
   lua_pushfstring(L, "[%c%c-] ", promise->flags & WEAK ? '-' : 'R', active ? 'A' : '-');
   pending_list_push_name(L, promise);
   lua_concat(L, 2);
-  if (still_there(promise) && promise->kind->describe) {
+  if (!promise_pending(promise) || !promise->anchor) return;
+  if (promise->kind->describe) {
     lua_pushliteral(L, " ");
     promise->kind->describe(L, loop, promise);
     lua_concat(L, 3);
   }
-  if (still_there(promise) && is_task(promise)) {
-    add_task_state(L, loop, (Task *)promise);
-  } else if (still_there(promise) && promise->kind->next_input) {
+  if (is_task(promise)) {
+    add_task_state(L, (Task *)promise);
+    add_inputs(L, promise);
+    trace_push_spawn(L, (Task *)promise, ",");
+    lua_concat(L, 2);
+  } else if (promise->kind->next_input) {
     lua_pushliteral(L, " waits");
     lua_concat(L, 2);
-  }
-  if (still_there(promise) && promise->kind->next_input) add_inputs(L, promise);
-  if (still_there(promise) && is_task(promise)) {
-    trace_push_spawn(L, loop, (Task *)promise, ",");
-    lua_concat(L, 2);
+    add_inputs(L, promise);
   }
 }
 

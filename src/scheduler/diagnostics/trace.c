@@ -1,9 +1,4 @@
-#include "scheduler/diagnostics/trace.h"
-
-#include "scheduler/core/chain.h"
-#include "scheduler/core/generator.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/diagnostics/internal_code.h"
+#include "scheduler/diagnostics/diagnostics.h"
 
 #define MAX_FRAMES 24
 #define MAX_LINKS 32
@@ -11,11 +6,15 @@
 /* The fields of a trace. */
 enum { TEXT = 1, ERROR, CAUSE, FIELDS = CAUSE };
 
+/* From a promise to the trace of its failure, and from a task to that of the last that it awaited.
+ */
+static const RegistryKey traces = {"k"}, causes = {"k"};
+
 /* Finds the first frame of the user's Lua code from `*level` on. */
-static bool find_frame(lua_State *L, Loop *loop, lua_State *co, int *level, lua_Debug *frame) {
+static bool find_frame(lua_State *L, lua_State *co, int *level, lua_Debug *frame) {
   for (int end = *level + MAX_FRAMES; *level < end && lua_getstack(co, *level, frame); ++*level) {
     lua_getinfo(co, "Sln", frame);
-    if (frame->what[0] != 'C' && !is_internal_source(L, loop, frame)) return true;
+    if (frame->what[0] != 'C' && !is_internal_source(L, frame)) return true;
   }
   return false;
 }
@@ -30,10 +29,10 @@ static void push_frame(lua_State *L, const lua_Debug *frame) {
     lua_pushfstring(L, "function <%s:%d>", frame->short_src, frame->linedefined);
 }
 
-void trace_push_stack(lua_State *L, Loop *loop, lua_State *co, const char *heading) {
+void trace_push_stack(lua_State *L, lua_State *co, const char *heading) {
   lua_pushstring(L, heading);
   lua_Debug frame;
-  for (int level = 0, shown = 0; find_frame(L, loop, co, &level, &frame); level++) {
+  for (int level = 0, shown = 0; find_frame(L, co, &level, &frame); level++) {
     if (shown++ == MAX_FRAMES) {
       lua_pushliteral(L, "\n\t...");
       lua_concat(L, 2);
@@ -67,7 +66,7 @@ static void push_spawner(lua_State *L, const Task *task) {
     lua_pushnil(L);
 }
 
-void trace_push_spawn(lua_State *L, Loop *loop, const Task *task, const char *prefix) {
+void trace_push_spawn(lua_State *L, const Task *task, const char *prefix) {
   push_spawner(L, task);
   if (!lua_isfunction(L, -1)) {
     lua_pop(L, 1);
@@ -76,65 +75,65 @@ void trace_push_spawn(lua_State *L, Loop *loop, const Task *task, const char *pr
   }
   lua_Debug spawner;
   lua_getinfo(L, ">S", &spawner);
-  if (is_internal_source(L, loop, &spawner))
+  if (is_internal_source(L, &spawner))
     lua_pushliteral(L, "");
   else
     lua_pushfstring(L, "%s spawned at %s:%d", prefix, spawner.short_src, task->spawn_line);
 }
 
-static lua_State *innermost(Loop *loop, lua_State *co) {
-  for (lua_State *inner; (inner = generator_inside(loop, co));) co = inner;
+static lua_State *innermost(lua_State *co) {
+  for (lua_State *inner; (inner = generator_inside(co));) co = inner;
   return co;
 }
 
-void trace_push_wait(lua_State *L, Loop *loop, const Task *task) {
-  trace_push_spawn(L, loop, task, "\n\tin a task");
+void trace_push_wait(lua_State *L, const Task *task) {
+  trace_push_spawn(L, task, "\n\tin a task");
   if (!task->co) {
     lua_pushliteral(L, "waiting to run a handler:");
   } else {
     lua_pushliteral(L, "waiting at:");
-    lua_State *inner = innermost(loop, task->co);
-    if (inner != task->co) trace_push_stack(L, loop, inner, "");
-    trace_push_stack(L, loop, task->co, "");
+    lua_State *inner = innermost(task->co);
+    if (inner != task->co) trace_push_stack(L, inner, "");
+    trace_push_stack(L, task->co, "");
     lua_concat(L, inner != task->co ? 3 : 2);
   }
   lua_insert(L, -2);
   lua_concat(L, 2);
 }
 
-void trace_push_place(lua_State *L, Loop *loop, const Task *task) {
+void trace_push_place(lua_State *L, const Task *task) {
   lua_Debug frame;
   int level = 0;
-  if (task->co && find_frame(L, loop, innermost(loop, task->co), &level, &frame))
+  if (task->co && find_frame(L, innermost(task->co), &level, &frame))
     lua_pushfstring(L, " at %s:%d", frame.short_src, frame.currentline);
   else
     lua_pushliteral(L, "");
 }
 
-void trace_push_where(lua_State *L, Loop *loop) {
+void trace_push_where(lua_State *L) {
   lua_Debug frame;
   int level = 1;
-  luaL_where(L, find_frame(L, loop, L, &level, &frame) ? level : 0);
+  luaL_where(L, find_frame(L, L, &level, &frame) ? level : 0);
 }
 
 /* Recording */
 
 /* Pops a promise, a text and a cause, and makes the last two the promise's trace. */
-static void record(lua_State *L, Loop *loop, int error) {
+static void record(lua_State *L, int error) {
   lua_createtable(L, FIELDS, 0);
   lua_insert(L, -3);
   lua_rawseti(L, -3, CAUSE);
   lua_rawseti(L, -2, TEXT);
   lua_pushvalue(L, error);
   lua_rawseti(L, -2, ERROR);
-  slot_store(L, loop, SLOT_TRACES);
+  registry_store(L, &traces);
 }
 
 /* Pushes the trace of what the running task last awaited, if that is where this error is from. */
 static void push_cause(lua_State *L, Loop *loop, int error) {
-  if (loop->current) {
-    promise_push(L, &loop->current->promise);
-    if (slot_lookup(L, loop, SLOT_CAUSES) == LUA_TTABLE) {
+  if (loop->running.task) {
+    promise_push(L, &loop->running.task->promise);
+    if (registry_lookup(L, &causes) == LUA_TTABLE) {
       lua_rawgeti(L, -1, ERROR);
       bool same = lua_rawequal(L, -1, error);
       lua_pop(L, 1);
@@ -148,9 +147,9 @@ static void push_cause(lua_State *L, Loop *loop, int error) {
 /* Pushes the text and the cause for an error that is raised here. */
 static void push_origin(lua_State *L, Loop *loop, int error) {
   push_cause(L, loop, error);
-  trace_push_stack(L, loop, L, lua_isnil(L, -1) ? "raised at:" : "awaited at:");
-  if (loop->current) {
-    trace_push_spawn(L, loop, loop->current, "\n\tin a task");
+  trace_push_stack(L, L, lua_isnil(L, -1) ? "raised at:" : "awaited at:");
+  if (loop->running.task) {
+    trace_push_spawn(L, loop->running.task, "\n\tin a task");
     lua_concat(L, 2);
   }
   lua_insert(L, -2);
@@ -158,10 +157,10 @@ static void push_origin(lua_State *L, Loop *loop, int error) {
 
 int trace_handler(lua_State *L) {
   Loop *loop = loop_find(L);
-  if (loop->current && loop->current->co == L && !error_is_cancellation(L, loop, 1)) {
-    promise_push(L, &loop->current->promise);
+  if (loop->running.task && loop->running.task->co == L && !error_is_cancellation(L, loop, 1)) {
+    promise_push(L, &loop->running.task->promise);
     push_origin(L, loop, 1);
-    record(L, loop, 1);
+    record(L, 1);
   }
   lua_settop(L, 1);
   return 1;
@@ -171,36 +170,36 @@ void trace_rejection(lua_State *L, Loop *loop, int promise, int error) {
   if (error_is_cancellation(L, loop, error)) return;
   lua_pushvalue(L, promise);
   push_origin(L, loop, error);
-  record(L, loop, error);
+  record(L, error);
 }
 
-void trace_set(lua_State *L, Loop *loop, int promise, int error) {
+void trace_set(lua_State *L, int promise, int error) {
   lua_pushvalue(L, promise);
   lua_insert(L, -2);
   lua_pushnil(L);
-  record(L, loop, error);
+  record(L, error);
 }
 
 void trace_note_cause(lua_State *L, Loop *loop, int index) {
-  promise_push(L, &loop->current->promise);
+  promise_push(L, &loop->running.task->promise);
   lua_pushvalue(L, index);
-  if (slot_lookup(L, loop, SLOT_TRACES) == LUA_TNIL) { /* an operation failed, not Lua code */
+  if (registry_lookup(L, &traces) == LUA_TNIL) { /* an operation failed, not Lua code */
     lua_pop(L, 1);
     lua_pushboolean(L, true);
   }
-  slot_store(L, loop, SLOT_CAUSES);
+  registry_store(L, &causes);
 }
 
-void trace_forward(lua_State *L, Loop *loop, const Promise *promise) {
+void trace_forward(lua_State *L, const Promise *promise) {
   promise_push(L, promise);
   lua_pushvalue(L, -2);
-  slot_lookup(L, loop, SLOT_TRACES);
-  slot_store(L, loop, SLOT_TRACES);
+  registry_lookup(L, &traces);
+  registry_store(L, &traces);
 }
 
-bool trace_raised_here(lua_State *L, Loop *loop, int index) {
+bool trace_raised_here(lua_State *L, int index) {
   lua_pushvalue(L, index);
-  bool awaited = slot_lookup(L, loop, SLOT_CAUSES) != LUA_TNIL;
+  bool awaited = registry_lookup(L, &causes) != LUA_TNIL;
   lua_pop(L, 1);
   return !awaited;
 }
@@ -208,7 +207,7 @@ bool trace_raised_here(lua_State *L, Loop *loop, int index) {
 void trace_restore_failure(lua_State *L, Loop *loop, const Promise *task) {
   if (!error_is_cancellation(L, loop, -1)) return;
   promise_push(L, task);
-  if (slot_lookup(L, loop, SLOT_TRACES) == LUA_TTABLE) {
+  if (registry_lookup(L, &traces) == LUA_TTABLE) {
     lua_rawgeti(L, -1, ERROR);
     lua_replace(L, -3);
   }
@@ -217,10 +216,10 @@ void trace_restore_failure(lua_State *L, Loop *loop, const Promise *task) {
 
 /* The links run from the last await to the raise, and are shown the other way round. Of a long
  * chain, the outermost awaits and the raise are kept. */
-void trace_push_failure(lua_State *L, Loop *loop, int index) {
+void trace_push_failure(lua_State *L, int index) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   lua_pushvalue(L, index);
-  slot_lookup(L, loop, SLOT_TRACES);
+  registry_lookup(L, &traces);
   lua_pushliteral(L, "");
   for (int link = 0; lua_istable(L, -2); link++) { /* the trace, the text so far */
     lua_rawgeti(L, -2, TEXT);

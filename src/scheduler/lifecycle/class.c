@@ -1,4 +1,4 @@
-#include "scheduler/lifecycle/class.h"
+#include "scheduler/diagnostics/diagnostics.h"
 
 #include <string.h>
 
@@ -12,8 +12,7 @@ static void push_metatable(lua_State *L, Loop *loop, const Class *type) {
   lua_newtable(L);
   loop_register(L, loop, type->methods);
   lua_setfield(L, -2, "__index");
-  /* A finaliser may have made one meanwhile. */
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, type) == LUA_TTABLE) {
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, type) == LUA_TTABLE) { /* a finaliser has made one */
     lua_remove(L, -2);
     return;
   }

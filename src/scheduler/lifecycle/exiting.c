@@ -1,7 +1,6 @@
-#include "scheduler/lifecycle/exiting.h"
-
-#include "scheduler/diagnostics/failures.h"
-#include "scheduler/lifecycle/handle.h"
+/* os.exit runs no finaliser, so nothing would send the bytes that are still queued. An atexit
+ * handler finishes the work of each loop whose state the exiting thread has. */
+#include "scheduler/diagnostics/diagnostics.h"
 
 #include <stdio.h>
 
@@ -24,7 +23,7 @@ static Loop *take_own_loop(void) {
   library_lock();
   LIST_EACH(link, loops) {
     Loop *loop = CONTAINER_OF(link, Loop, enrolment);
-    if (!found && loop->holder == thread_identity() && !loop_forked(loop)) found = loop;
+    if (!found && loop->owner == thread_identity() && !loop_forked(loop)) found = loop;
   }
   if (found) list_remove(&loops, &found->enrolment);
   library_unlock();
@@ -40,7 +39,8 @@ static void report_failed_calls(Reactor *reactor) {
 
 /* No task could finish any more, so on_error's handler is called as when the state closes. */
 static void report_unobserved(Loop *loop) {
-  if (!loop->unobserved || loop->phase != LOOP_OPEN || !lua_checkstack(loop->co, 2)) return;
+  if (!loop->failures.unobserved || loop->phase != LOOP_OPEN || !lua_checkstack(loop->co, 2))
+    return;
   loop->phase = LOOP_CLOSING;
   failures_report_at_end(loop->co, loop);
   loop->phase = LOOP_OPEN;
@@ -49,6 +49,7 @@ static void report_unobserved(Loop *loop) {
 /* Nothing is freed: a host's own exit handler or static destructor may yet close the state. */
 static void on_exit_call(void) {
   for (Loop *loop; (loop = take_own_loop());) {
+    loop_make_late_calls(loop->co, loop);
     report_unobserved(loop);
     exiting_finish(loop);
     report_failed_calls(&loop->reactor);

@@ -1,10 +1,9 @@
-#include "scheduler/lifecycle/shutdown.h"
-
-#include "scheduler/core/task.h"
-#include "scheduler/diagnostics/failures.h"
-#include "scheduler/diagnostics/pending_list.h"
-#include "scheduler/lifecycle/exiting.h"
-#include "scheduler/lifecycle/handle.h"
+/* Closing the state.
+ *
+ * lua_close runs the newest finaliser first, and the tasks' <close> handlers should find their
+ * files still open. So the loop shuts down from the finaliser of a *sentinel*, which is replaced by
+ * a newer one whenever main code gets control back from tasks. */
+#include "scheduler/diagnostics/diagnostics.h"
 
 #include <stdio.h>
 
@@ -24,16 +23,15 @@ static Task *task_at(lua_State *L, int list, lua_Integer position) {
 }
 
 /* The newest goes first, so that a task ends after those that it started. */
-static int close_tasks(lua_State *L) {
-  Loop *loop = lua_touserdata(L, 1);
+static int close_tasks(lua_State *L, Loop *loop) {
   pending_list_push(L, loop);
-  lua_Integer count = (lua_Integer)lua_rawlen(L, 2), missed = 0;
+  lua_Integer count = (lua_Integer)lua_rawlen(L, 1), missed = 0;
   for (lua_Integer i = 1; i <= count; i++) {
-    const Task *task = task_at(L, 2, i);
+    const Task *task = task_at(L, 1, i);
     missed += task && is_missed(task);
   }
   for (lua_Integer i = count; i > 0; i--) {
-    Task *task = task_at(L, 2, i);
+    Task *task = task_at(L, 1, i);
     if (task) task_close(L, loop, task);
   }
   if (missed)
@@ -43,16 +41,17 @@ static int close_tasks(lua_State *L) {
   return 0;
 }
 
-static int shut_down(lua_State *L) {
-  Loop *loop = loop_of(L);
+static int shut_down(lua_State *L, Loop *loop) {
   slot_push(L, loop, SLOT_SENTINEL);
   if (loop->phase != LOOP_OPEN || !lua_rawequal(L, 1, -1)) return 0;
+  loop->finalising = true;
+  loop_make_late_calls(L, loop);
   if (loop->driver.close) loop->driver.close(loop);
   loop->phase = LOOP_CLOSING;
   if (!loop_forked(loop)) {
-    loop->current = NULL; /* os.exit may close the state from inside a task */
-    loop->leaf = NULL;
-    loop->depth = 0;
+    /* os.exit may close the state from anywhere, and never returns there. */
+    loop->running = (Running){MAIN_CODE, AWAIT_BUDGET, NULL, NULL};
+    loop->visits.depth = 0;
     loop_attempt(L, loop, close_tasks);
     failures_report_at_end(L, loop);
     exiting_finish(loop);
@@ -68,8 +67,7 @@ static int shut_down(lua_State *L) {
   return 0;
 }
 
-static int replace_sentinel(lua_State *L) {
-  Loop *loop = lua_touserdata(L, 1);
+static int replace_sentinel(lua_State *L, Loop *loop) {
   lua_newuserdatauv(L, 0, 0);
   slot_push(L, loop, SLOT_SENTINEL_METATABLE);
   lua_setmetatable(L, -2);
@@ -80,21 +78,20 @@ static int replace_sentinel(lua_State *L) {
   }
   lua_pop(L, 1);
   slot_set(L, loop, SLOT_SENTINEL);
+  loop->sentinel_resumes = loop->resumes;
   return 0;
 }
 
-void shutdown_renew_sentinel(lua_State *L, Loop *loop) {
-  /* In a finaliser the state may be closing, and a new object would then never be finalised. */
-  if (!in_finaliser(L) && loop_attempt(L, loop, replace_sentinel))
-    loop->sentinel_resumes = loop->resumes;
+/* In a finaliser the state may be closing, and a new object would then never be finalised. */
+void shutdown_stay_first(lua_State *L, Loop *loop) {
+  if (loop->sentinel_resumes != loop->resumes && lua_gc(L, LUA_GCISRUNNING) >= 0)
+    loop_attempt(L, loop, replace_sentinel);
 }
 
 void shutdown_init(lua_State *L, Loop *loop) {
   lua_createtable(L, 0, 1);
-  loop_push_function(L, loop, shut_down);
+  loop_push_function(L, loop, shut_down, ALWAYS, 0);
   lua_setfield(L, -2, "__gc");
   slot_set(L, loop, SLOT_SENTINEL_METATABLE);
-  lua_pushcfunction(L, replace_sentinel);
-  lua_pushlightuserdata(L, loop);
-  lua_call(L, 1, 0);
+  replace_sentinel(L, loop);
 }

@@ -2,6 +2,7 @@
  * be among them: it has no user, and its messages may hold others. Its queue cannot change, so a
  * sweep over all such needs only the library's lock. */
 #include "worker/channel/conduit.h"
+#include "platform/library.h"
 
 #include <stdlib.h>
 

@@ -1,12 +1,5 @@
 #include "worker/channel/port.h"
 
-#include "binding/options.h"
-#include "scheduler/core/liveness.h"
-#include "scheduler/core/promise_api.h"
-#include "scheduler/core/wait_queue.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/lifecycle/class.h"
-
 #include <stdlib.h>
 
 /* It is in the conduit's list, or in the mail, or at rest. */
@@ -67,10 +60,10 @@ static void on_bell(Loop *loop, Completion *completion) {
   /* With requests in both lines, each of them keeps the port alive while the other is served. */
   bool receives = port->receivers.wanted;
   if (receives)
-    promise_push(loop->co, &CONTAINER_OF(port->receivers.requests, Request, link)->promise);
-  wait_queue_serve(loop->co, loop, &port->senders);
-  if (receives) wait_queue_serve(loop->co, loop, &port->receivers);
-  lua_pop(loop->co, receives);
+    promise_push(loop_state(loop), &CONTAINER_OF(port->receivers.requests, Request, link)->promise);
+  wait_queue_serve(loop_state(loop), loop, &port->senders);
+  if (receives) wait_queue_serve(loop_state(loop), loop, &port->receivers);
+  lua_pop(loop_state(loop), receives);
 }
 
 /* Receiving */
@@ -109,14 +102,14 @@ static bool receive_one(lua_State *L, Loop *loop, Request *request) {
   lua_pushlightuserdata(L, loop);
   lua_pushlightuserdata(L, message);
   int status = lua_pcall(L, 2, 1, 0);
-  bool wanted = wait_queue_is_first(request) && request->queue->wanted;
+  bool wanted = promise_pending(&request->promise) && request->wanted;
   if (wanted)
     message_free(message);
   else
     put_back(conduit, message);
   conduit_leave(conduit);
   if (wanted)
-    promise_settle(L, loop, &request->promise, 0, status == LUA_OK ? FULFILLED : REJECTED, 1);
+    promise_settle(L, loop, &request->promise, status == LUA_OK ? FULFILLED : REJECTED, 1);
   return true;
 }
 
@@ -132,7 +125,8 @@ static int pack_again(lua_State *L) {
 }
 
 /* What took the message will not deliver it. */
-static void give_back(lua_State *L, Loop *loop, WaitQueue *queue) {
+static void give_back(lua_State *L, Loop *loop, Request *request) {
+  WaitQueue *queue = request->queue;
   int top = lua_gettop(L) - 1;
   if (!lua_isnil(L, -1) && lua_checkstack(L, 4)) {
     lua_pushcfunction(L, pack_again);
@@ -144,9 +138,8 @@ static void give_back(lua_State *L, Loop *loop, WaitQueue *queue) {
   lua_settop(L, top);
 }
 
-static int receive(lua_State *L) {
+static int receive(lua_State *L, Loop *loop) {
   static const Kind kind = REQUEST_KIND("receive", EXTERNAL);
-  Loop *loop = loop_enter(L);
   Port *port = object_check(L, loop, 1, &port_class);
   request_new(L, loop, &kind, sizeof(Request), &port->receivers);
   return 1;
@@ -171,8 +164,8 @@ static bool send_one(lua_State *L, Loop *loop, Request *request) {
     mutex_unlock(&conduit->mutex);
   }
   if (!closed) return !send->message && promise_fulfil(L, loop, &request->promise, 0);
-  error_push(L, loop, "closed", "cannot send: the channel is closed");
-  promise_settle(L, loop, &request->promise, lua_gettop(L) - 1, REJECTED, 1);
+  error_push(L, "closed", "cannot send: the channel is closed");
+  promise_settle(L, loop, &request->promise, REJECTED, 1);
   return true;
 }
 
@@ -183,30 +176,26 @@ static void drop_message(Request *request) {
 
 static void send_settled(lua_State *L, Loop *loop, Promise *promise) {
   drop_message((Request *)promise);
-  request_deserted(L, loop, promise);
+  request_on_leave(L, loop, promise);
 }
 
-static int send(lua_State *L) {
+static int send(lua_State *L, Loop *loop) {
   static const Kind kind = {
-      .name = "send", .on_settle = send_settled, .describe = request_describe};
-  Loop *loop = loop_enter(L);
+      .name = "send", .traits = UNDER_WAY, .on_settle = send_settled, .describe = request_describe};
   Port *port = object_check(L, loop, 1, &port_class);
   luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "cannot send nil: it stands for a closed channel");
   lua_settop(L, 2);
-  Send *sending = promise_new(L, loop, &kind, sizeof *sending, 1);
+  Send *sending = request_new(L, loop, &kind, sizeof *sending, &port->senders);
   sending->message = NULL;
-  request_init(L, &sending->request, &port->senders);
-  anchors_reserve(L, loop);
+  anchor_reserve(L, loop);
   sending->message =
       message_pack(L, loop, (Packing){.first = 2, .count = 1, .noun = "the message"});
-  sending->request.promise.flags |= UNDER_WAY;
   promise_pin(L, loop, &sending->request.promise, 3);
-  request_wanted(L, loop, &sending->request.promise);
+  request_on_wait(L, loop, &sending->request.promise);
   return 1;
 }
 
-static int close_channel(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int close_channel(lua_State *L, Loop *loop) {
   Port *port = object_check(L, loop, 1, &port_class);
   if (!port->conduit) return 0;
   mutex_lock(&port->conduit->mutex);
@@ -220,8 +209,7 @@ static int close_channel(lua_State *L) {
 
 /* Ports */
 
-static int collect(lua_State *L) {
-  Loop *loop = loop_of(L);
+static int collect(lua_State *L, Loop *loop) {
   Port *port = object_check(L, loop, 1, &port_class);
   if (loop_forked(loop)) return 0;
   if (port->reminder) conduits_remind(port->reminder);
@@ -239,9 +227,10 @@ static int collect(lua_State *L) {
   return 0;
 }
 
-static const luaL_Reg methods[] = {
-    {"send", send}, {"receive", receive}, {"close", close_channel}, {NULL, NULL}};
-static const luaL_Reg metamethods[] = {{"__close", close_channel}, {"__gc", collect}, {NULL, NULL}};
+static const Function methods[] = {
+    {"send", send, MUTATES}, {"receive", receive, MUTATES}, {"close", close_channel, MUTATES}, {0}};
+static const Function metamethods[] = {
+    {"__close", close_channel, MUTATES}, {"__gc", collect, COLLECTS}, {0}};
 static const Class port_class = {"worker channel", methods, metamethods};
 
 Conduit *port_conduit(lua_State *L, Loop *loop, int index) {
@@ -252,11 +241,11 @@ Conduit *port_conduit(lua_State *L, Loop *loop, int index) {
 /* With no conduit, it makes one. */
 static void push_port(lua_State *L, Loop *loop, Conduit *conduit, lua_Integer capacity) {
   static const WaitQueueKind receiving = {
-      .source = "worker channel", .take = receive_one, .put_back = give_back};
-  static const WaitQueueKind sending = {.source = "worker channel", .take = send_one};
+      .source = "worker channel", .serve = receive_one, .give_back = give_back};
+  static const WaitQueueKind sending = {.source = "worker channel", .serve = send_one};
   Port *port = object_new(L, loop, &port_class, sizeof *port, 0);
-  port->receivers.rule = &receiving;
-  port->senders.rule = &sending;
+  port->receivers.kind = &receiving;
+  port->senders.kind = &sending;
   Bell *bell = calloc(1, sizeof *bell);
   if (bell) conduit = conduit ? conduit_use(conduit) : conduit_new(capacity);
   if (!bell || !conduit) {
@@ -264,7 +253,7 @@ static void push_port(lua_State *L, Loop *loop, Conduit *conduit, lua_Integer ca
     raise_no_memory(L);
   }
   bell->completion.deliver = on_bell;
-  bell->inbox = inbox_retain(loop->reactor.inbox);
+  bell->inbox = inbox_retain(loop_reactor(loop)->inbox);
   bell->port = port;
   port->bell = bell;
   port->conduit = conduit;
@@ -272,12 +261,11 @@ static void push_port(lua_State *L, Loop *loop, Conduit *conduit, lua_Integer ca
 
 void port_push(lua_State *L, Loop *loop, Conduit *conduit) { push_port(L, loop, conduit, 0); }
 
-static int new_channel(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int new_channel(lua_State *L, Loop *loop) {
   push_port(L, loop, NULL,
             lua_isnoneornil(L, 1) ? LUA_MAXINTEGER
                                   : check_in_range(L, 1, "the capacity", 1, LUA_MAXINTEGER));
   return 1;
 }
 
-const luaL_Reg port_functions[] = {{"worker_channel", new_channel}, {NULL, NULL}};
+INTERNAL const Function port_functions[] = {{"worker_channel", new_channel, READS}, {0}};

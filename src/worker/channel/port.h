@@ -11,8 +11,6 @@ BEGIN_INTERNAL
 Conduit *port_conduit(lua_State *L, Loop *loop, int index);
 void port_push(lua_State *L, Loop *loop, Conduit *conduit);
 
-extern const luaL_Reg port_functions[];
-
 END_INTERNAL
 
 #endif

@@ -1,8 +1,6 @@
 /* A job on its owner's side: its promise, its way into the queue, and its outcome's way back. */
 #include "worker/pool/crew.h"
 
-#include "scheduler/core/liveness.h"
-#include "scheduler/diagnostics/pending_list.h"
 #include "worker/worker_api.h"
 
 #include <stdlib.h>
@@ -41,7 +39,7 @@ void job_withdraw(lua_State *L, Loop *loop, Promise *promise) {
   if (queued) job_free(job);
 }
 
-static const Kind job_kind = {.name = "job", .on_settle = job_withdraw};
+static const Kind job_kind = {.name = "job", .traits = UNDER_WAY, .on_settle = job_withdraw};
 
 static void deliver(Loop *loop, Completion *completion) {
   Job *job = CONTAINER_OF(completion, Job, completion);
@@ -50,14 +48,14 @@ static void deliver(Loop *loop, Completion *completion) {
     job_free(job);
     return;
   }
-  lua_State *L = loop->co;
+  lua_State *L = loop_state(loop);
   owner->job = NULL;
   promise_push(L, &owner->promise);
   int index = lua_gettop(L);
   unsigned state = outcome_push(L, loop, job);
   job_free(job);
-  if (state != MANY_VALUES)
-    promise_settle(L, loop, &owner->promise, index, state, lua_gettop(L) - index);
+  if (state != SEVERAL_VALUES)
+    promise_settle(L, loop, &owner->promise, state, lua_gettop(L) - index);
   else if (promise_pending(&owner->promise))
     promise_fulfil_packed(L, loop, &owner->promise);
   lua_settop(L, index - 1);
@@ -90,12 +88,12 @@ static void consider_sharing(lua_State *L, Crew *crew, int first, const Message 
 /* The function is at `first`, and `count` arguments follow. Returns NULL if a finaliser has upset
  * that; it cannot happen twice. */
 static Job *pack_job(lua_State *L, Loop *loop, Crew **holder, int first, int count) {
-  if (!is_open(holder)) worker_refuse(L, loop);
+  if (!is_open(holder)) worker_refuse(L);
   const void *function = lua_topointer(L, first);
   bool shares = (*holder)->code_function == function;
   Packing packing = {first + shares, count + !shares, .job = !shares, .noun = "argument %d",
                      .head = sizeof(Job)};
-  anchors_reserve(L, loop);
+  anchor_reserve(L, loop);
   Message *message = message_pack(L, loop, packing);
   if (UNLIKELY(!is_open(holder) || (shares && (*holder)->code_function != function))) {
     discard(message);
@@ -114,13 +112,12 @@ static void send(lua_State *L, Loop *loop, Crew *crew, Job *job, int index, bool
   JobPromise *owner = job->promise;
   owner->crew = crew;
   owner->job = job;
-  owner->promise.flags |= UNDER_WAY;
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, index, 1);
   promise_pin(L, loop, &owner->promise, index);
   list_append(&crew->unfinished, &owner->link);
   backlog_add(crew, job, front);
-  loop->reactor.completion_is_near = true;
+  loop_reactor(loop)->completion_is_near = true;
   if (UNLIKELY(!crew->members)) crew_review(L, loop, crew);
 }
 
@@ -144,7 +141,7 @@ void job_send_held(lua_State *L, Loop *loop, Crew **holder, bool front) {
     return;
   }
   job_forget_call(L, 2);
-  owner->promise.kind = &job_kind;
+  promise_set_kind(&owner->promise, &job_kind);
   job->promise = owner;
   job->recurring = job_recurs(L, 2);
   send(L, loop, *holder, job, 2, front);
@@ -152,17 +149,16 @@ void job_send_held(lua_State *L, Loop *loop, Crew **holder, bool front) {
 
 /* A job that ended before the crew was made was that of an earlier one, at the same address. */
 static bool has_ended_in(const Crew *crew, const Promise *promise) {
-  return promise->kind == &job_kind && ((const JobPromise *)promise)->crew == crew &&
-         (int32_t)(promise->id - crew->serial) > 0;
+  return promise_kind(promise) == &job_kind && ((const JobPromise *)promise)->crew == crew &&
+         promise_id(promise) > crew->serial;
 }
 
 /* Lists the promises of the jobs that are pending, or have failed unobserved. */
-int job_list_unfinished(lua_State *L) {
-  Loop *loop = loop_enter(L);
+int job_list_unfinished(lua_State *L, Loop *loop) {
   lua_newtable(L);
   const Crew *crew = crew_check(L, loop);
   lua_Integer count = 0;
-  slot_push(L, loop, SLOT_UNOBSERVED);
+  failures_push_unobserved(L);
   for (lua_pushnil(L); lua_next(L, -2);) {
     lua_copy(L, -2, -1);
     if (has_ended_in(crew, lua_touserdata(L, -1)))
@@ -175,6 +171,6 @@ int job_list_unfinished(lua_State *L) {
     promise_push(L, &CONTAINER_OF(link, JobPromise, link)->promise);
     lua_rawseti(L, -2, ++count);
   }
-  pending_list_sort(L);
+  promises_sort(L);
   return 1;
 }

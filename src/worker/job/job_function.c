@@ -1,6 +1,5 @@
 #include "worker/job/job_function.h"
 
-#include "scheduler/core/anchor.h"
 #include "worker/serialize/path.h"
 
 #include <string.h>
@@ -125,8 +124,8 @@ void job_function_check(lua_State *L, int index) {
 static char *bytes_of(Copy *copy) { return (char *)(copy->digests + copy->count); }
 
 static bool push_kept(lua_State *L, const Message *message, const Copies *copies) {
-  for (int age = 1; age <= SLOT_COPIES; age++) {
-    int anchor = copies->anchors[(copies->next + SLOT_COPIES - age) % SLOT_COPIES];
+  for (int age = 1; age <= MAX_COPIES; age++) {
+    int anchor = copies->anchors[(copies->next + MAX_COPIES - age) % MAX_COPIES];
     if (!anchor) break;
     anchor_push(L, anchor);
     Copy *copy = lua_touserdata(L, -1);
@@ -156,7 +155,7 @@ static void push_new(lua_State *L, Loop *loop, const Message *message, Copies *c
   int anchor = anchor_new(L, loop, -1);
   if (copies->anchors[copies->next]) anchor_drop(L, loop, copies->anchors[copies->next]);
   copies->anchors[copies->next] = anchor;
-  copies->next = (copies->next + 1) % SLOT_COPIES;
+  copies->next = (copies->next + 1) % MAX_COPIES;
 }
 
 /* Pushes the list of the copy's objects, and its function. */

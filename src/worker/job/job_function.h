@@ -8,10 +8,10 @@
 
 BEGIN_INTERNAL
 
-#define SLOT_COPIES 8
+#define MAX_COPIES 8
 
 typedef struct Copies {
-  int anchors[SLOT_COPIES];
+  int anchors[MAX_COPIES];
   int next;
   Code *code; /* the last that a job came with; it is held */
   int code_anchor;

@@ -1,8 +1,5 @@
 #include "worker/job/job_promise.h"
 
-#include "scheduler/core/adopt.h"
-#include "scheduler/core/cancel.h"
-#include "scheduler/core/task.h"
 #include "worker/job/queue.h"
 
 #include <string.h>
@@ -20,9 +17,7 @@ typedef struct HeldJob {
 static const Kind held_kind;
 
 static void *push_disguised(lua_State *L, Loop *loop, const Kind *kind, size_t size, int values) {
-  if (UNLIKELY(!loop->disguise)) luaL_error(L, "evloop.worker has not been loaded");
-  JobPromise *job = (JobPromise *)promise_new_with(L, loop, kind, size, values, SLOT_DISGUISE);
-  job->promise.flags |= DISGUISED;
+  JobPromise *job = promise_new_disguised(L, loop, kind, size, values);
   *job = (JobPromise){.promise = job->promise};
   return job;
 }
@@ -33,7 +28,7 @@ JobPromise *job_promise_new(lua_State *L, Loop *loop, const Kind *kind) {
 
 JobPromise *job_promise_test(lua_State *L, const Loop *loop, int index) {
   Promise *promise = promise_test(L, loop, index);
-  return promise && promise->flags & DISGUISED ? (JobPromise *)promise : NULL;
+  return promise && promise_is_disguised(promise) ? (JobPromise *)promise : NULL;
 }
 
 void held_job_new(lua_State *L, Loop *loop, int index, bool recurring) {
@@ -49,7 +44,7 @@ void held_job_new(lua_State *L, Loop *loop, int index, bool recurring) {
 }
 
 bool job_is_held(const JobPromise *job) {
-  return job->promise.kind == &held_kind && promise_pending(&job->promise);
+  return promise_kind(&job->promise) == &held_kind && promise_pending(&job->promise);
 }
 
 bool job_can_begin(const JobPromise *job) {
@@ -109,7 +104,7 @@ int job_perform_in_task(lua_State *L, Loop *loop) {
   int index = lua_gettop(L);
   HeldJob *job = lua_touserdata(L, index);
   promise_pin(L, loop, &job->head.promise, index);
-  promise_join(L, loop, &loop->current->promise, &job->round);
+  promise_join(L, loop, task_promise(task_current(loop)), &job->round);
   lua_callk(L, job_push_call(L, index), LUA_MULTRET, index, call_ended);
   return call_ended(L, LUA_OK, index);
 }
@@ -124,7 +119,7 @@ void job_begin(lua_State *L, Loop *loop, int index) {
   lua_pushcfunction(L, round_body);
   lua_pushlightuserdata(L, loop);
   lua_pushvalue(L, index);
-  task_start(L, loop, task_create(L, loop, sizeof(Task), NO_SPAWNER, 2));
+  task_start(L, loop, task_create(L, loop, NO_SPAWNER, 2));
   lua_pop(L, 1);
 }
 
@@ -139,8 +134,7 @@ Recurrence job_recurrence(lua_State *L, int first, int count) {
 /* A finaliser may perform the job meanwhile, so each queue leaves the list before it is joined. */
 static void go_back(lua_State *L, Loop *loop, HeldJob *job, int index) {
   job->round.on = NULL;
-  job->head.promise.flags &= ~PINNED;
-  promise_drop_anchor(L, loop, &job->head.promise);
+  promise_unpin(L, loop, &job->head.promise);
   lua_getiuservalue(L, index, RETURNS);
   int list = lua_gettop(L);
   for (lua_Unsigned left = lua_rawlen(L, list); left > 0; left--, lua_pop(L, 1)) {
@@ -155,7 +149,7 @@ static void go_back(lua_State *L, Loop *loop, HeldJob *job, int index) {
 /* The fulfilled task is above the job. */
 static void recur(lua_State *L, Loop *loop, HeldJob *job, int index) {
   Promise *promise = &job->head.promise;
-  int count = promise_push_values(L, loop, job->round.on, index + 1);
+  int count = promise_push_values(L, job->round.on, index + 1);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   switch (job_recurrence(L, index + 2, count)) {
   case RECURRENCE_CONTINUE:
@@ -165,7 +159,7 @@ static void recur(lua_State *L, Loop *loop, HeldJob *job, int index) {
     promise_resolve(L, loop, promise, index, count - 1);
     break;
   case RECURRENCE_WRONG:
-    promise_settle(L, loop, promise, index, REJECTED, 1);
+    promise_settle(L, loop, promise, REJECTED, 1);
   }
 }
 
@@ -173,7 +167,7 @@ static void round_ended(lua_State *L, Loop *loop, Waiter *round) {
   promise_push(L, round->owner);
   int index = lua_gettop(L);
   promise_push(L, round->on);
-  if (round->on->flags & FULFILLED && job_recurs(L, index))
+  if (promise_state(round->on) == FULFILLED && job_recurs(L, index))
     recur(L, loop, (HeldJob *)round->owner, index);
   else
     promise_settle_like(L, loop, round->owner);
@@ -190,7 +184,7 @@ static Waiter *round_of(lua_State *L, Promise *promise, Waiter *previous) {
 static void cancel_round(lua_State *L, Loop *loop, Promise *promise) {
   const Waiter *round = round_of(L, promise, NULL);
   if (round) promise_push(L, round->on);
-  cancel_reject(L, loop, promise);
+  promise_reject_cancelled(L, loop, promise);
   if (round) promise_cancel(L, loop, -1);
   lua_pop(L, round != NULL);
 }

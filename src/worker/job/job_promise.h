@@ -4,7 +4,7 @@
 #ifndef EVLOOP_WORKER_JOB_JOB_PROMISE_H
 #define EVLOOP_WORKER_JOB_JOB_PROMISE_H
 
-#include "scheduler/core/promise.h"
+#include "scheduler/task.h"
 
 BEGIN_INTERNAL
 

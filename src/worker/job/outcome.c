@@ -1,10 +1,6 @@
 /* A job's outcome as a message: how a member packs it, and how the owner settles with it. */
 #include "worker/pool/crew.h"
 
-#include "scheduler/core/cancel.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/diagnostics/trace.h"
-
 static void set_outcome(Job *job, Message *message, bool failed) {
   if (message != job->message) message_free(job->message);
   job->message = message;
@@ -20,7 +16,7 @@ static int pack_results(lua_State *L) {
     job_function_check(L, 3);
     lua_pop(L, 1);
   }
-  int count = promise_push_values(L, member->loop, lua_touserdata(L, 2), 2);
+  int count = promise_push_values(L, lua_touserdata(L, 2), 2);
   Recurrence recurrence = job->recurring ? job_recurrence(L, 3, count) : RECURRENCE_DONE;
   if (recurrence == RECURRENCE_WRONG) return lua_error(L);
   Packing packing = {3 + job->recurring, count - job->recurring, .noun = "result %d"};
@@ -59,15 +55,15 @@ bool outcome_record(lua_State *L, Member *member, int reason) {
   Loop *loop = member->loop;
   int index = lua_gettop(L);
   const Promise *promise = lua_touserdata(L, index);
-  if (promise->flags & FULFILLED) {
+  if (promise_state(promise) == FULFILLED) {
     lua_pushcfunction(L, pack_results);
     lua_pushlightuserdata(L, member);
     lua_pushvalue(L, index);
     if (lua_pcall(L, 2, 1, 0) == LUA_OK) return lua_toboolean(L, -1);
     lua_pushliteral(L, "");
-  } else if (promise->flags & REJECTED) {
-    promise_push_first(L, loop, promise, index);
-    trace_push_failure(L, loop, index);
+  } else if (promise_state(promise) == REJECTED) {
+    promise_push_first(L, promise, index);
+    trace_push_failure(L, index);
   } else {
     promise_cancel(L, loop, index);
     lua_pushvalue(L, reason);
@@ -82,7 +78,7 @@ static int unpack_outcome(lua_State *L) {
   Loop *loop = lua_touserdata(L, 1);
   const Job *job = lua_touserdata(L, 2);
   if (!job->message) {
-    error_push(L, loop, "closed", "the worker was lost while it had this job");
+    error_push(L, "closed", "the worker was lost while it had this job");
     return lua_error(L);
   }
   int count = message_unpack(L, loop, job->message, 0, 0);
@@ -95,7 +91,7 @@ static int unpack_outcome(lua_State *L) {
   lua_insert(L, -2);
   if (lua_rawlen(L, -1) > 0) {
     lua_concat(L, 2);
-    trace_set(L, loop, 3, lua_gettop(L) - 1);
+    trace_set(L, 3, lua_gettop(L) - 1);
   } else {
     lua_pop(L, 2);
   }
@@ -113,5 +109,5 @@ unsigned outcome_push(lua_State *L, Loop *loop, Job *job) {
   if (lua_pcall(L, 3, LUA_MULTRET, 0) != LUA_OK) return REJECTED;
   bool is_list = lua_tointeger(L, -1) > 1;
   lua_pop(L, 1);
-  return is_list ? MANY_VALUES : FULFILLED;
+  return is_list ? SEVERAL_VALUES : FULFILLED;
 }

@@ -1,9 +1,5 @@
 #include "worker/job/queue.h"
 
-#include "scheduler/core/cancel.h"
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/diagnostics/failures.h"
-#include "scheduler/diagnostics/pending_list.h"
 #include "worker/pool/crew.h"
 #include "worker/worker_api.h"
 
@@ -23,7 +19,7 @@ struct Queue {
 static bool is_empty(const Queue *queue) { return queue->first > queue->last; }
 
 static bool is_members(const Loop *loop, const Queue *queue) {
-  return loop->member && loop->member->queue == queue;
+  return member_of_loop(loop) && member_of_loop(loop)->queue == queue;
 }
 
 static void note_given(lua_State *L, int queue, int job, bool given) {
@@ -92,28 +88,28 @@ Task *queue_push_round(lua_State *L, Loop *loop, int index) {
   lua_pushcfunction(L, round_body);
   lua_pushlightuserdata(L, loop);
   lua_pushvalue(L, index);
-  Task *task = task_create(L, loop, sizeof(Task), NO_SPAWNER, 2);
+  Task *task = task_create(L, loop, NO_SPAWNER, 2);
   if (UNLIKELY(queue->round.on)) {
-    cancel_reject(L, loop, &task->promise);
+    promise_reject_cancelled(L, loop, task_promise(task));
     return NULL;
   }
-  task->promise.flags |= SHARED;
+  promise_share(task_promise(task));
   if (!queue->anchor) queue->anchor = anchor_new(L, loop, index);
-  promise_join(L, loop, &task->promise, &queue->round);
+  promise_join(L, loop, task_promise(task), &queue->round);
   return task;
 }
 
 static void stir(lua_State *L, Loop *loop, Queue *queue, int index) {
-  if (queue->round.on || is_empty(queue) || loop->phase != LOOP_OPEN) return;
+  if (queue->round.on || is_empty(queue) || !loop_is_open(loop)) return;
   if (is_members(loop, queue)) {
-    member_end_nap(L, loop->member);
+    member_end_nap(L, member_of_loop(loop));
     return;
   }
   Task *task = queue_push_round(L, loop, index);
   if (task && queue->pauses)
-    task_wake(loop, task);
+    task_queue(loop, task);
   else if (task)
-    task_wake_next_turn(loop, task);
+    task_queue_next_turn(loop, task);
   lua_pop(L, 1);
 }
 
@@ -137,9 +133,7 @@ static void round_ended(lua_State *L, Loop *loop, Waiter *round) {
   anchor_drop(L, loop, queue->anchor);
   queue->anchor = 0;
   round->on = NULL;
-  if (task->flags & REJECTED) {
-    promise_push(L, task);
-    failure_occurred(L, loop, task, index + 1);
+  if (promise_state(task) == REJECTED) {
     drop_ended_jobs(L, loop, queue, index);
   } else if (lua_getiuservalue(L, index, CURRENT) != LUA_TNIL && !job_recurs(L, index + 1)) {
     note_given(L, index, index + 1, false);
@@ -154,15 +148,15 @@ void queue_fail_current(lua_State *L, Loop *loop, int index) {
   lua_getiuservalue(L, index, CURRENT);
   lua_insert(L, -2);
   int job = lua_gettop(L) - 1;
-  if (!lua_isnil(L, job)) promise_settle(L, loop, lua_touserdata(L, job), job, REJECTED, 1);
+  if (!lua_isnil(L, job)) promise_settle(L, loop, lua_touserdata(L, job), REJECTED, 1);
   lua_settop(L, job - 1);
 }
 
 /* Jobs */
 
 void queue_accept(lua_State *L, Loop *loop, int index, int job) {
-  if (loop->phase != LOOP_OPEN) loop_refuse(L, loop);
-  if (((const Queue *)lua_touserdata(L, index))->closed) worker_refuse(L, loop);
+  loop_check_open(L, loop);
+  if (((const Queue *)lua_touserdata(L, index))->closed) worker_refuse(L);
   note_given(L, index, job, true);
 }
 
@@ -173,7 +167,7 @@ void queue_add(lua_State *L, Loop *loop, int index, int job, bool front) {
   if (!job_is_held(held)) return;
   lua_Integer place = front && !is_empty(queue) ? queue->first - 1 : queue->last + 1;
   if (is_members(loop, queue)) {
-    lua_pushinteger(L, crew_ticket(loop->member->crew, front));
+    lua_pushinteger(L, crew_ticket(member_of_loop(loop)->crew, front));
     put(L, index, TICKETS, place);
   }
   lua_pushvalue(L, job);
@@ -196,45 +190,44 @@ int64_t queue_first_ticket(lua_State *L, const Queue *queue, int anchor) {
 /* Lua functions */
 
 /* Lists the jobs that are pending or have failed. */
-static int list_unfinished(lua_State *L) {
-  object_check(L, loop_enter(L), 1, &queue_class);
+static int list_unfinished(lua_State *L, Loop *loop) {
+  object_check(L, loop, 1, &queue_class);
   lua_newtable(L);
   lua_Integer count = 0;
   lua_getiuservalue(L, 1, GIVEN);
   for (lua_pushnil(L); lua_next(L, -2);) {
     lua_copy(L, -2, -1);
-    if (((const Promise *)lua_touserdata(L, -1))->flags & FULFILLED)
+    if (promise_state(lua_touserdata(L, -1)) == FULFILLED)
       lua_pop(L, 1);
     else
       lua_rawseti(L, -4, ++count);
   }
   lua_pop(L, 1);
-  pending_list_sort(L);
+  promises_sort(L);
   return 1;
 }
 
 /* Returns the task of its round, or nothing. */
-static int current_round(lua_State *L) {
-  const Queue *queue = object_check(L, loop_enter(L), 1, &queue_class);
+static int current_round(lua_State *L, Loop *loop) {
+  const Queue *queue = object_check(L, loop, 1, &queue_class);
   if (queue->round.on) promise_push(L, queue->round.on);
   return queue->round.on != NULL;
 }
 
-static int close_queue(lua_State *L) {
-  ((Queue *)object_check(L, loop_enter(L), 1, &queue_class))->closed = true;
+static int close_queue(lua_State *L, Loop *loop) {
+  ((Queue *)object_check(L, loop, 1, &queue_class))->closed = true;
   return 0;
 }
 
-static const luaL_Reg methods[] = {{"unfinished", list_unfinished},
-                                   {"round", current_round},
-                                   {"close", close_queue},
-                                   {NULL, NULL}};
+static const Function methods[] = {{"unfinished", list_unfinished, READS},
+                                   {"round", current_round, READS},
+                                   {"close", close_queue, MUTATES},
+                                   {0}};
 const Class queue_class = {"worker", methods, NULL};
 
 /* Takes its PAUSE, or nil. */
-static int new_queue(lua_State *L) {
+static int new_queue(lua_State *L, Loop *loop) {
   static const Kind listening = {.name = "worker", .on_input = round_ended};
-  Loop *loop = loop_enter(L);
   lua_settop(L, 1);
   Queue *queue = object_new(L, loop, &queue_class, sizeof *queue, USER_VALUES);
   queue->listener = (Promise){.kind = &listening};
@@ -250,4 +243,4 @@ static int new_queue(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg queue_functions[] = {{"job_queue", new_queue}, {NULL, NULL}};
+INTERNAL const Function queue_functions[] = {{"job_queue", new_queue, READS}, {0}};

@@ -4,8 +4,7 @@
 #ifndef EVLOOP_WORKER_JOB_QUEUE_H
 #define EVLOOP_WORKER_JOB_QUEUE_H
 
-#include "scheduler/core/task.h"
-#include "scheduler/lifecycle/class.h"
+#include "scheduler/task.h"
 
 BEGIN_INTERNAL
 
@@ -31,8 +30,6 @@ Task *queue_push_round(lua_State *L, Loop *loop, int index);
 
 /* Pops an error, and fails the job of the current round with it. */
 void queue_fail_current(lua_State *L, Loop *loop, int index);
-
-extern const luaL_Reg queue_functions[];
 
 END_INTERNAL
 

@@ -5,7 +5,6 @@
  * once that is empty. */
 #include "worker/pool/crew.h"
 
-#include "scheduler/core/turn.h"
 #include "worker/job/queue.h"
 
 #define MAX_SPINNERS 2

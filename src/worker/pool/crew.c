@@ -2,8 +2,6 @@
 #include "worker/pool/crew.h"
 
 #include "platform/errors.h"
-#include "scheduler/core/cancel.h"
-#include "scheduler/diagnostics/error.h"
 
 #include <stdlib.h>
 
@@ -24,9 +22,9 @@ void crew_release(Crew *crew) {
 static void review_in(Crew *crew, Nanos delay) {
   Nanos deadline = loop_deadline(crew->loop, delay);
   if (timer_running(&crew->timer) && crew->timer.deadline <= deadline) return;
-  timer_stop(&crew->loop->reactor, &crew->timer);
+  timer_stop(loop_reactor(crew->loop), &crew->timer);
   crew->timer.deadline = deadline;
-  timer_start(&crew->loop->reactor, &crew->timer);
+  timer_start(loop_reactor(crew->loop), &crew->timer);
 }
 
 void crew_review_soon(Crew *crew) { review_in(crew, 0); }
@@ -106,7 +104,7 @@ static int bury_ended(Crew *crew, char failure[DESCRIPTION_SIZE]) {
 }
 
 static void let_go(Loop *loop, Crew *crew) {
-  timer_stop(&loop->reactor, &crew->timer);
+  timer_stop(loop_reactor(loop), &crew->timer);
   handle_remove(loop, &crew->handle);
   crew->loop = NULL;
 }
@@ -137,7 +135,7 @@ static void review(lua_State *L, Loop *loop, Crew *crew) {
   }
   if (left > 0) return;
   if (crew->queue) {
-    error_push(L, loop, "closed", "the worker could not start: %s", failure);
+    error_push(L, "closed", "the worker could not start: %s", failure);
     reject_queued(L, loop, crew);
   }
   /* The last outcomes may still be in the mail. */
@@ -161,7 +159,7 @@ static void on_notice(Loop *loop, Completion *completion) {
     mutex_lock(&crew->mutex);
     crew->notice_in_mail = false;
     mutex_unlock(&crew->mutex);
-    review(loop->co, loop, crew);
+    review(loop_state(loop), loop, crew);
   }
   crew_release(crew);
 }
@@ -181,7 +179,7 @@ static void on_timer(Loop *loop, Timer *timer) {
   Nanos delay = nag(crew);
   mutex_unlock(&crew->mutex);
   if (delay != NEVER) review_in(crew, delay);
-  crew_review(loop->co, loop, crew);
+  crew_review(loop_state(loop), loop, crew);
 }
 
 /* The handle */
@@ -213,7 +211,7 @@ static bool press(Crew *crew, bool may_sleep) {
 static void kill_crew(lua_State *L, Loop *loop, Crew *crew) {
   tell_to_end(crew, true);
   while (crew->unfinished)
-    cancel_reject(L, loop, &CONTAINER_OF(crew->unfinished, JobPromise, link)->promise);
+    promise_reject_cancelled(L, loop, &CONTAINER_OF(crew->unfinished, JobPromise, link)->promise);
 }
 
 static void abort_crew(lua_State *L, Loop *loop, Handle *handle) {
@@ -230,7 +228,7 @@ static void cut_short(Loop *loop, Crew *crew) {
   tell_to_end(crew, true);
   while (crew->unfinished) {
     JobPromise *promise = CONTAINER_OF(crew->unfinished, JobPromise, link);
-    missed += !(promise->promise.flags & WEAK);
+    missed += !promise_is_weak(&promise->promise);
     job_withdraw(NULL, loop, &promise->promise);
   }
   if (missed)
@@ -240,17 +238,16 @@ static void cut_short(Loop *loop, Crew *crew) {
 static const HandleKind crew_kind;
 
 /* NULL if this entry of the loop's handles is something else. */
-static Crew *crew_at(Link *link) {
-  Handle *handle = CONTAINER_OF(link, Handle, link);
+static Crew *crew_at(Handle *handle) {
   return handle->kind == &crew_kind ? CONTAINER_OF(handle, Crew, handle) : NULL;
 }
 
 /* Lets go of each crew that has ended, and returns whether any is left. */
 static bool press_all(Loop *loop) {
   bool left = false;
-  for (Link *link = loop->handles, *next; link; link = next) {
-    next = list_after(loop->handles, link);
-    Crew *crew = crew_at(link);
+  for (Handle *handle = handle_next(loop, NULL), *next; handle; handle = next) {
+    next = handle_next(loop, handle);
+    Crew *crew = crew_at(handle);
     if (crew && press(crew, !left)) {
       left = true;
     } else if (crew) {
@@ -267,9 +264,8 @@ static void abandon(Loop *loop, Handle *handle) {
     let_go(loop, CONTAINER_OF(handle, Crew, handle));
     return;
   }
-  LIST_EACH(link, loop->handles) {
-    if (crew_at(link)) cut_short(loop, crew_at(link));
-  }
+  for (Handle *other = NULL; (other = handle_next(loop, other));)
+    if (crew_at(other)) cut_short(loop, crew_at(other));
   while (press_all(loop)) continue;
 }
 
@@ -280,10 +276,10 @@ static const HandleKind crew_kind = {
 
 void crew_init(Crew *crew, Loop *loop, int size, bool is_pool) {
   crew->references = 1;
-  crew->inbox = inbox_retain(loop->reactor.inbox);
-  crew->interrupts = !loop->forbidden.signals;
-  crew->forks = loop->forks;
-  crew->serial = loop->serial;
+  crew->inbox = inbox_retain(loop_reactor(loop)->inbox);
+  crew->interrupts = !loop_driver(loop)->forbidden.signals;
+  crew->forks = library_forks;
+  crew->serial = loop_next_id(loop);
   crew->notice.deliver = on_notice;
   crew->timer.fire = on_timer;
   crew->size = size;

@@ -8,12 +8,10 @@
 #define EVLOOP_WORKER_POOL_CREW_H
 
 #include "platform/interrupt.h"
-#include "scheduler/core/task.h"
-#include "scheduler/lifecycle/class.h"
-#include "scheduler/lifecycle/handle.h"
+#include "platform/library.h"
+#include "scheduler/driver.h"
 #include "worker/job/job_function.h"
 #include "worker/job/job_promise.h"
-#include "worker/pool/heap.h"
 
 BEGIN_INTERNAL
 
@@ -64,11 +62,10 @@ typedef struct Member {
   Promise *nap;
   Copies copies;
   Nanos stepped_at;
-  Heap heap;
 
   /* See stop.c. */
   atomic_bool must_stop;
-  atomic_uint turns_seen;
+  _Atomic uint64_t turns_seen;
   _Atomic Nanos caught_at;
   atomic_bool may_raise;
   int catches;
@@ -101,7 +98,7 @@ typedef struct Crew {
   /* The owner's. */
   Loop *loop; /* NULL once it has let go */
   Handle handle;
-  uint32_t serial; /* the loop's, as the crew was made */
+  uint64_t serial; /* the loop's, as the crew was made */
   int size;
   bool is_pool; /* its members are alike, so one that is stuck can be replaced */
   bool collected;
@@ -118,6 +115,11 @@ typedef struct Closer {
   Link link;
   Crew *crew;
 } Closer;
+
+extern LoopKey member_key;
+
+/* Returns NULL unless the loop is a worker's. */
+static inline Member *member_of_loop(const Loop *loop) { return loop_get(loop, &member_key); }
 
 static inline Member *member_of(Link *link) { return CONTAINER_OF(link, Member, link); }
 static inline Promise *job_promise(const Job *job) { return &job->promise->promise; }
@@ -165,7 +167,7 @@ void backlog_rouse(Crew *crew);
 /* job.c */
 void job_free(Job *job);
 PromiseCallback job_withdraw;
-int job_list_unfinished(lua_State *L);
+int job_list_unfinished(lua_State *L, Loop *loop);
 
 /* The crew's object is at index 1. The first has the function and its arguments above that, and
  * pushes their job. The second has a job at index 2, which it sends if that can begin. */
@@ -179,7 +181,8 @@ void job_send_held(lua_State *L, Loop *loop, Crew **holder, bool front);
 bool outcome_record(lua_State *L, Member *member, int reason);
 
 /* Pushes the value, if any, and returns FULFILLED; or a list of several, as values_pack makes, and
- * returns MANY_VALUES; or the error, and returns REJECTED. It never raises. */
+ * returns SEVERAL_VALUES; or the error, and returns REJECTED. It never raises. */
+#define SEVERAL_VALUES (REJECTED + 1)
 unsigned outcome_push(lua_State *L, Loop *loop, Job *job);
 
 /* member.c. Starting returns 0 or an errno value. */
@@ -198,8 +201,6 @@ static inline void stop_reset(Member *member) {
   atomic_store_explicit(&member->caught_at, -STOP_TIMEOUT, memory_order_relaxed);
   member->catches = 0;
 }
-
-extern const luaL_Reg crew_functions[], member_functions[];
 
 END_INTERNAL
 

@@ -2,8 +2,6 @@
  * have ended. */
 #include "worker/pool/crew.h"
 
-#include "binding/options.h"
-#include "scheduler/diagnostics/error.h"
 #include "worker/worker_api.h"
 
 #include <stdlib.h>
@@ -16,10 +14,9 @@ static void closer_settled(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 /* Takes whether to kill it, and returns a promise of its end. */
-static int end_crew(lua_State *L) {
+static int end_crew(lua_State *L, Loop *loop) {
   static const Kind kind = {
-      .name = "worker's end", .flags = UNDER_WAY, .on_settle = closer_settled};
-  Loop *loop = loop_enter(L);
+      .name = "worker's end", .traits = UNDER_WAY, .on_settle = closer_settled};
   bool kill = lua_toboolean(L, 2);
   Closer *closer = promise_new(L, loop, &kind, sizeof *closer, 1);
   Crew *crew = crew_check(L, loop);
@@ -36,8 +33,8 @@ static int end_crew(lua_State *L) {
 }
 
 /* Without threads. Returns whether there is work left, and whether it can go on at once. */
-static int step_crew(lua_State *L) {
-  Crew *crew = crew_check(L, loop_enter(L));
+static int step_crew(lua_State *L, Loop *loop) {
+  Crew *crew = crew_check(L, loop);
   bool more = false;
   if (!HAS_THREADS) {
     LIST_EACH(link, crew->members) more |= member_step(member_of(link));
@@ -47,36 +44,37 @@ static int step_crew(lua_State *L) {
   return 2;
 }
 
-static int collect(lua_State *L) {
-  Crew **holder = object_check(L, loop_of(L), 1, &crew_class);
-  if (!*holder || loop_forked(loop_of(L))) return 0;
+static int collect(lua_State *L, Loop *loop) {
+  Crew **holder = object_check(L, loop, 1, &crew_class);
+  if (!*holder || loop_forked(loop)) return 0;
   Crew *crew = *holder;
   *holder = NULL;
   crew_disown(crew);
   return 0;
 }
 
-static const luaL_Reg methods[] = {
-    {"unfinished", job_list_unfinished}, {"finish", end_crew}, {"step", step_crew}, {NULL, NULL}};
-static const luaL_Reg metamethods[] = {{"__gc", collect}, {NULL, NULL}};
+static const Function methods[] = {{"unfinished", job_list_unfinished, READS},
+                                   {"finish", end_crew, MUTATES},
+                                   {"step", step_crew, READS},
+                                   {0}};
+static const Function metamethods[] = {{"__gc", collect, COLLECTS}, {0}};
 const Class crew_class = {"worker", methods, metamethods};
 
 Crew *crew_check(lua_State *L, Loop *loop) {
   Crew **holder = object_check(L, loop, 1, &crew_class);
-  if (!*holder) worker_refuse(L, loop);
+  if (!*holder) worker_refuse(L);
   return *holder;
 }
 
 /* Takes the size of a pool or nil, the two tables of their environment, and the values for
  * `member_init`. */
-static int new_crew(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int new_crew(lua_State *L, Loop *loop) {
   bool is_pool = !lua_isnoneornil(L, 1);
   int size = !is_pool ? 1 : (int)check_in_range(L, 1, "the number of threads", 1, MAX_MEMBERS);
   luaL_checktype(L, 2, LUA_TTABLE);
   luaL_checktype(L, 3, LUA_TTABLE);
   int count = lua_gettop(L) - 3;
-  if (loop->phase != LOOP_OPEN) return loop_refuse(L, loop);
+  loop_check_open(L, loop);
   Crew **holder = object_new(L, loop, &crew_class, sizeof *holder, 1);
   Crew *crew = *holder = calloc(1, sizeof *crew);
   if (!crew) raise_no_memory(L);
@@ -87,16 +85,18 @@ static int new_crew(lua_State *L) {
   return 1;
 }
 
-static int can_copy_loader(lua_State *L) {
-  message_free(
-      message_pack(L, loop_enter(L), (Packing){1, 1, .by_address = true, .noun = "a loader"}));
+static int can_copy_loader(lua_State *L, Loop *loop) {
+  message_free(message_pack(L, loop, (Packing){1, 1, .by_address = true, .noun = "a loader"}));
   return 0;
 }
 
-static int cores(lua_State *L) {
+static int cores(lua_State *L, Loop *loop) {
+  (void)loop;
   lua_pushinteger(L, thread_cores());
   return 1;
 }
 
-const luaL_Reg crew_functions[] = {
-    {"crew", new_crew}, {"check_loader", can_copy_loader}, {"cores", cores}, {NULL, NULL}};
+INTERNAL const Function crew_functions[] = {{"crew", new_crew, READS},
+                                            {"check_loader", can_copy_loader, READS},
+                                            {"cores", cores, ALWAYS},
+                                            {0}};

@@ -3,14 +3,14 @@
 #include "worker/pool/crew.h"
 
 #include "platform/relay.h"
-#include "scheduler/core/cancel.h"
-#include "scheduler/diagnostics/error.h"
 
 #include <errno.h>
 #include <lualib.h>
 #include <stdlib.h>
 
 int luaopen_evloop_core(lua_State *L);
+
+LoopKey member_key;
 
 void member_ring(Member *member) {
   member->asleep = false;
@@ -37,8 +37,8 @@ static void on_bell(Loop *loop, Completion *completion) {
   member->bell_in_mail = false;
   bool overdue = member->stop_since != NEVER && clock_now() >= member->stop_since + STOP_TIMEOUT;
   mutex_unlock(&member->crew->mutex);
-  if (member->must_stop && member->task) stop_task(loop->co, loop, member, overdue);
-  member_end_nap(loop->co, member);
+  if (member->must_stop && member->task) stop_task(loop_state(loop), loop, member, overdue);
+  member_end_nap(loop_state(loop), member);
 }
 
 static void copy_fields(lua_State *L, int from, int to) {
@@ -67,8 +67,8 @@ static int set_up(lua_State *L) {
   lua_gc(L, LUA_GCGEN, 0, 0); /* as `lua` does; most of what a job makes dies with it */
   luaL_requiref(L, "evloop.core", luaopen_evloop_core, false);
   Loop *loop = member->loop = loop_find(L);
-  loop->member = member;
-  loop->forbidden = (Forbidden){.thread = true, .signals = !crew->interrupts};
+  loop_set(loop, &member_key, member);
+  loop_driver(loop)->forbidden = (Forbidden){.thread = true, .signals = !crew->interrupts};
   adopt_environment(L, member);
   lua_getglobal(L, "require");
   lua_pushliteral(L, "evloop.internal.member");
@@ -76,7 +76,7 @@ static int set_up(lua_State *L) {
   Interrupt *interrupt = crew->interrupts ? interrupt_open(stop_on_interrupt, member) : NULL;
   if (interrupt) interrupt_aim_here(interrupt);
   mutex_lock(&crew->mutex);
-  member->inbox = loop->reactor.inbox;
+  member->inbox = loop_reactor(loop)->inbox;
   member->interrupt = interrupt;
   mutex_unlock(&crew->mutex);
   return 1;
@@ -100,7 +100,6 @@ static bool open_state(Member *member) {
     note_failure(member, "not enough memory");
     return false;
   }
-  heap_serve(&member->heap, member->L);
   lua_pushcfunction(member->L, set_up);
   lua_pushlightuserdata(member->L, member);
   return call(member, 1);
@@ -127,7 +126,6 @@ static void close_state(Member *member) {
   member->must_stop = false;
   if (member->L) lua_close(member->L);
   member->L = NULL;
-  heap_empty(&member->heap);
   code_release(member->copies.code);
 }
 

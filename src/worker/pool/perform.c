@@ -1,16 +1,11 @@
 /* How a member starts a job as a task, and sends it back when that has ended. */
 #include "worker/pool/crew.h"
 
-#include "scheduler/core/blocking.h"
-#include "scheduler/core/cancel.h"
-#include "scheduler/core/liveness.h"
-#include "scheduler/core/promise_api.h"
-#include "scheduler/diagnostics/failures.h"
 #include "worker/job/queue.h"
 
 static Member *check_member(lua_State *L, const Loop *loop) {
-  if (!loop->member) luaL_error(L, "this is not a worker's state");
-  return loop->member;
+  if (!member_of_loop(loop)) luaL_error(L, "this is not a worker's state");
+  return member_of_loop(loop);
 }
 
 static void return_job(Member *member, Job *job) {
@@ -43,7 +38,7 @@ static int push_call(lua_State *L, Member *member, Job *job) {
 static int create_task(lua_State *L) {
   Member *member = lua_touserdata(L, 1);
   int count = push_call(L, member, member->job);
-  task_create(L, member->loop, sizeof(Task), NO_SPAWNER, count);
+  task_create(L, member->loop, NO_SPAWNER, count);
   return 1;
 }
 
@@ -52,7 +47,7 @@ static void attend(lua_State *L, Member *member, Task *task) {
   Loop *loop = member->loop;
   member->task = anchor_new(L, loop, -1);
   if (!task) return;
-  atomic_store_explicit(&member->turns_seen, loop->turns - 1, memory_order_relaxed);
+  atomic_store_explicit(&member->turns_seen, loop_turns(loop) - 1, memory_order_relaxed);
   task_start(L, loop, task);
 }
 
@@ -61,7 +56,7 @@ static void start_job(lua_State *L, Member *member, bool init_failed) {
   Loop *loop = member->loop;
   Task *task = NULL;
   if (member->job->cancelled) {
-    slot_push(L, loop, SLOT_DONE);
+    promise_push_done(L, loop);
   } else if (init_failed) {
     lua_pushvalue(L, 1);
   } else {
@@ -72,7 +67,7 @@ static void start_job(lua_State *L, Member *member, bool init_failed) {
     else
       promise_wrap(L, loop, REJECTED);
   }
-  failure_observe(L, loop, lua_touserdata(L, -1), -1);
+  failure_observe(L, loop, -1);
   attend(L, member, task);
 }
 
@@ -114,9 +109,9 @@ static void finish_job(lua_State *L, Member *member, int reason) {
     goes_on = outcome_record(L, member, reason);
   } else if (promise_pending(promise)) {
     promise_cancel(L, loop, lua_gettop(L));
-  } else if (promise->flags & REJECTED) { /* the owner no longer listens, so it is reported here */
-    promise->flags &= ~OBSERVED;
-    failure_occurred(L, loop, promise, lua_gettop(L));
+  } else if (promise_state(promise) ==
+             REJECTED) { /* the owner no longer listens, so it is reported here */
+    failure_unobserve(L, loop, -1);
   }
   drop(L, loop, &member->task);
   drop(L, loop, &member->record);
@@ -130,7 +125,7 @@ static void finish_job(lua_State *L, Member *member, int reason) {
 
 static void nap_over(lua_State *L, Loop *loop, Promise *promise) {
   (void)L;
-  if (loop->member->nap == promise) loop->member->nap = NULL;
+  if (member_of_loop(loop)->nap == promise) member_of_loop(loop)->nap = NULL;
 }
 
 static int64_t own_ticket(lua_State *L, const Member *member) {
@@ -139,7 +134,7 @@ static int64_t own_ticket(lua_State *L, const Member *member) {
 
 static void push_nap(lua_State *L, Member *member) {
   static const Kind kind = {.name = "wait for a job",
-                            .flags = PASSIVE | EXTERNAL | RESOLVABLE | CLOCKED,
+                            .traits = PASSIVE | EXTERNAL | RESOLVABLE | UNHURRIED,
                             .on_settle = nap_over};
   if (member->nap) {
     promise_push(L, member->nap);
@@ -162,13 +157,12 @@ static void step_now_and_then(lua_State *L, Member *member) {
 /* Performs jobs for as long as they end at once, but only one if the member has no thread. Takes
  * the promise of a failed `init`, or nil. Returns "performed"; "started" or "nothing", and a
  * promise to wait for; or "end". */
-static int perform(lua_State *L) {
+static int perform(lua_State *L, Loop *loop) {
   static const char *const words[] = {"started", "started", "nothing", "end"};
-  Loop *loop = loop_enter(L);
   Member *member = check_member(L, loop);
   lua_settop(L, 1);
   bool init_failed = promise_test(L, loop, 1);
-  if (member->job || loop->current) return luaL_error(L, "the worker is on a job already");
+  if (member->job || loop_in_task(loop)) return luaL_error(L, "the worker is on a job already");
   drop(L, loop, &member->task);
   Finding finding;
   for (;; lua_settop(L, 1)) {
@@ -190,11 +184,10 @@ static int perform(lua_State *L) {
 }
 
 /* After the wait for what was started. Takes the error that ended the wait, if any. */
-static int finish(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int finish(lua_State *L, Loop *loop) {
   Member *member = check_member(L, loop);
   lua_settop(L, 1);
-  if (!member->task || loop->current) return 0;
+  if (!member->task || loop_in_task(loop)) return 0;
   anchor_push(L, member->task);
   if (member->job) {
     finish_job(L, member, 1);
@@ -208,8 +201,7 @@ static int finish(lua_State *L) {
 }
 
 /* Takes the task of `init`, for a kill of the worker to cancel. */
-static int attend_to(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int attend_to(lua_State *L, Loop *loop) {
   Member *member = check_member(L, loop);
   promise_check(L, loop, 1);
   if (member->job) return 0;
@@ -221,8 +213,7 @@ static int attend_to(lua_State *L) {
 }
 
 /* Takes the run loop's queue, whose rounds the member starts from now on. */
-static int adopt_queue(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int adopt_queue(lua_State *L, Loop *loop) {
   Member *member = check_member(L, loop);
   Queue *queue = object_check(L, loop, 1, &queue_class);
   if (member->queue) return 0;
@@ -231,11 +222,11 @@ static int adopt_queue(lua_State *L) {
   return 0;
 }
 
-static int unpack_init(lua_State *L) {
-  Loop *loop = loop_enter(L);
+static int unpack_init(lua_State *L, Loop *loop) {
   return message_unpack(L, loop, check_member(L, loop)->crew->init, 0, 0);
 }
 
-const luaL_Reg member_functions[] = {{"member_perform", perform},     {"member_finish", finish},
-                                     {"member_attend_to", attend_to}, {"member_adopt", adopt_queue},
-                                     {"member_init", unpack_init},    {NULL, NULL}};
+INTERNAL const Function member_functions[] = {
+    {"member_perform", perform, MUTATES},     {"member_finish", finish, MUTATES},
+    {"member_attend_to", attend_to, MUTATES}, {"member_adopt", adopt_queue, MUTATES},
+    {"member_init", unpack_init, READS},      {0}};

@@ -27,11 +27,9 @@ void stop_allow_clean_up(Member *member) {
 static lua_State *spawning_job(lua_State *L, const Member *member) {
   if (!member->task) return NULL;
   anchor_push(L, member->task);
-  const Task *job = lua_touserdata(L, -1);
+  const Promise *job = lua_touserdata(L, -1);
   lua_pop(L, 1);
-  bool runs =
-      promise_pending(&job->promise) && is_task(&job->promise) && job->phase == TASK_RUNNING;
-  return runs && job != member->loop->current ? job->co : NULL;
+  return job != task_promise(task_current(member->loop)) ? task_running_coroutine(job) : NULL;
 }
 
 static void suspend(lua_State *L, Member *member) {
@@ -40,15 +38,14 @@ static void suspend(lua_State *L, Member *member) {
   arm(spawner);
   if (!spawner) member->caught_at = clock_now();
   member->catches = 1;
-  member->loop->current->phase = TASK_STOPPED;
-  lua_yield(L, 0);
+  task_suspend_and_close(L, member->loop);
 }
 
 /* Only an error leads out of a generator or a C call. The first may run handlers on its way, which
  * must not be suspended. After the next, the hook is waiting where the job catches it. */
 static void raise_cancelled(lua_State *L, Member *member) {
   if (member->catches++ == 0) member->caught_at = clock_now();
-  slot_push(L, member->loop, SLOT_CANCELLED);
+  error_push_cancellation(L, member->loop);
   lua_error(L);
 }
 
@@ -56,10 +53,10 @@ static void on_line(lua_State *L, lua_Debug *event) {
   (void)event;
   Loop *loop = loop_find(L);
   lua_pop(L, 1);
-  Member *member = loop->member;
-  if (!member || !member->must_stop || !loop->current || is_cleaning_up(member))
+  Member *member = member_of_loop(loop);
+  if (!member || !member->must_stop || !loop_in_task(loop) || is_cleaning_up(member))
     lua_sethook(L, NULL, 0, 0);
-  else if (L == loop->current->co && L == loop->leaf && lua_isyieldable(L))
+  else if (task_can_suspend(L, loop))
     suspend(L, member);
   else if (atomic_exchange(&member->may_raise, false) || member->catches > MAX_CATCHES)
     raise_cancelled(L, member);
@@ -69,11 +66,11 @@ static void on_line(lua_State *L, lua_Debug *event) {
 void stop_on_interrupt(void *argument, bool in_system_call) {
   (void)in_system_call;
   Member *member = argument;
-  const Loop *loop = member->loop;
-  bool spins = member->turns_seen == loop->turns;
-  member->turns_seen = loop->turns;
-  if (!spins || !member->must_stop || !loop->current || is_cleaning_up(member)) return;
+  Loop *loop = member->loop;
+  bool spins = member->turns_seen == loop_turns(loop);
+  member->turns_seen = loop_turns(loop);
+  if (!spins || !member->must_stop || !loop_in_task(loop) || is_cleaning_up(member)) return;
   member->may_raise = true;
-  arm(loop->current->co);
-  arm(loop->generator);
+  arm(task_running_coroutine(task_promise(task_current(loop))));
+  arm(*loop_coroutine(loop));
 }

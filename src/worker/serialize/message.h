@@ -8,7 +8,7 @@
 #ifndef EVLOOP_WORKER_SERIALIZE_MESSAGE_H
 #define EVLOOP_WORKER_SERIALIZE_MESSAGE_H
 
-#include "scheduler/core/loop.h"
+#include "scheduler/task.h"
 
 BEGIN_INTERNAL
 

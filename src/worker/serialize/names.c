@@ -5,6 +5,11 @@
 
 #include <string.h>
 
+/* From a loaded module, or a field of one, to its name; and a digest of the modules that it covers.
+ */
+static const RegistryKey names_key;
+static LoopKey digest_key;
+
 /* A table in a module's field is code if it holds a function or is a class. One of plain data may
  * have changed since the module was loaded, and so has to be copied. A job, such as
  * worker.NOOP, is code too. */
@@ -90,13 +95,13 @@ void names_push(lua_State *L, Loop *loop, bool afresh) {
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
   uintptr_t digest = 1;
   for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) digest += (uintptr_t)lua_topointer(L, -1);
-  if (afresh || digest != loop->names_digest) {
+  if (afresh || digest != (uintptr_t)loop_get(loop, &digest_key)) {
     build(L, loop, lua_gettop(L));
-    slot_set(L, loop, SLOT_NAMES);
-    loop->names_digest = digest;
+    registry_set(L, &names_key);
+    loop_set(loop, &digest_key, (void *)digest);
   }
   lua_pop(L, 1);
-  slot_push(L, loop, SLOT_NAMES);
+  registry_push(L, &names_key);
 }
 
 void names_resolve(lua_State *L) {

@@ -2,7 +2,7 @@
 #ifndef EVLOOP_WORKER_SERIALIZE_NAMES_H
 #define EVLOOP_WORKER_SERIALIZE_NAMES_H
 
-#include "scheduler/core/loop.h"
+#include "scheduler/task.h"
 
 BEGIN_INTERNAL
 

@@ -1,7 +1,5 @@
 #include "worker/serialize/message.h"
 
-#include "scheduler/diagnostics/error.h"
-#include "scheduler/diagnostics/trace.h"
 #include "worker/channel/port.h"
 #include "worker/job/job_promise.h"
 #include "worker/serialize/names.h"
@@ -87,7 +85,7 @@ static void refuse(Packer *packer, int index) {
                           ? "the job"
                           : lua_pushfstring(L, packing->noun, root + !packing->job);
   const char *path = lua_tostring(L, packing->job && root == 0 ? -1 : -2);
-  trace_push_where(L, packer->loop);
+  trace_push_where(L);
   lua_pushfstring(L, "cannot copy %s%s to another thread: it is a %s", start, path,
                   strcmp(what, LUA_FILEHANDLE) == 0 ? "file handle" : what);
   lua_concat(L, 2);
@@ -123,7 +121,8 @@ static int add_code(lua_State *L, const void *code, size_t size, void *state) {
 
 static void put_code(Packer *packer, Tag tag, int index) {
   lua_State *L = packer->L;
-  slot_push(L, packer->loop, SLOT_CODE);
+  static const RegistryKey dumps = {"k"}; /* from a function to its dump */
+  registry_push_table(L, &dumps);
   lua_pushvalue(L, index);
   if (lua_rawget(L, -2) == LUA_TNIL) {
     Dump dump = {.result = lua_gettop(L)};
@@ -188,8 +187,8 @@ static void load_names(Packer *packer, bool afresh) {
   packer->fresh_names = afresh;
 }
 
-static bool put_kept(Packer *packer, int index, RegistrySlot which, Tag tag) {
-  slot_push(packer->L, packer->loop, which);
+/* Pops a value that every state has, and puts its tag if the value at `index` is the same. */
+static bool put_if_same(Packer *packer, int index, Tag tag) {
   bool same = lua_rawequal(packer->L, -1, index);
   lua_pop(packer->L, 1);
   if (same) put(packer, tag, NULL, 0);
@@ -207,7 +206,9 @@ static bool put_known(Packer *packer, int index) {
   bool met = lua_rawget(L, packer->base + NUMBERS) != LUA_TNIL;
   if (met) put(packer, TAG_REFERENCE, &(uint32_t){(uint32_t)lua_tointeger(L, -1)}, 4);
   lua_pop(L, 1);
-  if (met || put_kept(packer, index, SLOT_CANCELLED, TAG_CANCELLED)) return true;
+  if (met) return true;
+  error_push_cancellation(L, packer->loop);
+  if (put_if_same(packer, index, TAG_CANCELLED)) return true;
   /* What sets a worker up cannot rely on any module being there. */
   return !packer->packing.by_address && put_name(packer, index);
 }
@@ -299,10 +300,12 @@ static void put_table_body(Packer *packer, int index) {
     put_value(packer, index + 2);
   }
   memcpy(packer->bytes + place, &header, sizeof header);
-  if (!lua_getmetatable(L, index))
+  if (!lua_getmetatable(L, index)) {
     put(packer, TAG_NIL, NULL, 0);
-  else if (!put_kept(packer, index + 1, SLOT_ERROR_METATABLE, TAG_ERROR_METATABLE))
-    put_value(packer, index + 1);
+    return;
+  }
+  error_push_metatable(L);
+  if (!put_if_same(packer, index + 1, TAG_ERROR_METATABLE)) put_value(packer, index + 1);
 }
 
 /* Returns false, and notes it, if no function before this one has that upvalue. */

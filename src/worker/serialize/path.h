@@ -3,7 +3,7 @@
 #ifndef EVLOOP_WORKER_SERIALIZE_PATH_H
 #define EVLOOP_WORKER_SERIALIZE_PATH_H
 
-#include "scheduler/core/loop.h"
+#include "scheduler/task.h"
 
 BEGIN_INTERNAL
 

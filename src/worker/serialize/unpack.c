@@ -124,8 +124,10 @@ static void push_rare(Unpacker *unpacker, Tag tag) {
     push_named(unpacker);
     break;
   case TAG_ERROR_METATABLE:
+    error_push_metatable(L);
+    break;
   case TAG_CANCELLED:
-    slot_push(L, unpacker->loop, tag == TAG_CANCELLED ? SLOT_CANCELLED : SLOT_ERROR_METATABLE);
+    error_push_cancellation(L, unpacker->loop);
     break;
   case TAG_CHANNEL:
     push_channel(unpacker);

@@ -1,0 +1,31 @@
+/* Error objects: tables with a `code` and a `message`, that also read as their message. */
+#ifndef EVLOOP_BINDING_ERRORS_H
+#define EVLOOP_BINDING_ERRORS_H
+
+#include "binding/versions.h"
+
+BEGIN_INTERNAL
+
+void error_push_metatable(lua_State *L);
+
+/* The format is lua_pushfstring's. */
+void error_push(lua_State *L, const char *code, const char *format, ...);
+
+/* Pushes an error such as "open x.txt: No such file or directory", whose code is "ENOENT". */
+void error_push_errno(lua_State *L, int error, const char *action);
+
+/* Raises such an error. */
+int raise_errno(lua_State *L, int error, const char *action);
+
+/* Pushes any error value as text, even one whose __tostring fails. */
+const char *error_push_text(lua_State *L, int index);
+
+/* Lua keeps this string for good, so pushing it needs no memory. */
+#define NO_MEMORY "not enough memory"
+
+/* Raises Lua's own memory error. */
+_Noreturn void raise_no_memory(lua_State *L);
+
+END_INTERNAL
+
+#endif

@@ -1,0 +1,52 @@
+/* Tables that C code keeps, packs or copies. */
+#ifndef EVLOOP_BINDING_TABLES_H
+#define EVLOOP_BINDING_TABLES_H
+
+#include "binding/versions.h"
+
+BEGIN_INTERNAL
+
+/* Pushes an empty table. `mode` is its __mode, or NULL. */
+void table_push_new(lua_State *L, const char *mode);
+
+/* The address of a static one names a value in the registry. If that is a table, it is made on
+ * first use, with this __mode. */
+typedef struct RegistryKey {
+  const char *mode;
+} RegistryKey;
+
+static inline int registry_push(lua_State *L, const RegistryKey *key) {
+  return lua_rawgetp(L, LUA_REGISTRYINDEX, key);
+}
+
+/* [-1, +0, m] */
+static inline void registry_set(lua_State *L, const RegistryKey *key) {
+  lua_rawsetp(L, LUA_REGISTRYINDEX, key);
+}
+
+void registry_push_table(lua_State *L, const RegistryKey *key);
+
+/* Replaces the key on top with its value in that table, and returns the type. [-1, +1, -] */
+int registry_lookup(lua_State *L, const RegistryKey *table);
+
+/* Pops a key and, above it, its new value. [-2, +0, m] */
+void registry_store(lua_State *L, const RegistryKey *table);
+
+/* Replaces the top `count` values with a list of them that has an `n`. */
+void values_pack(lua_State *L, int count);
+
+/* The reverse. Returns their number. */
+int values_unpack(lua_State *L);
+
+/* Copies the table at the absolute `index`, so that the caller may change the original. Pushes a
+ * list of its values, and then a list of their keys, or nil if the table is a list: keys 1 to n,
+ * where a field `n` allows for holes. Returns n. */
+size_t items_push(lua_State *L, int index);
+
+/* Replaces those two lists with a table that has the values under their keys. A list with a hole
+ * gets an `n`. */
+void items_rebuild(lua_State *L, size_t count);
+
+END_INTERNAL
+
+#endif

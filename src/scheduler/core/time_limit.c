@@ -1,0 +1,154 @@
+/* with_timeout. A *time limit* cancels a part of a task: the call that it was made for. It is a
+ * to-be-closed value beneath that call, so it needs no coroutine, an error keeps its traceback, and
+ * closing it turns the cancellation into a time-out. */
+#include "scheduler/diagnostics/diagnostics.h"
+
+#include <stdio.h>
+
+typedef struct TimeLimit {
+  Link link; /* in its task's `limits`, outermost first */
+  Task *task;
+  Timer timer;
+  Nanos duration;
+  uint64_t id; /* promises with a greater one were made inside it */
+  uint16_t shields;
+  uint8_t cancellations_raised; /* by its task, before it began */
+  bool expired;
+  const char *awaited; /* the name of what the task waited for then, if anything */
+} TimeLimit;
+
+static const Class limit_class;
+
+uint64_t time_limit_cancelled_since(const Task *task) {
+  LIST_EACH(link, task->limits) {
+    const TimeLimit *limit = CONTAINER_OF(link, TimeLimit, link);
+    if (limit->expired && limit->shields == task->shields) return limit->id;
+  }
+  return NOT_CANCELLED;
+}
+
+/* A timer that runs will end the task's wait, so the task keeps the loop alive. */
+static void review(Loop *loop, Task *task) {
+  task->limit_expired = false;
+  task->promise.traits &= ~UNDER_WAY;
+  LIST_EACH(link, task->limits) {
+    if (CONTAINER_OF(link, TimeLimit, link)->expired)
+      task->limit_expired = true;
+    else
+      task->promise.traits |= UNDER_WAY;
+  }
+  liveness_count(loop, &task->promise);
+}
+
+static void expire(Loop *loop, Timer *timer) {
+  TimeLimit *limit = CONTAINER_OF(timer, TimeLimit, timer);
+  Task *task = limit->task;
+  limit->expired = true;
+  limit->awaited = task->phase == TASK_WAITING ? task->waiter.on->kind->name : NULL;
+  review(loop, task);
+  Visit visit = visit_begin(loop, &task->promise);
+  task_interrupt(loop->co, loop, task);
+  visit_end(loop->co, loop, &task->promise, visit);
+}
+
+static int raise_timeout(lua_State *L, const TimeLimit *limit) {
+  char duration[32];
+  snprintf(duration, sizeof duration, "%.14g", (double)limit->duration / MILLISECOND);
+  trace_push_where(L);
+  error_push(L, "timeout", "%stimeout after %s ms in with_timeout%s%s", lua_tostring(L, -1),
+             duration, limit->awaited ? ", waiting for " : "",
+             limit->awaited ? limit->awaited : "");
+  return lua_error(L);
+}
+
+/* The second argument is the error that is unwinding, or nil. A cancellation from further out goes
+ * on its way, and a call that ended before any await had raised keeps its results. */
+static int close_limit(lua_State *L, Loop *loop) {
+  TimeLimit *limit = object_check(L, loop, 1, &limit_class);
+  Task *task = limit->task;
+  if (!link_in_use(&limit->link)) return 0;
+  list_remove(&task->limits, &limit->link);
+  timer_stop(&loop->reactor, &limit->timer);
+  review(loop, task);
+  if (!limit->expired || L != loop->running.leaf || task_doomed(task)) return 0;
+  bool was_raised = task->cancellations_raised != limit->cancellations_raised;
+  task->cancellations_raised = limit->cancellations_raised;
+  lua_settop(L, 2);
+  if (!error_is_cancellation(L, loop, 2))
+    return was_raised && lua_isnil(L, 2) ? raise_timeout(L, limit) : 0;
+  trace_restore_failure(L, loop, &task->promise);
+  return error_is_cancellation(L, loop, 2) ? raise_timeout(L, limit) : lua_error(L);
+}
+
+static const Function no_methods[] = {{0}};
+static const Function metamethods[] = {{"__close", close_limit, READS}, {0}};
+static const Class limit_class = {"time limit", no_methods, metamethods};
+
+static int call_ended(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  return lua_gettop(L) - 1;
+}
+
+/* The arguments are the time, the function and its arguments. */
+static int call_with_limit(lua_State *L, Loop *loop, Nanos duration) {
+  Task *task = loop->running.task;
+  TimeLimit *limit = object_new(L, loop, &limit_class, sizeof *limit, 0);
+  lua_replace(L, 1);
+  lua_toclose(L, 1);
+  limit->timer = (Timer){.deadline = loop_deadline(loop, duration), .fire = expire};
+  if (!timer_start(&loop->reactor, &limit->timer)) raise_no_memory(L);
+  limit->task = task;
+  limit->duration = duration;
+  limit->id = ++loop->serial;
+  limit->shields = task->shields;
+  limit->cancellations_raised = task->cancellations_raised;
+  list_append(&task->limits, &limit->link);
+  task->promise.traits |= UNDER_WAY;
+  liveness_count(loop, &task->promise);
+  lua_callk(L, lua_gettop(L) - 2, LUA_MULTRET, 0, call_ended);
+  return call_ended(L, LUA_OK, 0);
+}
+
+/* Main code, and a generator that could yield from inside the limit, make the call in a task of its
+ * own. That has the values of its contexts as a first result, so that it never adopts a promise. */
+
+static int body_ended(lua_State *L, int status, lua_KContext loop) {
+  (void)status;
+  context_push_values(L, (Loop *)loop);
+  lua_insert(L, 1);
+  return lua_gettop(L);
+}
+
+static int body(lua_State *L, Loop *loop) {
+  lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, (lua_KContext)loop, body_ended);
+  return body_ended(L, LUA_OK, (lua_KContext)loop);
+}
+
+static int task_ended(lua_State *L, int status, lua_KContext loop) {
+  (void)status;
+  lua_pushvalue(L, 1);
+  context_set_values(L, (Loop *)loop);
+  return lua_gettop(L) - 1;
+}
+
+static LoopFunction with_timeout;
+
+static int call_in_task(lua_State *L, Loop *loop) {
+  slot_push(L, loop, SLOT_AWAIT);
+  loop_push_function(L, loop, body, READS, 0);
+  loop_push_function(L, loop, with_timeout, READS, 0);
+  lua_rotate(L, 1, 3);
+  task_start(L, loop, task_create(L, loop, 1, lua_gettop(L) - 2));
+  lua_callk(L, 1, LUA_MULTRET, (lua_KContext)loop, task_ended);
+  return task_ended(L, LUA_OK, (lua_KContext)loop);
+}
+
+static int with_timeout(lua_State *L, Loop *loop) {
+  Nanos duration = check_duration(L, 1);
+  check_callable(L, loop, 2);
+  loop_refuse_finaliser(L, loop, "call with_timeout");
+  const Task *task = loop->running.task;
+  return task && L == task->co ? call_with_limit(L, loop, duration) : call_in_task(L, loop);
+}
+
+INTERNAL const Function time_limit_functions[] = {{"with_timeout", with_timeout, READS}, {0}};
