@@ -8,7 +8,7 @@ core.internal_code()
 
 local await = core.await
 
-local MOST_THREADS = 1024
+local MAX_THREADS = 1024
 
 ---Performs one job at a time. `<close>` closes it, or kills it if an error is unwinding.
 ---@class evloop.Worker
@@ -140,9 +140,9 @@ end
 ---@param settings? { init?: function }
 ---@return evloop.Pool
 function worker.pool(size, settings)
-  size = size or math.min(core.cores(), MOST_THREADS)
-  local fits = math.type(size) and size >= 1 and size <= MOST_THREADS and size % 1 == 0
-  options.refuse("pool", not fits, "the size must be a whole number from 1 to " .. MOST_THREADS)
+  size = size or math.min(core.cores(), MAX_THREADS)
+  local fits = math.type(size) and size >= 1 and size <= MAX_THREADS and size % 1 == 0
+  options.refuse("pool", not fits, "the size must be a whole number from 1 to " .. MAX_THREADS)
   options.check("pool", settings or {}, { init = "function" })
   return ThreadWorker.new(size, settings and settings.init)
 end

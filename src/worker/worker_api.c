@@ -2,7 +2,7 @@
 
 #include "platform/relay.h"
 #include "worker/job/queue.h"
-#include "worker/pool/crew.h"
+#include "worker/pool/worker_pool.h"
 
 void workers_init(void) { relay_offer_home(); }
 
@@ -12,7 +12,7 @@ void worker_refuse(lua_State *L) {
   UNREACHABLE();
 }
 
-/* Giving work. A worker is a table, whose first item is its crew or its queue. */
+/* Giving work. A worker is a table, whose first item is its pool or its queue. */
 
 typedef enum Place { BACK, FRONT, AT_HAND } Place;
 
@@ -30,32 +30,32 @@ static void give_to_queue(lua_State *L, Loop *loop, Place place) {
   queue_accept(L, loop, 1, 2);
   if (place != AT_HAND) {
     queue_add(L, loop, 1, 2, place == FRONT);
-  } else if (job_is_held(lua_touserdata(L, 2))) {
+  } else if (job_is_local(lua_touserdata(L, 2))) {
     job_return_to(L, 2, 1);
     job_begin(L, loop, 2);
   }
 }
 
 static int give(lua_State *L, Loop *loop, Place place) {
-  Crew **crew = NULL;
-  bool is_worker =
-      lua_istable(L, 1) && lua_rawgeti(L, 1, 1) == LUA_TUSERDATA &&
-      ((crew = object_test(L, loop, -1, &crew_class)) || object_test(L, loop, -1, &queue_class));
+  WorkerPool **pool = NULL;
+  bool is_worker = lua_istable(L, 1) && lua_rawgeti(L, 1, 1) == LUA_TUSERDATA &&
+                   ((pool = object_test(L, loop, -1, &worker_pool_class)) ||
+                    object_test(L, loop, -1, &queue_class));
   if (UNLIKELY(!is_worker))
     return complain(L, "bad argument to '%s' (worker expected, got %s; call it with a colon)",
                     place, 1);
   lua_replace(L, 1);
-  if (lua_isfunction(L, 2) && crew) {
-    job_send_function(L, loop, crew, place != BACK);
+  if (lua_isfunction(L, 2) && pool) {
+    job_send_function(L, loop, pool, place != BACK);
     return 1;
   }
   if (lua_isfunction(L, 2))
-    held_job_new(L, loop, 2, false);
+    local_job_new(L, loop, 2, false);
   else if (!job_promise_test(L, loop, 2))
     return complain(L, "bad argument #1 to '%s' (function or job expected, got %s)", place, 2);
   job_take_arguments(L, 2);
-  if (crew)
-    job_send_held(L, loop, crew, place != BACK);
+  if (pool)
+    job_send_local(L, loop, pool, place != BACK);
   else
     give_to_queue(L, loop, place);
   lua_settop(L, 2);
@@ -77,7 +77,7 @@ static JobPromise *check_job(lua_State *L, const Loop *loop) {
 /* Takes the function, and whether it recurs. */
 static int new_job(lua_State *L, Loop *loop) {
   luaL_checktype(L, 1, LUA_TFUNCTION);
-  held_job_new(L, loop, 1, lua_toboolean(L, 2));
+  local_job_new(L, loop, 1, lua_toboolean(L, 2));
   lua_settop(L, 1);
   return 1;
 }
@@ -109,7 +109,7 @@ static int recurs(lua_State *L, Loop *loop) {
 }
 
 /* Takes the metatable for jobs, and returns the one that is in use. */
-static int disguise(lua_State *L, Loop *loop) {
+static int set_metatable(lua_State *L, Loop *loop) {
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_settop(L, 1);
   promise_set_disguise(L, loop);
@@ -123,5 +123,5 @@ INTERNAL const Function worker_functions[] = {{"worker_work", work, MUTATES},
                                               {"job_perform", perform, MUTATES},
                                               {"job_state", state, READS},
                                               {"job_recurs", recurs, ALWAYS},
-                                              {"job_disguise", disguise, READS},
+                                              {"job_metatable", set_metatable, READS},
                                               {0}};

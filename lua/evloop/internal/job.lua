@@ -26,7 +26,8 @@ core.internal_code()
 ---is performed once.
 ---@field perform fun(self: evloop.Job): evloop.Job
 
-local Job = core.job_disguise { __name = "job", state = core.job_state, perform = core.job_perform }
+local Job =
+  core.job_metatable { __name = "job", state = core.job_state, perform = core.job_perform }
 
 local promise_methods = getmetatable(core.promise()).methods
 for _, name in ipairs { "await", "next", "catch", "finally", "cancel" } do

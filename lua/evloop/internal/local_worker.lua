@@ -34,8 +34,8 @@ local function wait_for(queue)
   for _, job in ipairs(queue:unfinished()) do
     await(core.when_settled(job))
   end
-  local round = queue:round() -- a cancelled job may still be cleaning up
-  await(round and core.when_settled(round))
+  local run = queue:run() -- a cancelled job may still be cleaning up
+  await(run and core.when_settled(run))
 end
 
 -- The run loop cannot end, so closing it only waits, and killing it only cancels.

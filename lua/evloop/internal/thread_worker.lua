@@ -9,7 +9,7 @@ core.internal_code()
 local await = core.await
 
 ---@class evloop.ThreadWorker: evloop.Pool
----@field [1] any its crew
+---@field [1] any its pool
 ---@field driver? evloop.Promise
 local ThreadWorker = {
   __name = "worker",
@@ -35,8 +35,8 @@ function ThreadWorker.new(size, init)
   local paths = { path = package.path, cpath = package.cpath }
   local installed = rawget(_G, "await") == core.await
   local uses_rocks = package.loaded["luarocks.loader"] ~= nil
-  local crew = core.crew(size, paths, loaders(), init, installed, uses_rocks)
-  return setmetatable({ crew, size = size or 1 }, ThreadWorker)
+  local pool = core.worker_pool(size, paths, loaders(), init, installed, uses_rocks)
+  return setmetatable({ pool, size = size or 1 }, ThreadWorker)
 end
 
 ---Without threads, the loop steps the states while it is idle. It cannot see what those wait for.

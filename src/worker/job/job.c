@@ -1,5 +1,5 @@
 /* A job on its owner's side: its promise, its way into the queue, and its outcome's way back. */
-#include "worker/pool/crew.h"
+#include "worker/pool/worker_pool.h"
 
 #include "worker/worker_api.h"
 
@@ -12,9 +12,9 @@ void job_free(Job *job) {
 }
 
 /* The mutex is held. */
-static void stop_performer(Crew *crew, const Job *job) {
-  LIST_EACH(link, crew->members) {
-    if (member_of(link)->running == job) crew_stop_member(crew, member_of(link));
+static void stop_performer(WorkerPool *pool, const Job *job) {
+  LIST_EACH(link, pool->workers) {
+    if (worker_of(link)->running == job) worker_pool_stop_job(pool, worker_of(link));
   }
 }
 
@@ -22,20 +22,20 @@ void job_withdraw(lua_State *L, Loop *loop, Promise *promise) {
   (void)L, (void)loop;
   JobPromise *owner = (JobPromise *)promise;
   Job *job = owner->job;
-  Crew *crew = owner->crew;
+  WorkerPool *pool = owner->pool;
   if (!link_in_use(&owner->link)) return;
-  list_remove(&crew->unfinished, &owner->link);
-  if (UNLIKELY(crew->closing) && !crew->members && crew->loop) crew_review_soon(crew);
+  list_remove(&pool->unfinished, &owner->link);
+  if (UNLIKELY(pool->closing) && !pool->workers && pool->loop) worker_pool_update_soon(pool);
   if (!job) return;
   owner->job = NULL;
   job->promise = NULL;
-  mutex_lock(&crew->mutex);
+  mutex_lock(&pool->mutex);
   bool queued = !job->taken;
-  if (queued) backlog_gather(crew);
+  if (queued) dispatch_gather(pool);
   job->cancelled = true;
-  if (queued) list_remove(&crew->queue, &job->completion.link);
-  if (!queued && crew->loop) stop_performer(crew, job);
-  mutex_unlock(&crew->mutex);
+  if (queued) list_remove(&pool->queue, &job->completion.link);
+  if (!queued && pool->loop) stop_performer(pool, job);
+  mutex_unlock(&pool->mutex);
   if (queued) job_free(job);
 }
 
@@ -61,9 +61,9 @@ static void deliver(Loop *loop, Completion *completion) {
   lua_settop(L, index - 1);
 }
 
-/* Sending. The crew's object is at index 1. Packing may run finalisers, which may do anything. */
+/* Sending. The pool's object is at index 1. Packing may run finalisers, which may do anything. */
 
-static bool is_open(Crew *const *holder) { return *holder && !(*holder)->closing; }
+static bool is_open(WorkerPool *const *holder) { return *holder && !(*holder)->closing; }
 
 static Job *job_of(Message *message) { return (Job *)(void *)message - 1; }
 
@@ -73,21 +73,21 @@ static void discard(Message *message) {
 }
 
 /* A function that comes twice in a row gets code that its further jobs share. */
-static void consider_sharing(lua_State *L, Crew *crew, int first, const Message *message) {
+static void consider_sharing(lua_State *L, WorkerPool *pool, int first, const Message *message) {
   const void *function = lua_topointer(L, first);
-  Code *code = function == crew->last_function ? code_new(message) : NULL;
-  crew->last_function = function;
+  Code *code = function == pool->last_function ? code_new(message) : NULL;
+  pool->last_function = function;
   if (!code) return;
-  code_release(crew->code);
-  crew->code = code;
-  crew->code_function = function;
+  code_release(pool->code);
+  pool->code = code;
+  pool->code_function = function;
   lua_pushvalue(L, first);
   lua_setiuservalue(L, 1, 1);
 }
 
 /* The function is at `first`, and `count` arguments follow. Returns NULL if a finaliser has upset
  * that; it cannot happen twice. */
-static Job *pack_job(lua_State *L, Loop *loop, Crew **holder, int first, int count) {
+static Job *pack_job(lua_State *L, Loop *loop, WorkerPool **holder, int first, int count) {
   if (!is_open(holder)) worker_refuse(L);
   const void *function = lua_topointer(L, first);
   bool shares = (*holder)->code_function == function;
@@ -108,20 +108,20 @@ static Job *pack_job(lua_State *L, Loop *loop, Crew **holder, int first, int cou
 }
 
 /* The promise is at `index`. */
-static void send(lua_State *L, Loop *loop, Crew *crew, Job *job, int index, bool front) {
+static void send(lua_State *L, Loop *loop, WorkerPool *pool, Job *job, int index, bool front) {
   JobPromise *owner = job->promise;
-  owner->crew = crew;
+  owner->pool = pool;
   owner->job = job;
   lua_pushvalue(L, 1);
   lua_setiuservalue(L, index, 1);
   promise_pin(L, loop, &owner->promise, index);
-  list_append(&crew->unfinished, &owner->link);
-  backlog_add(crew, job, front);
+  list_append(&pool->unfinished, &owner->link);
+  dispatch_add(pool, job, front);
   loop_reactor(loop)->completion_is_near = true;
-  if (UNLIKELY(!crew->members)) crew_review(L, loop, crew);
+  if (UNLIKELY(!pool->workers)) worker_pool_update(L, loop, pool);
 }
 
-void job_send_function(lua_State *L, Loop *loop, Crew **holder, bool front) {
+void job_send_function(lua_State *L, Loop *loop, WorkerPool **holder, bool front) {
   int index = lua_gettop(L) + 1;
   JobPromise *owner = job_promise_new(L, loop, &job_kind);
   Job *job;
@@ -130,7 +130,7 @@ void job_send_function(lua_State *L, Loop *loop, Crew **holder, bool front) {
   send(L, loop, *holder, job, index, front);
 }
 
-void job_send_held(lua_State *L, Loop *loop, Crew **holder, bool front) {
+void job_send_local(lua_State *L, Loop *loop, WorkerPool **holder, bool front) {
   JobPromise *owner = lua_touserdata(L, 2);
   Job *job = NULL;
   for (; !job && job_can_begin(owner); lua_settop(L, 2))
@@ -147,27 +147,27 @@ void job_send_held(lua_State *L, Loop *loop, Crew **holder, bool front) {
   send(L, loop, *holder, job, 2, front);
 }
 
-/* A job that ended before the crew was made was that of an earlier one, at the same address. */
-static bool has_ended_in(const Crew *crew, const Promise *promise) {
-  return promise_kind(promise) == &job_kind && ((const JobPromise *)promise)->crew == crew &&
-         promise_id(promise) > crew->serial;
+/* A job that ended before the pool was made was that of an earlier one, at the same address. */
+static bool has_ended_in(const WorkerPool *pool, const Promise *promise) {
+  return promise_kind(promise) == &job_kind && ((const JobPromise *)promise)->pool == pool &&
+         promise_id(promise) > pool->serial;
 }
 
 /* Lists the promises of the jobs that are pending, or have failed unobserved. */
 int job_list_unfinished(lua_State *L, Loop *loop) {
   lua_newtable(L);
-  const Crew *crew = crew_check(L, loop);
+  const WorkerPool *pool = worker_pool_check(L, loop);
   lua_Integer count = 0;
   failures_push_unobserved(L);
   for (lua_pushnil(L); lua_next(L, -2);) {
     lua_copy(L, -2, -1);
-    if (has_ended_in(crew, lua_touserdata(L, -1)))
+    if (has_ended_in(pool, lua_touserdata(L, -1)))
       lua_rawseti(L, -4, ++count);
     else
       lua_pop(L, 1);
   }
   lua_pop(L, 1);
-  LIST_EACH(link, crew->unfinished) {
+  LIST_EACH(link, pool->unfinished) {
     promise_push(L, &CONTAINER_OF(link, JobPromise, link)->promise);
     lua_rawseti(L, -2, ++count);
   }

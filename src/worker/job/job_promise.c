@@ -4,26 +4,26 @@
 
 #include <string.h>
 
-/* A held job's user values. ARGUMENTS is the one argument, or a list of them. RETURNS lists the
+/* A local job's user values. ARGUMENTS is the one argument, or a list of them. RETURNS lists the
  * queues that a recurring job goes back to, and is nil for any other. */
 enum { FUNCTION = 2, ARGUMENTS, RETURNS, USER_VALUES = RETURNS };
 
-typedef struct HeldJob {
+typedef struct LocalJob {
   JobPromise head;
-  Waiter round; /* `on` is its task, or NULL between rounds */
-  int count;    /* of arguments */
-} HeldJob;
+  Waiter run; /* `on` is its task, or NULL between runs */
+  int count;  /* of arguments */
+} LocalJob;
 
-static const Kind held_kind;
+static const Kind local_kind;
 
-static void *push_disguised(lua_State *L, Loop *loop, const Kind *kind, size_t size, int values) {
+static void *push_job(lua_State *L, Loop *loop, const Kind *kind, size_t size, int values) {
   JobPromise *job = promise_new_disguised(L, loop, kind, size, values);
   *job = (JobPromise){.promise = job->promise};
   return job;
 }
 
 JobPromise *job_promise_new(lua_State *L, Loop *loop, const Kind *kind) {
-  return push_disguised(L, loop, kind, sizeof(JobPromise), 1);
+  return push_job(L, loop, kind, sizeof(JobPromise), 1);
 }
 
 JobPromise *job_promise_test(lua_State *L, const Loop *loop, int index) {
@@ -31,9 +31,9 @@ JobPromise *job_promise_test(lua_State *L, const Loop *loop, int index) {
   return promise && promise_is_disguised(promise) ? (JobPromise *)promise : NULL;
 }
 
-void held_job_new(lua_State *L, Loop *loop, int index, bool recurring) {
-  HeldJob *job = push_disguised(L, loop, &held_kind, sizeof *job, USER_VALUES);
-  job->round = (Waiter){.owner = &job->head.promise};
+void local_job_new(lua_State *L, Loop *loop, int index, bool recurring) {
+  LocalJob *job = push_job(L, loop, &local_kind, sizeof *job, USER_VALUES);
+  job->run = (Waiter){.owner = &job->head.promise};
   job->count = 0;
   lua_pushvalue(L, index);
   lua_setiuservalue(L, -2, FUNCTION);
@@ -43,12 +43,12 @@ void held_job_new(lua_State *L, Loop *loop, int index, bool recurring) {
   lua_setiuservalue(L, index, RETURNS);
 }
 
-bool job_is_held(const JobPromise *job) {
-  return promise_kind(&job->promise) == &held_kind && promise_pending(&job->promise);
+bool job_is_local(const JobPromise *job) {
+  return promise_kind(&job->promise) == &local_kind && promise_pending(&job->promise);
 }
 
 bool job_can_begin(const JobPromise *job) {
-  return job_is_held(job) && !((const HeldJob *)job)->round.on;
+  return job_is_local(job) && !((const LocalJob *)job)->run.on;
 }
 
 bool job_recurs(lua_State *L, int index) {
@@ -60,7 +60,7 @@ bool job_recurs(lua_State *L, int index) {
 /* The call */
 
 void job_take_arguments(lua_State *L, int index) {
-  HeldJob *job = lua_touserdata(L, index);
+  LocalJob *job = lua_touserdata(L, index);
   int count = lua_gettop(L) - index;
   if (count > 1) values_pack(L, count);
   if (count > 0 && job_can_begin(&job->head)) {
@@ -72,7 +72,7 @@ void job_take_arguments(lua_State *L, int index) {
 }
 
 int job_push_call(lua_State *L, int index) {
-  int count = ((const HeldJob *)lua_touserdata(L, index))->count;
+  int count = ((const LocalJob *)lua_touserdata(L, index))->count;
   lua_getiuservalue(L, index, FUNCTION);
   if (count > 0) lua_getiuservalue(L, index, ARGUMENTS);
   return count > 1 ? values_unpack(L) : count;
@@ -85,7 +85,7 @@ void job_forget_call(lua_State *L, int index) {
   }
 }
 
-/* Rounds */
+/* Runs */
 
 void job_return_to(lua_State *L, int index, int queue) {
   if (lua_getiuservalue(L, index, RETURNS) == LUA_TTABLE) {
@@ -102,21 +102,21 @@ static int call_ended(lua_State *L, int status, lua_KContext below) {
 
 int job_perform_in_task(lua_State *L, Loop *loop) {
   int index = lua_gettop(L);
-  HeldJob *job = lua_touserdata(L, index);
+  LocalJob *job = lua_touserdata(L, index);
   promise_pin(L, loop, &job->head.promise, index);
-  promise_join(L, loop, task_promise(task_current(loop)), &job->round);
+  promise_join(L, loop, task_promise(task_current(loop)), &job->run);
   lua_callk(L, job_push_call(L, index), LUA_MULTRET, index, call_ended);
   return call_ended(L, LUA_OK, index);
 }
 
 /* The job may have changed since the task was made. */
-static int round_body(lua_State *L) {
+static int run_body(lua_State *L) {
   return job_can_begin(lua_touserdata(L, 2)) ? job_perform_in_task(L, lua_touserdata(L, 1)) : 0;
 }
 
 void job_begin(lua_State *L, Loop *loop, int index) {
   if (!job_can_begin(lua_touserdata(L, index))) return;
-  lua_pushcfunction(L, round_body);
+  lua_pushcfunction(L, run_body);
   lua_pushlightuserdata(L, loop);
   lua_pushvalue(L, index);
   task_start(L, loop, task_create(L, loop, NO_SPAWNER, 2));
@@ -132,8 +132,8 @@ Recurrence job_recurrence(lua_State *L, int first, int count) {
 }
 
 /* A finaliser may perform the job meanwhile, so each queue leaves the list before it is joined. */
-static void go_back(lua_State *L, Loop *loop, HeldJob *job, int index) {
-  job->round.on = NULL;
+static void go_back(lua_State *L, Loop *loop, LocalJob *job, int index) {
+  job->run.on = NULL;
   promise_unpin(L, loop, &job->head.promise);
   lua_getiuservalue(L, index, RETURNS);
   int list = lua_gettop(L);
@@ -147,9 +147,9 @@ static void go_back(lua_State *L, Loop *loop, HeldJob *job, int index) {
 }
 
 /* The fulfilled task is above the job. */
-static void recur(lua_State *L, Loop *loop, HeldJob *job, int index) {
+static void recur(lua_State *L, Loop *loop, LocalJob *job, int index) {
   Promise *promise = &job->head.promise;
-  int count = promise_push_values(L, job->round.on, index + 1);
+  int count = promise_push_values(L, job->run.on, index + 1);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   switch (job_recurrence(L, index + 2, count)) {
   case RECURRENCE_CONTINUE:
@@ -163,31 +163,31 @@ static void recur(lua_State *L, Loop *loop, HeldJob *job, int index) {
   }
 }
 
-static void round_ended(lua_State *L, Loop *loop, Waiter *round) {
-  promise_push(L, round->owner);
+static void run_ended(lua_State *L, Loop *loop, Waiter *run) {
+  promise_push(L, run->owner);
   int index = lua_gettop(L);
-  promise_push(L, round->on);
-  if (promise_state(round->on) == FULFILLED && job_recurs(L, index))
-    recur(L, loop, (HeldJob *)round->owner, index);
+  promise_push(L, run->on);
+  if (promise_state(run->on) == FULFILLED && job_recurs(L, index))
+    recur(L, loop, (LocalJob *)run->owner, index);
   else
-    promise_settle_like(L, loop, round->owner);
+    promise_settle_like(L, loop, run->owner);
   lua_settop(L, index - 1);
 }
 
-static Waiter *round_of(lua_State *L, Promise *promise, Waiter *previous) {
+static Waiter *run_of(lua_State *L, Promise *promise, Waiter *previous) {
   (void)L;
-  Waiter *round = &((HeldJob *)promise)->round;
-  return !previous && link_in_use(&round->link) ? round : NULL;
+  Waiter *run = &((LocalJob *)promise)->run;
+  return !previous && link_in_use(&run->link) ? run : NULL;
 }
 
 /* The job ends at once, and its task after its clean-up. */
-static void cancel_round(lua_State *L, Loop *loop, Promise *promise) {
-  const Waiter *round = round_of(L, promise, NULL);
-  if (round) promise_push(L, round->on);
+static void cancel_run(lua_State *L, Loop *loop, Promise *promise) {
+  const Waiter *run = run_of(L, promise, NULL);
+  if (run) promise_push(L, run->on);
   promise_reject_cancelled(L, loop, promise);
-  if (round) promise_cancel(L, loop, -1);
-  lua_pop(L, round != NULL);
+  if (run) promise_cancel(L, loop, -1);
+  lua_pop(L, run != NULL);
 }
 
-static const Kind held_kind = {
-    .name = "job", .on_cancel = cancel_round, .next_input = round_of, .on_input = round_ended};
+static const Kind local_kind = {
+    .name = "job", .on_cancel = cancel_run, .next_input = run_of, .on_input = run_ended};

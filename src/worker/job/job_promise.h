@@ -1,6 +1,6 @@
-/* A job as Lua code holds it: a promise, disguised by its metatable. One that is given to a crew
- * belongs to job.c from then on. Until then it is *held*, with its function and arguments, and any
- * task of this state may perform a *round* of it. */
+/* A job as Lua code holds it: a promise with a metatable of its own. One that is given to a pool
+ * belongs to job.c from then on. Until then it is *local*, with its function and arguments, and any
+ * task of this state may perform a *run* of it. */
 #ifndef EVLOOP_WORKER_JOB_JOB_PROMISE_H
 #define EVLOOP_WORKER_JOB_JOB_PROMISE_H
 
@@ -8,15 +8,15 @@
 
 BEGIN_INTERNAL
 
-/* Once it is sent, its first user value is the crew's object. */
+/* Once it is sent, its first user value is the pool's object. */
 typedef struct JobPromise {
   Promise promise;
   Link link;
-  struct Crew *crew;
+  struct WorkerPool *pool;
   struct Job *job; /* NULL once it is back, or withdrawn */
 } JobPromise;
 
-/* Pushes one for a function that goes straight to a crew. */
+/* Pushes one for a function that goes straight to a pool. */
 JobPromise *job_promise_new(lua_State *L, Loop *loop, const Kind *kind);
 
 /* Returns NULL if the value is not a job. */
@@ -24,11 +24,11 @@ JobPromise *job_promise_test(lua_State *L, const Loop *loop, int index);
 
 /* Every index below is absolute. */
 
-/* Replaces the function at `index` with a held job. */
-void held_job_new(lua_State *L, Loop *loop, int index, bool recurring);
+/* Replaces the function at `index` with a local job. */
+void local_job_new(lua_State *L, Loop *loop, int index, bool recurring);
 
-/* Whether any job is held and pending; and whether it is also not in a round. */
-bool job_is_held(const JobPromise *job);
+/* Whether any job is local and pending; and whether it is also not in a run. */
+bool job_is_local(const JobPromise *job);
 bool job_can_begin(const JobPromise *job);
 
 bool job_recurs(lua_State *L, int index);
@@ -36,21 +36,21 @@ bool job_recurs(lua_State *L, int index);
 /* Pops all that is above the job. Those are its arguments, if there are any and it can begin. */
 void job_take_arguments(lua_State *L, int index);
 
-/* For a held job: pushes its function and arguments, and returns the number of those. */
+/* For a local job: pushes its function and arguments, and returns the number of those. */
 int job_push_call(lua_State *L, int index);
 void job_forget_call(lua_State *L, int index);
 
-/* If the held job recurs, it joins that queue again after its current or next round. */
+/* If the local job recurs, it joins that queue again after its current or next run. */
 void job_return_to(lua_State *L, int index, int queue);
 
-/* For the body of a task, with a job that can begin on top: makes the task its round. Use as
+/* For the body of a task, with a job that can begin on top: makes the task its run. Use as
  * `return job_perform_in_task(...)`. */
 int job_perform_in_task(lua_State *L, Loop *loop);
 
-/* Starts a task for a round of the job, if it can begin. */
+/* Starts a task for a run of the job, if it can begin. */
 void job_begin(lua_State *L, Loop *loop, int index);
 
-/* What the first of a round's results says. Pushes an error if it says neither. */
+/* What the first of a run's results says. Pushes an error if it says neither. */
 typedef enum Recurrence { RECURRENCE_CONTINUE, RECURRENCE_DONE, RECURRENCE_WRONG } Recurrence;
 Recurrence job_recurrence(lua_State *L, int first, int count);
 

@@ -1,5 +1,5 @@
-/* A job's outcome as a message: how a member packs it, and how the owner settles with it. */
-#include "worker/pool/crew.h"
+/* A job's outcome as a message: how a worker packs it, and how the owner settles with it. */
+#include "worker/pool/worker_pool.h"
 
 static void set_outcome(Job *job, Message *message, bool failed) {
   if (message != job->message) message_free(job->message);
@@ -7,12 +7,12 @@ static void set_outcome(Job *job, Message *message, bool failed) {
   job->failed = failed;
 }
 
-/* Takes the member and the fulfilled promise. Returns whether the job goes on. */
+/* Takes the worker and the fulfilled promise. Returns whether the job goes on. */
 static int pack_results(lua_State *L) {
-  Member *member = lua_touserdata(L, 1);
-  Job *job = member->job;
-  if (member->record) {
-    anchor_push(L, member->record);
+  WorkerThread *worker = lua_touserdata(L, 1);
+  Job *job = worker->job;
+  if (worker->record) {
+    anchor_push(L, worker->record);
     job_function_check(L, 3);
     lua_pop(L, 1);
   }
@@ -22,25 +22,25 @@ static int pack_results(lua_State *L) {
   Packing packing = {3 + job->recurring, count - job->recurring, .noun = "result %d"};
   if (job->message->is_tail && !job->message->channel_count) packing.spent = job->message;
   if (recurrence == RECURRENCE_DONE)
-    set_outcome(job, message_pack(L, member->loop, packing), false);
+    set_outcome(job, message_pack(L, worker->loop, packing), false);
   lua_pushboolean(L, recurrence == RECURRENCE_CONTINUE);
   return 1;
 }
 
-/* Takes the member, an error and a traceback. */
+/* Takes the worker, an error and a traceback. */
 static int pack_failure(lua_State *L) {
-  Member *member = lua_touserdata(L, 1);
-  set_outcome(member->job, message_pack(L, member->loop, (Packing){2, 2, .noun = "the error"}),
+  WorkerThread *worker = lua_touserdata(L, 1);
+  set_outcome(worker->job, message_pack(L, worker->loop, (Packing){2, 2, .noun = "the error"}),
               true);
   return 0;
 }
 
 /* Has an error and a traceback on top. One that cannot be copied is replaced by the reason. */
-static void fail_job(lua_State *L, Member *member) {
-  set_outcome(member->job, NULL, true);
+static void fail_job(lua_State *L, WorkerThread *worker) {
+  set_outcome(worker->job, NULL, true);
   for (int attempt = 0; attempt < 2; attempt++) {
     lua_pushcfunction(L, pack_failure);
-    lua_pushlightuserdata(L, member);
+    lua_pushlightuserdata(L, worker);
     lua_pushvalue(L, -4);
     lua_pushvalue(L, -4);
     if (lua_pcall(L, 3, 0, 0) == LUA_OK) return;
@@ -51,13 +51,13 @@ static void fail_job(lua_State *L, Member *member) {
   }
 }
 
-bool outcome_record(lua_State *L, Member *member, int reason) {
-  Loop *loop = member->loop;
+bool outcome_record(lua_State *L, WorkerThread *worker, int reason) {
+  Loop *loop = worker->loop;
   int index = lua_gettop(L);
   const Promise *promise = lua_touserdata(L, index);
   if (promise_state(promise) == FULFILLED) {
     lua_pushcfunction(L, pack_results);
-    lua_pushlightuserdata(L, member);
+    lua_pushlightuserdata(L, worker);
     lua_pushvalue(L, index);
     if (lua_pcall(L, 2, 1, 0) == LUA_OK) return lua_toboolean(L, -1);
     lua_pushliteral(L, "");
@@ -69,7 +69,7 @@ bool outcome_record(lua_State *L, Member *member, int reason) {
     lua_pushvalue(L, reason);
     lua_pushliteral(L, "");
   }
-  fail_job(L, member);
+  fail_job(L, worker);
   return false;
 }
 

@@ -1,32 +1,32 @@
-/* How a member starts a job as a task, and sends it back when that has ended. */
-#include "worker/pool/crew.h"
+/* How a worker starts a job as a task, and sends it back when that has ended. */
+#include "worker/pool/worker_pool.h"
 
 #include "worker/job/queue.h"
 
-static Member *check_member(lua_State *L, const Loop *loop) {
-  if (!member_of_loop(loop)) luaL_error(L, "this is not a worker's state");
-  return member_of_loop(loop);
+static WorkerThread *check_worker(lua_State *L, const Loop *loop) {
+  if (!worker_of_loop(loop)) luaL_error(L, "this is not a worker's state");
+  return worker_of_loop(loop);
 }
 
-static void return_job(Member *member, Job *job) {
-  Crew *crew = member->crew;
-  mutex_lock(&crew->mutex);
-  member->running = NULL;
-  if (UNLIKELY(member->stop_since != NEVER) && !crew->killed) {
-    member->stop_since = NEVER;
-    member->must_stop = false;
-    stop_reset(member);
+static void return_job(WorkerThread *worker, Job *job) {
+  WorkerPool *pool = worker->pool;
+  mutex_lock(&pool->mutex);
+  worker->running = NULL;
+  if (UNLIKELY(worker->stop_since != NEVER) && !pool->killed) {
+    worker->stop_since = NEVER;
+    worker->must_stop = false;
+    stop_reset(worker);
   }
-  mutex_unlock(&crew->mutex);
-  if (!inbox_post(crew->inbox, &job->completion)) job_free(job);
+  mutex_unlock(&pool->mutex);
+  if (!inbox_post(pool->inbox, &job->completion)) job_free(job);
 }
 
 /* Starting */
 
-static int push_call(lua_State *L, Member *member, Job *job) {
-  Loop *loop = member->loop;
+static int push_call(lua_State *L, WorkerThread *worker, Job *job) {
+  Loop *loop = worker->loop;
   if (!job->recurring)
-    return job_function_push(L, loop, job->code, job->message, &member->copies, &member->record);
+    return job_function_push(L, loop, job->code, job->message, &worker->copies, &worker->record);
   if (!job->call) {
     values_pack(L, job_function_push(L, loop, job->code, job->message, NULL, NULL) + 1);
     job->call = anchor_new(L, loop, -1);
@@ -36,45 +36,45 @@ static int push_call(lua_State *L, Member *member, Job *job) {
 }
 
 static int create_task(lua_State *L) {
-  Member *member = lua_touserdata(L, 1);
-  int count = push_call(L, member, member->job);
-  task_create(L, member->loop, NO_SPAWNER, count);
+  WorkerThread *worker = lua_touserdata(L, 1);
+  int count = push_call(L, worker, worker->job);
+  task_create(L, worker->loop, NO_SPAWNER, count);
   return 1;
 }
 
-/* The promise on top is what the member is on from now. `task` is the same if it is to start. */
-static void attend(lua_State *L, Member *member, Task *task) {
-  Loop *loop = member->loop;
-  member->task = anchor_new(L, loop, -1);
+/* The promise on top is what the worker is on from now. `task` is the same if it is to start. */
+static void set_task(lua_State *L, WorkerThread *worker, Task *task) {
+  Loop *loop = worker->loop;
+  worker->task = anchor_new(L, loop, -1);
   if (!task) return;
-  atomic_store_explicit(&member->turns_seen, loop_turns(loop) - 1, memory_order_relaxed);
+  atomic_store_explicit(&worker->turns_seen, loop_turns(loop) - 1, memory_order_relaxed);
   task_start(L, loop, task);
 }
 
 /* Pushes the job's promise. If `init_failed`, the promise at index 1 stands for it. */
-static void start_job(lua_State *L, Member *member, bool init_failed) {
-  Loop *loop = member->loop;
+static void start_job(lua_State *L, WorkerThread *worker, bool init_failed) {
+  Loop *loop = worker->loop;
   Task *task = NULL;
-  if (member->job->cancelled) {
+  if (worker->job->cancelled) {
     promise_push_done(L, loop);
   } else if (init_failed) {
     lua_pushvalue(L, 1);
   } else {
     lua_pushcfunction(L, create_task);
-    lua_pushlightuserdata(L, member);
+    lua_pushlightuserdata(L, worker);
     if (lua_pcall(L, 1, 1, 0) == LUA_OK)
       task = lua_touserdata(L, -1);
     else
       promise_wrap(L, loop, REJECTED);
   }
   failure_observe(L, loop, -1);
-  attend(L, member, task);
+  set_task(L, worker, task);
 }
 
-/* Pushes the task of a round of the jobs that the member has given itself. */
-static void start_own(lua_State *L, Member *member) {
-  anchor_push(L, member->queue_anchor);
-  attend(L, member, queue_push_round(L, member->loop, lua_gettop(L)));
+/* Pushes the task of a run of the jobs that the worker has given itself. */
+static void start_own(lua_State *L, WorkerThread *worker) {
+  anchor_push(L, worker->queue_anchor);
+  set_task(L, worker, queue_push_run(L, worker->loop, lua_gettop(L)));
 }
 
 /* Finishing */
@@ -85,114 +85,115 @@ static void drop(lua_State *L, Loop *loop, int *anchor) {
 }
 
 /* Returns false if the job has been cancelled meanwhile. */
-static bool queue_again(Member *member, Job *job) {
-  Crew *crew = member->crew;
-  mutex_lock(&crew->mutex);
+static bool queue_again(WorkerThread *worker, Job *job) {
+  WorkerPool *pool = worker->pool;
+  mutex_lock(&pool->mutex);
   bool again = !job->cancelled;
   if (again) {
-    member->running = NULL;
+    worker->running = NULL;
     job->busy = false;
-    job->ticket = crew_ticket(crew, false);
-    list_append(&member->recurring, &job->completion.link);
+    job->order = worker_pool_next_order(pool, false);
+    list_append(&worker->recurring, &job->completion.link);
   }
-  mutex_unlock(&crew->mutex);
+  mutex_unlock(&pool->mutex);
   return again;
 }
 
 /* The job's promise is on top. */
-static void finish_job(lua_State *L, Member *member, int reason) {
-  Loop *loop = member->loop;
-  Job *job = member->job;
+static void finish_job(lua_State *L, WorkerThread *worker, int reason) {
+  Loop *loop = worker->loop;
+  Job *job = worker->job;
   Promise *promise = lua_touserdata(L, -1);
   bool goes_on = false;
   if (!job->cancelled) {
-    goes_on = outcome_record(L, member, reason);
+    goes_on = outcome_record(L, worker, reason);
   } else if (promise_pending(promise)) {
     promise_cancel(L, loop, lua_gettop(L));
   } else if (promise_state(promise) ==
              REJECTED) { /* the owner no longer listens, so it is reported here */
     failure_unobserve(L, loop, -1);
   }
-  drop(L, loop, &member->task);
-  drop(L, loop, &member->record);
-  member->job = NULL;
-  if (goes_on && queue_again(member, job)) return;
+  drop(L, loop, &worker->task);
+  drop(L, loop, &worker->record);
+  worker->job = NULL;
+  if (goes_on && queue_again(worker, job)) return;
   drop(L, loop, &job->call);
-  return_job(member, job);
+  return_job(worker, job);
 }
 
 /* Lua functions */
 
-static void nap_over(lua_State *L, Loop *loop, Promise *promise) {
+static void idle_wait_settled(lua_State *L, Loop *loop, Promise *promise) {
   (void)L;
-  if (member_of_loop(loop)->nap == promise) member_of_loop(loop)->nap = NULL;
+  if (worker_of_loop(loop)->idle_wait == promise) worker_of_loop(loop)->idle_wait = NULL;
 }
 
-static int64_t own_ticket(lua_State *L, const Member *member) {
-  return queue_first_ticket(L, member->queue, member->queue_anchor);
+static int64_t own_order(lua_State *L, const WorkerThread *worker) {
+  return queue_first_order(L, worker->queue, worker->queue_anchor);
 }
 
-static void push_nap(lua_State *L, Member *member) {
+static void push_idle_wait(lua_State *L, WorkerThread *worker) {
   static const Kind kind = {.name = "wait for a job",
                             .traits = PASSIVE | EXTERNAL | RESOLVABLE | UNHURRIED,
-                            .on_settle = nap_over};
-  if (member->nap) {
-    promise_push(L, member->nap);
+                            .on_settle = idle_wait_settled};
+  if (worker->idle_wait) {
+    promise_push(L, worker->idle_wait);
     return;
   }
-  Promise *nap = promise_new(L, member->loop, &kind, sizeof *nap, 1);
-  promise_pin(L, member->loop, nap, -1);
-  member->nap = nap;
-  if (own_ticket(L, member) != NO_TICKET) member_end_nap(L, member); /* a finaliser gave it a job */
+  Promise *idle_wait = promise_new(L, worker->loop, &kind, sizeof *idle_wait, 1);
+  promise_pin(L, worker->loop, idle_wait, -1);
+  worker->idle_wait = idle_wait;
+  if (own_order(L, worker) != NO_ORDER)
+    worker_end_idle_wait(L, worker); /* a finaliser gave it a job */
 }
 
-/* Jobs that never wait must not keep the member's own tasks from their turns. */
-static void step_now_and_then(lua_State *L, Member *member) {
+/* Jobs that never wait must not keep the worker's own tasks from their turns. */
+static void step_now_and_then(lua_State *L, WorkerThread *worker) {
   Nanos now = clock_ceiling();
-  if (now - member->stepped_at < MILLISECOND) return;
-  member->stepped_at = now;
-  blocking_step(L, member->loop, NEVER);
+  if (now - worker->stepped_at < MILLISECOND) return;
+  worker->stepped_at = now;
+  blocking_step(L, worker->loop, NEVER);
 }
 
-/* Performs jobs for as long as they end at once, but only one if the member has no thread. Takes
+/* Performs jobs for as long as they end at once, but only one if the worker has no thread. Takes
  * the promise of a failed `init`, or nil. Returns "performed"; "started" or "nothing", and a
  * promise to wait for; or "end". */
 static int perform(lua_State *L, Loop *loop) {
   static const char *const words[] = {"started", "started", "nothing", "end"};
-  Member *member = check_member(L, loop);
+  WorkerThread *worker = check_worker(L, loop);
   lua_settop(L, 1);
   bool init_failed = promise_test(L, loop, 1);
-  if (member->job || loop_in_task(loop)) return luaL_error(L, "the worker is on a job already");
-  drop(L, loop, &member->task);
-  Finding finding;
+  if (worker->job || loop_in_task(loop)) return luaL_error(L, "the worker is on a job already");
+  drop(L, loop, &worker->task);
+  TakeResult result;
   for (;; lua_settop(L, 1)) {
-    finding = backlog_take(member, own_ticket(L, member));
-    if (finding != FOUND_JOB) break;
-    start_job(L, member, init_failed);
+    result = dispatch_take(worker, own_order(L, worker));
+    if (result != FOUND_JOB) break;
+    start_job(L, worker, init_failed);
     if (promise_pending(lua_touserdata(L, 2))) break;
-    finish_job(L, member, 0);
-    step_now_and_then(L, member);
+    finish_job(L, worker, 0);
+    step_now_and_then(L, worker);
     if (HAS_THREADS && !init_failed) continue;
     lua_pushliteral(L, "performed");
     return 1;
   }
-  if (finding == FOUND_OWN) start_own(L, member);
-  if (finding == FOUND_NOTHING) push_nap(L, member);
-  lua_pushstring(L, words[finding]);
+  if (result == FOUND_OWN) start_own(L, worker);
+  if (result == FOUND_NOTHING) push_idle_wait(L, worker);
+  lua_pushstring(L, words[result]);
   lua_pushvalue(L, -2);
   return 2;
 }
 
 /* After the wait for what was started. Takes the error that ended the wait, if any. */
 static int finish(lua_State *L, Loop *loop) {
-  Member *member = check_member(L, loop);
+  WorkerThread *worker = check_worker(L, loop);
   lua_settop(L, 1);
-  if (!member->task || loop_in_task(loop)) return 0;
-  anchor_push(L, member->task);
-  if (member->job) {
-    finish_job(L, member, 1);
+  if (!worker->task || loop_in_task(loop)) return 0;
+  anchor_push(L, worker->task);
+  if (worker->job) {
+    finish_job(L, worker, 1);
   } else if (promise_pending(lua_touserdata(L, 2))) {
-    anchor_push(L, member->queue_anchor);
+    anchor_push(L, worker->queue_anchor);
     lua_pushvalue(L, 1);
     queue_fail_current(L, loop, 3);
     promise_cancel(L, loop, 2);
@@ -201,32 +202,32 @@ static int finish(lua_State *L, Loop *loop) {
 }
 
 /* Takes the task of `init`, for a kill of the worker to cancel. */
-static int attend_to(lua_State *L, Loop *loop) {
-  Member *member = check_member(L, loop);
+static int set_init_task(lua_State *L, Loop *loop) {
+  WorkerThread *worker = check_worker(L, loop);
   promise_check(L, loop, 1);
-  if (member->job) return 0;
-  drop(L, loop, &member->task);
+  if (worker->job) return 0;
+  drop(L, loop, &worker->task);
   lua_settop(L, 1);
-  attend(L, member, NULL);
-  if (member->must_stop) promise_cancel(L, loop, 1);
+  set_task(L, worker, NULL);
+  if (worker->must_stop) promise_cancel(L, loop, 1);
   return 0;
 }
 
-/* Takes the run loop's queue, whose rounds the member starts from now on. */
+/* Takes the run loop's queue, whose runs the worker starts from now on. */
 static int adopt_queue(lua_State *L, Loop *loop) {
-  Member *member = check_member(L, loop);
+  WorkerThread *worker = check_worker(L, loop);
   Queue *queue = object_check(L, loop, 1, &queue_class);
-  if (member->queue) return 0;
-  member->queue_anchor = anchor_new(L, loop, 1);
-  member->queue = queue;
+  if (worker->queue) return 0;
+  worker->queue_anchor = anchor_new(L, loop, 1);
+  worker->queue = queue;
   return 0;
 }
 
 static int unpack_init(lua_State *L, Loop *loop) {
-  return message_unpack(L, loop, check_member(L, loop)->crew->init, 0, 0);
+  return message_unpack(L, loop, check_worker(L, loop)->pool->init, 0, 0);
 }
 
-INTERNAL const Function member_functions[] = {
-    {"member_perform", perform, MUTATES},     {"member_finish", finish, MUTATES},
-    {"member_attend_to", attend_to, MUTATES}, {"member_adopt", adopt_queue, MUTATES},
-    {"member_init", unpack_init, READS},      {0}};
+INTERNAL const Function worker_thread_functions[] = {
+    {"worker_perform", perform, MUTATES},        {"worker_finish", finish, MUTATES},
+    {"worker_set_task", set_init_task, MUTATES}, {"worker_adopt", adopt_queue, MUTATES},
+    {"worker_init", unpack_init, READS},         {0}};

@@ -43,8 +43,8 @@ typedef struct TableHeader {
 typedef struct Message {
   Link link;
   uint32_t size, first_section, capacity, channel_count;
-  bool is_tail;              /* of a larger block, with which it is freed */
-  struct Conduit **channels; /* each is held */
+  bool is_tail;                    /* of a larger block, with which it is freed */
+  struct SharedChannel **channels; /* each is held */
   char bytes[];
 } Message;
 

@@ -1,6 +1,6 @@
 #include "worker/serialize/message.h"
 
-#include "worker/channel/port.h"
+#include "worker/channel/endpoint.h"
 #include "worker/job/job_promise.h"
 #include "worker/serialize/names.h"
 #include "worker/serialize/path.h"
@@ -245,7 +245,7 @@ static void put_object(Packer *packer, int index) {
 }
 
 static void put_channel(Packer *packer, int index) {
-  if (!port_conduit(packer->L, packer->loop, index)) refuse(packer, index);
+  if (!endpoint_channel(packer->L, packer->loop, index)) refuse(packer, index);
   need_table(packer, CHANNELS);
   put(packer, TAG_CHANNEL, &packer->channels, sizeof packer->channels);
   lua_pushvalue(packer->L, index);
@@ -356,7 +356,7 @@ static Message *seal(const Packer *packer, size_t first_section) {
   size_t capacity = padded + packer->channels * sizeof(void *);
   for (uint32_t i = 1; i <= packer->channels; i++, lua_pop(L, 1)) {
     lua_rawgeti(L, packer->base + CHANNELS, i);
-    if (!port_conduit(L, packer->loop, -1))
+    if (!endpoint_channel(L, packer->loop, -1))
       luaL_error(L, "cannot copy a channel that is finalised");
   }
   Message *message = packing->spent;
@@ -373,10 +373,10 @@ static Message *seal(const Packer *packer, size_t first_section) {
   memcpy(message->bytes, packer->bytes, packer->size);
   for (uint32_t i = 0; i < packer->channels; i++) {
     lua_rawgeti(L, packer->base + CHANNELS, i + 1);
-    message->channels[i] = port_conduit(L, packer->loop, -1);
+    message->channels[i] = endpoint_channel(L, packer->loop, -1);
     lua_pop(L, 1);
   }
-  if (packer->channels) conduits_hold(message);
+  if (packer->channels) shared_channels_retain(message);
   return message;
 }
 
@@ -402,6 +402,6 @@ Message *message_pack(lua_State *L, Loop *loop, Packing packing) {
 }
 
 void message_free(Message *message) {
-  if (message && message->channel_count) conduits_release(message);
+  if (message && message->channel_count) shared_channels_release(message);
   if (message && !message->is_tail) free(message);
 }

@@ -1,6 +1,6 @@
 #include "worker/serialize/message.h"
 
-#include "worker/channel/port.h"
+#include "worker/channel/endpoint.h"
 #include "worker/serialize/names.h"
 
 #include <string.h>
@@ -99,7 +99,7 @@ static void push_named(Unpacker *unpacker) {
 static void push_channel(Unpacker *unpacker) {
   uint32_t place = TAKE(unpacker, uint32_t);
   if (place >= unpacker->message->channel_count) damaged(unpacker);
-  port_push(unpacker->L, unpacker->loop, unpacker->message->channels[place]);
+  endpoint_push(unpacker->L, unpacker->loop, unpacker->message->channels[place]);
 }
 
 static void push_rare(Unpacker *unpacker, Tag tag) {

@@ -9,14 +9,14 @@ core.internal_code()
 
 local await = core.await
 
-core.member_adopt(worker.current()[1])
+core.worker_adopt(worker.current()[1])
 
 -- So that a generator can await, and can be stopped if it spins.
 rawset(_G, "coroutine", ev.coroutine)
 package.loaded.coroutine = ev.coroutine
 
 local function initialise()
-  local init, installed, uses_rocks = core.member_init()
+  local init, installed, uses_rocks = core.worker_init()
   if uses_rocks then
     pcall(require, "luarocks.loader")
   end
@@ -36,7 +36,7 @@ local failed_init, delivered = nil, false
 
 local function begin()
   local task = core.spawn(initialise)
-  core.member_attend_to(task)
+  core.worker_set_task(task)
   awaited, afterwards =
     task, function(err)
       if task:state() ~= "fulfilled" then
@@ -48,11 +48,11 @@ end
 ---Starts the next thing. Returns false if there will be no more.
 ---@return boolean
 local function advance()
-  local found, promise = core.member_perform(failed_init)
+  local found, promise = core.worker_perform(failed_init)
   if found == "performed" then
     delivered = true
   elseif found == "started" then
-    awaited, afterwards = promise, core.member_finish
+    awaited, afterwards = promise, core.worker_finish
   elseif found == "nothing" then
     awaited, afterwards = promise, nil
   elseif failed_init and not delivered then
@@ -88,8 +88,8 @@ local function step()
     begin()
   end
   local alive, more = core.step()
-  local napping = afterwards == nil
-  if awaited and (alive or napping) and awaited:state() == "pending" then
+  local idle = afterwards == nil
+  if awaited and (alive or idle) and awaited:state() == "pending" then
     return more
   elseif awaited then
     wait()

@@ -1,0 +1,314 @@
+/* A pool's life, on its owner's side: starting and replacing workers, stopping them, closing. */
+#include "worker/pool/worker_pool.h"
+
+#include "platform/errors.h"
+
+#include <stdlib.h>
+
+#define SIGNAL_INTERVAL (5 * MILLISECOND)
+#define SLOW_SIGNAL_INTERVAL (50 * MILLISECOND)
+
+void worker_pool_release(WorkerPool *pool) {
+  if (--pool->references > 0) return;
+  message_free(pool->environment);
+  message_free(pool->init);
+  code_release(pool->code);
+  inbox_release(pool->inbox);
+  condition_destroy(&pool->worker_ended);
+  mutex_destroy(&pool->mutex);
+  free(pool);
+}
+
+static void update_in(WorkerPool *pool, Nanos delay) {
+  Nanos deadline = loop_deadline(pool->loop, delay);
+  if (timer_running(&pool->timer) && pool->timer.deadline <= deadline) return;
+  timer_stop(loop_reactor(pool->loop), &pool->timer);
+  pool->timer.deadline = deadline;
+  timer_start(loop_reactor(pool->loop), &pool->timer);
+}
+
+void worker_pool_update_soon(WorkerPool *pool) { update_in(pool, 0); }
+
+/* Stopping. The mutex is held for these. */
+
+void worker_pool_stop_job(WorkerPool *pool, WorkerThread *worker) {
+  if (worker->stop_since != NEVER) return;
+  worker->stop_since = clock_now();
+  worker->must_stop = true;
+  worker_notify(worker);
+  update_in(pool, SIGNAL_INTERVAL);
+}
+
+static void detach_worker(WorkerPool *pool, WorkerThread *worker) {
+  worker->detached = true;
+  list_remove(&pool->workers, &worker->link);
+  worker_fail_recurring(worker);
+  thread_detach(worker->thread);
+}
+
+/* Signals the workers that have to stop. One that is stuck in a C call has the hook waiting for it;
+ * it is left to itself if the pool can do without it. Returns when to do this again, or NEVER. */
+static Nanos signal_stopping(WorkerPool *pool) {
+  Nanos delay = NEVER;
+  for (Link *link = pool->workers, *next; link; link = next) {
+    next = list_after(pool->workers, link);
+    WorkerThread *worker = worker_of(link);
+    if (worker->stop_since == NEVER || worker->ended) continue;
+    if (worker->interrupt) interrupt_send(worker->interrupt, false);
+    bool overdue = clock_now() >= worker->stop_since + STOP_TIMEOUT;
+    if (overdue) worker_notify(worker);
+    if (!overdue)
+      delay = SIGNAL_INTERVAL;
+    else if (HAS_THREADS && (pool->killed || pool->replaces_stuck))
+      detach_worker(pool, worker);
+    else if (delay == NEVER)
+      delay = SLOW_SIGNAL_INTERVAL;
+  }
+  return delay;
+}
+
+static void tell_to_end(WorkerPool *pool, bool kill) {
+  mutex_lock(&pool->mutex);
+  pool->closing = true;
+  pool->has_news = true;
+  pool->killed |= kill;
+  LIST_EACH(link, pool->workers) {
+    if (kill) worker_pool_stop_job(pool, worker_of(link));
+    worker_notify(worker_of(link));
+  }
+  mutex_unlock(&pool->mutex);
+}
+
+/* Workers that have ended */
+
+/* Returns how many are left. `failure` gets the reason of one that could not even start. */
+static int join_ended(WorkerPool *pool, char failure[DESCRIPTION_SIZE]) {
+  List ended = NULL;
+  int left = 0;
+  mutex_lock(&pool->mutex);
+  for (Link *link = pool->workers, *next; link; link = next) {
+    next = list_after(pool->workers, link);
+    left += !worker_of(link)->ended;
+    if (!worker_of(link)->ended) continue;
+    list_remove(&pool->workers, link);
+    list_append(&ended, link);
+  }
+  mutex_unlock(&pool->mutex);
+  for (Link *link; (link = list_pop(&ended));) {
+    WorkerThread *worker = worker_of(link);
+    thread_join(worker->thread);
+    if (!worker->ready) snprintf(failure, DESCRIPTION_SIZE, "%s", worker->failure);
+    free(worker);
+  }
+  return left;
+}
+
+static void detach_from_loop(Loop *loop, WorkerPool *pool) {
+  timer_stop(loop_reactor(loop), &pool->timer);
+  handle_remove(loop, &pool->handle);
+  pool->loop = NULL;
+}
+
+/* Pops an error. A job that a worker has taken comes back by itself. A finaliser may start a new
+ * worker meanwhile, and the queue is then that one's. */
+static void reject_queued(lua_State *L, Loop *loop, WorkerPool *pool) {
+  while (!pool->workers && pool->queue) {
+    lua_pushvalue(L, -1);
+    promise_reject(L, loop, job_promise(CONTAINER_OF(pool->queue, Job, completion.link)));
+  }
+  lua_pop(L, 1);
+}
+
+/* Replaces the workers that are gone, unless one could not start: the next would fare no better.
+ * The caller holds the pool. */
+static void update(lua_State *L, Loop *loop, WorkerPool *pool) {
+  char failure[DESCRIPTION_SIZE] = "";
+  int left = join_ended(pool, failure);
+  mutex_lock(&pool->mutex);
+  dispatch_gather(pool);
+  bool needed = !pool->closing || (!pool->killed && pool->queue);
+  mutex_unlock(&pool->mutex);
+  for (; needed && !*failure && left < pool->size; left++) {
+    int error = worker_thread_start(pool);
+    if (error) snprintf(failure, sizeof failure, "%s", errno_text(error));
+    if (error) break;
+  }
+  if (left > 0) return;
+  if (pool->queue) {
+    error_push(L, "closed", "the worker could not start: %s", failure);
+    reject_queued(L, loop, pool);
+  }
+  /* The last outcomes may still be in the inbox. */
+  if (!pool->closing || !pool->loop || pool->workers || pool->unfinished) return;
+  detach_from_loop(loop, pool);
+  while (pool->closers)
+    promise_fulfil(L, loop, &CONTAINER_OF(pool->closers, Closer, link)->promise, 0);
+  pool->references--;
+}
+
+/* Finalisers may end the pool and collect its object. */
+void worker_pool_update(lua_State *L, Loop *loop, WorkerPool *pool) {
+  pool->references++;
+  update(L, loop, pool);
+  worker_pool_release(pool);
+}
+
+static void on_notice(Loop *loop, Completion *completion) {
+  WorkerPool *pool = CONTAINER_OF(completion, WorkerPool, notice);
+  if (loop && pool->loop) {
+    mutex_lock(&pool->mutex);
+    pool->notice_posted = false;
+    mutex_unlock(&pool->mutex);
+    update(loop_state(loop), loop, pool);
+  }
+  worker_pool_release(pool);
+}
+
+/* Without threads, nothing else steps a worker whose jobs nobody waits for. */
+static void step_unattended(WorkerPool *pool) {
+  LIST_EACH(link, pool->workers) {
+    if (pool->collected || worker_of(link)->stop_since != NEVER)
+      worker_thread_step(worker_of(link));
+  }
+  if (pool->collected) update_in(pool, SIGNAL_INTERVAL);
+}
+
+static void on_timer(Loop *loop, Timer *timer) {
+  WorkerPool *pool = CONTAINER_OF(timer, WorkerPool, timer);
+  if (!HAS_THREADS) step_unattended(pool);
+  mutex_lock(&pool->mutex);
+  Nanos delay = signal_stopping(pool);
+  mutex_unlock(&pool->mutex);
+  if (delay != NEVER) update_in(pool, delay);
+  worker_pool_update(loop_state(loop), loop, pool);
+}
+
+/* The handle */
+
+static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
+  const WorkerPool *pool = CONTAINER_OF(handle, WorkerPool, handle);
+  size_t jobs = 0;
+  LIST_EACH(link, pool->unfinished) jobs++;
+  snprintf(text, DESCRIPTION_SIZE, "of %d thread(s), with %zu job(s)", pool->size, jobs);
+  return jobs > 0;
+}
+
+/* Waits a little for a pool that has been killed. Returns false once it has no workers. */
+static bool wait_for_end(WorkerPool *pool, bool may_sleep) {
+  char failure[DESCRIPTION_SIZE];
+  if (!HAS_THREADS) {
+    LIST_EACH(link, pool->workers) {
+      if (!worker_of(link)->ended) worker_thread_end(worker_of(link));
+    }
+  }
+  if (join_ended(pool, failure) == 0) return false;
+  mutex_lock(&pool->mutex);
+  if (signal_stopping(pool) != NEVER && may_sleep)
+    condition_wait(&pool->worker_ended, &pool->mutex, clock_now() + SIGNAL_INTERVAL);
+  mutex_unlock(&pool->mutex);
+  return true;
+}
+
+static void kill_pool(lua_State *L, Loop *loop, WorkerPool *pool) {
+  tell_to_end(pool, true);
+  while (pool->unfinished)
+    promise_reject_cancelled(L, loop, &CONTAINER_OF(pool->unfinished, JobPromise, link)->promise);
+}
+
+static void abort_pool(lua_State *L, Loop *loop, Handle *handle) {
+  WorkerPool *pool = CONTAINER_OF(handle, WorkerPool, handle);
+  pool->references++;
+  kill_pool(L, loop, pool);
+  while (wait_for_end(pool, true)) continue;
+  update(L, loop, pool);
+  worker_pool_release(pool);
+}
+
+static void cut_short(Loop *loop, WorkerPool *pool) {
+  size_t missed = 0;
+  tell_to_end(pool, true);
+  while (pool->unfinished) {
+    JobPromise *promise = CONTAINER_OF(pool->unfinished, JobPromise, link);
+    missed += !promise_is_weak(&promise->promise);
+    job_withdraw(NULL, loop, &promise->promise);
+  }
+  if (missed)
+    fprintf(stderr, "evloop: %zu job(s) cut short as the state closed; await them\n", missed);
+}
+
+static const HandleKind pool_kind;
+
+/* NULL if this entry of the loop's handles is something else. */
+static WorkerPool *pool_at(Handle *handle) {
+  return handle->kind == &pool_kind ? CONTAINER_OF(handle, WorkerPool, handle) : NULL;
+}
+
+/* Lets go of each pool that has ended, and returns whether any is left. */
+static bool wait_for_all(Loop *loop) {
+  bool left = false;
+  for (Handle *handle = handle_next(loop, NULL), *next; handle; handle = next) {
+    next = handle_next(loop, handle);
+    WorkerPool *pool = pool_at(handle);
+    if (pool && wait_for_end(pool, !left)) {
+      left = true;
+    } else if (pool) {
+      detach_from_loop(loop, pool);
+      worker_pool_release(pool);
+    }
+  }
+  return left;
+}
+
+/* The first pool takes all the others with it, so that those that are stuck share one wait. */
+static void abandon(Loop *loop, Handle *handle) {
+  if (loop_forked(loop)) {
+    detach_from_loop(loop, CONTAINER_OF(handle, WorkerPool, handle));
+    return;
+  }
+  for (Handle *other = NULL; (other = handle_next(loop, other));)
+    if (pool_at(other)) cut_short(loop, pool_at(other));
+  while (wait_for_all(loop)) continue;
+}
+
+static const HandleKind pool_kind = {
+    .name = "worker", .describe = describe, .abort = abort_pool, .abandon = abandon};
+
+/* Beginning and ending */
+
+void worker_pool_init(WorkerPool *pool, Loop *loop, int size, bool replaces_stuck) {
+  pool->references = 1;
+  pool->inbox = inbox_retain(loop_reactor(loop)->inbox);
+  pool->interrupts = !loop_driver(loop)->forbidden.signals;
+  pool->forks = library_forks;
+  pool->serial = loop_next_id(loop);
+  pool->notice.deliver = on_notice;
+  pool->timer.fire = on_timer;
+  pool->size = size;
+  pool->replaces_stuck = replaces_stuck;
+  mutex_init(&pool->mutex);
+  condition_init(&pool->worker_ended);
+}
+
+void worker_pool_start(lua_State *L, Loop *loop, WorkerPool *pool) {
+  pool->references++;
+  pool->loop = loop;
+  handle_add(loop, &pool->handle, &pool_kind);
+  worker_pool_update(L, loop, pool);
+}
+
+void worker_pool_end(lua_State *L, Loop *loop, WorkerPool *pool, bool kill) {
+  pool->references++;
+  if (kill)
+    kill_pool(L, loop, pool);
+  else
+    tell_to_end(pool, false);
+  update(L, loop, pool);
+  worker_pool_release(pool);
+}
+
+void worker_pool_disown(WorkerPool *pool) {
+  pool->collected = true;
+  if (pool->loop) tell_to_end(pool, false);
+  if (pool->loop && (!HAS_THREADS || !pool->workers)) worker_pool_update_soon(pool);
+  worker_pool_release(pool);
+}

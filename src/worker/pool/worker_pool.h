@@ -1,0 +1,209 @@
+/* A *pool* is a queue of jobs and the *workers* that perform them, each a Lua state with a thread
+ * of its own. create_worker makes a pool of one. In a build without threads, the loop
+ * that owns the pool steps them while it is idle.
+ *
+ * worker_pool.c, pool_api.c and job.c have what the owner does, and worker_thread.c, perform.c and
+ * stop.c what a worker does. A job goes out through dispatch.c, and comes back as a completion,
+ * packed by outcome.c. */
+#ifndef EVLOOP_WORKER_POOL_WORKER_POOL_H
+#define EVLOOP_WORKER_POOL_WORKER_POOL_H
+
+#include "platform/interrupt.h"
+#include "platform/library.h"
+#include "scheduler/driver.h"
+#include "worker/job/job_function.h"
+#include "worker/job/job_promise.h"
+
+BEGIN_INTERNAL
+
+/* How long a job may take to stop before its worker is detached. */
+#define STOP_TIMEOUT (500 * MILLISECOND)
+
+typedef struct Job {
+  Completion completion; /* its link also serves in the queues */
+  int64_t order;
+  Code *code;          /* NULL if the function is in the message */
+  Message *message;    /* the function and arguments, and then the outcome */
+  JobPromise *promise; /* the owner's; NULL once that has settled */
+  bool recurring;
+  bool taken; /* guarded by the pool's mutex */
+  atomic_bool busy, cancelled;
+
+  /* The performer's. */
+  bool failed; /* the outcome is an error and its traceback; with no message, the worker was lost */
+  int call;    /* the anchor of a recurring job's function and arguments */
+} Job;
+
+typedef struct WorkerThread {
+  struct WorkerPool *pool;
+  Thread thread;
+  SignalMask signal_mask;
+
+  /* Guarded by the pool's mutex. */
+  Link link;
+  Inbox *inbox;         /* NULL unless its state is open */
+  Interrupt *interrupt; /* the same */
+  Completion notifier;
+  bool notifier_posted, asleep;
+  const Job *running;
+  List recurring; /* jobs between two runs */
+  bool ready;     /* it has got past `init` */
+  bool ended;
+  bool detached;                  /* the owner has let go of it, and it frees itself */
+  Nanos stop_since;               /* when the job that it is on was cancelled, or NEVER */
+  char failure[DESCRIPTION_SIZE]; /* why it ended */
+
+  /* Its own. */
+  lua_State *L;
+  Loop *loop;
+  Job *job;
+  int task, record;    /* anchors, for the job that it is on */
+  struct Queue *queue; /* of its run loop, which has the jobs that it gives itself */
+  int queue_anchor;
+  Promise *idle_wait;
+  Copies copies;
+  Nanos stepped_at;
+
+  /* See stop.c. */
+  atomic_bool must_stop;
+  _Atomic uint64_t turns_seen;
+  _Atomic Nanos caught_at;
+  atomic_bool may_raise;
+  int catches;
+} WorkerThread;
+
+typedef struct WorkerPool {
+  atomic_int references;
+  Inbox *inbox; /* the owner's */
+  Message *environment, *init;
+  bool interrupts;
+  unsigned forks;
+
+  /* See dispatch.c. The gaps keep apart what different threads write for every job. */
+  CacheGap gap_before;
+  _Atomic int64_t last_order;
+  Link *_Atomic arrivals;
+  atomic_bool has_news;   /* for the spinners: there may be a job, or it is closing */
+  atomic_bool needs_wake; /* a worker has to be woken for a new job */
+  CacheGap gap_after;
+
+  Mutex mutex; /* guards these */
+  Condition worker_ended;
+  List queue, workers;
+  bool closing, killed;
+  int spinners;      /* workers that will see a new job without being woken */
+  Completion notice; /* to the owner: a worker has ended */
+  bool notice_posted;
+  CacheGap gap;
+
+  /* The owner's. */
+  Loop *loop; /* NULL once it has let go */
+  Handle handle;
+  uint64_t serial; /* the loop's, as the pool was made */
+  int size;
+  bool replaces_stuck; /* its workers are alike, so one that is stuck can be replaced */
+  bool collected;
+  List unfinished, closers;
+  Timer timer;
+  const void *last_function; /* only to compare with */
+  Code *code;                /* of the function in its object's user value */
+  const void *code_function;
+} WorkerPool;
+
+/* A promise of the pool's end. */
+typedef struct Closer {
+  Promise promise;
+  Link link;
+  WorkerPool *pool;
+} Closer;
+
+extern LoopKey worker_key;
+
+/* Returns NULL unless the loop is a worker's. */
+static inline WorkerThread *worker_of_loop(const Loop *loop) { return loop_get(loop, &worker_key); }
+
+static inline WorkerThread *worker_of(Link *link) { return CONTAINER_OF(link, WorkerThread, link); }
+static inline Promise *job_promise(const Job *job) { return &job->promise->promise; }
+
+/* Jobs are performed in the order of this number. */
+static inline int64_t worker_pool_next_order(WorkerPool *pool, bool front) {
+  int64_t order = atomic_fetch_add_explicit(&pool->last_order, 1, memory_order_relaxed) + 1;
+  return front ? -order : order;
+}
+
+/* pool_api.c */
+extern const Class worker_pool_class;
+WorkerPool *worker_pool_check(lua_State *L, Loop *loop);
+
+/* worker_pool.c. A new pool is all zeroes, and is started once it has its `environment` and `init`.
+ */
+void worker_pool_init(WorkerPool *pool, Loop *loop, int size, bool replaces_stuck);
+void worker_pool_start(lua_State *L, Loop *loop, WorkerPool *pool);
+void worker_pool_end(lua_State *L, Loop *loop, WorkerPool *pool, bool kill);
+void worker_pool_release(WorkerPool *pool);
+
+/* Releases it for its object. As nobody can give it work any more, it ends after what it has. */
+void worker_pool_disown(WorkerPool *pool);
+
+/* Joins the workers that have ended, and replaces them or concludes the pool's end. */
+void worker_pool_update(lua_State *L, Loop *loop, WorkerPool *pool);
+void worker_pool_update_soon(WorkerPool *pool);
+
+/* The mutex is held for these three. */
+void worker_pool_stop_job(WorkerPool *pool, WorkerThread *worker);
+void worker_notify(WorkerThread *worker);
+void worker_fail_recurring(WorkerThread *worker);
+
+/* dispatch.c */
+void dispatch_add(WorkerPool *pool, Job *job, bool front);
+
+/* `own` is the order number of the first job that the worker has queued for itself. */
+typedef enum TakeResult { FOUND_JOB, FOUND_OWN, FOUND_NOTHING, FOUND_END } TakeResult;
+TakeResult dispatch_take(WorkerThread *worker, int64_t own);
+
+/* The mutex is held for these. The first completes `queue`, and the second gets a worker to come if
+ * there are jobs. */
+void dispatch_gather(WorkerPool *pool);
+void dispatch_wake(WorkerPool *pool);
+
+/* job.c */
+void job_free(Job *job);
+PromiseCallback job_withdraw;
+int job_list_unfinished(lua_State *L, Loop *loop);
+
+/* The pool's object is at index 1. The first has the function and its arguments above that, and
+ * pushes their job. The second has a job at index 2, which it sends if that can begin. */
+void job_send_function(lua_State *L, Loop *loop, WorkerPool **holder, bool front);
+void job_send_local(lua_State *L, Loop *loop, WorkerPool **holder, bool front);
+
+/* outcome.c. For both, the job's promise in this state is on top. */
+
+/* If that is pending, `reason` is the index of why it never will end. Returns whether the job goes
+ * on. */
+bool outcome_record(lua_State *L, WorkerThread *worker, int reason);
+
+/* Pushes the value, if any, and returns FULFILLED; or a list of several, as values_pack makes, and
+ * returns SEVERAL_VALUES; or the error, and returns REJECTED. It never raises. */
+#define SEVERAL_VALUES (REJECTED + 1)
+unsigned outcome_push(lua_State *L, Loop *loop, Job *job);
+
+/* worker_thread.c. Starting returns 0 or an errno value. */
+int worker_thread_start(WorkerPool *pool);
+void worker_thread_end(void *argument);
+void worker_end_idle_wait(lua_State *L, WorkerThread *worker);
+
+/* Without threads: advances a worker a little. Returns whether it could go on at once. */
+bool worker_thread_step(WorkerThread *worker);
+
+/* stop.c */
+InterruptAction stop_on_interrupt;
+void stop_allow_clean_up(WorkerThread *worker);
+
+static inline void stop_reset(WorkerThread *worker) {
+  atomic_store_explicit(&worker->caught_at, -STOP_TIMEOUT, memory_order_relaxed);
+  worker->catches = 0;
+}
+
+END_INTERNAL
+
+#endif
