@@ -169,9 +169,8 @@ static void close_stubborn(lua_State *L, Loop *loop, Task *task) {
 
 lua_State *task_running_coroutine(const Promise *promise) {
   const Task *task = (const Task *)promise;
-  bool runs =
-      promise && promise_pending(promise) && is_task(promise) && task->phase == TASK_RUNNING;
-  return runs ? task->co : NULL;
+  if (!promise || !promise_pending(promise) || !is_task(promise)) return NULL;
+  return task->phase == TASK_WAITING || task->phase == TASK_READY ? NULL : task->co;
 }
 
 bool task_can_suspend(lua_State *L, const Loop *loop) {
