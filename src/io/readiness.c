@@ -30,12 +30,12 @@ static void on_event(Loop *loop, Watch *watch, unsigned events) {
   conclude(loop_state(loop), loop, CONTAINER_OF(watch, Readiness, watch), events);
 }
 
-static void asked(lua_State *L, Loop *loop, Promise *promise) {
+static void on_poll(lua_State *L, Loop *loop, Promise *promise) {
   Readiness *readiness = (Readiness *)promise;
   conclude(L, loop, readiness, descriptor_probe(readiness->watch.fd, readiness->interest, AT_ONCE));
 }
 
-static void wanted(lua_State *L, Loop *loop, Promise *promise) {
+static void on_wait(lua_State *L, Loop *loop, Promise *promise) {
   Readiness *readiness = (Readiness *)promise;
   if (link_in_use(&readiness->watch.sharing)) return;
   /* This also keeps a wild number from sizing the table of descriptors. */

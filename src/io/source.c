@@ -26,7 +26,7 @@ void source_attach(Loop *loop, Source *source, int fd) {
   handle_add(loop, &source->handle, &kind_of(source)->handle);
 }
 
-void source_changed(Loop *loop, WaitQueue *queue) {
+void source_on_demand(Loop *loop, WaitQueue *queue) {
   Source *source = CONTAINER_OF(queue, Source, queue);
   unsigned wanted = queue->wanted ? IO_READ : 0;
   if (!source_is_open(source) || wanted == source->watch.wanted) return;

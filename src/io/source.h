@@ -23,7 +23,7 @@ typedef struct SourceKind {
   int (*peek)(lua_State *L, Loop *loop, Source *source);
   /* Has that result on top. NULL if a result only tells of readiness. */
   void (*consume)(lua_State *L, Loop *loop, Source *source);
-  /* Closes the descriptor, and lets go of all else. */
+  /* Closes the descriptor, and frees all else. */
   void (*release)(Loop *loop, Source *source);
   /* Optional. Has a result on top that was given back, and that nobody can take any more. */
   void (*discard)(lua_State *L, Loop *loop);
@@ -54,7 +54,7 @@ int source_unref_method(lua_State *L, Loop *loop, const Class *type);
 int source_collect_method(lua_State *L, Loop *loop, const Class *type);
 
 bool source_take(lua_State *L, Loop *loop, Request *request);
-void source_changed(Loop *loop, WaitQueue *queue);
+void source_on_demand(Loop *loop, WaitQueue *queue);
 bool source_describe_socket(Handle *handle, char text[DESCRIPTION_SIZE]);
 void source_abort(lua_State *L, Loop *loop, Handle *handle);
 void source_abandon(Loop *loop, Handle *handle);
@@ -63,7 +63,7 @@ void source_abandon(Loop *loop, Handle *handle);
   { .name = (title), .describe = (describer), .abort = source_abort, .abandon = source_abandon }
 
 #define SOURCE_QUEUE(title)                                                                        \
-  { .source = (title), .serve = source_take, .on_demand = source_changed }
+  { .source = (title), .serve = source_take, .on_demand = source_on_demand }
 
 /* Defines close_source, unref_source and the metamethods for a class. */
 #define SOURCE_METHODS(type)                                                                       \

@@ -40,7 +40,7 @@ static Cut cut_in_pieces(Feed *from, const ReadSpec *request, uint8_t *seed) {
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (size < SETTINGS) return 0;
-  ReadSpec request = {.way = (ReadWay)(READ_EXACTLY + data[0] % 4),
+  ReadSpec request = {.mode = (ReadMode)(READ_EXACTLY + data[0] % 4),
                       .size = data[1] ? data[1] : SIZE_MAX,
                       .separator = (const char *)data + 4,
                       .separator_size = 1 + data[2] % 4};

@@ -1,5 +1,5 @@
-/* Files cannot be polled, so each read or write is a call on the pool. The first attempt starts the
- * call and gives EAGAIN; the attempt after it has come back gives its result. */
+/* Files cannot be polled, so each read or write is a call on the thread pool. The first attempt
+ * starts the call and gives EAGAIN; the attempt after it has come back gives its result. */
 #include "io/stream/transports.h"
 
 #include "platform/files.h"
@@ -44,7 +44,7 @@ static void deliver(Loop *loop, Completion *completion) {
     return;
   }
   file->back = true;
-  stream_stir(loop_state(loop), loop, file->stream, 0);
+  stream_on_io(loop_state(loop), loop, file->stream, 0);
 }
 
 static FileCall *new_call(Stream *stream, void (*work)(Call *), size_t size) {

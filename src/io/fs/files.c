@@ -1,6 +1,6 @@
-/* The functions beneath evloop.fs. Each but `file_stamp` is one call on the pool. */
+/* The functions beneath evloop.fs. Each but `file_stamp` is one call on the thread pool. */
 #include "platform/files.h"
-#include "io/pooled.h"
+#include "io/blocking_call.h"
 #include "io/stream/transports.h"
 
 #include <errno.h>
@@ -10,17 +10,17 @@
 #define READ_LIMIT ((lua_Integer)1 << 30)
 
 typedef struct FileWork {
-  Pooled pooled;
+  BlockingCall op;
   size_t setting; /* a limit, a mode or a flag */
   size_t size;    /* of `memory` */
   FileStatus status;
 } FileWork;
 
 /* The first argument is the path. */
-static int submit(lua_State *L, Loop *loop, const PooledKind *kind, size_t setting, Slice data) {
-  FileWork *work = pooled_new(L, loop, kind, sizeof *work, check_text(L, 1), data);
+static int submit(lua_State *L, Loop *loop, const BlockingKind *kind, size_t setting, Slice data) {
+  FileWork *work = blocking_new(L, loop, kind, sizeof *work, check_text(L, 1), data);
   work->setting = setting;
-  pooled_submit(L, loop, &work->pooled);
+  blocking_submit(L, loop, &work->op);
   return 1;
 }
 
@@ -31,93 +31,94 @@ static bool flag_option(lua_State *L, const char *name, bool fallback) {
 }
 
 static void keep_bytes(FileWork *work, Bytes bytes) {
-  work->pooled.memory = bytes.data;
+  work->op.memory = bytes.data;
   work->size = bytes.size;
 }
 
-static void do_read(Pooled *pooled) {
-  FileWork *work = (FileWork *)pooled;
+static void do_read(BlockingCall *op) {
+  FileWork *work = (FileWork *)op;
   Bytes content = {0};
-  int error = file_read_whole(pooled->subject, work->setting, &content);
+  int error = file_read_whole(op->subject, work->setting, &content);
   keep_bytes(work, content);
   if (error == EFBIG)
     work->size = SIZE_MAX;
   else
-    pooled->error = error;
+    op->error = error;
 }
 
-static int push_content(lua_State *L, Loop *loop, Pooled *pooled) {
+static int push_content(lua_State *L, Loop *loop, BlockingCall *op) {
   (void)loop;
-  const FileWork *work = (FileWork *)pooled;
+  const FileWork *work = (FileWork *)op;
   if (work->size == SIZE_MAX) {
-    error_push(L, "limit", "cannot read %s: it is larger than the limit of %I bytes",
-               pooled->subject, (lua_Integer)work->setting);
-    return POOLED_FAILED;
+    error_push(L, "limit", "cannot read %s: it is larger than the limit of %I bytes", op->subject,
+               (lua_Integer)work->setting);
+    return BLOCKING_FAILED;
   }
-  lua_pushlstring(L, pooled->memory, work->size);
+  lua_pushlstring(L, op->memory, work->size);
   return 1;
 }
 
 static int read_file(lua_State *L, Loop *loop) {
-  static const PooledKind kind = {POOLED_KIND("read"), .work = do_read, .push = push_content};
+  static const BlockingKind kind = {BLOCKING_KIND("read"), .work = do_read, .push = push_content};
   lua_Integer limit =
       lua_isnoneornil(L, 2) ? READ_LIMIT : check_in_range(L, 2, "the limit", 0, LUA_MAXINTEGER);
   return submit(L, loop, &kind, (uint64_t)limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2,
                 (Slice){0});
 }
 
-static bool loan_stands(void *pooled) {
-  Inbox *inbox = ((Pooled *)pooled)->inbox;
+static bool state_is_open(void *op) {
+  Inbox *inbox = ((BlockingCall *)op)->inbox;
   bool open = inbox_lock_open(inbox);
   if (open) inbox_unlock(inbox);
   return open;
 }
 
 /* A write to a pipe may outlast the state and cannot be taken back, so it gets a copy. */
-static int overwrite_with_copy(Pooled *pooled) {
-  pooled->memory = malloc(pooled->loan.size + 1);
-  if (!pooled->memory) return ENOMEM;
-  if (!inbox_lock_open(pooled->inbox)) return ETIMEDOUT;
-  memcpy(pooled->memory, pooled->loan.data, pooled->loan.size);
-  inbox_unlock(pooled->inbox);
-  return file_overwrite(pooled->subject, (Slice){pooled->memory, pooled->loan.size});
+static int overwrite_with_copy(BlockingCall *op) {
+  op->memory = malloc(op->borrowed.size + 1);
+  if (!op->memory) return ENOMEM;
+  if (!inbox_lock_open(op->inbox)) return ETIMEDOUT;
+  memcpy(op->memory, op->borrowed.data, op->borrowed.size);
+  inbox_unlock(op->inbox);
+  return file_overwrite(op->subject, (Slice){op->memory, op->borrowed.size});
 }
 
-static void do_write(Pooled *pooled) {
-  pooled->error = file_is_special(pooled->subject)
-                      ? overwrite_with_copy(pooled)
-                      : file_replace(pooled->subject, pooled->loan, loan_stands, pooled);
+static void do_write(BlockingCall *op) {
+  op->error = file_is_special(op->subject)
+                  ? overwrite_with_copy(op)
+                  : file_replace(op->subject, op->borrowed, state_is_open, op);
 }
 
 static int write_file(lua_State *L, Loop *loop) {
-  static const PooledKind kind = {POOLED_KIND("write"), .changes_files = true, .work = do_write};
+  static const BlockingKind kind = {BLOCKING_KIND("write"), .changes_files = true,
+                                    .work = do_write};
   luaL_checkstring(L, 2);
-  Pooled *pooled = pooled_new(L, loop, &kind, sizeof *pooled, check_text(L, 1), (Slice){0});
-  pooled_lend(L, loop, pooled, 2);
-  pooled_submit(L, loop, pooled);
+  BlockingCall *op = blocking_new(L, loop, &kind, sizeof *op, check_text(L, 1), (Slice){0});
+  blocking_borrow(L, loop, op, 2);
+  blocking_submit(L, loop, op);
   return 1;
 }
 
-static void do_open(Pooled *pooled) {
-  pooled->error = file_open(pooled->subject, (FileMode)((FileWork *)pooled)->setting, &pooled->fd);
+static void do_open(BlockingCall *op) {
+  op->error = file_open(op->subject, (FileMode)((FileWork *)op)->setting, &op->fd);
 }
 
-static int push_stream(lua_State *L, Loop *loop, Pooled *pooled) {
-  bool reads = ((FileWork *)pooled)->setting == FILE_READ;
-  stream_attach(loop, stream_new(L, loop), &file_transport, pooled->fd, reads ? IO_READ : IO_WRITE);
-  pooled->fd = -1;
+static int push_stream(lua_State *L, Loop *loop, BlockingCall *op) {
+  bool reads = ((FileWork *)op)->setting == FILE_READ;
+  stream_attach(loop, stream_new(L, loop), &file_transport, op->fd, reads ? IO_READ : IO_WRITE);
+  op->fd = -1;
   return 1;
 }
 
 static int open_file(lua_State *L, Loop *loop) {
-  static const PooledKind kind = {POOLED_KIND("open"), .work = do_open, .push = push_stream};
+  static const BlockingKind kind = {BLOCKING_KIND("open"), .work = do_open, .push = push_stream};
   static const char *const modes[] = {"r", "w", "a", "x", "rb", "wb", "ab", "xb", NULL};
   return submit(L, loop, &kind, (size_t)luaL_checkoption(L, 2, "r", modes) % 4, (Slice){0});
 }
 
-static void do_stat(Pooled *pooled) {
-  FileWork *work = (FileWork *)pooled;
-  pooled->error = file_status(pooled->subject, work->setting, &work->status);
+static void do_stat(BlockingCall *op) {
+  FileWork *work = (FileWork *)op;
+  op->error = file_status(op->subject, work->setting, &work->status);
 }
 
 static void set_integer(lua_State *L, const char *name, lua_Integer value) {
@@ -125,9 +126,9 @@ static void set_integer(lua_State *L, const char *name, lua_Integer value) {
   lua_setfield(L, -2, name);
 }
 
-static int push_status(lua_State *L, Loop *loop, Pooled *pooled) {
+static int push_status(lua_State *L, Loop *loop, BlockingCall *op) {
   (void)loop;
-  const FileStatus *status = &((FileWork *)pooled)->status;
+  const FileStatus *status = &((FileWork *)op)->status;
   lua_createtable(L, 0, 5);
   lua_pushstring(L, status->type);
   lua_setfield(L, -2, "type");
@@ -140,7 +141,7 @@ static int push_status(lua_State *L, Loop *loop, Pooled *pooled) {
 }
 
 static int stat_file(lua_State *L, Loop *loop) {
-  static const PooledKind kind = {POOLED_KIND("stat"), .work = do_stat, .push = push_status};
+  static const BlockingKind kind = {BLOCKING_KIND("stat"), .work = do_stat, .push = push_status};
   return submit(L, loop, &kind, flag_option(L, "follow", true), (Slice){0});
 }
 
@@ -149,70 +150,71 @@ static int compare_names(const void *a, const void *b) {
 }
 
 /* Leaves `memory` with the names, and after them a sorted list of `setting` pointers. */
-static void do_list(Pooled *pooled) {
-  FileWork *work = (FileWork *)pooled;
+static void do_list(BlockingCall *op) {
+  FileWork *work = (FileWork *)op;
   Bytes names = {0};
-  pooled->error = directory_list(pooled->subject, &names);
+  op->error = directory_list(op->subject, &names);
   keep_bytes(work, names);
   for (size_t i = 0; i < names.size; i++) work->setting += names.data[i] == '\0';
-  if (pooled->error || !work->setting) return;
+  if (op->error || !work->setting) return;
   work->size = (names.size / sizeof(char *) + 1) * sizeof(char *);
   char *name = realloc(names.data, work->size + work->setting * sizeof(char *));
   if (!name) {
-    pooled->error = ENOMEM;
+    op->error = ENOMEM;
     return;
   }
-  pooled->memory = name;
+  op->memory = name;
   char **list = (char **)(void *)(name + work->size);
   for (size_t i = 0; i < work->setting; i++, name += strlen(name) + 1) list[i] = name;
   qsort(list, work->setting, sizeof *list, compare_names);
 }
 
-static int push_names(lua_State *L, Loop *loop, Pooled *pooled) {
+static int push_names(lua_State *L, Loop *loop, BlockingCall *op) {
   (void)loop;
-  const FileWork *work = (FileWork *)pooled;
+  const FileWork *work = (FileWork *)op;
   lua_createtable(L, (int)work->setting, 0);
   for (size_t i = 0; i < work->setting; i++) {
-    lua_pushstring(L, ((char **)(void *)((char *)pooled->memory + work->size))[i]);
+    lua_pushstring(L, ((char **)(void *)((char *)op->memory + work->size))[i]);
     lua_rawseti(L, -2, (lua_Integer)i + 1);
   }
   return 1;
 }
 
 static int list_directory(lua_State *L, Loop *loop) {
-  static const PooledKind kind = {POOLED_KIND("list"), .work = do_list, .push = push_names};
+  static const BlockingKind kind = {BLOCKING_KIND("list"), .work = do_list, .push = push_names};
   return submit(L, loop, &kind, 0, (Slice){0});
 }
 
-static void do_mkdir(Pooled *pooled) {
-  pooled->error = directory_make((char *)pooled->data.data, ((FileWork *)pooled)->setting);
+static void do_mkdir(BlockingCall *op) {
+  op->error = directory_make((char *)op->data.data, ((FileWork *)op)->setting);
 }
 
 /* The work cuts its copy of the path up, while the loop may be showing the other. */
 static int make_directory(lua_State *L, Loop *loop) {
-  static const PooledKind kind = {POOLED_KIND("mkdir"), .changes_files = true, .work = do_mkdir};
+  static const BlockingKind kind = {BLOCKING_KIND("mkdir"), .changes_files = true,
+                                    .work = do_mkdir};
   const char *path = check_text(L, 1);
   return submit(L, loop, &kind, flag_option(L, "parents", false), (Slice){path, strlen(path)});
 }
 
-static void do_rename(Pooled *pooled) {
-  pooled->error = file_rename(pooled->subject, pooled->data.data);
-}
+static void do_rename(BlockingCall *op) { op->error = file_rename(op->subject, op->data.data); }
 
 static int rename_file(lua_State *L, Loop *loop) {
-  static const PooledKind kind = {POOLED_KIND("rename"), .changes_files = true, .work = do_rename};
+  static const BlockingKind kind = {BLOCKING_KIND("rename"), .changes_files = true,
+                                    .work = do_rename};
   const char *to = check_text(L, 2);
   return submit(L, loop, &kind, 0, (Slice){to, strlen(to)});
 }
 
-static void do_remove(Pooled *pooled) { pooled->error = file_remove(pooled->subject); }
+static void do_remove(BlockingCall *op) { op->error = file_remove(op->subject); }
 
 static int remove_file(lua_State *L, Loop *loop) {
-  static const PooledKind kind = {POOLED_KIND("remove"), .changes_files = true, .work = do_remove};
+  static const BlockingKind kind = {BLOCKING_KIND("remove"), .changes_files = true,
+                                    .work = do_remove};
   return submit(L, loop, &kind, 0, (Slice){0});
 }
 
-/* A string that changes when the file does; none if there is no file. It skips the pool. */
+/* A string that changes when the file does; none if there is no file. It skips the thread pool. */
 static int file_stamp(lua_State *L, Loop *loop) {
   (void)loop;
   FileStatus status;

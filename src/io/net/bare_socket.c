@@ -27,13 +27,13 @@ static int peek(lua_State *L, Loop *loop, Source *source) {
   return 0;
 }
 
-static void give_block_back(Loop *loop, Bare *bare) {
+static void free_block(Loop *loop, Bare *bare) {
   if (bare->block) block_give(blocks_of(loop), bare->block);
   bare->block = NULL;
 }
 
 static void release(Loop *loop, Source *source) {
-  give_block_back(loop, (Bare *)source);
+  free_block(loop, (Bare *)source);
   if (!((Bare *)source)->given_away) socket_close(source->watch.fd);
 }
 
@@ -116,7 +116,7 @@ static int try_receive(lua_State *L, Loop *loop) {
   Address sender = {0};
   Transfer size = socket_receive(fd, block, BLOCK_SIZE, &sender);
   if (size >= 0) lua_pushlstring(L, block, (size_t)size);
-  give_block_back(loop, bare);
+  free_block(loop, bare);
   return size < 0 ? push_outcome(L, (int)-size, "cannot receive") : 1 + address_push(L, &sender);
 }
 

@@ -11,8 +11,8 @@
 #define GRACE (2 * SECOND)
 
 /* Where no descriptor tells of a child's end, it is asked for, less and less often. */
-#define FIRST_LOOK MILLISECOND
-#define SLOWEST_LOOK (50 * MILLISECOND)
+#define MIN_POLL_INTERVAL MILLISECOND
+#define MAX_POLL_INTERVAL (50 * MILLISECOND)
 
 typedef struct Process {
   Handle handle;
@@ -24,7 +24,7 @@ typedef struct Process {
   Nanos kill_at; /* on the real clock; AT_ONCE until it is told to end, NEVER once it is killed */
   Watch watch;
   Timer timer;
-  Nanos look_after;
+  Nanos poll_interval;
   List waits;
   char name[64];
 } Process;
@@ -61,7 +61,7 @@ static int send_signal(Process *process, int signal) {
   return error;
 }
 
-static void tell_to_end(Process *process) {
+static void send_term(Process *process) {
   if (process->kill_at != AT_ONCE) return;
   process->kill_at = clock_now() + GRACE;
   send_signal(process, signal_number("TERM"));
@@ -69,7 +69,7 @@ static void tell_to_end(Process *process) {
 }
 
 /* Returns whether there is nothing left to wait for. */
-static bool look(Process *process) {
+static bool poll_child(Process *process) {
   if (!process->reaped) {
     int error = spawn_reap(process->pid, &process->exit);
     process->reaped = error != EAGAIN;
@@ -97,11 +97,11 @@ static void release(Loop *loop, Process *process) {
   handle_remove(loop, &process->handle);
 }
 
-static void schedule_look(Loop *loop, Process *process) {
+static void schedule_poll(Loop *loop, Process *process) {
   if (process->reaped) stop_watching(loop, process);
-  Nanos delay = process->watch.fd < 0 ? process->look_after : NEVER;
+  Nanos delay = process->watch.fd < 0 ? process->poll_interval : NEVER;
   if (in_grace(process)) delay = earlier(delay, clock_left(process->kill_at) + 1);
-  process->look_after = earlier(process->look_after * 2, SLOWEST_LOOK);
+  process->poll_interval = earlier(process->poll_interval * 2, MAX_POLL_INTERVAL);
   timer_stop(loop_reactor(loop), &process->timer);
   process->timer.deadline = loop_deadline(loop, delay);
   if (delay != NEVER) timer_start(loop_reactor(loop), &process->timer);
@@ -130,9 +130,9 @@ static void settle_waits(lua_State *L, Loop *loop, Process *process) {
   }
 }
 
-static void review(lua_State *L, Loop *loop, Process *process) {
-  if (!look(process)) {
-    schedule_look(loop, process);
+static void update(lua_State *L, Loop *loop, Process *process) {
+  if (!poll_child(process)) {
+    schedule_poll(loop, process);
     return;
   }
   anchor_push(L, process->anchor);
@@ -146,11 +146,11 @@ static void review(lua_State *L, Loop *loop, Process *process) {
 static void on_event(Loop *loop, Watch *watch, unsigned events) {
   Process *process = CONTAINER_OF(watch, Process, watch);
   if (events & IO_BROKEN) stop_watching(loop, process);
-  review(loop_state(loop), loop, process);
+  update(loop_state(loop), loop, process);
 }
 
 static void on_timer(Loop *loop, Timer *timer) {
-  review(loop_state(loop), loop, CONTAINER_OF(timer, Process, timer));
+  update(loop_state(loop), loop, CONTAINER_OF(timer, Process, timer));
 }
 
 /* The handle */
@@ -164,7 +164,7 @@ static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
 /* One that survives KILL is stuck in the kernel, and is not waited for beyond another grace. */
 static void wait_for_end(Process *process) {
   Nanos end = clock_now() + 2 * GRACE;
-  while (!look(process) && clock_now() < end) clock_sleep(FIRST_LOOK);
+  while (!poll_child(process) && clock_now() < end) clock_sleep(MIN_POLL_INTERVAL);
 }
 
 static void abort_process(lua_State *L, Loop *loop, Handle *handle) {
@@ -172,7 +172,7 @@ static void abort_process(lua_State *L, Loop *loop, Handle *handle) {
   process->kill_at = clock_now();
   wait_for_end(process);
   process->reaped = true;
-  review(L, loop, process);
+  update(L, loop, process);
 }
 
 static const HandleKind process_kind;
@@ -182,7 +182,7 @@ static void abandon(Loop *loop, Handle *handle) {
   Process *process = CONTAINER_OF(handle, Process, handle);
   if (!loop_forked(loop) && process->kill_at == AT_ONCE) {
     for (Handle *other = NULL; (other = handle_next(loop, other));) {
-      if (other->kind == &process_kind) tell_to_end(CONTAINER_OF(other, Process, handle));
+      if (other->kind == &process_kind) send_term(CONTAINER_OF(other, Process, handle));
     }
   }
   if (!loop_forked(loop)) wait_for_end(process);
@@ -193,7 +193,7 @@ static const HandleKind process_kind = {
     .name = "process", .describe = describe, .abort = abort_process, .abandon = abandon};
 
 /* The process is at `index`. */
-static void hold(lua_State *L, Loop *loop, Process *process, int index) {
+static void retain(lua_State *L, Loop *loop, Process *process, int index) {
   if (process->anchor) return;
   process->anchor = anchor_new(L, loop, index);
   handle_add(loop, &process->handle, &process_kind);
@@ -202,10 +202,10 @@ static void hold(lua_State *L, Loop *loop, Process *process, int index) {
 
 static void terminate(lua_State *L, Loop *loop, Process *process, int index) {
   if (!is_running(process) || process->kill_at != AT_ONCE) return;
-  hold(L, loop, process, index);
-  tell_to_end(process);
-  process->look_after = FIRST_LOOK;
-  schedule_look(loop, process);
+  retain(L, loop, process, index);
+  send_term(process);
+  process->poll_interval = MIN_POLL_INTERVAL;
+  schedule_poll(loop, process);
 }
 
 /* Methods */
@@ -298,7 +298,7 @@ static void start_watching(Loop *loop, Process *process) {
   process->watch.fd = spawn_exit_descriptor(process->pid);
   if (process->watch.fd >= 0 && watch_set(&loop_reactor(loop)->watches, &process->watch, IO_READ))
     stop_watching(loop, process);
-  schedule_look(loop, process);
+  schedule_poll(loop, process);
 }
 
 /* Pushes a closed stream for each pipe, and nil for each other standard descriptor. */
@@ -322,9 +322,9 @@ static int spawn_process(lua_State *L, Loop *loop) {
   *process = (Process){.own_group = command.own_group,
                        .watch = {.fd = -1, .fire = on_event},
                        .timer.fire = on_timer,
-                       .look_after = FIRST_LOOK};
+                       .poll_interval = MIN_POLL_INTERVAL};
   snprintf(process->name, sizeof process->name, "%s", command.arguments[0]);
-  hold(L, loop, process, index);
+  retain(L, loop, process, index);
   int error = spawn_child(&command, &process->pid, pipes);
   if (error) {
     release(loop, process);

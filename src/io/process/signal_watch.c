@@ -90,19 +90,19 @@ static int watch_signal(lua_State *L, Loop *loop) {
   return error ? raise_errno(L, error, signal_kind.action) : 1;
 }
 
-/* `wait` is the one request of a watch of its own, which is open only while the request is in line.
+/* `wait` is the one request of a watch of its own, which is open only while the request is queued.
  * So after it has lost a race, Ctrl-C works as it did before. */
 
 static SignalWatch *watch_of(Promise *promise) {
   return CONTAINER_OF(((Request *)promise)->queue, SignalWatch, source.queue);
 }
 
-static void wait_wanted(lua_State *L, Loop *loop, Promise *promise) {
+static void wait_begin(lua_State *L, Loop *loop, Promise *promise) {
   if (!source_is_open(&watch_of(promise)->source)) subscribe(loop, watch_of(promise));
   request_on_wait(L, loop, promise);
 }
 
-static void wait_over(lua_State *L, Loop *loop, Promise *promise) {
+static void wait_end(lua_State *L, Loop *loop, Promise *promise) {
   request_on_leave(L, loop, promise);
   source_release(loop, &watch_of(promise)->source);
 }
@@ -110,10 +110,10 @@ static void wait_over(lua_State *L, Loop *loop, Promise *promise) {
 static int wait_for_signal(lua_State *L, Loop *loop) {
   static const Kind kind = {.name = "signal wait",
                             .traits = PASSIVE | TAKES | EXTERNAL | UNHURRIED,
-                            .on_wait = wait_wanted,
-                            .on_poll = wait_wanted,
-                            .on_abandon = wait_over,
-                            .on_settle = wait_over,
+                            .on_wait = wait_begin,
+                            .on_poll = wait_begin,
+                            .on_abandon = wait_end,
+                            .on_settle = wait_end,
                             REQUEST_CALLBACKS};
   watch_signal(L, loop);
   lua_replace(L, 1);

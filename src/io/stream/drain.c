@@ -15,14 +15,14 @@ Drain *drain_new(lua_State *L, Loop *loop, const Stream *stream) {
   return drain;
 }
 
-void stream_hold(lua_State *L, Loop *loop, Stream *stream) {
+void stream_anchor(lua_State *L, Loop *loop, Stream *stream) {
   if (stream->anchor) return;
   stream->anchor = anchor_new(L, loop, 1);
   handle_set_busy(loop, &stream->handle, true);
   loop_set_owner(loop);
 }
 
-void stream_let_go(lua_State *L, Loop *loop, Stream *stream) {
+void stream_drop_anchor(lua_State *L, Loop *loop, Stream *stream) {
   if (!stream->anchor) return;
   anchor_drop(L, loop, stream->anchor);
   stream->anchor = 0;
@@ -30,7 +30,7 @@ void stream_let_go(lua_State *L, Loop *loop, Stream *stream) {
 }
 
 void drain_enlist(lua_State *L, Loop *loop, Stream *stream, Drain *drain, List *list) {
-  stream_hold(L, loop, stream);
+  stream_anchor(L, loop, stream);
   promise_pin(L, loop, &drain->promise, -1);
   drain->list = list;
   list_append(list, &drain->link);

@@ -33,8 +33,8 @@ bool drains_reject(lua_State *L, Loop *loop, List *list);
 void drains_unref(lua_State *L, Loop *loop, const Stream *stream);
 
 /* Anchors the stream at index 1, and has it keep the loop alive; and the reverse. */
-void stream_hold(lua_State *L, Loop *loop, Stream *stream);
-void stream_let_go(lua_State *L, Loop *loop, Stream *stream);
+void stream_anchor(lua_State *L, Loop *loop, Stream *stream);
+void stream_drop_anchor(lua_State *L, Loop *loop, Stream *stream);
 
 END_INTERNAL
 

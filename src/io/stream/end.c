@@ -18,7 +18,7 @@ int stream_shutdown(lua_State *L, Loop *loop) {
   if (stream_refuses(L, loop, stream, SHUT_DOWN)) return 1;
   drain_enlist(L, loop, stream, drain, &stream->enders);
   if (stream->ending == STAYS_OPEN) stream->ending = SHUTTING_DOWN;
-  stream_pump_now(L, loop, stream);
+  stream_flush_queue_now(L, loop, stream);
   return 1;
 }
 
@@ -27,7 +27,8 @@ static void check_progress(Loop *loop, Timer *timer) {
   Stream *stream = CONTAINER_OF(timer, Stream, drain_timer);
   int top = lua_gettop(L);
   anchor_push(L, stream->anchor);
-  stream_pump_now(L, loop, stream); /* the poller only tells of room once there is a lot of it */
+  stream_flush_queue_now(L, loop,
+                         stream); /* the poller only tells of room once there is a lot of it */
   if (stream->ending == CLOSING && !stream->has_deadline &&
       stream->output.sent > stream->sent_at_timer) {
     stream->sent_at_timer = stream->output.sent;
@@ -53,7 +54,7 @@ static void limit_draining(lua_State *L, Loop *loop, Stream *stream, Nanos deadl
 }
 
 /* Has the "closed" error on top, and pops it. A writer that waits is told, so that it stops. */
-static void dismiss_waiters(lua_State *L, Loop *loop, Stream *stream) {
+static void reject_waiters(lua_State *L, Loop *loop, Stream *stream) {
   if (stream->opening) {
     lua_pushvalue(L, -1);
     promise_reject(L, loop, stream->opening);
@@ -83,7 +84,7 @@ void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline
   if (has_waiters(stream)) {
     error_push(L, "closed", "the stream was closed");
     if (stream->ending < CLOSING) stream->ending = CLOSING;
-    dismiss_waiters(L, loop, stream);
+    reject_waiters(L, loop, stream);
   }
   if (stream->failed) {
     stream_release(loop, stream);
@@ -93,7 +94,7 @@ void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline
   }
   drain_enlist(L, loop, stream, drain, &stream->enders);
   if (stream->ending < CLOSING) stream->ending = CLOSING;
-  stream_pump_now(L, loop, stream);
+  stream_flush_queue_now(L, loop, stream);
   if (stream->ending == CLOSING) limit_draining(L, loop, stream, deadline);
 }
 
@@ -107,8 +108,8 @@ size_t stream_abort(lua_State *L, Loop *loop, Stream *stream) {
   drains_reject(L, loop, &stream->writers);
   drains_reject(L, loop, &stream->flushers);
   drains_reject(L, loop, &stream->enders);
-  dismiss_waiters(L, loop, stream);
-  stream_let_go(L, loop, stream);
+  reject_waiters(L, loop, stream);
+  stream_drop_anchor(L, loop, stream);
   return dropped;
 }
 
@@ -120,7 +121,7 @@ static bool wait_for_room(Stream *stream, Nanos deadline) {
 void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   Stream *stream = CONTAINER_OF(handle, Stream, handle);
   if (stream->opening || stream->never_opened) return;
-  /* A call on the pool takes a moment, even if a stuck peer has used up all the patience. */
+  /* A call on the thread pool takes a moment, even if a stuck peer has used up the time-out. */
   if (stream->transport->is_file && stream->output.chunks) *give_up_at = clock_now() + EXIT_TIMEOUT;
   int error;
   for (bool last_try = false;; last_try = !wait_for_room(stream, *give_up_at)) {
@@ -130,8 +131,8 @@ void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
     if (progress) *give_up_at = clock_now() + EXIT_TIMEOUT;
     if (error != EAGAIN || (last_try && !progress)) break;
   }
-  while (!error && !stream->failed && stream->transport->say_goodbye &&
-         !stream->transport->say_goodbye(stream))
+  while (!error && !stream->failed && stream->transport->prepare_close &&
+         !stream->transport->prepare_close(stream))
     if (clock_now() >= *give_up_at || !wait_for_room(stream, *give_up_at)) break;
   if (!error && !stream->failed) stream_linger(loop, stream);
   if (!error) return;

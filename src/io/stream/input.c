@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#define LEAST_ROOM (BLOCK_SIZE / 4)
+#define MIN_ROOM (BLOCK_SIZE / 4)
 #define SMALL_REST 1024
 
 static Cut found(const ReadSpec *spec, size_t size, size_t consumed) {
@@ -36,9 +36,9 @@ static Cut cut_until(Input *input, const ReadSpec *spec, bool ended) {
 
 Cut input_cut(Input *input, const ReadSpec *spec, bool ended) {
   size_t size = input_size(input), wanted = spec->size;
-  if (spec->way == READ_EXACTLY && size >= wanted) return found(spec, wanted, wanted);
+  if (spec->mode == READ_EXACTLY && size >= wanted) return found(spec, wanted, wanted);
   if (size == 0) return (Cut){.verdict = ended ? CUT_END : CUT_NEEDS_MORE};
-  switch (spec->way) {
+  switch (spec->mode) {
   case READ_LINE:
     return cut_line(input, spec, ended);
   case READ_UNTIL:
@@ -99,12 +99,12 @@ void input_shrink(Blocks *blocks, Input *input) {
 
 bool input_reserve(Blocks *blocks, Input *input) {
   if (input->capacity < BLOCK_SIZE) return move_to(blocks, input, block_take(blocks), BLOCK_SIZE);
-  if (input->capacity - input->end >= LEAST_ROOM) return true;
+  if (input->capacity - input->end >= MIN_ROOM) return true;
   /* Moving the bytes down pays only if it frees at least as much as it moves. */
   if (input->start >= input_size(input)) {
     memmove(input->data, input_bytes(input), input_size(input));
     input->end -= input->start;
     input->start = 0;
   }
-  return buffer_reserve(&input->data, &input->capacity, input->end + LEAST_ROOM);
+  return buffer_reserve(&input->data, &input->capacity, input->end + MIN_ROOM);
 }

@@ -15,10 +15,10 @@ typedef struct Input {
   size_t searched; /* this many bytes are known not to begin the separator that is looked for */
 } Input;
 
-typedef enum ReadWay { READ_SOME, READ_EXACTLY, READ_LINE, READ_UNTIL, READ_ALL } ReadWay;
+typedef enum ReadMode { READ_SOME, READ_EXACTLY, READ_LINE, READ_UNTIL, READ_ALL } ReadMode;
 
 typedef struct ReadSpec {
-  ReadWay way;
+  ReadMode mode;
   size_t size; /* the exact size, or the most that is allowed */
   const char *separator;
   size_t separator_size;
@@ -67,7 +67,7 @@ bool input_reserve(Blocks *blocks, Input *input);
 /* Gives the block back if only a few bytes are left in it. */
 void input_shrink(Blocks *blocks, Input *input);
 
-/* Lets go of the memory, and of any bytes in it. */
+/* Frees the memory, and any bytes in it. */
 void input_free(Blocks *blocks, Input *input);
 
 END_INTERNAL

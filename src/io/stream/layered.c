@@ -13,19 +13,19 @@ struct Carrier {
   Stream *stream;
   const Transport *beneath;
   Layer *layer;
-  uint64_t plain_until; /* the output up to here was written before the layer came */
-  bool dry, received;   /* in this call of the layer: the socket has no more; it had some */
+  uint64_t plain_until;   /* the output up to here was written before the layer came */
+  bool blocked, received; /* in this call of the layer: the socket has no more; it had some */
 };
 
-/* The socket's `drained` is not the stream's, as the layer may hold bytes of its own. */
+/* The socket's `read_blocked` is not the stream's, as the layer may hold bytes of its own. */
 static Transfer receive(Carrier *carrier, char *buffer, size_t size) {
-  if (carrier->dry) return -EAGAIN;
+  if (carrier->blocked) return -EAGAIN;
   Stream *stream = carrier->stream;
-  stream->drained = false;
+  stream->read_blocked = false;
   Transfer count = carrier->beneath->read(carrier->loop, stream, buffer, size);
-  carrier->dry = stream->drained || count == -EAGAIN;
+  carrier->blocked = stream->read_blocked || count == -EAGAIN;
   carrier->received |= count != -EAGAIN;
-  stream->drained = false;
+  stream->read_blocked = false;
   return count;
 }
 
@@ -35,7 +35,7 @@ static Transfer send_bytes(Carrier *carrier, const char *bytes, size_t size) {
 
 static Layer *begin_call(Stream *stream) {
   Carrier *carrier = stream->state;
-  carrier->dry = carrier->received = false;
+  carrier->blocked = carrier->received = false;
   carrier->layer->waits_for = 0;
   return carrier->layer;
 }
@@ -52,9 +52,9 @@ static Transfer read_layer(Loop *loop, Stream *stream, char *buffer, size_t size
   Layer *layer = begin_call(stream);
   Transfer count = layer->kind->read(layer, buffer, size);
   stream->read_needs = events_for(layer, IO_READ);
-  stream->drained = layer->waits_for != 0;
-  if (carrier->received && stream->clogged && stream->write_needs & IO_READ) {
-    stream->clogged = false;
+  stream->read_blocked = layer->waits_for != 0;
+  if (carrier->received && stream->write_blocked && stream->write_needs & IO_READ) {
+    stream->write_blocked = false;
     deferred_add(loop, &stream->deferred);
   }
   return count;
@@ -87,7 +87,7 @@ static int open_layer(lua_State *L, Stream *stream) {
   int error = send_plain_text(L, stream->state);
   if (!error) error = layer->kind->open(layer);
   stream->write_needs = events_for(layer, IO_WRITE);
-  stream->drained = false;
+  stream->read_blocked = false;
   return error;
 }
 
@@ -104,7 +104,7 @@ static int shut_layer_down(Stream *stream) {
   return error ? error : carrier->beneath->shutdown(stream);
 }
 
-static bool say_goodbye(Stream *stream) { return end_layer(stream, true) != EAGAIN; }
+static bool prepare_close(Stream *stream) { return end_layer(stream, true) != EAGAIN; }
 
 static int close_layer(Stream *stream) {
   Carrier *carrier = stream->state;
@@ -127,7 +127,7 @@ static const Transport layered_transport = {.kind = STREAM_KIND("tls"),
                                             .open = open_layer,
                                             .shutdown = shut_layer_down,
                                             .close = close_layer,
-                                            .say_goodbye = say_goodbye,
+                                            .prepare_close = prepare_close,
                                             .explain = explain};
 
 static Layer *layer_of(lua_State *L, int argument) {
@@ -144,7 +144,7 @@ void layered_publish(lua_State *L) {
 }
 
 /* Why the value at index 1 can never take a layer, or NULL. */
-static const char *misfit(lua_State *L, Loop *loop) {
+static const char *why_unsuitable(lua_State *L, Loop *loop) {
   const Stream *stream = object_test(L, loop, 1, &stream_class);
   if (!stream) return "stream expected";
   if (stream->transport == &layered_transport) return "the stream has TLS already";
@@ -153,13 +153,13 @@ static const char *misfit(lua_State *L, Loop *loop) {
 }
 
 static int layer_misfit(lua_State *L, Loop *loop) {
-  lua_pushstring(L, misfit(L, loop));
+  lua_pushstring(L, why_unsuitable(L, loop));
   return 1;
 }
 
 /* Why the stream cannot take a layer now, or NULL. Whoever is on the network's path could have sent
  * the unread bytes, which would then pass for the peer's. */
-static const char *obstacle(const Stream *stream, const char **code) {
+static const char *why_not_ready(const Stream *stream, const char **code) {
   *code = "closed";
   if (stream->ending >= CLOSING) return "the stream is closed";
   if (stream->ending != STAYS_OPEN) return "the stream is shut down";
@@ -174,11 +174,11 @@ static const char *obstacle(const Stream *stream, const char **code) {
 /* Takes a stream, a LAYER_BOX and what errors start with. Returns a promise of the stream. */
 static int add_layer(lua_State *L, Loop *loop) {
   Layer **box = luaL_checkudata(L, 2, LAYER_BOX);
-  const char *code, *label = luaL_checkstring(L, 3), *problem = misfit(L, loop);
+  const char *code, *label = luaL_checkstring(L, 3), *problem = why_unsuitable(L, loop);
   luaL_argcheck(L, !problem, 1, problem);
   if (!*box) return luaL_argerror(L, 2, "the layer is in use");
   Stream *stream = lua_touserdata(L, 1);
-  problem = obstacle(stream, &code);
+  problem = why_not_ready(stream, &code);
   if (problem) {
     stream_abort(L, loop, stream);
     error_push(L, code, "%s: %s", label, problem);

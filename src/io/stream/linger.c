@@ -5,7 +5,7 @@
 #include <errno.h>
 
 /* No event tells that all has been delivered. */
-#define LOOK_INTERVAL (20 * MILLISECOND)
+#define CHECK_INTERVAL (20 * MILLISECOND)
 
 #define MAX_READS_IN_A_ROW 32
 
@@ -16,8 +16,8 @@ typedef struct Lingerer {
   Handle handle;
   Watch watch;
   Timer timer;
-  bool heard;  /* the peer has been sending */
-  size_t left; /* bytes that were on their way at the last look */
+  bool peer_sent; /* the peer has been sending */
+  size_t left;    /* bytes that were on their way at the last check */
   Nanos give_up_at;
 } Lingerer;
 
@@ -28,7 +28,7 @@ static bool discard_input(Loop *loop, Lingerer *lingerer) {
   Transfer count = 1;
   for (int reads = 0; count > 0 && reads < MAX_READS_IN_A_ROW; reads++) {
     count = socket_receive(lingerer->watch.fd, block, BLOCK_SIZE, NULL);
-    lingerer->heard |= count > 0;
+    lingerer->peer_sent |= count > 0;
   }
   block_give(blocks_of(loop), block);
   return count > 0 || count == -EAGAIN;
@@ -36,9 +36,9 @@ static bool discard_input(Loop *loop, Lingerer *lingerer) {
 
 /* Returns whether there is a reason to stay. For a silent peer, that ends once all has been sent:
  * it does not have to be acknowledged too. */
-static bool look(Loop *loop, Lingerer *lingerer, bool may_be_unsent) {
-  if (!discard_input(loop, lingerer) || !(lingerer->heard || may_be_unsent)) return false;
-  size_t left = socket_undelivered(lingerer->watch.fd, lingerer->heard);
+static bool should_linger(Loop *loop, Lingerer *lingerer, bool may_be_unsent) {
+  if (!discard_input(loop, lingerer) || !(lingerer->peer_sent || may_be_unsent)) return false;
+  size_t left = socket_undelivered(lingerer->watch.fd, lingerer->peer_sent);
   if (left == 0) return false;
   if (left != lingerer->left) lingerer->give_up_at = clock_now() + EXIT_TIMEOUT;
   lingerer->left = left;
@@ -54,21 +54,21 @@ static void release(Loop *loop, Handle *handle) {
   free(lingerer);
 }
 
-/* A frozen clock stops at every look, and no real time passes between them. */
-static bool look_again_soon(Loop *loop, Lingerer *lingerer) {
-  Nanos pause = loop_reactor(loop)->frozen ? EXIT_TIMEOUT : LOOK_INTERVAL;
+/* A frozen clock stops at every check, and no real time passes between them. */
+static bool schedule_check(Loop *loop, Lingerer *lingerer) {
+  Nanos pause = loop_reactor(loop)->frozen ? EXIT_TIMEOUT : CHECK_INTERVAL;
   lingerer->timer.deadline = loop_deadline(loop, pause);
   return timer_start(loop_reactor(loop), &lingerer->timer);
 }
 
 static void on_input(Loop *loop, Watch *watch, unsigned events) {
   Lingerer *lingerer = CONTAINER_OF(watch, Lingerer, watch);
-  if (events & IO_BROKEN || !look(loop, lingerer, true)) release(loop, &lingerer->handle);
+  if (events & IO_BROKEN || !should_linger(loop, lingerer, true)) release(loop, &lingerer->handle);
 }
 
 static void on_timer(Loop *loop, Timer *timer) {
   Lingerer *lingerer = CONTAINER_OF(timer, Lingerer, timer);
-  if (!look(loop, lingerer, true) || !look_again_soon(loop, lingerer))
+  if (!should_linger(loop, lingerer, true) || !schedule_check(loop, lingerer))
     release(loop, &lingerer->handle);
 }
 
@@ -76,20 +76,21 @@ static void on_timer(Loop *loop, Timer *timer) {
  */
 static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   Lingerer *lingerer = CONTAINER_OF(handle, Lingerer, handle);
-  for (size_t before = lingerer->left; look(loop, lingerer, false); before = lingerer->left) {
+  for (size_t before = lingerer->left; should_linger(loop, lingerer, false);
+       before = lingerer->left) {
     if (lingerer->left < before) *give_up_at = lingerer->give_up_at;
     if (clock_left(*give_up_at) == 0) return;
-    descriptor_probe(lingerer->watch.fd, IO_READ, clock_now() + LOOK_INTERVAL);
+    descriptor_probe(lingerer->watch.fd, IO_READ, clock_now() + CHECK_INTERVAL);
   }
 }
 
-static void stay(Loop *loop, Lingerer *lingerer) {
+static void start_lingering(Loop *loop, Lingerer *lingerer) {
   static const HandleKind kind = {
       .name = "closing socket", .internal = true, .finish = finish, .abandon = release};
   handle_add(loop, &lingerer->handle, &kind);
   socket_shutdown(lingerer->watch.fd);
   if (watch_set(&loop_reactor(loop)->watches, &lingerer->watch, IO_READ) ||
-      !look_again_soon(loop, lingerer))
+      !schedule_check(loop, lingerer))
     release(loop, &lingerer->handle);
 }
 
@@ -99,12 +100,12 @@ void stream_linger(Loop *loop, const Stream *stream) {
       stream->at_end)
     return;
   Lingerer first = {.watch = {.fd = stream->watch.fd, .fire = on_input}, .timer.fire = on_timer};
-  if (!look(loop, &first, stream->output.sent > FIRST_FLIGHT)) return;
+  if (!should_linger(loop, &first, stream->output.sent > FIRST_FLIGHT)) return;
   Lingerer *lingerer = malloc(sizeof *lingerer);
   if (!lingerer || socket_duplicate(stream->watch.fd, &first.watch.fd)) {
     free(lingerer);
     return;
   }
   *lingerer = first;
-  stay(loop, lingerer);
+  start_lingering(loop, lingerer);
 }

@@ -28,15 +28,15 @@ static const RegistryKey split_reads = {"k"};
 /* Returns false if there is nothing more for now. */
 static bool fill(Loop *loop, Stream *stream) {
   Input *input = &stream->input;
-  if (stream->watch_error && stream->drained) stream->read_error = stream->watch_error;
-  if (stream->drained || stream->read_error) return stream->read_error != 0;
+  if (stream->watch_error && stream->read_blocked) stream->read_error = stream->watch_error;
+  if (stream->read_blocked || stream->read_error) return stream->read_error != 0;
   Transfer count = input_reserve(blocks_of(loop), input)
                        ? stream->transport->read(loop, stream, input->data + input->end,
                                                  input->capacity - input->end)
                        : -ENOMEM;
   if (count > 0) input->end += (size_t)count;
   if (input_size(input) == 0) input_free(blocks_of(loop), input);
-  if (count == -EAGAIN) stream->drained = true;
+  if (count == -EAGAIN) stream->read_blocked = true;
   if (count == 0) stream->at_end = true;
   if (count < 0 && count != -EAGAIN) stream->read_error = (int)-count;
   return count != -EAGAIN;
@@ -45,10 +45,10 @@ static bool fill(Loop *loop, Stream *stream) {
 static void push_failure(lua_State *L, Stream *stream, const ReadSpec *spec, Verdict verdict) {
   if (verdict == CUT_PAST_LIMIT)
     error_push(L, "limit", "%s is longer than the limit of %I bytes",
-               spec->way == READ_LINE ? "a line" : "the input", (lua_Integer)spec->size);
+               spec->mode == READ_LINE ? "a line" : "the input", (lua_Integer)spec->size);
   else if (verdict == CUT_SHORT)
     error_push(L, "eof", "the input ended %s, with %I bytes left to read",
-               spec->way == READ_UNTIL ? "before the separator" : "too soon",
+               spec->mode == READ_UNTIL ? "before the separator" : "too soon",
                (lua_Integer)input_size(&stream->input));
   else
     stream_push_error(L, stream, stream->read_error, "cannot read");
@@ -70,7 +70,7 @@ static void consume(lua_State *L, Loop *loop, Stream *stream, Reader *reader, si
 
 static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
   Stream *stream = CONTAINER_OF(reader->request.queue, Stream, readers);
-  bool whole = reader->spec.way == READ_ALL;
+  bool whole = reader->spec.mode == READ_ALL;
   PromiseState state = FULFILLED;
   if (cut.verdict == CUT_FOUND || (cut.verdict == CUT_END && whole && !stream->end_delivered)) {
     lua_pushlstring(L, input_bytes(&stream->input), cut.size);
@@ -105,7 +105,7 @@ static bool take(lua_State *L, Loop *loop, Request *request) {
   for (int reads = 0; !stream->opening; reads++) {
     Cut cut = input_cut(&stream->input, &reader->spec, stream->at_end);
     if (cut.verdict != CUT_NEEDS_MORE || stream->read_error) return deliver(L, loop, reader, cut);
-    if (reads == MAX_READS_IN_A_ROW && stream_stir_next_turn(loop, stream)) break;
+    if (reads == MAX_READS_IN_A_ROW && stream_retry_next_turn(loop, stream)) break;
     if (!fill(loop, stream)) break;
   }
   return false;
@@ -116,17 +116,17 @@ static bool first_was_tried(const Stream *stream) {
 }
 
 /* Whether no more can be had, neither bytes nor an end, until the transport says so. */
-static bool is_dry(const Stream *stream) {
-  return stream->drained && !stream->at_end && !stream->read_error && !stream->watch_error &&
+static bool must_wait(const Stream *stream) {
+  return stream->read_blocked && !stream->at_end && !stream->read_error && !stream->watch_error &&
          stream->ending < CLOSING;
 }
 
 void stream_serve_readers(lua_State *L, Loop *loop, Stream *stream) {
-  if (stream->readers.wanted && !(is_dry(stream) && first_was_tried(stream)))
+  if (stream->readers.wanted && !(must_wait(stream) && first_was_tried(stream)))
     wait_queue_serve(L, loop, &stream->readers);
 }
 
-static void changed(Loop *loop, WaitQueue *queue) {
+static void on_demand(Loop *loop, WaitQueue *queue) {
   Stream *stream = CONTAINER_OF(queue, Stream, readers);
   if (queue->wanted) input_shrink(blocks_of(loop), &stream->input);
   stream_watch(loop, stream);
@@ -151,7 +151,7 @@ static void give_back(lua_State *L, Loop *loop, Request *request) {
   stream->end_delivered = reader->end_delivered;
   stream->tried_reader = 0;
   if (!reader->spans || stream->ending >= CLOSING) return;
-  bool is_line = reader->spec.way == READ_LINE;
+  bool is_line = reader->spec.mode == READ_LINE;
   lua_pushlstring(L, is_line ? &"\r\n"[2 - reader->dropped] : reader->separator, reader->dropped);
   lua_concat(L, 2);
   size_t end;
@@ -172,17 +172,17 @@ static void give_back(lua_State *L, Loop *loop, Request *request) {
       stream->read_error = ENOMEM;
 }
 
-const WaitQueueKind stream_reader_rule = {.source = "stream",
-                                          .ordered = true,
-                                          .serve = take,
-                                          .on_demand = changed,
-                                          .give_back = give_back};
+const WaitQueueKind stream_reader_queue = {.source = "stream",
+                                           .ordered = true,
+                                           .serve = take,
+                                           .on_demand = changed,
+                                           .give_back = give_back};
 
 /* The usual wait is that of a lone reader on an empty buffer, and there is nothing to try. */
-static void wanted(lua_State *L, Loop *loop, Promise *promise) {
+static void on_wait(lua_State *L, Loop *loop, Promise *promise) {
   Reader *reader = (Reader *)promise;
   Stream *stream = CONTAINER_OF(reader->request.queue, Stream, readers);
-  if (wait_queue_first(&stream->readers) != &reader->request || !is_dry(stream) ||
+  if (wait_queue_first(&stream->readers) != &reader->request || !must_wait(stream) ||
       input_size(&stream->input) > 0 || reader->spec.size == 0) {
     request_on_wait(L, loop, promise);
     return;
@@ -193,8 +193,8 @@ static void wanted(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 /* Bytes may have come since the last turn. */
-static void asked(lua_State *L, Loop *loop, Promise *promise) {
-  CONTAINER_OF(((Request *)promise)->queue, Stream, readers)->drained = false;
+static void on_poll(lua_State *L, Loop *loop, Promise *promise) {
+  CONTAINER_OF(((Request *)promise)->queue, Stream, readers)->read_blocked = false;
   request_on_poll(L, loop, promise);
 }
 
@@ -227,9 +227,9 @@ static Promise *push_reader(lua_State *L, Loop *loop, Stream *stream, ReadSpec s
   return &reader->request.promise;
 }
 
-static int new_reader(lua_State *L, Loop *loop, ReadWay way, lua_Integer least, size_t fallback) {
+static int new_reader(lua_State *L, Loop *loop, ReadMode mode, lua_Integer least, size_t fallback) {
   Stream *stream = check_readable(L, loop);
-  push_reader(L, loop, stream, (ReadSpec){.way = way, .size = opt_size(L, 2, least, fallback)});
+  push_reader(L, loop, stream, (ReadSpec){.mode = mode, .size = opt_size(L, 2, least, fallback)});
   return 1;
 }
 
@@ -248,7 +248,7 @@ int stream_read_exactly(lua_State *L, Loop *loop) {
 
 int stream_read_until(lua_State *L, Loop *loop) {
   Stream *stream = check_readable(L, loop);
-  ReadSpec spec = {.way = READ_UNTIL, .size = opt_size(L, 3, 0, LINE_LIMIT)};
+  ReadSpec spec = {.mode = READ_UNTIL, .size = opt_size(L, 3, 0, LINE_LIMIT)};
   luaL_checktype(L, 2, LUA_TSTRING);
   spec.separator = lua_tolstring(L, 2, &spec.separator_size);
   luaL_argcheck(L, spec.separator_size > 0, 2, "the separator is empty");
@@ -292,7 +292,7 @@ static int next_line(lua_State *L, Loop *loop) {
   lua_settop(L, 0);
   lua_pushvalue(L, lua_upvalueindex(3));
   Promise *promise =
-      push_reader(L, loop, lines->stream, (ReadSpec){.way = READ_LINE, .size = lines->limit});
+      push_reader(L, loop, lines->stream, (ReadSpec){.mode = READ_LINE, .size = lines->limit});
   lua_replace(L, 1);
   return await_promise(L, loop, promise);
 }

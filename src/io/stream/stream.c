@@ -22,9 +22,9 @@ void stream_push_error(lua_State *L, Stream *stream, int error, const char *acti
 
 void stream_watch(Loop *loop, Stream *stream) {
   if (stream->ending == CLOSED) return;
-  bool starved = stream->readers.wanted && stream->drained && !stream->opening;
+  bool reader_waits = stream->readers.wanted && stream->read_blocked && !stream->opening;
   unsigned wanted =
-      (starved ? stream->read_needs : 0) | (stream->clogged ? stream->write_needs : 0);
+      (reader_waits ? stream->read_needs : 0) | (stream->write_blocked ? stream->write_needs : 0);
   if (wanted == stream->watch.wanted) return;
   int error = watch_set(&loop_reactor(loop)->watches, &stream->watch, wanted);
   if (!error) return;
@@ -34,8 +34,8 @@ void stream_watch(Loop *loop, Stream *stream) {
 
 static void go_on_opening(lua_State *L, Loop *loop, Stream *stream) {
   int error = stream->watch_error ? stream->watch_error : stream->transport->open(L, stream);
-  stream->clogged = error == EAGAIN;
-  if (stream->clogged) return;
+  stream->write_blocked = error == EAGAIN;
+  if (stream->write_blocked) return;
   Promise *opening = stream->opening;
   promise_push(L, opening);
   int index = lua_gettop(L);
@@ -61,7 +61,7 @@ static void give_up_opening(lua_State *L, Loop *loop, Stream *stream) {
 }
 
 /* Whatever has an interest in the stream keeps it alive; it is held here until the end. */
-static void push_holder(lua_State *L, const Stream *stream) {
+static void push_stream(lua_State *L, const Stream *stream) {
   if (stream->anchor) {
     anchor_push(L, stream->anchor);
   } else if (stream->opening) {
@@ -75,14 +75,14 @@ static void push_holder(lua_State *L, const Stream *stream) {
   }
 }
 
-FLATTEN void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned events) {
-  push_holder(L, stream);
-  if (!stream->read_needs || events & stream->read_needs) stream->drained = false;
-  if (!stream->write_needs || events & stream->write_needs) stream->clogged = false;
+FLATTEN void stream_on_io(lua_State *L, Loop *loop, Stream *stream, unsigned events) {
+  push_stream(L, stream);
+  if (!stream->read_needs || events & stream->read_needs) stream->read_blocked = false;
+  if (!stream->write_needs || events & stream->write_needs) stream->write_blocked = false;
   if (stream->opening) go_on_opening(L, loop, stream);
   if (stream->never_opened) give_up_opening(L, loop, stream);
   if (!stream->opening) {
-    if (stream->anchor) stream_pump(L, loop, stream);
+    if (stream->anchor) stream_flush_queue(L, loop, stream);
     stream_serve_readers(L, loop, stream);
   }
   stream_watch(loop, stream);
@@ -92,16 +92,16 @@ FLATTEN void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned even
 static void on_event(Loop *loop, Watch *watch, unsigned events) {
   Stream *stream = CONTAINER_OF(watch, Stream, watch);
   if (events & IO_BROKEN) stream->watch_error = EBADF;
-  stream_stir(loop_state(loop), loop, stream, events);
+  stream_on_io(loop_state(loop), loop, stream, events);
 }
 
 static void on_next_turn(Loop *loop, Timer *timer) {
-  stream_stir(loop_state(loop), loop, CONTAINER_OF(timer, Stream, next_turn), 0);
+  stream_on_io(loop_state(loop), loop, CONTAINER_OF(timer, Stream, next_turn), 0);
 }
 
 /* A turn fires the timers that were due when it began, and this one is not among them. A frozen
  * clock would never reach it, as the stream's reader is outstanding. */
-bool stream_stir_next_turn(Loop *loop, Stream *stream) {
+bool stream_retry_next_turn(Loop *loop, Stream *stream) {
   if (timer_running(&stream->next_turn)) return true;
   stream->next_turn.fire = on_next_turn;
   stream->next_turn.deadline = loop_deadline(loop, loop_reactor(loop)->frozen ? 0 : 1);
@@ -110,7 +110,7 @@ bool stream_stir_next_turn(Loop *loop, Stream *stream) {
 
 static void on_deferred(lua_State *L, Loop *loop, Deferred *deferred) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  stream_stir(L, loop, CONTAINER_OF(deferred, Stream, deferred), 0);
+  stream_on_io(L, loop, CONTAINER_OF(deferred, Stream, deferred), 0);
 }
 
 /* Life */
@@ -118,7 +118,7 @@ static void on_deferred(lua_State *L, Loop *loop, Deferred *deferred) {
 Stream *stream_new(lua_State *L, Loop *loop) {
   Stream *stream = object_new(L, loop, &stream_class, sizeof *stream, STREAM_VALUES);
   stream->ending = CLOSED;
-  stream->readers.kind = &stream_reader_rule;
+  stream->readers.kind = &stream_reader_queue;
   stream->deferred.run = on_deferred;
   return stream;
 }
@@ -138,7 +138,7 @@ void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int f
 int stream_release(Loop *loop, Stream *stream) {
   if (stream->ending == CLOSED) return 0;
   stream->ending = CLOSED;
-  stream->clogged = stream->never_opened = false;
+  stream->write_blocked = stream->never_opened = false;
   if (!loop_forked(loop)) watch_stop(&loop_reactor(loop)->watches, &stream->watch);
   timer_stop(loop_reactor(loop), &stream->drain_timer);
   timer_stop(loop_reactor(loop), &stream->next_turn);
@@ -179,7 +179,7 @@ void stream_open(lua_State *L, Loop *loop, Stream *stream) {
   promise_pin(L, loop, &opening->promise, -1);
   stream->opening = &opening->promise;
   if (stream->ending == CLOSED) stream->watch_error = EBADF; /* by a finaliser */
-  stream_stir(L, loop, stream, 0);
+  stream_on_io(L, loop, stream, 0);
 }
 
 bool stream_describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
@@ -194,7 +194,7 @@ bool stream_describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
 
 void stream_abort_handle(lua_State *L, Loop *loop, Handle *handle) {
   Stream *stream = CONTAINER_OF(handle, Stream, handle);
-  push_holder(L, stream);
+  push_stream(L, stream);
   stream_abort(L, loop, stream);
   lua_pop(L, 1);
 }
@@ -237,7 +237,7 @@ static int collect(lua_State *L, Loop *loop) {
     return 0;
   }
   if (stream->ending < CLOSING && !stream->failed && !loop_forked(loop)) {
-    if (stream->transport->say_goodbye) stream->transport->say_goodbye(stream);
+    if (stream->transport->prepare_close) stream->transport->prepare_close(stream);
     stream_linger(loop, stream);
   }
   stream_release(loop, stream);

@@ -1,6 +1,6 @@
 /* The one stream type. A *transport* moves its bytes: a socket, a pipe, a file, TLS. All else is
- * the same for each, and is split over stream.c (life and events), stream_read.c, stream_write.c
- * and stream_end.c.
+ * the same for each, and is split over stream.c (life and events), read.c, write.c
+ * and end.c.
  *
  * The stream lives in its userdata. That is kept alive by its readers, and is anchored while there
  * is output to send, so the finaliser only ever closes an idle stream. */
@@ -20,7 +20,7 @@ struct Stream;
 #define ETRANSPORT 100002
 
 /* None of these blocks. One that cannot go on returns EAGAIN, with the stream's `read_needs` or
- * `write_needs` saying which event to wait for. If that is 0, it calls stream_stir when it can. A
+ * `write_needs` saying which event to wait for. If that is 0, it calls stream_on_io when it can. A
  * write that is tried again starts with the same bytes. */
 typedef struct Transport {
   HandleKind kind; /* see STREAM_KIND */
@@ -31,11 +31,11 @@ typedef struct Transport {
   /* These return 0 or an errno value, and wait by `write_needs`. */
   int (*open)(lua_State *L, struct Stream *stream); /* optional: a handshake's next step */
   int (*shutdown)(struct Stream *stream);           /* if there is none, shutting down closes */
-  int (*close)(struct Stream *stream);              /* always lets go of everything */
+  int (*close)(struct Stream *stream);              /* always frees everything */
   /* For a file: waits for `write` to have a chance, without the loop. */
   bool (*block)(struct Stream *stream, Nanos deadline);
-  /* Optional: the last words before an orderly close. Returns false if they must wait. */
-  bool (*say_goodbye)(struct Stream *stream);
+  /* Optional: sends what must precede an orderly close. Returns false if that must wait. */
+  bool (*prepare_close)(struct Stream *stream);
   /* For ETRANSPORT: gives the code, and returns the message. */
   const char *(*explain)(struct Stream *stream, const char **code);
 } Transport;
@@ -67,13 +67,13 @@ typedef struct Stream {
   uint64_t layered_at; /* earlier bytes came beneath the layer, and must never pass for its own */
   int read_error;
   int connection_error; /* a socket tells of it only once, and a write was told */
-  bool drained;         /* the transport has said, or shown, that a read would find nothing */
+  bool read_blocked;    /* the transport has said, or shown, that a read would find nothing */
   bool at_end, end_delivered;
 
   Output output;
   List writers, flushers, enders; /* promises: for room, for bytes to be sent, for the ending */
   bool failed;                    /* see STREAM_FAILURE */
-  bool clogged;                   /* a write would block */
+  bool write_blocked;             /* a write would block */
   Timer drain_timer;
   bool has_deadline;
   uint64_t sent_at_timer;
@@ -93,10 +93,10 @@ void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int f
 void stream_open(lua_State *L, Loop *loop, Stream *stream);
 
 /* The transport may be able to go on. */
-void stream_stir(lua_State *L, Loop *loop, Stream *stream, unsigned events);
+void stream_on_io(lua_State *L, Loop *loop, Stream *stream, unsigned events);
 
-/* Has the stream stirred in the next turn. Returns false if there is no memory. */
-bool stream_stir_next_turn(Loop *loop, Stream *stream);
+/* Calls stream_on_io in the next turn. Returns false if there is no memory. */
+bool stream_retry_next_turn(Loop *loop, Stream *stream);
 
 /* Brings the watch up to date. It settles nothing. */
 void stream_watch(Loop *loop, Stream *stream);
@@ -121,9 +121,9 @@ void stream_abandon(Loop *loop, Handle *handle);
     .finish = stream_finish, .abandon = stream_abandon                                             \
   }
 
-/* stream_read.c */
+/* read.c */
 
-extern const WaitQueueKind stream_reader_rule;
+extern const WaitQueueKind stream_reader_queue;
 
 /* Lets the readers take what there is for them. */
 void stream_serve_readers(lua_State *L, Loop *loop, Stream *stream);
@@ -135,13 +135,13 @@ int stream_read_until(lua_State *L, Loop *loop);
 int stream_read_all(lua_State *L, Loop *loop);
 int stream_lines(lua_State *L, Loop *loop);
 
-/* stream_write.c */
+/* write.c */
 
 /* Sends what it can, and settles what that fulfils. A stream that has output is anchored. */
-void stream_pump(lua_State *L, Loop *loop, Stream *stream);
+void stream_flush_queue(lua_State *L, Loop *loop, Stream *stream);
 
 /* The same, even if the poller has not told of room yet. It also brings the watch up to date. */
-void stream_pump_now(lua_State *L, Loop *loop, Stream *stream);
+void stream_flush_queue_now(lua_State *L, Loop *loop, Stream *stream);
 
 /* Only sends. Returns 0 once all is sent, or an errno value. L is NULL as the state closes. */
 int stream_send(lua_State *L, Loop *loop, Stream *stream);
@@ -159,7 +159,7 @@ Stream *stream_check_writable(lua_State *L, Loop *loop);
 int stream_write(lua_State *L, Loop *loop);
 int stream_flush(lua_State *L, Loop *loop);
 
-/* stream_end.c */
+/* end.c */
 
 /* Closes at once, and returns how many bytes were not sent. */
 size_t stream_abort(lua_State *L, Loop *loop, Stream *stream);

@@ -4,15 +4,15 @@
 
 /* A read that does not fill the buffer has taken all there was, which spares the read that would
  * say so. If it is wrong, the poller says so at once. */
-static Transfer note_shortfall(Stream *stream, Transfer count, size_t size) {
-  if (count > 0 && (size_t)count < size) stream->drained = true;
+static Transfer note_short_read(Stream *stream, Transfer count, size_t size) {
+  if (count > 0 && (size_t)count < size) stream->read_blocked = true;
   return count;
 }
 
 static Transfer read_socket(Loop *loop, Stream *stream, char *buffer, size_t size) {
   (void)loop;
   Transfer count = socket_receive(stream->watch.fd, buffer, size, NULL);
-  return count == 0 ? -stream->connection_error : note_shortfall(stream, count, size);
+  return count == 0 ? -stream->connection_error : note_short_read(stream, count, size);
 }
 
 /* Beneath a layer, the stream has the layer's transport, and more may follow its own bytes. */
@@ -30,10 +30,10 @@ static Transfer write_socket(Loop *loop, Stream *stream, const Slice *slices, in
   return sent;
 }
 
-/* The peer has hardly had the time to say anything. */
+/* Skip the first read: a new connection rarely has data yet. */
 static int open_socket(lua_State *L, Stream *stream) {
   (void)L;
-  stream->drained = true;
+  stream->read_blocked = true;
   return socket_connect_result(stream->watch.fd);
 }
 
@@ -51,7 +51,7 @@ const Transport unix_transport = SOCKET_TRANSPORT("unix");
 
 static Transfer read_pipe(Loop *loop, Stream *stream, char *buffer, size_t size) {
   (void)loop;
-  return note_shortfall(stream, descriptor_read(stream->watch.fd, buffer, size), size);
+  return note_short_read(stream, descriptor_read(stream->watch.fd, buffer, size), size);
 }
 
 static Transfer write_pipe(Loop *loop, Stream *stream, const Slice *slices, int count) {

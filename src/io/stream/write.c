@@ -16,7 +16,7 @@
 
 void stream_drop_output(lua_State *L, Loop *loop, Stream *stream) {
   output_advance(L, loop, &stream->output, output_size(&stream->output));
-  stream->clogged = false;
+  stream->write_blocked = false;
 }
 
 /* One rejected promise stands for the failure from now on: later calls return it, and it is
@@ -48,7 +48,7 @@ void stream_fail(lua_State *L, Loop *loop, Stream *stream) {
   seen |= drains_reject(L, loop, &stream->flushers);
   seen |= drains_reject(L, loop, &stream->enders);
   (seen ? promise_reject_quietly : promise_reject)(L, loop, failure);
-  stream_let_go(L, loop, stream);
+  stream_drop_anchor(L, loop, stream);
 }
 
 static void fail(lua_State *L, Loop *loop, Stream *stream, int error) {
@@ -76,7 +76,7 @@ int stream_send(lua_State *L, Loop *loop, Stream *stream) {
 static int end_output(Loop *loop, Stream *stream) {
   const Transport *transport = stream->transport;
   if (stream->ending == CLOSING) {
-    if (transport->say_goodbye && !transport->say_goodbye(stream)) return EAGAIN;
+    if (transport->prepare_close && !transport->prepare_close(stream)) return EAGAIN;
     stream_linger(loop, stream);
     return stream_release(loop, stream);
   }
@@ -85,13 +85,13 @@ static int end_output(Loop *loop, Stream *stream) {
   return error;
 }
 
-void stream_pump(lua_State *L, Loop *loop, Stream *stream) {
+void stream_flush_queue(lua_State *L, Loop *loop, Stream *stream) {
   if (!stream->anchor || stream->opening || stream->never_opened) return;
-  int error = !stream->clogged      ? stream_send(L, loop, stream)
-              : stream->watch_error ? stream->watch_error
-                                    : EAGAIN;
+  int error = !stream->write_blocked ? stream_send(L, loop, stream)
+              : stream->watch_error  ? stream->watch_error
+                                     : EAGAIN;
   if (!error) error = end_output(loop, stream);
-  stream->clogged = error == EAGAIN;
+  stream->write_blocked = error == EAGAIN;
   if (error && error != EAGAIN) {
     fail(L, loop, stream, error);
     return;
@@ -100,13 +100,14 @@ void stream_pump(lua_State *L, Loop *loop, Stream *stream) {
   drains_fulfil(L, loop, stream, &stream->flushers);
   if (stream->ending == SHUT_DOWN || stream->ending == CLOSED)
     drains_fulfil(L, loop, stream, &stream->enders);
-  if (!stream->output.chunks && !stream->clogged && !stream->enders) stream_let_go(L, loop, stream);
+  if (!stream->output.chunks && !stream->write_blocked && !stream->enders)
+    stream_drop_anchor(L, loop, stream);
 }
 
-void stream_pump_now(lua_State *L, Loop *loop, Stream *stream) {
+void stream_flush_queue_now(lua_State *L, Loop *loop, Stream *stream) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (stream->write_needs && !stream->opening) stream->clogged = false;
-  stream_pump(L, loop, stream);
+  if (stream->write_needs && !stream->opening) stream->write_blocked = false;
+  stream_flush_queue(L, loop, stream);
   stream_watch(loop, stream);
 }
 
@@ -148,14 +149,15 @@ int stream_write(lua_State *L, Loop *loop) {
   int top = lua_gettop(L);
   for (int i = 2; i <= top; i++) luaL_checkstring(L, i);
   if (stream_refuses(L, loop, stream, STAYS_OPEN)) return 1;
-  stream_hold(L, loop, stream);
+  stream_anchor(L, loop, stream);
   deferred_add(loop, &stream->deferred);
   uint64_t before = stream->output.added;
   for (int i = 2; i <= top; i++) output_add(L, loop, &stream->output, i);
   /* Or a task whose writes are all ready would send many megabytes before anybody else ran. */
   await_spend(loop, (stream->output.added - before) / BYTES_PER_AWAIT);
-  if (!loop_in_task(loop) || (output_size(&stream->output) > HIGH_WATER && !stream->clogged)) {
-    stream_pump_now(L, loop, stream);
+  if (!loop_in_task(loop) ||
+      (output_size(&stream->output) > HIGH_WATER && !stream->write_blocked)) {
+    stream_flush_queue_now(L, loop, stream);
     if (!stream->readers.wanted && !stream->watch_error) deferred_remove(loop, &stream->deferred);
   }
   return push_drained(L, loop, stream, HIGH_WATER, &stream->writers);
@@ -164,6 +166,6 @@ int stream_write(lua_State *L, Loop *loop) {
 int stream_flush(lua_State *L, Loop *loop) {
   Stream *stream = stream_check_writable(L, loop);
   if (stream_refuses(L, loop, stream, CLOSING)) return 1;
-  stream_pump_now(L, loop, stream);
+  stream_flush_queue_now(L, loop, stream);
   return push_drained(L, loop, stream, 0, &stream->flushers);
 }
