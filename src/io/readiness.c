@@ -61,7 +61,7 @@ static void describe(lua_State *L, Loop *loop, Promise *promise) {
 
 #define KIND(title)                                                                                \
   {                                                                                                \
-    .name = (title), .traits = PASSIVE | EXTERNAL, .on_wait = wanted, .on_poll = asked,            \
+    .name = (title), .traits = PASSIVE | EXTERNAL, .on_wait = on_wait, .on_poll = on_poll,         \
     .on_abandon = stop, .on_settle = stop, .describe = describe                                    \
   }
 

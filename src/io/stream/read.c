@@ -175,7 +175,7 @@ static void give_back(lua_State *L, Loop *loop, Request *request) {
 const WaitQueueKind stream_reader_queue = {.source = "stream",
                                            .ordered = true,
                                            .serve = take,
-                                           .on_demand = changed,
+                                           .on_demand = on_demand,
                                            .give_back = give_back};
 
 /* The usual wait is that of a lone reader on an empty buffer, and there is nothing to try. */
@@ -200,8 +200,8 @@ static void on_poll(lua_State *L, Loop *loop, Promise *promise) {
 
 static const Kind reader_kind = {.name = "read",
                                  .traits = PASSIVE | TAKES | EXTERNAL,
-                                 .on_wait = wanted,
-                                 .on_poll = asked,
+                                 .on_wait = on_wait,
+                                 .on_poll = on_poll,
                                  .on_abandon = request_on_leave,
                                  .on_settle = request_on_leave,
                                  REQUEST_CALLBACKS};
