@@ -58,7 +58,6 @@ build = {
       incdirs = { "src" },
       libraries = { "pthread" },
       sources = {
-        "src/background/attendance.c",
         "src/background/background.c",
         "src/background/exclusive.c",
         "src/background/loop_thread.c",
@@ -154,8 +153,8 @@ build = {
         "src/platform/windows/waker.c",
         "src/reactor/inbox.c",
         "src/reactor/observer.c",
-        "src/reactor/pool.c",
         "src/reactor/reactor.c",
+        "src/reactor/thread_pool.c",
         "src/reactor/timer_heap.c",
         "src/reactor/timers.c",
         "src/reactor/virtual_time.c",

@@ -10,7 +10,7 @@ LoopKey background_key;
 
 static void follow(lua_State *L, Loop *loop) {
   Background *background = background_of(loop);
-  if (!background->on_stage && loop_runner(loop) == MAIN_CODE)
+  if (!background->thread_has_lock && loop_runner(loop) == MAIN_CODE)
     safe_points_follow(&background->safe_points, L);
 }
 
@@ -19,7 +19,7 @@ static int set_interrupts(Background *background, bool on) {
   safe_points_disable(&background->safe_points);
   int error = on ? safe_points_enable(&background->safe_points) : 0;
   loop_driver(background->loop)->follow = on && !error ? follow : NULL;
-  if (!background->on_stage)
+  if (!background->thread_has_lock)
     safe_points_arrive(&background->safe_points, *loop_coroutine(background->loop));
   return error;
 }
@@ -27,20 +27,20 @@ static int set_interrupts(Background *background, bool on) {
 void background_join(Background *background) {
   if (!background->joinable) return;
   Reactor *reactor = loop_reactor(background->loop);
-  background->dismissed = true;
+  background->stopping = true;
   state_lock_revoke(&background->lock, &background->ticket);
   reactor_publish(reactor, AT_ONCE);
   thread_join(background->thread);
   background->joinable = false;
   handle_remove(background->loop, &background->handle);
-  reactor_dismiss_observer(reactor);
+  reactor_remove_observer(reactor);
   set_interrupts(background, false);
 }
 
 static void stop(Background *background) {
   loop_driver(background->loop)->threaded = false;
   stock_restore(loop_state(background->loop), background->loop);
-  if (background->on_stage) return;
+  if (background->thread_has_lock) return;
   background_join(background);
   background_wake_parked(background, true);
 }
@@ -60,14 +60,14 @@ void background_release(Background *background) {
 static bool closes_beneath_a_call(const Background *background) {
   const Loop *loop = background->loop;
   uintptr_t user = background->safe_points.main_user;
-  return background->on_stage ||
+  return background->thread_has_lock ||
          (background_is_shared(loop) &&
           (loop_runner(loop) != MAIN_CODE || (user && user != thread_identity())));
 }
 
 /* The lock is fair, so each of a host's threads that is in the middle of a call gets it once more,
- * to unwind and unlock. After that the lock only serves to turn latecomers away. */
-static void see_threads_out(Background *background) {
+ * to unwind and unlock. After that the lock only serves to refuse threads that come later. */
+static void drain_host_threads(Background *background) {
   background->closed = true;
   loop_begin_closing(background->loop);
   state_lock_yield(&background->lock);
@@ -84,7 +84,7 @@ static void close_background(Loop *loop) {
   } else {
     stop(background);
     if (closes_beneath_a_call(background)) return;
-    see_threads_out(background);
+    drain_host_threads(background);
   }
   handle_remove(loop, &background->handle);
   own_code_clear(&background->safe_points.own);
@@ -110,7 +110,7 @@ static Background *ensure_background(lua_State *L, Loop *loop) {
   loop_set(loop, &background_key, background);
   Driver *driver = loop_driver(loop);
   driver->block = background_block;
-  driver->attend = background_attend;
+  driver->on_main_turn = background_on_main_turn;
   driver->close = close_background;
   return background;
 }
@@ -137,16 +137,16 @@ static int launch(Background *background, bool interrupt) {
   Loop *loop = background->loop;
   background_join(background);
   int error = background->waker.read_fd < 0 ? waker_open(&background->waker) : 0;
-  if (!error) error = reactor_admit_observer(loop_reactor(loop));
+  if (!error) error = reactor_add_observer(loop_reactor(loop));
   if (error) return error;
   turn_publish(loop);
   background->ticket = (Ticket){0};
-  background->dismissed = false;
+  background->stopping = false;
   error = set_interrupts(background, interrupt);
   if (!error) error = start_thread(background);
   if (error) {
     set_interrupts(background, false);
-    reactor_dismiss_observer(loop_reactor(loop));
+    reactor_remove_observer(loop_reactor(loop));
   }
   return error;
 }
@@ -176,15 +176,15 @@ static int start(lua_State *L, Loop *loop, bool interrupt) {
   safe_points_adopt_stack(&background->safe_points, L);
   if (interrupt) stock_replace(L, loop);
   /* A task on the loop thread takes back a stop that has not yet had its effect. */
-  int error =
-      background->on_stage ? set_interrupts(background, interrupt) : launch(background, interrupt);
+  int error = background->thread_has_lock ? set_interrupts(background, interrupt)
+                                          : launch(background, interrupt);
   loop_driver(loop)->threaded = !error;
   if (error) stock_restore(L, loop);
   return error;
 }
 
-bool background_vacate(Loop *loop) {
-  if (background_is_shared(loop) || (background_of(loop) && background_of(loop)->on_stage))
+bool background_try_stop(Loop *loop) {
+  if (background_is_shared(loop) || (background_of(loop) && background_of(loop)->thread_has_lock))
     return false;
   if (background_of(loop)) stop(background_of(loop));
   return true;
@@ -194,7 +194,7 @@ void background_stop_interrupting(Loop *loop) {
   Background *background = background_of(loop);
   if (!loop_driver(loop)->threaded || !background->safe_points.interrupt) return;
   stock_restore(loop_state(loop), loop);
-  if (background->on_stage)
+  if (background->thread_has_lock)
     set_interrupts(background, false);
   else if (launch(background, false) != 0)
     stop(background);
@@ -217,7 +217,7 @@ static int start_for(lua_State *L, Loop *loop) {
   lua_settop(L, 2);
   bool interrupt = read_interrupt_option(L, loop);
   loop_check_open(L, loop);
-  bool starts = HAS_THREADS && !loop_driver(loop)->threaded && !loop_driver(loop)->lookout;
+  bool starts = HAS_THREADS && !loop_driver(loop)->threaded && !loop_driver(loop)->wakeup_thread;
   int error = starts ? start(L, loop, interrupt) : 0;
   if (error) return raise_errno(L, error, "cannot start the loop thread");
   if (starts && interrupt && !loop_in_task(loop)) follow(L, loop);

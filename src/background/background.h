@@ -22,15 +22,15 @@ typedef struct Background {
   Thread thread;
   SignalMask signal_mask;
   bool joinable;
-  bool on_stage; /* the loop thread holds the lock */
-  Ticket ticket; /* the loop thread's */
-  atomic_bool dismissed;
+  bool thread_has_lock; /* the loop thread holds the lock */
+  Ticket ticket;        /* the loop thread's */
+  atomic_bool stopping;
 
   List parked; /* threads that have let go of the lock in a blocked call */
   Waker waker; /* for the first of them */
   bool waker_in_use;
 
-  atomic_uint attendance; /* counts the turns that main code takes itself */
+  atomic_uint main_turns; /* counts the turns that main code takes itself */
 } Background;
 
 extern LoopKey background_key;
@@ -56,15 +56,10 @@ void background_join(Background *background);
 
 /* Stops the loop thread, to make way for another observer. Returns false if that cannot be done
  * now. */
-bool background_vacate(Loop *loop);
+bool background_try_stop(Loop *loop);
 
 /* Turns safe points off, if the loop thread is using them. */
 void background_stop_interrupting(Loop *loop);
-
-/* attendance.c: for the loop's Driver. */
-
-int background_block(lua_State *L, Loop *loop, Blocker *blocker);
-bool background_attend(Loop *loop);
 
 /* loop_thread.c */
 
@@ -73,8 +68,9 @@ void *loop_thread_run(void *argument);
 
 /* parking.c */
 
-/* Lets go of the lock until the blocked call may be over, or a signal comes. */
-void background_park(Background *background, const Blocker *blocker);
+/* For the loop's Driver. */
+int background_block(lua_State *L, Loop *loop, Blocker *blocker);
+bool background_on_main_turn(Loop *loop);
 
 /* Queues the parked threads whose calls are over, or all of them. */
 void background_wake_parked(Background *background, bool all);

@@ -10,15 +10,15 @@
 #define LAST_RETRY (32 * MILLISECOND)
 
 typedef struct Pace {
-  Nanos main_until;    /* main code is owed the time until then */
-  unsigned attendance; /* as last seen */
+  Nanos main_until;    /* main code is not interrupted before then */
+  unsigned main_turns; /* the Background's count, as last seen */
 } Pace;
 
 /* Main code that takes turns itself needs no interrupting. */
-static bool main_code_attends(Background *background, Pace *pace) {
-  unsigned before = pace->attendance;
-  pace->attendance = atomic_load_explicit(&background->attendance, memory_order_relaxed);
-  return pace->attendance != before;
+static bool main_code_takes_turns(Background *background, Pace *pace) {
+  unsigned before = pace->main_turns;
+  pace->main_turns = atomic_load_explicit(&background->main_turns, memory_order_relaxed);
+  return pace->main_turns != before;
 }
 
 /* The thread also wakes for timers that have been stopped since, and main code may have run the
@@ -30,12 +30,13 @@ static void check_for_stall(Background *background, Nanos waiting_since) {
   if (waiting_since > long_ago || points->stall.reported) return;
   if (earlier(points->due_at, timers_next(&reactor->timers)) <= long_ago ||
       reactor->inbox->has_completions ||
-      (points->waits_for_io && poller_observe(reactor->watches.poller, &reactor->recall, AT_ONCE)))
+      (points->waits_for_io &&
+       poller_observe(reactor->watches.poller, &reactor->observer_waker, AT_ONCE)))
     stall_report(&points->stall);
 }
 
 /* An armed hook can be lost, or its safe point refused, so the request is repeated. Arming takes
- * long on a deep stack, so the repeats get rarer. Returns false if the thread is dismissed. */
+ * long on a deep stack, so the repeats get rarer. Returns false if the thread is to stop. */
 static bool acquire(Background *background, Pace *pace) {
   StateLock *lock = &background->lock;
   SafePoints *points = &background->safe_points;
@@ -43,8 +44,8 @@ static bool acquire(Background *background, Pace *pace) {
   state_lock_request(lock, ticket);
   Nanos retry = FIRST_RETRY, waiting_since = NEVER;
   for (Nanos next = pace->main_until; !state_lock_wait(lock, ticket, next);) {
-    if (background->dismissed) return false;
-    if (main_code_attends(background, pace)) {
+    if (background->stopping) return false;
+    if (main_code_takes_turns(background, pace)) {
       retry = FIRST_RETRY;
       waiting_since = NEVER;
       next = clock_now() + retry;
@@ -73,7 +74,7 @@ static bool keep_working(Loop *loop, Turn *turn) {
     return turn->stop_at != NEVER && clock_now() < turn->stop_at && turn_is_due(loop);
   if (turn_deadline(loop) == AT_ONCE) return true;
   turn->sleep_until = NEVER;
-  return background->parked && state_lock_doze(lock);
+  return background->parked && state_lock_begin_poll(lock);
 }
 
 /* Returns false while an error of a turn waits for main code. */
@@ -95,15 +96,15 @@ static bool work_with_signals(Background *background) {
 }
 
 /* Returns whether the thread is to go on. */
-static bool hand_back(Background *background, Pace *pace, Nanos borrowed_at) {
+static bool hand_back(Background *background, Pace *pace, Nanos paused_at) {
   Loop *loop = background->loop;
   bool running = loop_driver(loop)->threaded;
   background_wake_parked(background, !running);
   if (running) turn_publish(loop);
-  /* Main code is left alone for as long as it has stood at the safe point. */
-  if (borrowed_at != NEVER) pace->main_until = 2 * clock_now() - borrowed_at;
-  pace->attendance = background->attendance;
-  background->on_stage = false;
+  /* Main code is left alone for as long as it was paused at the safe point. */
+  if (paused_at != NEVER) pace->main_until = 2 * clock_now() - paused_at;
+  pace->main_turns = background->main_turns;
+  background->thread_has_lock = false;
   background->ticket.granted = false;
   state_lock_release(&background->lock);
   return running;
@@ -112,14 +113,14 @@ static bool hand_back(Background *background, Pace *pace, Nanos borrowed_at) {
 void *loop_thread_run(void *argument) {
   Background *background = argument;
   Reactor *reactor = loop_reactor(background->loop);
-  Pace pace = {.attendance = background->attendance};
+  Pace pace = {.main_turns = background->main_turns};
   for (bool running = true; running;) {
     reactor_observe(reactor);
     if (!acquire(background, &pace)) break;
-    background->on_stage = true;
+    background->thread_has_lock = true;
     reactor_withdraw(reactor);
-    Nanos borrowed_at = safe_points_served(&background->safe_points);
-    running = work_with_signals(background) && hand_back(background, &pace, borrowed_at);
+    Nanos paused_at = safe_points_served(&background->safe_points);
+    running = work_with_signals(background) && hand_back(background, &pace, paused_at);
   }
   return NULL;
 }

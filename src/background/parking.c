@@ -24,7 +24,7 @@ void background_wake_parked(Background *background, bool all) {
   }
 }
 
-void background_park(Background *background, const Blocker *blocker) {
+static void park(Background *background, const Blocker *blocker) {
   Loop *loop = background->loop;
   StateLock *lock = &background->lock;
   Parked parked = {.blocker = blocker};
@@ -42,6 +42,41 @@ void background_park(Background *background, const Blocker *blocker) {
 
   list_remove(&background->parked, &parked.link);
   if (takes_waker) background->waker_in_use = false;
+}
+
+/* A host's other threads must not wait for the lock while this one runs tasks. */
+static bool may_take_turns(const Loop *loop) {
+  return !background_is_shared(loop) || !background_of(loop)->lock.contended;
+}
+
+static bool has_work_now(Loop *loop, Blocker *blocker) {
+  if (!may_take_turns(loop)) return false;
+  if (turn_is_due(loop) || reactor_spin_for_completion(loop_reactor(loop))) return true;
+  /* A descriptor may be ready too, if a task has run since the last poll. */
+  bool should_poll = loop_reactor(loop)->watches.polled &&
+                     (!blocker->has_polled || blocker->resumes != loop_resumes(loop));
+  blocker->has_polled = true;
+  blocker->resumes = loop_resumes(loop);
+  return should_poll;
+}
+
+/* Blocked main code takes the turns that need no sleep itself, which saves two threads a wake-up.
+ */
+int background_block(lua_State *L, Loop *loop, Blocker *blocker) {
+  Background *background = background_of(loop);
+  if (!loop_driver(loop)->threaded) background_join(background);
+  if (!loop_driver(loop)->threaded || has_work_now(loop, blocker))
+    return blocking_take_turns(L, loop, blocker);
+  park(background, blocker);
+  if (background_is_shared(loop) && loop_driver(loop)->follow) loop_driver(loop)->follow(L, loop);
+  return LUA_OK;
+}
+
+bool background_on_main_turn(Loop *loop) {
+  atomic_uint *main_turns = &background_of(loop)->main_turns;
+  atomic_store_explicit(main_turns, atomic_load_explicit(main_turns, memory_order_relaxed) + 1,
+                        memory_order_relaxed);
+  return may_take_turns(loop);
 }
 
 void background_unlock(Background *background) {

@@ -76,7 +76,7 @@ static void on_interrupt(void *argument, bool in_system_call) {
 
 static bool runs_main_code(const Loop *loop) {
   return loop_driver(loop)->follow && loop_runner(loop) == MAIN_CODE && !loop_forked(loop) &&
-         !background_of(loop)->on_stage;
+         !background_of(loop)->thread_has_lock;
 }
 
 /* Returns NULL if no safe point is wanted. A hook can outlast its request, and a new coroutine

@@ -27,8 +27,8 @@ static void grant(StateLock *lock, Ticket *ticket) {
 static void enqueue(StateLock *lock, Ticket *ticket) {
   list_append(&lock->queue, &ticket->link);
   lock->contended = true;
-  if (lock->dozing) poller_wake(lock->poller);
-  lock->dozing = false;
+  if (lock->in_poll) poller_wake(lock->poller);
+  lock->in_poll = false;
 }
 
 void state_lock_request(StateLock *lock, Ticket *ticket) {
@@ -69,31 +69,31 @@ void state_lock_release(StateLock *lock) {
   mutex_lock(&lock->mutex);
   Link *next = list_pop(&lock->queue);
   lock->contended = lock->queue != NULL;
-  lock->held = lock->dozing = false;
+  lock->held = lock->in_poll = false;
   if (next) grant(lock, CONTAINER_OF(next, Ticket, link));
   mutex_unlock(&lock->mutex);
 }
 
-static void wait_eagerly(StateLock *lock, Ticket *ticket) {
+static void spin_then_wait(StateLock *lock, Ticket *ticket) {
   if (!thread_spin_until(&ticket->granted)) state_lock_wait(lock, ticket, NEVER);
 }
 
 void state_lock_acquire(StateLock *lock) {
   Ticket ticket = {0};
   state_lock_request(lock, &ticket);
-  wait_eagerly(lock, &ticket);
+  spin_then_wait(lock, &ticket);
 }
 
 void state_lock_yield(StateLock *lock) {
   Ticket ticket = {0};
   state_lock_request(lock, &ticket);
   state_lock_release(lock);
-  wait_eagerly(lock, &ticket);
+  spin_then_wait(lock, &ticket);
 }
 
-bool state_lock_doze(StateLock *lock) {
+bool state_lock_begin_poll(StateLock *lock) {
   mutex_lock(&lock->mutex);
-  bool may = lock->dozing = !lock->queue;
+  bool may = lock->in_poll = !lock->queue;
   mutex_unlock(&lock->mutex);
   return may;
 }

@@ -22,7 +22,7 @@ typedef struct StateLock {
   Mutex mutex; /* guards the rest, and the tickets */
   Condition changed;
   bool held;
-  bool dozing; /* the holder may be asleep on the poller */
+  bool in_poll; /* the holder may be asleep on the poller */
   List queue;
 } StateLock;
 
@@ -50,7 +50,7 @@ void state_lock_yield(StateLock *lock);
 
 /* The holder may sleep on the poller, if nobody wants the lock: whoever comes to want it wakes the
  * poller. Returns whether it may. */
-bool state_lock_doze(StateLock *lock);
+bool state_lock_begin_poll(StateLock *lock);
 
 END_INTERNAL
 

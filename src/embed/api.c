@@ -38,8 +38,9 @@ static int step(Host *host, lua_State *L, double budget_ms) {
   lua_pushlightuserdata(L, &order);
   if (lua_pcall(L, 1, 0, 0) != LUA_OK) {
     /* The turn may never have begun, and the wake-up thread must not wait for it for ever. */
-    if (loop && !loop_forked(loop) && loop_driver(loop)->lookout && loop_runner(loop) == MAIN_CODE)
-      loop_driver(loop)->lookout->turn_ended(loop);
+    if (loop && !loop_forked(loop) && loop_driver(loop)->wakeup_thread &&
+        loop_runner(loop) == MAIN_CODE)
+      loop_driver(loop)->wakeup_thread->turn_ended(loop);
     return EVLOOP_ERROR;
   }
   return (loop_alive(order.loop) ? EVLOOP_ALIVE : 0) | (turn_is_due(order.loop) ? EVLOOP_MORE : 0);
@@ -73,6 +74,7 @@ static int await(lua_State *L) {
   return lua_pcall(L, 1, LUA_MULTRET, 0);
 }
 
+/* A host finds this table in the registry, and so links nothing. */
 void api_publish(lua_State *L) {
   static const evloop_Api api = {.version = EVLOOP_API_VERSION,
                                  .attach = attach,

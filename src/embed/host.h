@@ -1,5 +1,5 @@
-/* What a state's loop keeps for C code that uses evloop.h: the evloop_Loop. It is counted, and
- * outlives the state for as long as somebody holds it. */
+/* What a state's loop keeps for C code that uses evloop.h: the evloop_Loop. It is
+ * reference-counted, and may outlive the state, which makes a late post or resolver harmless. */
 #ifndef EVLOOP_EMBED_HOST_H
 #define EVLOOP_EMBED_HOST_H
 
@@ -19,7 +19,7 @@ struct evloop_Loop {
   atomic_int references;
   Loop *_Atomic loop; /* NULL once the state is closed */
   Inbox *inbox;
-  Background *_Atomic background; /* held, from the first `unlock` on */
+  Background *_Atomic background; /* retained, from the first `unlock` on */
   unsigned forks;
 
   /* Posts are a queue of pages, and one piece of mail says that it is not empty. */
@@ -37,7 +37,7 @@ struct evloop_Loop {
   Thread thread;
   void (*wake)(void *data); /* NULL while there is no thread */
   void *wake_data;
-  atomic_bool woken, dismissed; /* changed with the mutex held */
+  atomic_bool woken, stopping; /* changed with the mutex held */
   Condition stepped;
 
   /* Coroutines for the threads that take the lock: a table in the registry maps each thread to

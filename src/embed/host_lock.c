@@ -6,7 +6,7 @@
 
 static const void *this_thread(void) { return (const void *)thread_identity(); }
 
-/* A thread that let go in the middle of a call has one already. */
+/* A thread that unlocked in the middle of a call has one already. */
 static int take_coroutine(lua_State *L) {
   const Host *host = lua_touserdata(L, 1);
   lua_settop(L, 1);
@@ -47,7 +47,7 @@ static int start_thread(lua_State *L) {
 
 /* Calls the function on the loop's own coroutine, which is idle whenever the lock changes hands.
  * Its arguments are the host and `co`. One value is left there: its result, or the error. */
-static bool attempt(Host *host, lua_CFunction function, lua_State *co) {
+static bool call_protected(Host *host, lua_CFunction function, lua_State *co) {
   lua_State *L = loop_state(host->loop);
   lua_pushcfunction(L, function);
   lua_pushlightuserdata(L, host);
@@ -57,7 +57,8 @@ static bool attempt(Host *host, lua_CFunction function, lua_State *co) {
 
 /* Returns 0 or an errno value. */
 static int share(Host *host, Loop *loop) {
-  int error = attempt(host, start_thread, NULL) ? (int)lua_tointeger(loop_state(loop), -1) : ENOMEM;
+  int error =
+      call_protected(host, start_thread, NULL) ? (int)lua_tointeger(loop_state(loop), -1) : ENOMEM;
   lua_pop(loop_state(loop), 1);
   if (!error) host->background = background_retain(background_of(loop));
   return error;
@@ -70,13 +71,13 @@ int host_unlock(Host *host, lua_State *co) {
     return 0;
   }
   if (!loop || !loop_is_open(loop)) return EBADF;
-  if (loop_runner(loop) != MAIN_CODE || loop_driver(loop)->lookout ||
+  if (loop_runner(loop) != MAIN_CODE || loop_driver(loop)->wakeup_thread ||
       loop_in_finaliser(loop_state(loop), loop))
     return EBUSY;
   int error = background_is_shared(loop) ? 0 : share(host, loop);
   if (error) return error;
   if (co) {
-    attempt(host, return_coroutine, co);
+    call_protected(host, return_coroutine, co);
     lua_pop(loop_state(loop), 1);
   }
   shutdown_stay_first(loop_state(loop), loop);
@@ -88,7 +89,8 @@ lua_State *host_lock(Host *host) {
   Background *background = host->background;
   if (!background || host_forked(host) || !background_lock(background)) return NULL;
   Loop *loop = host->loop;
-  lua_State *co = attempt(host, take_coroutine, NULL) ? lua_tothread(loop_state(loop), -1) : NULL;
+  lua_State *co =
+      call_protected(host, take_coroutine, NULL) ? lua_tothread(loop_state(loop), -1) : NULL;
   lua_pop(loop_state(loop), 1);
   if (!co)
     background_unlock(background);

@@ -56,7 +56,7 @@ static int run_posts(lua_State *L) {
 /* More is likely to come. Right behind a busy sender, the loop would keep taking away the cache
  * lines that it is writing, and both would slow to a third. So an idle loop lets it get ahead. */
 static void follow_stream(const Host *host, Loop *loop) {
-  loop_reactor(loop)->completion_is_near = true;
+  loop_reactor(loop)->expects_completion = true;
   uint64_t ahead = host->posted - host->delivered;
   if (ahead == 0 || ahead >= SAFE_DISTANCE || turn_deadline(loop) == AT_ONCE) return;
   for (Nanos end = earlier(clock_now() + STREAM_PAUSE, turn_stop_at(loop)); clock_now() < end;)

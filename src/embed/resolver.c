@@ -1,4 +1,4 @@
-/* A promise that C code settles from any thread. The resolver is the mail that does it. */
+/* A promise that C code settles from any thread. The resolver is the completion that does it. */
 #include "embed/host.h"
 
 #include <stdlib.h>
@@ -17,7 +17,7 @@ struct evloop_Resolver {
   Post outcome;
 };
 
-static void let_go(lua_State *L, Loop *loop, Promise *promise) {
+static void detach_resolver(lua_State *L, Loop *loop, Promise *promise) {
   (void)L, (void)loop;
   evloop_Resolver *resolver = ((Awaited *)promise)->resolver;
   if (!resolver) return;
@@ -67,7 +67,8 @@ static void deliver(Loop *loop, Completion *completion) {
 }
 
 evloop_Resolver *resolver_new(lua_State *L) {
-  static const Kind kind = {.name = "C resolver", .traits = UNDER_WAY, .on_settle = let_go};
+  static const Kind kind = {
+      .name = "C resolver", .traits = UNDER_WAY, .on_settle = detach_resolver};
   Loop *loop = host_enter(L);
   loop_check_open(L, loop);
   Host *host = host_ensure(L, loop);
@@ -84,7 +85,7 @@ evloop_Resolver *resolver_new(lua_State *L) {
   return resolver;
 }
 
-/* Once it is posted the loop may free it, and with it the hold on the host. */
+/* Once it is posted the loop may free it, and with it its reference to the host. */
 void resolver_settle(evloop_Resolver *resolver, evloop_Callback callback, void *data) {
   Host *host = resolver->host;
   if (host_forked(host)) {

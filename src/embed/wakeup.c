@@ -4,12 +4,12 @@
 
 #include <errno.h>
 
-/* Returns false if the thread is dismissed. */
+/* Returns false if the thread is to stop. */
 static bool wait_for_step(Host *host) {
   mutex_lock(&host->mutex);
-  while (host->woken && !host->dismissed) condition_wait(&host->stepped, &host->mutex, NEVER);
+  while (host->woken && !host->stopping) condition_wait(&host->stepped, &host->mutex, NEVER);
   mutex_unlock(&host->mutex);
-  return !host->dismissed;
+  return !host->stopping;
 }
 
 static void *watch_loop(void *argument) {
@@ -17,7 +17,7 @@ static void *watch_loop(void *argument) {
   Reactor *reactor = loop_reactor(host->loop);
   do {
     reactor_observe(reactor);
-    if (host->dismissed) break;
+    if (host->stopping) break;
     host->woken = true;
     host->wake(host->wake_data);
   } while (wait_for_step(host));
@@ -39,35 +39,35 @@ static void on_turn_ended(Loop *loop) {
 
 static void stop(Host *host, Loop *loop) {
   mutex_lock(&host->mutex);
-  host->dismissed = true;
+  host->stopping = true;
   condition_wake_one(&host->stepped);
   mutex_unlock(&host->mutex);
   reactor_publish(loop_reactor(loop), AT_ONCE);
   thread_join(host->thread);
-  reactor_dismiss_observer(loop_reactor(loop));
+  reactor_remove_observer(loop_reactor(loop));
   host->wake = NULL;
-  loop_driver(loop)->lookout = NULL;
+  loop_driver(loop)->wakeup_thread = NULL;
 }
 
 int host_set_wakeup(Host *host, void (*wake)(void *data), void *data) {
-  static const Lookout lookout = {was_woken, on_turn_ended};
+  static const WakeupThread wakeup_thread = {was_woken, on_turn_ended};
   Loop *loop = host_loop(host);
   if (!loop) return wake ? EBADF : 0;
   if (host->wake) stop(host, loop);
   if (!wake) return 0;
-  if (!background_vacate(loop)) return EBUSY;
-  int error = reactor_admit_observer(loop_reactor(loop));
+  if (!background_try_stop(loop)) return EBUSY;
+  int error = reactor_add_observer(loop_reactor(loop));
   if (error) return error;
   turn_publish(loop);
   host->wake = wake;
   host->wake_data = data;
-  host->woken = host->dismissed = false;
+  host->woken = host->stopping = false;
   error = thread_start(&host->thread, watch_loop, host, NULL);
   if (error) {
     host->wake = NULL;
-    reactor_dismiss_observer(loop_reactor(loop));
+    reactor_remove_observer(loop_reactor(loop));
   } else {
-    loop_driver(loop)->lookout = &lookout;
+    loop_driver(loop)->wakeup_thread = &wakeup_thread;
   }
   return error;
 }

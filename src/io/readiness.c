@@ -45,7 +45,7 @@ static void on_wait(lua_State *L, Loop *loop, Promise *promise) {
   if (error)
     fail(L, loop, readiness, error);
   else
-    reactor_suspect(loop_reactor(loop));
+    reactor_schedule_audit(loop_reactor(loop));
 }
 
 static void stop(lua_State *L, Loop *loop, Promise *promise) {

@@ -50,8 +50,8 @@ void poller_set_alarm(Poller *poller, Nanos deadline);
 void poller_wake(Poller *poller);
 
 /* For one other thread: sleeps as poller_wait does but takes no event from the owner. Returns
- * false if only `recall` or the deadline ended the sleep. */
-bool poller_observe(Poller *poller, const Waker *recall, Nanos deadline);
+ * false if only `observer_waker` or the deadline ended the sleep. */
+bool poller_observe(Poller *poller, const Waker *observer_waker, Nanos deadline);
 
 END_INTERNAL
 

@@ -56,9 +56,9 @@ void inbox_unlock(Inbox *inbox) { mutex_unlock(&inbox->mutex); }
 List inbox_take(Inbox *inbox) {
   if (!inbox->has_completions) return NULL;
   mutex_lock(&inbox->mutex);
-  List mail = inbox->completions;
+  List completions = inbox->completions;
   inbox->completions = NULL;
   inbox->has_completions = false;
   mutex_unlock(&inbox->mutex);
-  return mail;
+  return completions;
 }

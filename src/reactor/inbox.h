@@ -1,5 +1,5 @@
-/* The inbox: the one way for other threads to reach a loop. It is counted, so a sender may keep it
- * after the loop has closed; posting then fails, harmlessly. */
+/* The inbox: the one way for other threads to reach a loop. It is reference-counted, so a sender
+ * may keep it after the loop has closed; posting then fails, harmlessly. */
 #ifndef EVLOOP_REACTOR_INBOX_H
 #define EVLOOP_REACTOR_INBOX_H
 
@@ -13,7 +13,7 @@ struct Loop;
 
 typedef struct Completion {
   Link link;
-  /* Takes over the mail. The loop is NULL if it closed first. */
+  /* Takes ownership of the completion. The loop is NULL if it closed first. */
   void (*deliver)(struct Loop *loop, struct Completion *completion);
 } Completion;
 
@@ -27,16 +27,16 @@ typedef struct Inbox {
   List completions;
 } Inbox;
 
-/* Returns NULL if there is no memory. The caller is its first holder. */
+/* Returns NULL if there is no memory. The caller owns the first reference. */
 Inbox *inbox_open(Poller *poller);
 
-/* Refuses all later mail, and returns what was left. */
+/* Refuses all later completions, and returns what was left. */
 List inbox_close(Inbox *inbox);
 
 Inbox *inbox_retain(Inbox *inbox);
 void inbox_release(Inbox *inbox);
 
-/* For any thread. Returns false, and the mail stays the sender's, if the inbox is closed. */
+/* For any thread. Returns false, and the sender keeps the completion, if it is closed. */
 bool inbox_post(Inbox *inbox, Completion *completion);
 
 /* Keeps the inbox, and so the loop's state, from closing until inbox_unlock. Returns false, with
@@ -44,7 +44,7 @@ bool inbox_post(Inbox *inbox, Completion *completion);
 bool inbox_lock_open(Inbox *inbox);
 void inbox_unlock(Inbox *inbox);
 
-/* Returns all the mail, oldest first. */
+/* Returns all the completions, oldest first. */
 List inbox_take(Inbox *inbox);
 
 END_INTERNAL

@@ -1,12 +1,12 @@
 /* How a thread, or a host's poller, sleeps on the reactor's behalf. The owner publishes a deadline,
- * and recalls the sleeper if that is earlier than the last. The sleeper takes no event. */
+ * and wakes the sleeper if that is earlier than the last. The sleeper takes no event. */
 #include "reactor/reactor.h"
 
-int reactor_admit_observer(Reactor *reactor) { return waker_open(&reactor->recall); }
+int reactor_add_observer(Reactor *reactor) { return waker_open(&reactor->observer_waker); }
 
-void reactor_dismiss_observer(Reactor *reactor) {
+void reactor_remove_observer(Reactor *reactor) {
   reactor->alarm = AT_ONCE;
-  waker_close(&reactor->recall);
+  waker_close(&reactor->observer_waker);
   if (reactor->exposed) poller_wake(reactor->watches.poller);
 }
 
@@ -27,18 +27,18 @@ void reactor_publish(Reactor *reactor, Nanos deadline) {
   reactor->published = deadline;
   if (asleep) reactor->observing = false;
   mutex_unlock(&reactor->mutex);
-  if (asleep) waker_signal(&reactor->recall);
+  if (asleep) waker_signal(&reactor->observer_waker);
 }
 
 void reactor_withdraw(Reactor *reactor) {
   reactor->alarm = AT_ONCE;
-  reactor->stirred = true;
+  reactor->saw_event = true;
 }
 
 /* Returns the deadline to sleep until, or AT_ONCE if the sleeping is over. */
-static Nanos next_sleep(Reactor *reactor, bool stirred) {
+static Nanos next_sleep(Reactor *reactor, bool saw_event) {
   mutex_lock(&reactor->mutex);
-  Nanos deadline = stirred || clock_left(reactor->published) == 0 ? AT_ONCE : reactor->published;
+  Nanos deadline = saw_event || clock_left(reactor->published) == 0 ? AT_ONCE : reactor->published;
   reactor->observing = deadline != AT_ONCE;
   mutex_unlock(&reactor->mutex);
   return deadline;
@@ -46,8 +46,8 @@ static Nanos next_sleep(Reactor *reactor, bool stirred) {
 
 void reactor_observe(Reactor *reactor) {
   reactor->inbox->sleepers++;
-  bool stirred = reactor->inbox->has_completions;
-  for (Nanos deadline; (deadline = next_sleep(reactor, stirred)) != AT_ONCE;)
-    stirred = poller_observe(reactor->watches.poller, &reactor->recall, deadline);
+  bool saw_event = reactor->inbox->has_completions;
+  for (Nanos deadline; (deadline = next_sleep(reactor, saw_event)) != AT_ONCE;)
+    saw_event = poller_observe(reactor->watches.poller, &reactor->observer_waker, deadline);
   reactor->inbox->sleepers--;
 }

@@ -5,14 +5,14 @@
 #include <errno.h>
 
 /* A wake-up costs several microseconds of CPU, which is more than ten timers do. */
-#define REST_PER_TIMER (25 * MICROSECOND)
-#define LONGEST_REST MILLISECOND
+#define COALESCE_PER_TIMER (25 * MICROSECOND)
+#define MAX_COALESCE MILLISECOND
 
 #define AUDIT_DELAY (50 * MILLISECOND)
 #define AUDIT_DELAY_PER_WATCH (100 * MICROSECOND)
 
 int reactor_open(Reactor *reactor) {
-  *reactor = (Reactor){.timers.next = NEVER, .alarm = AT_ONCE, .recall = WAKER_CLOSED};
+  *reactor = (Reactor){.timers.next = NEVER, .alarm = AT_ONCE, .observer_waker = WAKER_CLOSED};
   int error = poller_open(&reactor->watches.poller);
   if (error) return error;
   reactor->inbox = inbox_open(reactor->watches.poller);
@@ -32,20 +32,20 @@ static void discard_completions(List list) {
 }
 
 int reactor_submit(Reactor *reactor, Call *call) {
-  reactor->completion_is_near = true;
-  if (!reactor->pool) reactor->pool = pool_open(reactor->inbox);
-  return reactor->pool ? pool_submit(reactor->pool, call) : ENOMEM;
+  reactor->expects_completion = true;
+  if (!reactor->pool) reactor->pool = thread_pool_open(reactor->inbox);
+  return reactor->pool ? thread_pool_submit(reactor->pool, call) : ENOMEM;
 }
 
 void reactor_close(Reactor *reactor, bool forked) {
   if (!forked) {
     discard_completions(reactor->completions);
     discard_completions(inbox_close(reactor->inbox));
-    if (reactor->pool) pool_close(reactor->pool);
+    if (reactor->pool) thread_pool_close(reactor->pool);
     mutex_destroy(&reactor->mutex);
   }
   inbox_release(reactor->inbox);
-  waker_close(&reactor->recall);
+  waker_close(&reactor->observer_waker);
   poller_close(reactor->watches.poller);
   watches_free(&reactor->watches);
   timers_free(&reactor->timers);
@@ -54,18 +54,19 @@ void reactor_close(Reactor *reactor, bool forked) {
 Nanos reactor_deadline(const Reactor *reactor) {
   if (reactor->watches.ready || reactor->completions || reactor->inbox->has_completions)
     return AT_ONCE;
-  return later(reactor_next_timer(reactor), reactor->rest_until);
+  return later(reactor_next_timer(reactor), reactor->coalesce_until);
 }
 
 bool reactor_spin_for_completion(Reactor *reactor) {
-  if (reactor->completion_is_near)
-    reactor->completion_is_near = thread_spin_until(&reactor->inbox->has_completions);
-  return reactor->completion_is_near;
+  if (reactor->expects_completion)
+    reactor->expects_completion = thread_spin_until(&reactor->inbox->has_completions);
+  return reactor->expects_completion;
 }
 
 static void sleep_on_poller(Reactor *reactor, Nanos deadline) {
   Inbox *inbox = reactor->inbox;
-  if (reactor_spin_for_completion(reactor) && !reactor->watches.polled && !reactor->stirred) return;
+  if (reactor_spin_for_completion(reactor) && !reactor->watches.polled && !reactor->saw_event)
+    return;
   if (!inbox->has_completions) relay_renew();
   inbox->sleepers++;
   watches_poll(&reactor->watches, inbox->has_completions ? AT_ONCE : deadline);
@@ -82,10 +83,10 @@ void reactor_poll(Reactor *reactor, Nanos limit) {
   reactor_fetch_completions(reactor);
 }
 
-void reactor_rest(Reactor *reactor, Nanos now, size_t fired) {
+void reactor_coalesce(Reactor *reactor, Nanos now, size_t fired) {
   if (fired > 1 && !reactor->frozen)
-    reactor->rest_until =
-        now - reactor->lead + earlier((Nanos)fired * REST_PER_TIMER, LONGEST_REST);
+    reactor->coalesce_until =
+        now - reactor->lead + earlier((Nanos)fired * COALESCE_PER_TIMER, MAX_COALESCE);
 }
 
 static void audit(struct Loop *loop, Timer *timer) {
@@ -93,7 +94,7 @@ static void audit(struct Loop *loop, Timer *timer) {
   watches_audit(&CONTAINER_OF(timer, Reactor, audit)->watches);
 }
 
-void reactor_suspect(Reactor *reactor) {
+void reactor_schedule_audit(Reactor *reactor) {
   Nanos foreign = (Nanos)reactor->watches.foreign;
   if (!foreign || timer_running(&reactor->audit)) return;
   reactor->audit.fire = audit;

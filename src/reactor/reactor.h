@@ -1,12 +1,12 @@
-/* The reactor knows when there is something to do: a timer is due, a descriptor is ready or mail
- * has come. It calls nothing itself; the turn takes those out and fires them.
+/* The reactor knows when there is something to do: a timer is due, a descriptor is ready or a
+ * completion has come. It calls nothing itself; the turn takes those out and fires them.
  *
  * Its owner is whoever holds the state lock. One more thread, the *observer*, may sleep in
  * reactor_observe without that lock, and wakes when the owner would have. */
 #ifndef EVLOOP_REACTOR_REACTOR_H
 #define EVLOOP_REACTOR_REACTOR_H
 
-#include "reactor/pool.h"
+#include "reactor/thread_pool.h"
 #include "reactor/timers.h"
 #include "reactor/watches.h"
 
@@ -16,22 +16,22 @@ typedef struct Reactor {
   Timers timers;
   Watches watches;
   Inbox *inbox;
-  Pool *pool;       /* NULL until the first call */
+  ThreadPool *pool; /* NULL until the first call */
   List completions; /* taken from the inbox and not yet delivered */
 
   Nanos lead;                    /* of the timers' clock over the real one */
   int frozen;                    /* how many calls of reactor_freeze are in force */
   Nanos frozen_at, frozen_since; /* its reading, and when on the real clock that last changed */
 
-  Timer audit;             /* see reactor_suspect */
-  Nanos rest_until;        /* see reactor_rest */
+  Timer audit;             /* see reactor_schedule_audit */
+  Nanos coalesce_until;    /* see reactor_coalesce */
   bool exposed;            /* a host watches the poller's descriptor */
-  bool completion_is_near; /* another thread is about to post, so spin before the next sleep */
-  bool stirred;            /* the observer saw an event, so the next poll cannot be skipped */
+  bool expects_completion; /* another thread is about to post, so spin before the next sleep */
+  bool saw_event;          /* the observer saw an event, so the next poll cannot be skipped */
   Nanos alarm;             /* the observer need not be told of deadlines from this one on */
 
-  Waker recall; /* open while there is an observer */
-  Mutex mutex;  /* guards these two */
+  Waker observer_waker; /* open while there is an observer */
+  Mutex mutex;          /* guards these two */
   Nanos published;
   bool observing;
 } Reactor;
@@ -39,7 +39,7 @@ typedef struct Reactor {
 /* Returns 0 or an errno value. */
 int reactor_open(Reactor *reactor);
 
-/* In a forked child, other threads' mail and locks are left as they are. */
+/* In a forked child, other threads' completions and locks are left as they are. */
 void reactor_close(Reactor *reactor, bool forked);
 
 /* The clock of the timers. Every other time here is on the real clock. */
@@ -58,14 +58,14 @@ static inline Nanos reactor_next_timer(const Reactor *reactor) {
 Nanos reactor_deadline(const Reactor *reactor);
 
 static inline void reactor_fetch_completions(Reactor *reactor) {
-  reactor->stirred = false;
+  reactor->saw_event = false;
   if (!reactor->completions && reactor->inbox->has_completions)
     reactor->completions = inbox_take(reactor->inbox);
 }
 
 /* Finds what there is to do, without sleeping. */
 static inline void reactor_peek(Reactor *reactor) {
-  if ((reactor->watches.polled || reactor->stirred) && !reactor->watches.ready)
+  if ((reactor->watches.polled || reactor->saw_event) && !reactor->watches.ready)
     watches_poll(&reactor->watches, AT_ONCE);
   reactor_fetch_completions(reactor);
 }
@@ -73,22 +73,22 @@ static inline void reactor_peek(Reactor *reactor) {
 /* Sleeps until there is something to do, a signal comes, or `limit`. */
 void reactor_poll(Reactor *reactor, Nanos limit);
 
-/* Spins for a moment if mail is near, which is quicker than to sleep and be woken. Returns whether
- * it has come. */
+/* Spins for a moment if a completion is expected, which is quicker than to sleep and be woken.
+ * Returns whether it has come. */
 bool reactor_spin_for_completion(Reactor *reactor);
 
-/* Notes that this many timers have just fired. Where they come thick, the next ones wait a little
+/* Notes that this many timers have just fired. After several, the next ones wait a little
  * and share a wake-up; a timer on its own is never held back. */
-void reactor_rest(Reactor *reactor, Nanos now, size_t fired);
+void reactor_coalesce(Reactor *reactor, Nanos now, size_t fired);
 
 /* Says that code has run which may have closed a foreign descriptor. They are checked soon after,
  * once, so that an idle loop stays asleep. */
-void reactor_suspect(Reactor *reactor);
+void reactor_schedule_audit(Reactor *reactor);
 
-/* Has a blocking call made on the pool. Returns 0 or an errno value. */
+/* Queues a blocking call for the thread pool. Returns 0 or an errno value. */
 int reactor_submit(Reactor *reactor, Call *call);
 
-/* Takes the next piece of mail that the last poll found. */
+/* Takes the next completion that the last poll found. */
 Completion *reactor_take_completion(Reactor *reactor);
 
 /* (Re)starts a timer for its `deadline`. Returns false if there is no memory. */
@@ -111,8 +111,8 @@ void reactor_poll_virtually(Reactor *reactor, Nanos limit, bool jump);
 /* observer.c */
 
 /* Returns 0 or an errno value. */
-int reactor_admit_observer(Reactor *reactor);
-void reactor_dismiss_observer(Reactor *reactor);
+int reactor_add_observer(Reactor *reactor);
+void reactor_remove_observer(Reactor *reactor);
 
 /* Returns the poller's descriptor, or -1. From now on, it is readable at published deadlines. */
 int reactor_expose(Reactor *reactor, Nanos deadline);
@@ -120,7 +120,7 @@ int reactor_expose(Reactor *reactor, Nanos deadline);
 /* Gives the observer its next deadline. From then on it is also told of earlier ones. */
 void reactor_publish(Reactor *reactor, Nanos deadline);
 
-/* For the observer, once it has become the owner: it needs no telling until it publishes. */
+/* For the observer, once it has become the owner: nobody has to wake it until it publishes. */
 void reactor_withdraw(Reactor *reactor);
 
 /* For the observer. Returns once there may be something to do. */

@@ -4,36 +4,36 @@
 
 #include <stdlib.h>
 
-#define FEWEST_FOR_BUCKETS 1024
+#define MIN_TIMERS_FOR_BUCKETS 1024
 
 /* A bucket is a sixteenth as wide as it is far from the first timer, and at least 2^18 ns. */
 #define WIDTH_SHIFT 4
-#define NARROWEST ((Nanos)1 << 18)
+#define MIN_WIDTH ((Nanos)1 << 18)
 
 /* The `place` of a timer in a bucket is this flag, its index there, and the bucket's number. */
 #define IN_BUCKET ((uint32_t)1 << 31)
 #define BUCKET_BITS 8
 #define BUCKETS (1 << BUCKET_BITS)
-#define LARGEST_BUCKET (IN_BUCKET >> BUCKET_BITS)
+#define MAX_BUCKET_SIZE (IN_BUCKET >> BUCKET_BITS)
 
 /* An empty bucket keeps room for no more than this. */
 #define SPARE_ROOM 64
 
 typedef struct Bucket {
-  Timer stand_in; /* it is in the heap while the bucket has timers */
+  Timer placeholder; /* it is in the heap while the bucket has timers */
   Timer **timers;
   size_t count, capacity;
 } Bucket;
 
 /* The bucket for which a timer stands in, or NULL. It does not touch the timer. */
 static Bucket *bucket_of(const Timers *timers, Timer *timer) {
-  bool stands_in =
+  bool is_placeholder =
       timers->buckets && (uintptr_t)timer - (uintptr_t)timers->buckets < BUCKETS * sizeof(Bucket);
-  return stands_in ? CONTAINER_OF(timer, Bucket, stand_in) : NULL;
+  return is_placeholder ? CONTAINER_OF(timer, Bucket, placeholder) : NULL;
 }
 
 static Nanos bucket_start(const Timers *timers, Nanos deadline) {
-  Nanos width = NARROWEST;
+  Nanos width = MIN_WIDTH;
   while (width < (deadline - timers_next(timers)) >> (WIDTH_SHIFT + 1)) width *= 2;
   return deadline & ~(width - 1);
 }
@@ -45,12 +45,12 @@ static bool add_to_bucket(Timers *timers, Timer *timer) {
   if (!timers->buckets && !(timers->buckets = calloc(BUCKETS, sizeof(Bucket)))) return false;
   uint32_t number = (uint32_t)((uint64_t)just_before * 0x9E3779B97F4A7C15 >> (64 - BUCKET_BITS));
   Bucket *bucket = &timers->buckets[number];
-  if (bucket->count && bucket->stand_in.deadline != just_before) return false;
-  if (bucket->count == LARGEST_BUCKET ||
+  if (bucket->count && bucket->placeholder.deadline != just_before) return false;
+  if (bucket->count == MAX_BUCKET_SIZE ||
       !ARRAY_RESERVE(bucket->timers, bucket->capacity, bucket->count + 1))
     return false;
-  bucket->stand_in.deadline = just_before;
-  if (!bucket->count) heap_add(&timers->heap, &bucket->stand_in);
+  bucket->placeholder.deadline = just_before;
+  if (!bucket->count) heap_add(&timers->heap, &bucket->placeholder);
   timer->place = IN_BUCKET | (uint32_t)bucket->count << BUCKET_BITS | number;
   bucket->timers[bucket->count++] = timer;
   return true;
@@ -58,7 +58,7 @@ static bool add_to_bucket(Timers *timers, Timer *timer) {
 
 static void empty_into_heap(Timers *timers, Bucket *bucket) {
   for (size_t i = 0; i < bucket->count; i++) PREFETCH(bucket->timers[i]);
-  heap_remove(&timers->heap, &bucket->stand_in);
+  heap_remove(&timers->heap, &bucket->placeholder);
   for (size_t i = 0; i < bucket->count; i++) heap_add(&timers->heap, bucket->timers[i]);
   bucket->count = 0;
   if (bucket->capacity <= SPARE_ROOM) return;
@@ -84,7 +84,8 @@ bool timers_add(Timers *timers, Timer *timer) {
   TimerHeap *heap = &timers->heap;
   if (!ARRAY_RESERVE(heap->entries, heap->capacity, timers->count + 1)) return false;
   timer->sequence = timers->sequence++;
-  if (timers->count < FEWEST_FOR_BUCKETS || !add_to_bucket(timers, timer)) heap_add(heap, timer);
+  if (timers->count < MIN_TIMERS_FOR_BUCKETS || !add_to_bucket(timers, timer))
+    heap_add(heap, timer);
   timers->count++;
   note_next(timers);
   return true;

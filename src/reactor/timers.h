@@ -1,8 +1,8 @@
 /* The running timers. Those with the same deadline come out in the order they went in.
  *
  * A large heap costs a cache miss at each level. So once there are many timers, those that are not
- * near go unsorted into *buckets*, by deadline. Each bucket has one stand-in in the heap, which is
- * earlier than all its timers, and they take its place when it reaches the top. */
+ * near go unsorted into *buckets*, by deadline. Each bucket has one placeholder in the heap, which
+ * is earlier than all its timers, and they take its place when it reaches the top. */
 #ifndef EVLOOP_REACTOR_TIMERS_H
 #define EVLOOP_REACTOR_TIMERS_H
 
@@ -11,7 +11,7 @@
 BEGIN_INTERNAL
 
 typedef struct Timers {
-  TimerHeap heap; /* its top is never a stand-in, and it has room for every timer */
+  TimerHeap heap; /* its top is never a placeholder, and it has room for every timer */
   struct Bucket *buckets;
   size_t count;
   _Atomic Nanos next; /* the first deadline, or NEVER; any thread may read it */

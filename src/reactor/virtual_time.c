@@ -9,7 +9,7 @@ void reactor_freeze(Reactor *reactor) {
   if (!reactor->frozen) reactor->frozen_at = (reactor_now(reactor) / MILLISECOND + 1) * MILLISECOND;
   reactor->frozen++;
   reactor->frozen_since = clock_now();
-  reactor->rest_until = AT_ONCE;
+  reactor->coalesce_until = AT_ONCE;
 }
 
 void reactor_thaw(Reactor *reactor) {

@@ -113,7 +113,7 @@ typedef struct Blocker {
   Waiter waiter;   /* `on` is NULL for a `run` without a function */
   bool until_idle; /* it is a `run` */
   lua_Hook hook;   /* the foreign hook that it has let run */
-  bool has_looked; /* for the driver: whether it has polled, and loop_resumes then */
+  bool has_polled; /* for the driver: whether it has polled, and loop_resumes then */
   uint64_t resumes;
 } Blocker;
 
@@ -130,17 +130,17 @@ int blocking_await(lua_State *L, Loop *loop, Promise *promise);
 /* One turn that does not sleep. Raises if the loop is running already. */
 void blocking_step(lua_State *L, Loop *loop, Nanos budget);
 
-/* Whether a lookout vouches that a step would find nothing to do. */
+/* Whether the wake-up thread is sure that a step would find nothing to do. */
 bool blocking_can_skip_step(const Loop *loop);
 
 /* The call hook that somebody has set on the main coroutine, as `lua` does for Ctrl-C, or NULL. */
 lua_Hook blocking_foreign_hook(const Loop *loop);
 
 /* A thread that watches the loop for a host, which takes the turns itself. */
-typedef struct Lookout {
+typedef struct WakeupThread {
   bool (*saw_work)(const Loop *loop);
   void (*turn_ended)(Loop *loop);
-} Lookout;
+} WakeupThread;
 
 /* What a host does not let its scripts use. */
 typedef struct Forbidden {
@@ -154,12 +154,12 @@ typedef struct Driver {
   /* Lets the loop advance on behalf of blocked main code. Returns LUA_OK, or pushes an error. */
   int (*block)(lua_State *L, Loop *loop, Blocker *blocker);
   /* Main code takes a turn itself. Returns whether it may take another. */
-  bool (*attend)(Loop *loop);
+  bool (*on_main_turn)(Loop *loop);
   /* The state is closing. */
   void (*close)(Loop *loop);
   bool (*owns_hook)(lua_Hook hook);
 
-  const Lookout *lookout;
+  const WakeupThread *wakeup_thread;
   bool threaded;   /* another thread takes the turns that need a sleep */
   bool open_ended; /* code that the loop knows nothing of may settle any promise */
   Forbidden forbidden;

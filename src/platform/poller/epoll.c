@@ -111,12 +111,12 @@ void poller_set_alarm(Poller *poller, Nanos deadline) {
 
 void poller_wake(Poller *poller) { waker_signal(&poller->waker); }
 
-bool poller_observe(Poller *poller, const Waker *recall, Nanos deadline) {
+bool poller_observe(Poller *poller, const Waker *observer_waker, Nanos deadline) {
   struct pollfd entries[] = {{.fd = poller->fd, .events = POLLIN},
-                             {.fd = recall->read_fd, .events = POLLIN}};
+                             {.fd = observer_waker->read_fd, .events = POLLIN}};
   struct timespec left = clock_timespec(clock_left(deadline));
   if (ppoll(entries, 2, deadline == NEVER ? NULL : &left, NULL) < 0) return true;
-  if (entries[1].revents) waker_clear(recall);
+  if (entries[1].revents) waker_clear(observer_waker);
   return entries[0].revents != 0;
 }
 

@@ -121,25 +121,25 @@ void poller_set_alarm(Poller *poller, Nanos deadline) { (void)poller, (void)dead
 
 void poller_wake(Poller *poller) { waker_signal(&poller->waker); }
 
-/* Returns the length of the copy, which ends with `recall`; 0 if it cannot be made. */
-static size_t begin_observing(Poller *poller, const Waker *recall) {
+/* Returns the length of the copy, which ends with `observer_waker`; 0 if it cannot be made. */
+static size_t begin_observing(Poller *poller, const Waker *observer_waker) {
   size_t count = 0;
   mutex_lock(&poller->mutex);
-  if (scan_accepts(recall->read_fd, poller->count) &&
+  if (scan_accepts(observer_waker->read_fd, poller->count) &&
       ARRAY_RESERVE(poller->copy, poller->copy_capacity, poller->count + 1)) {
     for (; count < poller->count; count++)
       poller->copy[count] =
           (ScanEntry){.fd = poller->entries[count].fd, .events = poller->entries[count].events};
-    poller->copy[count++] = (ScanEntry){.fd = recall->read_fd, .events = POLLIN};
-    poller->observer = recall;
+    poller->copy[count++] = (ScanEntry){.fd = observer_waker->read_fd, .events = POLLIN};
+    poller->observer = observer_waker;
     poller->scans++;
   }
   mutex_unlock(&poller->mutex);
   return count;
 }
 
-bool poller_observe(Poller *poller, const Waker *recall, Nanos deadline) {
-  size_t count = begin_observing(poller, recall);
+bool poller_observe(Poller *poller, const Waker *observer_waker, Nanos deadline) {
+  size_t count = begin_observing(poller, observer_waker);
   if (count == 0) return true;
   int found = scan(poller->copy, count, deadline);
   mutex_lock(&poller->mutex);
@@ -148,7 +148,7 @@ bool poller_observe(Poller *poller, const Waker *recall, Nanos deadline) {
   condition_wake_one(&poller->scan_ended);
   mutex_unlock(&poller->mutex);
   if (found <= 0 || !poller->copy[count - 1].revents) return found != 0;
-  waker_clear(recall);
+  waker_clear(observer_waker);
   return found > 1;
 }
 

@@ -48,8 +48,8 @@ bool library_at_exit(void (*handler)(void)) {
 #else
   FARPROC found = GetProcAddress(GetModuleHandleA("msvcrt.dll"), "atexit");
 #endif
-  int (*enrol)(void (*)(void)) = found ? (int (*)(void (*)(void)))(void *)found : atexit;
-  return enrol(handler) == 0;
+  int (*add_handler)(void (*)(void)) = found ? (int (*)(void (*)(void)))(void *)found : atexit;
+  return add_handler(handler) == 0;
 }
 
 #endif

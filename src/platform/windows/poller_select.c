@@ -29,7 +29,7 @@ static int compare(const void *a, const void *b) {
 
 static void sort(fd_set *set) { qsort(set->fd_array, set->fd_count, sizeof(SOCKET), compare); }
 
-static bool holds(const fd_set *sorted, int fd) {
+static bool contains(const fd_set *sorted, int fd) {
   return bsearch(&(SOCKET){fd}, sorted->fd_array, sorted->fd_count, sizeof(SOCKET), compare);
 }
 
@@ -61,9 +61,9 @@ int scan(ScanEntry *entries, size_t count, Nanos deadline) {
   if (found == 0) return 0;
   sort(&readable), sort(&writable), sort(&failed);
   for (size_t i = 0; i < count; i++)
-    entries[i].revents = (short)((holds(&readable, entries[i].fd) ? POLLIN : 0) |
-                                 (holds(&writable, entries[i].fd) ? POLLOUT : 0) |
-                                 (holds(&failed, entries[i].fd) ? POLLERR : 0));
+    entries[i].revents = (short)((contains(&readable, entries[i].fd) ? POLLIN : 0) |
+                                 (contains(&writable, entries[i].fd) ? POLLOUT : 0) |
+                                 (contains(&failed, entries[i].fd) ? POLLERR : 0));
   return found;
 }
 

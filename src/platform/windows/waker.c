@@ -7,13 +7,13 @@
 #include "platform/poller.h"
 #include "platform/socket_steps.h"
 
-#define PATIENCE (5 * SECOND)
+#define CONNECT_TIMEOUT (5 * SECOND)
 
 /* Any process may connect to the listener meanwhile, and is turned away. */
 static int accept_own(int listener, Waker *waker) {
   Address own, peer;
   int error = socket_address(waker->write_fd, false, &own);
-  for (Nanos end = clock_now() + PATIENCE; !error;) {
+  for (Nanos end = clock_now() + CONNECT_TIMEOUT; !error;) {
     if (!clock_left(end) || !descriptor_probe(listener, IO_READ, end)) return ETIMEDOUT;
     error = socket_accept(listener, &waker->read_fd);
     if (error) break;
@@ -34,7 +34,7 @@ int waker_open(Waker *waker) {
   if (error) return error;
   error = socket_address(listener, false, &address);
   if (!error) error = socket_connect(&address, &waker->write_fd);
-  if (!error && !descriptor_probe(waker->write_fd, IO_WRITE, clock_now() + PATIENCE))
+  if (!error && !descriptor_probe(waker->write_fd, IO_WRITE, clock_now() + CONNECT_TIMEOUT))
     error = ETIMEDOUT;
   if (!error) error = socket_connect_result(waker->write_fd);
   if (!error) error = accept_own(listener, waker);

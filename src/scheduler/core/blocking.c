@@ -28,7 +28,7 @@ typedef struct BlockedTurn {
 
 static bool still_blocked(Loop *loop, Turn *turn) {
   const BlockedTurn *blocked = (BlockedTurn *)turn;
-  if (loop->driver.attend && !loop->driver.attend(loop)) return false;
+  if (loop->driver.on_main_turn && !loop->driver.on_main_turn(loop)) return false;
   if (turn->sleep_until == AT_ONCE ? !turn_is_due(loop) : loop->driver.threaded) return false;
   return !blocker_over(loop->co, loop, blocked->blocker) && !blocking_foreign_hook(loop);
 }
@@ -83,7 +83,7 @@ static void block(lua_State *L, Loop *loop, Promise *promise, bool until_idle) {
   Blocker blocker = {.promise.kind = &blocker_kind, .until_idle = until_idle};
   blocker.waiter = (Waiter){.on = promise, .owner = &blocker.promise};
   bool joins = promise && promise_pending(promise);
-  reactor_suspect(&loop->reactor);
+  reactor_schedule_audit(&loop->reactor);
   if (joins) {
     /* Not waiter_join: weakness stays as it is, and blocker_over looks past it. */
     list_append(&promise->waiters, &blocker.waiter.link);
@@ -167,14 +167,14 @@ static int run(lua_State *L, Loop *loop) {
 void blocking_step(lua_State *L, Loop *loop, Nanos budget) {
   check_outside_loop(L, loop, "step the loop");
   /* The check would wake a host that sleeps on the loop, whose step would ask for the next one. */
-  if (!loop->driver.lookout && !loop->reactor.exposed) reactor_suspect(&loop->reactor);
+  if (!loop->driver.wakeup_thread && !loop->reactor.exposed) reactor_schedule_audit(&loop->reactor);
   Nanos stop_at = budget == NEVER ? NEVER : clock_now() + budget;
   take_quick_turn(L, loop, (Turn){.stop_at = stop_at, .patient = true});
 }
 
 bool blocking_can_skip_step(const Loop *loop) {
-  return loop->driver.lookout && !loop->driver.lookout->saw_work(loop) && !loop_busy(loop) &&
-         loop->running.who == MAIN_CODE && !loop->reactor.frozen;
+  return loop->driver.wakeup_thread && !loop->driver.wakeup_thread->saw_work(loop) &&
+         !loop_busy(loop) && loop->running.who == MAIN_CODE && !loop->reactor.frozen;
 }
 
 FLATTEN static int step(lua_State *L, Loop *loop) {

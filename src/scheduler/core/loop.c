@@ -47,7 +47,7 @@ void loop_open(lua_State *L, Loop *loop) {
   if (error) luaL_error(L, "evloop cannot start: %s", errno_text(error));
   loop->phase = LOOP_OPEN;
   loop->gate = loop->forks;
-  exiting_enrol(loop);
+  exiting_register(loop);
   lua_pushvalue(L, -1);
   lua_setfield(L, LUA_REGISTRYINDEX, REGISTRY_KEY);
 }
@@ -56,7 +56,7 @@ void loop_close(Loop *loop) {
   loop->phase = LOOP_CLOSED;
   loop->gate = loop->forks - 1;
   loop->driver = (Driver){0};
-  exiting_withdraw(loop);
+  exiting_unregister(loop);
   reactor_close(&loop->reactor, loop_forked(loop));
   free(loop->anchors.spare);
 }
@@ -66,8 +66,9 @@ void loop_close(Loop *loop) {
   X(blocking)                                                                                      \
   X(combinator)                                                                                    \
   X(context)                                                                                       \
-  X(failure) X(group) X(inspection) X(internal_code) X(map) X(promise) X(sleep) X(task)            \
-      X(time_limit) X(timeout) X(when_settled)
+  X(failure)                                                                                       \
+  X(group) X(inspection) X(internal_code) X(map) X(promise) X(sleep) X(task) X(time_limit)         \
+      X(timeout) X(when_settled)
 #define DECLARE(name) extern INTERNAL const Function name##_functions[];
 #define REGISTER(name) loop_register(L, loop, name##_functions);
 

@@ -102,7 +102,7 @@ struct Loop {
   bool finalising;           /* the loop's own finaliser is running, and so no other can */
   uint64_t sentinel_resumes; /* `resumes` when the sentinel was made */
   unsigned forks;            /* library_forks when the loop was opened */
-  Link enrolment;            /* see exiting.c */
+  Link exit_link;            /* see exiting.c */
   _Atomic uintptr_t owner;
 
   Visits visits;
@@ -165,8 +165,8 @@ void sleep_fire_idler(lua_State *L, Loop *loop);
 /* lifecycle/ */
 
 void shutdown_init(lua_State *L, Loop *loop);
-void exiting_enrol(Loop *loop);
-void exiting_withdraw(Loop *loop);
+void exiting_register(Loop *loop);
+void exiting_unregister(Loop *loop);
 
 /* Has the handles and the reactor's threads finish what they can. It blocks, and runs no Lua code.
  */

@@ -52,7 +52,7 @@ static void fire_timers(Loop *loop) {
   size_t fired = 0;
   for (Timer *timer; (timer = timers_take_due(&reactor->timers, now)); fired++)
     timer->fire(loop, timer);
-  reactor_rest(reactor, now, fired);
+  reactor_coalesce(reactor, now, fired);
 }
 
 static void deliver_completions(Loop *loop) {
@@ -79,7 +79,7 @@ static void one_turn(lua_State *L, Loop *loop, Turn *turn) {
   if (agenda->deferred) deferred_run_all(L, loop);
   if (agenda->idlers) sleep_fire_idler(L, loop);
   if (agenda->ready) task_run_ready(L, loop, LATECOMERS);
-  if (loop->resumes != resumes) reactor_suspect(&loop->reactor);
+  if (loop->resumes != resumes) reactor_schedule_audit(&loop->reactor);
 }
 
 static int take_turns(lua_State *L) {
@@ -112,18 +112,18 @@ bool turn_take_elsewhere(Loop *loop, Turn *turn) {
 
 /* Whether a host sleeps on the loop's behalf, and so must be told what a turn has left to do. */
 static bool host_watches(const Loop *loop) {
-  return (loop->driver.lookout || loop->reactor.exposed) && !loop->driver.threaded &&
+  return (loop->driver.wakeup_thread || loop->reactor.exposed) && !loop->driver.threaded &&
          !loop_forked(loop);
 }
 
 int turn_take(lua_State *L, Loop *loop, Turn *turn) {
-  if (loop->driver.attend) loop->driver.attend(loop);
+  if (loop->driver.on_main_turn) loop->driver.on_main_turn(loop);
   if (host_watches(loop)) reactor_withdraw(&loop->reactor);
   int status = take_protected(loop, turn);
   if (status != LUA_OK) lua_xmove(loop->co, L, 1);
   if (host_watches(loop)) {
     turn_publish(loop);
-    if (loop->driver.lookout) loop->driver.lookout->turn_ended(loop);
+    if (loop->driver.wakeup_thread) loop->driver.wakeup_thread->turn_ended(loop);
   }
   return status;
 }

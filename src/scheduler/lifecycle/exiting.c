@@ -14,7 +14,7 @@ void exiting_finish(Loop *loop) {
     Handle *handle = CONTAINER_OF(link, Handle, link);
     if (handle->kind->finish) handle->kind->finish(loop, handle, &give_up_at);
   }
-  size_t left = loop->reactor.pool ? pool_finish(loop->reactor.pool, EXIT_TIMEOUT) : 0;
+  size_t left = loop->reactor.pool ? thread_pool_finish(loop->reactor.pool, EXIT_TIMEOUT) : 0;
   if (left) fprintf(stderr, "evloop: %zu change(s) to files had not ended in time\n", left);
 }
 
@@ -22,19 +22,19 @@ static Loop *take_own_loop(void) {
   Loop *found = NULL;
   library_lock();
   LIST_EACH(link, loops) {
-    Loop *loop = CONTAINER_OF(link, Loop, enrolment);
+    Loop *loop = CONTAINER_OF(link, Loop, exit_link);
     if (!found && loop->owner == thread_identity() && !loop_forked(loop)) found = loop;
   }
-  if (found) list_remove(&loops, &found->enrolment);
+  if (found) list_remove(&loops, &found->exit_link);
   library_unlock();
   return found;
 }
 
-/* No turn will deliver the pool's mail any more. */
+/* No turn will deliver the thread pool's completions any more. */
 static void report_failed_calls(Reactor *reactor) {
   List fresh = inbox_take(reactor->inbox);
   for (Link *link; (link = list_pop(&fresh));) list_append(&reactor->completions, link);
-  pool_report(reactor->completions);
+  thread_pool_report(reactor->completions);
 }
 
 /* No task could finish any more, so on_error's handler is called as when the state closes. */
@@ -56,16 +56,16 @@ static void on_exit_call(void) {
   }
 }
 
-void exiting_enrol(Loop *loop) {
+void exiting_register(Loop *loop) {
   loop_set_owner(loop);
   library_lock();
   if (!registered) registered = library_at_exit(on_exit_call);
-  list_append(&loops, &loop->enrolment);
+  list_append(&loops, &loop->exit_link);
   library_unlock();
 }
 
-void exiting_withdraw(Loop *loop) {
+void exiting_unregister(Loop *loop) {
   library_lock();
-  list_discard(&loops, &loop->enrolment);
+  list_discard(&loops, &loop->exit_link);
   library_unlock();
 }

@@ -117,7 +117,7 @@ static void send(lua_State *L, Loop *loop, WorkerPool *pool, Job *job, int index
   promise_pin(L, loop, &owner->promise, index);
   list_append(&pool->unfinished, &owner->link);
   dispatch_add(pool, job, front);
-  loop_reactor(loop)->completion_is_near = true;
+  loop_reactor(loop)->expects_completion = true;
   if (UNLIKELY(!pool->workers)) worker_pool_update(L, loop, pool);
 }
 

@@ -1,7 +1,9 @@
-/* The pool: threads for calls that block. They start as they are needed, and each finished call
- * comes back as mail. In a build without threads, the call is made on the spot. */
-#ifndef EVLOOP_REACTOR_POOL_H
-#define EVLOOP_REACTOR_POOL_H
+/* The thread pool makes the calls that cannot be polled: those on files, and name look-ups. Threads
+ * start as they are needed, and each finished call comes back through the inbox. A call never
+ * touches the Lua state, so one that is stuck may outlive it. In a build without threads, the call
+ * is made on the spot. */
+#ifndef EVLOOP_REACTOR_THREAD_POOL_H
+#define EVLOOP_REACTOR_THREAD_POOL_H
 
 #include "reactor/inbox.h"
 
@@ -18,23 +20,23 @@ typedef struct Call {
   atomic_bool skip; /* nobody wants it any more; if it has not begun, it is only posted back */
 } Call;
 
-typedef struct Pool Pool;
+typedef struct ThreadPool ThreadPool;
 
 /* Returns NULL if there is no memory. */
-Pool *pool_open(Inbox *inbox);
+ThreadPool *thread_pool_open(Inbox *inbox);
 
 /* Returns 0, or an errno value if there is no thread and none can be started. */
-int pool_submit(Pool *pool, Call *call);
+int thread_pool_submit(ThreadPool *pool, Call *call);
 
-/* Waits until no call that changes files is left, or none has ended for `patience`. Returns how
+/* Waits until no call that changes files is left, or none has ended for `timeout`. Returns how
  * many are left. */
-size_t pool_finish(Pool *pool, Nanos patience);
+size_t thread_pool_finish(ThreadPool *pool, Nanos timeout);
 
-/* Has each call among this mail report. The mail stays as it is. */
-void pool_report(List completions);
+/* Runs `report` for each call among these completions, which stay in their list. */
+void thread_pool_report(List completions);
 
 /* Ends the idle threads. A busy one is left to end by itself. Close the inbox first. */
-void pool_close(Pool *pool);
+void thread_pool_close(ThreadPool *pool);
 
 END_INTERNAL
 

@@ -1,19 +1,19 @@
-#include "reactor/pool.h"
+#include "reactor/thread_pool.h"
 
 #include <stdlib.h>
 
 /* Enough that a few slow name look-ups do not hold up the files. */
 #define MAX_THREADS 16
 
-typedef struct Helper {
-  struct Pool *pool;
+typedef struct PoolThread {
+  struct ThreadPool *pool;
   Thread thread;
   bool busy;
-} Helper;
+} PoolThread;
 
-struct Pool {
+struct ThreadPool {
   Inbox *inbox;
-  atomic_bool stirred; /* there is a call, or the pool is closing */
+  atomic_bool signalled; /* there is a call, or the pool is closing */
 
   Mutex mutex; /* guards the rest */
   Condition has_work, progress;
@@ -21,11 +21,11 @@ struct Pool {
   size_t queued, changes; /* calls that wait; calls that change files and have not ended */
   int count, idle, references;
   bool closing, spinning;
-  Helper helpers[MAX_THREADS];
+  PoolThread threads[MAX_THREADS];
 };
 
-Pool *pool_open(Inbox *inbox) {
-  Pool *pool = calloc(1, sizeof *pool);
+ThreadPool *thread_pool_open(Inbox *inbox) {
+  ThreadPool *pool = calloc(1, sizeof *pool);
   if (!pool) return NULL;
   pool->inbox = inbox_retain(inbox);
   pool->references = 1;
@@ -35,7 +35,7 @@ Pool *pool_open(Inbox *inbox) {
   return pool;
 }
 
-static void unlock_and_release(Pool *pool) {
+static void unlock_and_release(ThreadPool *pool) {
   bool last = --pool->references == 0;
   mutex_unlock(&pool->mutex);
   if (!last) return;
@@ -46,40 +46,40 @@ static void unlock_and_release(Pool *pool) {
   free(pool);
 }
 
-static void post_back(Pool *pool, Call *call) {
+static void post_back(ThreadPool *pool, Call *call) {
   if (!inbox_post(pool->inbox, &call->completion))
     call->completion.deliver(NULL, &call->completion);
 }
 
 /* The mutex is held. One thread spins for a moment first: the next call often comes at once, and a
  * wake-up costs more than most calls do. Returns NULL when the pool closes. */
-static Call *next_call(Pool *pool) {
+static Call *next_call(ThreadPool *pool) {
   if (!pool->queue && !pool->closing && !pool->spinning) {
     pool->spinning = true;
     mutex_unlock(&pool->mutex);
-    thread_spin_until(&pool->stirred);
+    thread_spin_until(&pool->signalled);
     mutex_lock(&pool->mutex);
     pool->spinning = false;
   }
   while (!pool->queue && !pool->closing) condition_wait(&pool->has_work, &pool->mutex, NEVER);
   Link *link = list_pop(&pool->queue);
-  pool->stirred = pool->queue || pool->closing;
+  pool->signalled = pool->queue || pool->closing;
   return link ? CONTAINER_OF(link, Call, completion.link) : NULL;
 }
 
-static void *help(void *argument) {
-  Helper *helper = argument;
-  Pool *pool = helper->pool;
+static void *run_thread(void *argument) {
+  PoolThread *self = argument;
+  ThreadPool *pool = self->pool;
   mutex_lock(&pool->mutex);
   for (Call *call; (call = next_call(pool));) {
     pool->queued--;
     pool->idle--;
-    helper->busy = true;
+    self->busy = true;
     mutex_unlock(&pool->mutex);
     if (!call->skip) call->work(call);
     mutex_lock(&pool->mutex);
     /* With the mutex held, so that whoever hears of it finds this thread idle. */
-    helper->busy = false;
+    self->busy = false;
     pool->idle++;
     pool->changes -= call->changes_files;
     if (call->changes_files) condition_wake_all(&pool->progress);
@@ -89,10 +89,10 @@ static void *help(void *argument) {
   return NULL;
 }
 
-static int add_helper(Pool *pool) {
-  Helper *helper = &pool->helpers[pool->count];
-  *helper = (Helper){.pool = pool};
-  int error = thread_start(&helper->thread, help, helper, NULL);
+static int add_thread(ThreadPool *pool) {
+  PoolThread *self = &pool->threads[pool->count];
+  *self = (PoolThread){.pool = pool};
+  int error = thread_start(&self->thread, run_thread, self, NULL);
   if (error) return error;
   pool->count++;
   pool->idle++;
@@ -100,12 +100,13 @@ static int add_helper(Pool *pool) {
   return 0;
 }
 
-/* All calls are delivered through this, so that pool_report can tell them from other mail. */
+/* All calls are delivered through this, so that thread_pool_report can tell them from other
+ * completions. */
 static void deliver_call(struct Loop *loop, Completion *completion) {
   CONTAINER_OF(completion, Call, completion)->deliver(loop, completion);
 }
 
-void pool_report(List completions) {
+void thread_pool_report(List completions) {
   LIST_EACH(link, completions) {
     if (CONTAINER_OF(link, Completion, link)->deliver != deliver_call) continue;
     Call *call = CONTAINER_OF(link, Call, completion.link);
@@ -113,7 +114,7 @@ void pool_report(List completions) {
   }
 }
 
-int pool_submit(Pool *pool, Call *call) {
+int thread_pool_submit(ThreadPool *pool, Call *call) {
   call->deliver = call->completion.deliver;
   call->completion.deliver = deliver_call;
   if (!HAS_THREADS) {
@@ -122,8 +123,8 @@ int pool_submit(Pool *pool, Call *call) {
     return 0;
   }
   mutex_lock(&pool->mutex);
-  bool short_handed = pool->queued >= (size_t)pool->idle && pool->count < MAX_THREADS;
-  int error = short_handed ? add_helper(pool) : 0;
+  bool needs_thread = pool->queued >= (size_t)pool->idle && pool->count < MAX_THREADS;
+  int error = needs_thread ? add_thread(pool) : 0;
   if (pool->count > 0) {
     error = 0;
     list_append(&pool->queue, &call->completion.link);
@@ -131,35 +132,35 @@ int pool_submit(Pool *pool, Call *call) {
     if (++pool->queued > pool->spinning) condition_wake_one(&pool->has_work);
   }
   mutex_unlock(&pool->mutex);
-  if (!error) pool->stirred = true;
+  if (!error) pool->signalled = true;
   return error;
 }
 
-size_t pool_finish(Pool *pool, Nanos patience) {
+size_t thread_pool_finish(ThreadPool *pool, Nanos timeout) {
   mutex_lock(&pool->mutex);
-  for (Nanos end = clock_now() + patience; pool->changes && clock_left(end) > 0;) {
+  for (Nanos end = clock_now() + timeout; pool->changes && clock_left(end) > 0;) {
     size_t before = pool->changes;
     condition_wait(&pool->progress, &pool->mutex, end);
-    if (pool->changes < before) end = clock_now() + patience;
+    if (pool->changes < before) end = clock_now() + timeout;
   }
   size_t left = pool->changes;
   mutex_unlock(&pool->mutex);
   return left;
 }
 
-void pool_close(Pool *pool) {
+void thread_pool_close(ThreadPool *pool) {
   Thread idle[MAX_THREADS];
   int count = 0;
   mutex_lock(&pool->mutex);
   pool->closing = true;
-  pool->stirred = true;
+  pool->signalled = true;
   for (Link *link; (link = list_pop(&pool->queue));)
     post_back(pool, CONTAINER_OF(link, Call, completion.link));
   for (int i = 0; i < pool->count; i++) {
-    if (pool->helpers[i].busy)
-      thread_detach(pool->helpers[i].thread);
+    if (pool->threads[i].busy)
+      thread_detach(pool->threads[i].thread);
     else
-      idle[count++] = pool->helpers[i].thread;
+      idle[count++] = pool->threads[i].thread;
   }
   condition_wake_all(&pool->has_work);
   unlock_and_release(pool);
