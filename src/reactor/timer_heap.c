@@ -3,8 +3,7 @@
 #define WAYS 4
 
 static inline bool before(const TimerEntry *a, const TimerEntry *b) {
-  if (UNLIKELY(a->deadline == b->deadline))
-    return (int32_t)(a->timer->sequence - b->timer->sequence) < 0;
+  if (UNLIKELY(a->deadline == b->deadline)) return a->timer->sequence < b->timer->sequence;
   return a->deadline < b->deadline;
 }
 

@@ -13,7 +13,7 @@ typedef struct Timer {
   Nanos deadline;
   void (*fire)(struct Loop *loop, struct Timer *timer);
   uint32_t place; /* in the heap, from 1; 0 while the timer is not running */
-  uint32_t sequence;
+  uint64_t sequence;
 } Timer;
 
 typedef struct TimerEntry {

@@ -15,7 +15,7 @@ typedef struct Timers {
   struct Bucket *buckets;
   size_t count;
   _Atomic Nanos next; /* the first deadline, or NEVER; any thread may read it */
-  uint32_t sequence;
+  uint64_t sequence;
 } Timers;
 
 /* Returns false if there is no memory. */
