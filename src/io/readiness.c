@@ -39,7 +39,7 @@ static void on_wait(lua_State *L, Loop *loop, Promise *promise) {
   Readiness *readiness = (Readiness *)promise;
   if (link_in_use(&readiness->watch.sharing)) return;
   /* This also keeps a wild number from sizing the table of descriptors. */
-  asked(L, loop, promise);
+  on_poll(L, loop, promise);
   if (!promise_pending(promise)) return;
   int error = watch_set(&loop_reactor(loop)->watches, &readiness->watch, readiness->interest);
   if (error)
