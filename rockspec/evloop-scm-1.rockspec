@@ -195,6 +195,7 @@ build = {
         "src/scheduler/lifecycle/handle.c",
         "src/scheduler/lifecycle/shutdown.c",
         "src/sync/channel.c",
+        "src/sync/pool.c",
         "src/sync/semaphore.c",
         "src/worker/channel/endpoint.c",
         "src/worker/channel/shared_channel.c",

@@ -24,7 +24,27 @@ local core = require "evloop.core"
 ---Gives the permit back. Raises if it has been given back already.
 ---@field release fun(self: evloop.Permit)
 
----Channels and locks.
+---Lends connections or the like, and makes them as they are needed. It can be closed with `<close>`.
+---@class evloop.Pool
+---A promise of an `evloop.Lease`.
+---@field acquire fun(self: evloop.Pool): evloop.Promise
+---Closes the spare values now, and the lent ones as they come back. `acquire` then rejects.
+---@field close fun(self: evloop.Pool)
+
+---The use of one value of a pool. Hold it in a `<close>` variable, which releases it, or discards it
+---after an error or a cancellation.
+---@class evloop.Lease
+---@field value any `nil` once the lease has ended.
+---@field release fun(self: evloop.Lease) Returns the value to the pool.
+---@field discard fun(self: evloop.Lease) Closes the value instead.
+
+---@class evloop.PoolOptions
+---@field create fun(): any Makes a value, or a promise of one. It runs as a task.
+---@field close? fun(value: any): any Runs as a task. The default calls the value's `__close`, if any.
+---@field size? integer The most values that exist at a time; 10 by default.
+---@field idle? number Milliseconds after which an unused value is closed; 60,000 by default.
+
+---Channels, locks and pools.
 ---@class evloop.sync
 local sync = {}
 
@@ -40,5 +60,33 @@ sync.mutex = core.mutex
 ---A lock with `count` permits.
 ---@type fun(count: integer): evloop.Semaphore
 sync.semaphore = core.semaphore
+
+---@param value any
+local function close_by_metamethod(value)
+  local metatable = debug.getmetatable(value)
+  if metatable and rawget(metatable, "__close") then
+    local _ <close> = value
+  end
+end
+
+---@param options evloop.PoolOptions
+---@return evloop.Pool
+function sync.pool(options)
+  local create, close
+  local pool = core.pool(options, function()
+    local value, reason = create()
+    if core.is_promise(value) then
+      value, reason = core.await(value)
+    end
+    if not value then
+      error(reason or "the pool's create function returned no value", 0)
+    end
+    return value
+  end, function(value)
+    return close(value)
+  end)
+  create, close = options.create, options.close or close_by_metamethod
+  return pool
+end
 
 return sync

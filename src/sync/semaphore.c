@@ -1,8 +1,6 @@
 /* Semaphores and mutexes. A permit is an object that gives itself back when it is closed. */
 #include "scheduler/operation.h"
 
-#include "scheduler/operation.h"
-
 typedef struct Semaphore {
   WaitQueue acquirers;
   lua_Integer free;

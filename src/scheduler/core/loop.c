@@ -67,8 +67,9 @@ void loop_close(Loop *loop) {
   X(combinator)                                                                                    \
   X(context)                                                                                       \
   X(failure)                                                                                       \
-  X(group) X(inspection) X(internal_code) X(map) X(promise) X(sleep) X(task) X(time_limit)         \
-      X(timeout) X(when_settled)
+  X(group)                                                                                         \
+  X(inspection) X(internal_code) X(map) X(promise) X(sleep) X(task) X(time_limit) X(timeout)       \
+      X(when_settled)
 #define DECLARE(name) extern INTERNAL const Function name##_functions[];
 #define REGISTER(name) loop_register(L, loop, name##_functions);
 

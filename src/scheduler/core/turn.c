@@ -35,7 +35,7 @@ static void wake_yielded(Loop *loop) {
     task_wake(loop, CONTAINER_OF(link, Task, waiter.link));
 }
 
-/* The task that an event wakes runs at once, while its socket and buffer are still in the cache. */
+/* The task that an event wakes runs at once, while the data for it is still in the cache. */
 static void fire_watches(lua_State *L, Loop *loop) {
   unsigned events;
   for (Watch *watch; (watch = watches_take_ready(&loop->reactor.watches, &events));) {

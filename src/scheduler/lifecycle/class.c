@@ -8,10 +8,10 @@ static void push_metatable(lua_State *L, Loop *loop, const Class *type) {
   lua_newtable(L);
   lua_pushstring(L, type->name);
   lua_setfield(L, -2, "__name");
-  if (type->metamethods) loop_register(L, loop, type->metamethods);
   lua_newtable(L);
   loop_register(L, loop, type->methods);
   lua_setfield(L, -2, "__index");
+  if (type->metamethods) loop_register(L, loop, type->metamethods);
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, type) == LUA_TTABLE) { /* a finaliser has made one */
     lua_remove(L, -2);
     return;
