@@ -59,6 +59,11 @@ return {
   { "catch, unused", 1e4, chained "catch" },
   { "finally", 1e4, chained "finally" },
   { "timeout, unused", 5e4, repeated(function() await(ev.timeout(sleep(0), 1e4)) end) },
+  { "with_timeout, unused", 5e4, repeated(function() ev.with_timeout(1e4, await, sleep(0)) end) },
+  { "context, set and get", 5e4, function(count)
+    local variable = ev.context()
+    for n = 1, count do variable:set(n); variable:get() end
+  end },
   { "race of two", 5e4, repeated(function() await(ev.race { sleep(0), sleep(1e4) }) end) },
   { "timeout, expiring", 1e4, repeated(function() pcall(await, ev.timeout(promise(), 0)) end) },
   { "await_all, an input", 2e4, over_pending(ev.await_all) },

@@ -1,4 +1,4 @@
--- Groups, maps, channels and locks.
+-- Groups, maps, channels, locks and pools.
 
 local ev = require "evloop"
 local operating = require "support.operating"
@@ -21,6 +21,10 @@ return {
     for n = 1, count do channel:send(n) end
     for _ = 1, count do await(channel:receive()) end
   end },
+  { "channel, try_send and try_receive", 5e4, function(count)
+    local channel = sync.channel()
+    for n = 1, count do channel:try_send(n); channel:try_receive() end
+  end },
   { "channel, hand-over", 5e4, function(count)
     local channel = sync.channel(0)
     spawn(repeated(function(n) await(channel:send(n)) end), count)
@@ -29,6 +33,10 @@ return {
   { "mutex", 5e4, function(count)
     local mutex = sync.mutex()
     for _ = 1, count do local _ <close> = await(mutex:acquire()) end
+  end },
+  { "pool, a lease", 5e4, function(count)
+    local pool <close> = sync.pool { create = function() return {} end }
+    for _ = 1, count do local _ <close> = await(pool:acquire()) end
   end },
   { "semaphore, all waiting", 1e4, function(count)
     local semaphore = sync.semaphore(4)
