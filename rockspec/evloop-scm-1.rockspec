@@ -95,7 +95,6 @@ build = {
         "src/io/net/datagrams.c",
         "src/io/net/host_names.c",
         "src/io/net/listener.c",
-        "src/io/process/command.c",
         "src/io/process/process.c",
         "src/io/process/signal_watch.c",
         "src/io/readiness.c",

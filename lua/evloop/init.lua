@@ -34,6 +34,7 @@ core.internal_code()
 ---@class evloop.Error
 ---@field code string `"timeout"`, `"cancelled"` and the like, or an errno name such as `"EBADF"`
 ---@field message string
+---@field path? string of the file or directory that the failed operation was on
 ---@field errors? table with the code `"all_failed"`: each input's error, under the input's key
 ---@operator concat(any): string
 

@@ -112,6 +112,8 @@ end
 
 -- Connecting
 
+local function ignore() end
+
 local Attempts = {}
 
 ---Ends every attempt but the winner.
@@ -137,6 +139,7 @@ local function connect_to_any(hosts, port)
     local attempt = core.connect(address, port)
     attempts[index] = attempt
     local outcomes = { core.await_any { table.unpack(attempts) } }
+    outcomes[1]:catch(ignore) -- it may fail after the race has let go of it
     if addresses[index + 1] then
       outcomes[2], outcomes[3] = attempt, sleep(HEAD_START_MS)
     end
@@ -312,7 +315,7 @@ end
 ---@param port? integer
 ---@return evloop.Promise
 function Udp:send(data, host, port)
-  options.refuse("send", type(data) ~= "string", "string expected, got " .. type(data))
+  options.check_type("send", 1, data, "string")
   if host ~= nil then
     options.check_port("send", port, 1)
   end

@@ -81,6 +81,79 @@ function Process:__close(err)
   core.await_closing(self:close(), err)
 end
 
+local TYPES = {
+  [1] = "any",
+  cwd = "string",
+  env = "table",
+  clear_env = "boolean",
+  stdin = "string",
+  stdout = "string",
+  stderr = "string",
+  group = "boolean",
+}
+local RUN_TYPES = options.copy(TYPES, { input = "string" })
+local WIRINGS = { pipe = true, inherit = true, null = true }
+
+---@param value any
+---@param what string
+---@return string? problem
+local function problem_with_word(value, what)
+  if type(value) ~= "string" and type(value) ~= "number" then
+    return ("%s must be a string, not a %s"):format(what, type(value))
+  end
+  return string.find(value, "\0", 1, true) and what .. " holds a zero byte"
+end
+
+---@param command evloop.Command whose options have the right types
+---@return string? problem
+local function problem_with(command)
+  for _, name in ipairs { "stdin", "stdout", "stderr" } do
+    local wiring = command[name]
+    if wiring and not WIRINGS[wiring] and not (name == "stderr" and wiring == "stdout") then
+      local text = [[option '%s' must be "pipe", "inherit"%s or "null", not %q]]
+      return text:format(name, name == "stderr" and ', "stdout"' or "", wiring)
+    end
+  end
+  -- A nil among the words would otherwise cut the command short unnoticed.
+  local count = 0
+  for key in pairs(command) do
+    count = math.type(key) and math.max(count, key) or count
+  end
+  local problem = count == 0 and "the command is empty"
+    or command.cwd and problem_with_word(command.cwd, "option 'cwd'")
+  for index = 1, count do
+    if problem then
+      break
+    end
+    problem = problem_with_word(command[index], ("word %d of the command"):format(index))
+  end
+  for name, value in pairs(command.env or {}) do
+    if type(name) ~= "string" or not name:find "^[^=\0]+$" then
+      return "the keys of 'env' must be names of variables, without '='"
+    end
+    problem = problem or value and problem_with_word(value, "the variable " .. name) or nil
+  end
+  return problem
+end
+
+---@param command evloop.Command
+---@return string[]? entries `nil` if the child inherits the environment as it is
+local function environment_for(command)
+  if not (command.env or command.clear_env) then
+    return nil
+  end
+  local changes, entries = command.env or {}, {}
+  for _, entry in ipairs(command.clear_env and {} or core.environment()) do
+    if changes[entry:match "^[^=]*"] == nil then
+      entries[#entries + 1] = entry
+    end
+  end
+  for name, value in pairs(changes) do
+    entries[#entries + 1] = value and name .. "=" .. value or nil
+  end
+  return entries
+end
+
 ---Child processes.
 ---@class evloop.process
 local process = {}
@@ -90,7 +163,24 @@ local process = {}
 ---@param command evloop.Command
 ---@return evloop.Process
 function process.spawn(command)
-  local handle, pid, stdin, stdout, stderr = options.pass_on("spawn", core.spawn_process, command)
+  options.check("spawn", command, TYPES)
+  local problem = problem_with(command)
+  options.refuse("spawn", problem, problem or "")
+  local words = {}
+  for index, word in ipairs(command) do
+    words[index] = tostring(word)
+  end
+  local handle, pid, stdin, stdout, stderr = options.pass_on(
+    "spawn",
+    core.spawn_process,
+    words,
+    environment_for(command),
+    command.cwd,
+    command.stdin,
+    command.stdout,
+    command.stderr,
+    command.group
+  )
   return setmetatable(
     { handle = handle, pid = pid, stdin = stdin, stdout = stdout, stderr = stderr },
     Process
@@ -136,13 +226,12 @@ end
 ---@param command evloop.Command
 ---@return evloop.Promise
 function process.run(command)
-  options.refuse("run", type(command) ~= "table", "table expected, got " .. type(command))
-  local input = command.input
-  options.refuse("run", input ~= nil and type(input) ~= "string", "option 'input' must be a string")
+  options.check("run", command, RUN_TYPES)
+  local input, problem = command.input, problem_with(command)
+  options.refuse("run", problem, problem or "")
   options.refuse("run", input and command.stdin, "give 'input' or 'stdin', not both")
   local full = { stdin = input and "pipe" or "null", stdout = "pipe", stderr = "pipe" }
   options.copy(command, full).input = nil
-  options.pass_on("run", core.check_command, full)
   local task = core.spawn_for_caller(run, full, input)
   return task
 end

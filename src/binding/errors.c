@@ -43,6 +43,11 @@ void error_push_errno(lua_State *L, int error, const char *action) {
   error_push(L, code, "%s: %s", action, errno_text(error));
 }
 
+void error_set_path(lua_State *L, const char *path) {
+  lua_pushstring(L, path);
+  lua_setfield(L, -2, "path");
+}
+
 int raise_errno(lua_State *L, int error, const char *action) {
   error_push_errno(L, error, action);
   return lua_error(L);

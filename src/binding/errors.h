@@ -14,7 +14,10 @@ void error_push(lua_State *L, const char *code, const char *format, ...);
 /* Pushes an error such as "open x.txt: No such file or directory", whose code is "ENOENT". */
 void error_push_errno(lua_State *L, int error, const char *action);
 
-/* Raises such an error. */
+/* Gives the error on top a `path`, unless that is NULL. */
+void error_set_path(lua_State *L, const char *path);
+
+/* Raises what error_push_errno pushes. */
 int raise_errno(lua_State *L, int error, const char *action);
 
 /* Pushes any error value as text, even one whose __tostring fails. */

@@ -7,7 +7,7 @@
 
 BEGIN_INTERNAL
 
-/* `known` ends with NULL. Only string keys are looked at. */
+/* `known` ends with NULL.  */
 void check_option_names(lua_State *L, int argument, const char *const *known);
 
 /* Pushes the option and returns true, or pushes nothing if it is nil. */
@@ -28,6 +28,11 @@ Nanos check_duration(lua_State *L, int argument);
 
 /* A string that the system will read, and so must not hold a NUL. */
 const char *check_text(lua_State *L, int argument);
+
+/* For evloop's Lua code. The first takes options and a table from each name to its types; the
+ * second a value, its name, and the least and the most that it may be. */
+int check_options_from_lua(lua_State *L);
+int check_range_from_lua(lua_State *L);
 
 END_INTERNAL
 

@@ -16,20 +16,29 @@ static void release(BlockingCall *op) {
   free(op);
 }
 
-static int settle(lua_State *L) {
-  Loop *loop = lua_touserdata(L, 1);
-  BlockingCall *op = lua_touserdata(L, 2);
-  if (!op->promise) return 0; /* the call may have run a finaliser, which cancelled it */
-  Promise *promise = &op->promise->promise;
-  promise_push(L, promise);
+/* Takes the call, as a light userdata. Returns its results, or raises its error. */
+static int push_results(lua_State *L, Loop *loop) {
+  BlockingCall *op = lua_touserdata(L, 1);
   int count = BLOCKING_FAILED;
   if (op->error)
     error_push_errno(L, op->error,
-                     lua_pushfstring(L, "cannot %s %s", promise_kind(promise)->name, op->subject));
+                     lua_pushfstring(L, "cannot %s %s", op->kind->kind.name, op->subject));
   else
     count = op->kind->push ? op->kind->push(L, loop, op) : 0;
-  promise_settle(L, loop, promise, count < 0 ? REJECTED : FULFILLED, abs(count));
-  return 0;
+  if (count >= 0) return count;
+  error_set_path(L, op->path);
+  return lua_error(L);
+}
+
+/* A result that is too large for Lua's memory fails its own promise, and not the turn. */
+static void settle(lua_State *L, Loop *loop, Promise *promise) {
+  BlockingCall *op = ((CallPromise *)promise)->op;
+  int top = lua_gettop(L);
+  lua_pushlightuserdata(L, op);
+  bool ok = loop_pcall(L, loop, push_results, 1, LUA_MULTRET) == LUA_OK;
+  ((CallPromise *)promise)->op = NULL;
+  release(op);
+  promise_settle(L, loop, promise, ok ? FULFILLED : REJECTED, lua_gettop(L) - top);
 }
 
 static void report(Call *call) {
@@ -39,26 +48,16 @@ static void report(Call *call) {
             op->subject, errno_text(op->error));
 }
 
-/* A result that is too large for Lua's memory fails its own promise, and not the turn. */
 static void deliver(Loop *loop, Completion *completion) {
   BlockingCall *op = CONTAINER_OF(completion, BlockingCall, call.completion);
-  Promise *promise = loop && op->promise ? &op->promise->promise : NULL;
   if (!loop) report(&op->call);
   if (loop && op->borrowed_anchor) anchor_drop(loop_state(loop), loop, op->borrowed_anchor);
-  bool failed = false;
-  if (promise) {
-    lua_pushcfunction(loop_state(loop), settle);
-    lua_pushlightuserdata(loop_state(loop), loop);
-    lua_pushlightuserdata(loop_state(loop), op);
-    failed = lua_pcall(loop_state(loop), 2, 0, 0) != LUA_OK;
+  if (!loop || !op->promise) {
+    release(op);
+    return;
   }
-  bool unsettled = failed && op->promise;
-  if (unsettled) op->promise->op = NULL;
-  release(op);
-  if (unsettled)
-    promise_reject(loop_state(loop), loop, promise);
-  else if (failed)
-    lua_error(loop_state(loop));
+  promise_push(loop_state(loop), &op->promise->promise);
+  promise_visit(loop_state(loop), loop, settle);
 }
 
 void blocking_settled(lua_State *L, Loop *loop, Promise *promise) {

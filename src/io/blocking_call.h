@@ -13,6 +13,7 @@ typedef struct BlockingCall {
   const struct BlockingKind *kind;
   struct CallPromise *promise; /* NULL once that has settled; only for the loop */
   char *subject;               /* a path or a name */
+  const char *path;            /* the same if it is a path, for errors */
   Slice data;                  /* with a NUL after it */
 
   /* A Lua string that is borrowed instead of copied. It is gone once the inbox has closed. */

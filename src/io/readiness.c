@@ -1,6 +1,6 @@
 /* readable and writable: promises for descriptors that belong to other libraries. */
+#include "io/watch.h"
 #include "platform/descriptor.h"
-#include "scheduler/operation.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -12,18 +12,21 @@ typedef struct Readiness {
   unsigned interest;
 } Readiness;
 
-static void fail(lua_State *L, Loop *loop, Readiness *readiness, int error) {
-  const char *action = lua_pushfstring(L, "cannot watch descriptor %d", readiness->watch.fd);
-  error_push_errno(L, error, action);
-  promise_settle(L, loop, &readiness->promise, REJECTED, 1);
+static void fail(lua_State *L, Loop *loop, Promise *promise) {
+  const Watch *watch = &((Readiness *)promise)->watch;
+  error_push_errno(L, watch->error, lua_pushfstring(L, "cannot watch descriptor %d", watch->fd));
+  promise_reject(L, loop, promise);
   lua_pop(L, 1);
 }
 
 static void conclude(lua_State *L, Loop *loop, Readiness *readiness, unsigned events) {
-  if (events & IO_BROKEN)
-    fail(L, loop, readiness, EBADF);
-  else if (events)
+  if (events & IO_BROKEN) readiness->watch.error = EBADF;
+  if (readiness->watch.error) {
+    promise_push(L, &readiness->promise);
+    promise_visit(L, loop, fail);
+  } else if (events) {
     promise_fulfil(L, loop, &readiness->promise, 0);
+  }
 }
 
 static void on_event(Loop *loop, Watch *watch, unsigned events) {
@@ -40,12 +43,11 @@ static void on_wait(lua_State *L, Loop *loop, Promise *promise) {
   if (link_in_use(&readiness->watch.sharing)) return;
   /* This also keeps a wild number from sizing the table of descriptors. */
   on_poll(L, loop, promise);
-  if (!promise_pending(promise)) return;
-  int error = watch_set(&loop_reactor(loop)->watches, &readiness->watch, readiness->interest);
-  if (error)
-    fail(L, loop, readiness, error);
-  else
+  if (!promise_pending(promise) || readiness->watch.error) return;
+  if (io_watch(loop, &readiness->watch, readiness->interest))
     reactor_schedule_audit(loop_reactor(loop));
+  else
+    fail(L, loop, promise);
 }
 
 static void stop(lua_State *L, Loop *loop, Promise *promise) {

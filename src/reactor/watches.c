@@ -104,6 +104,7 @@ Watch *watches_take_ready(Watches *watches, unsigned *events) {
   if (!link) return NULL;
   Watch *watch = CONTAINER_OF(link, Watch, queued);
   *events = watch->found;
+  if (*events & IO_BROKEN) watch->error = EBADF;
   watch->found = 0;
   return watch;
 }

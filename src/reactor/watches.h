@@ -19,6 +19,7 @@ typedef struct Watch {
   bool foreign;
   void (*fire)(struct Loop *loop, struct Watch *watch, unsigned events);
 
+  int error; /* not 0 once the poller has refused the descriptor, or found it closed */
   uint8_t wanted, found;
   Link sharing; /* among the descriptor's watches */
   Link queued;  /* among those with something `found` */

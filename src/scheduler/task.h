@@ -97,6 +97,15 @@ bool error_is_cancellation(lua_State *L, const Loop *loop, int index);
 void failure_observe(lua_State *L, Loop *loop, int index);
 void failure_unobserve(lua_State *L, Loop *loop, int index);
 
+/* Pops a rejected promise, and rejects an anchored one like it. If that failure is still to be
+ * reported, it is now the second promise's to report. */
+void failure_pass_on(lua_State *L, Loop *loop, Promise *promise);
+
+/* Whether the on_error handler has set the running code off; and says so of a promise that is made
+ * later on behalf of such code. Its failure then goes to stderr. */
+bool failure_handler_is_running(const Loop *loop);
+void failure_blame_handler(Promise *promise);
+
 /* Pushes the table whose keys are the rejected promises that are still to be reported. */
 void failures_push_unobserved(lua_State *L);
 

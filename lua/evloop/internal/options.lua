@@ -24,19 +24,10 @@ end
 
 ---@param name string
 ---@param given any
----@param types table<string, string> each option's type, or its types with `|` between them
+---@param types table<string|integer, string> each option's type, or its types with `|` between them. An
+---entry under 1 allows a list as well
 function options.check(name, given, types)
-  if type(given) ~= "table" then
-    raise(name, "table expected, got " .. type(given))
-  end
-  for key, value in pairs(given) do
-    if not types[key] then
-      raise(name, ("unknown option '%s'"):format(tostring(key)))
-    elseif not types[key]:find(type(value), 1, true) then
-      local wanted = types[key]:gsub("|", " or a ")
-      raise(name, ("option '%s' must be a %s, not a %s"):format(key, wanted, type(value)))
-    end
-  end
+  return options.pass_on(name, core.check_options, given, types)
 end
 
 ---@param name string
@@ -63,10 +54,7 @@ end
 ---@param port any
 ---@param least integer
 function options.check_port(name, port, least)
-  if not (math.type(port) and port >= least and port <= 65535 and port % 1 == 0) then
-    local got = math.type(port) and port or type(port)
-    raise(name, ("the port must be a whole number from %d to 65535, got %s"):format(least, got))
-  end
+  return options.pass_on(name, core.check_range, port, "the port", least, 65535)
 end
 
 ---@param name string

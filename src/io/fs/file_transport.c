@@ -1,6 +1,6 @@
 /* Files cannot be polled, so each read or write is a call on the thread pool. The first attempt
  * starts the call and gives EAGAIN; the attempt after it has come back gives its result. */
-#include "io/stream/transports.h"
+#include "io/stream/stream.h"
 
 #include "platform/files.h"
 

@@ -1,7 +1,7 @@
 /* The functions beneath evloop.fs. Each but `file_stamp` is one call on the thread pool. */
 #include "platform/files.h"
 #include "io/blocking_call.h"
-#include "io/stream/transports.h"
+#include "io/stream/stream.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -20,6 +20,7 @@ typedef struct FileWork {
 static int submit(lua_State *L, Loop *loop, const BlockingKind *kind, size_t setting, Slice data) {
   FileWork *work = blocking_new(L, loop, kind, sizeof *work, check_text(L, 1), data);
   work->setting = setting;
+  work->op.path = work->op.subject;
   blocking_submit(L, loop, &work->op);
   return 1;
 }
@@ -94,6 +95,7 @@ static int write_file(lua_State *L, Loop *loop) {
                                     .work = do_write};
   luaL_checkstring(L, 2);
   BlockingCall *op = blocking_new(L, loop, &kind, sizeof *op, check_text(L, 1), (Slice){0});
+  op->path = op->subject;
   blocking_borrow(L, loop, op, 2);
   blocking_submit(L, loop, op);
   return 1;
@@ -105,7 +107,10 @@ static void do_open(BlockingCall *op) {
 
 static int push_stream(lua_State *L, Loop *loop, BlockingCall *op) {
   bool reads = ((FileWork *)op)->setting == FILE_READ;
-  stream_attach(loop, stream_new(L, loop), &file_transport, op->fd, reads ? IO_READ : IO_WRITE);
+  Stream *stream = stream_new(L, loop);
+  stream->path = lua_pushstring(L, op->path);
+  lua_setiuservalue(L, -2, STREAM_LABEL);
+  stream_attach(loop, stream, &file_transport, op->fd, reads ? IO_READ : IO_WRITE);
   op->fd = -1;
   return 1;
 }

@@ -3,14 +3,16 @@
 #include "io/source.h"
 #include "platform/notify.h"
 
+#include <string.h>
+
 typedef struct Watcher {
   Source source;
-  char path[DESCRIPTION_SIZE];
   bool over; /* the directory is gone */
   Notifier notifier;
+  char path[];
 } Watcher;
 
-static const Class watcher_class;
+static const SourceKind watcher_kind;
 
 static int peek(lua_State *L, Loop *loop, Source *source) {
   (void)loop;
@@ -42,54 +44,40 @@ static void release(Loop *loop, Source *source) {
   notifier_close(&((Watcher *)source)->notifier, source->watch.fd);
 }
 
-static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
-  const Watcher *watcher = CONTAINER_OF(handle, Watcher, source.handle);
-  snprintf(text, DESCRIPTION_SIZE, "%s", watcher->path);
-  return watcher->source.queue.wanted > 0;
-}
+static const Function methods[] = {{"receive", source_request, MUTATES}, SOURCE_METHODS};
 
-static const SourceKind watcher_kind = {.handle = SOURCE_HANDLE("watcher", describe),
-                                        .queue = SOURCE_QUEUE("watcher"),
+static const SourceKind watcher_kind = {SOURCE_KIND("watcher", "watcher", methods),
+                                        .request = REQUEST_KIND("receive", EXTERNAL),
                                         .peek = peek,
                                         .consume = consume,
                                         .release = release,
                                         .action = "cannot watch"};
 
-static int receive(lua_State *L, Loop *loop) {
-  static const Kind kind = REQUEST_KIND("receive", EXTERNAL);
-  return source_take_method(L, loop, &watcher_class, &kind);
-}
-
-SOURCE_METHODS(watcher_class);
-
-static const Function methods[] = {{"receive", receive, MUTATES},
-                                   {"close", close_source, MUTATES},
-                                   {"unref", unref_source, MUTATES},
-                                   {0}};
-
-static const Class watcher_class = {"watcher", methods, metamethods};
-
 /* Returns the watcher, and whether the caller has to look for its changes and report them. */
 static int watch_path(lua_State *L, Loop *loop) {
   const char *path = check_text(L, 1);
-  Watcher *watcher = source_new(L, loop, &watcher_class, &watcher_kind, sizeof *watcher);
+  Watcher *watcher = source_new(L, loop, &watcher_kind, sizeof *watcher + strlen(path) + 1);
+  watcher->source.path = watcher->source.label = memcpy(watcher->path, path, strlen(path) + 1);
   int fd, error = notifier_open(&watcher->notifier, path, &fd);
-  if (error) return raise_errno(L, error, lua_pushfstring(L, "cannot watch %s", path));
-  snprintf(watcher->path, sizeof watcher->path, "%s", path);
+  if (error) {
+    error_push_errno(L, error, lua_pushfstring(L, "cannot watch %s", path));
+    error_set_path(L, path);
+    return lua_error(L);
+  }
   source_attach(loop, &watcher->source, fd);
   lua_pushboolean(L, !HAS_NOTIFY);
   return 2;
 }
 
 static int watcher_is_open(lua_State *L, Loop *loop) {
-  lua_pushboolean(L, source_is_open(object_check(L, loop, 1, &watcher_class)));
+  lua_pushboolean(L, source_is_open(object_check(L, loop, 1, &watcher_kind.type)));
   return 1;
 }
 
 /* Takes a watcher, a name and an event; with neither, the watch is over. Returns whether there was
  * room. */
 static int report_change(lua_State *L, Loop *loop) {
-  Watcher *watcher = object_check(L, loop, 1, &watcher_class);
+  Watcher *watcher = object_check(L, loop, 1, &watcher_kind.type);
   Change change = {0};
   snprintf(change.name, sizeof change.name, "%s", luaL_optstring(L, 2, ""));
   snprintf(change.event, sizeof change.event, "%s", luaL_optstring(L, 3, ""));

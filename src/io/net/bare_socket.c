@@ -4,7 +4,7 @@
 #include "io/net/addresses.h"
 #include "io/source.h"
 #include "io/stream/block.h"
-#include "io/stream/transports.h"
+#include "io/stream/stream.h"
 #include "platform/socket_steps.h"
 
 #include <errno.h>
@@ -17,7 +17,7 @@ typedef struct Bare {
   bool given_away;
 } Bare;
 
-static const Class bare_class;
+static const SourceKind bare_kind;
 
 /* Its requests only learn that there is something to take. */
 static int peek(lua_State *L, Loop *loop, Source *source) {
@@ -37,14 +37,8 @@ static void release(Loop *loop, Source *source) {
   if (!((Bare *)source)->given_away) socket_close(source->watch.fd);
 }
 
-static const SourceKind bare_kind = {.handle = SOURCE_HANDLE("socket", source_describe_socket),
-                                     .queue = SOURCE_QUEUE("socket"),
-                                     .peek = peek,
-                                     .release = release,
-                                     .action = "cannot wait"};
-
 static int check_descriptor(lua_State *L, Loop *loop) {
-  const Source *source = source_check_open(L, loop, &bare_class);
+  const Source *source = source_check_open(L, loop, &bare_kind);
   return source->watch.fd;
 }
 
@@ -85,12 +79,12 @@ static int into_stream(lua_State *L, Loop *loop) {
   Stream *stream = stream_new(L, loop);
   lua_pushliteral(L, "cannot connect");
   lua_setiuservalue(L, -2, STREAM_LABEL);
-  Bare *bare = source_check_open(L, loop, &bare_class);
+  Bare *bare = source_check_open(L, loop, &bare_kind);
   int fd = bare->source.watch.fd;
   bare->given_away = true;
   source_release(loop, &bare->source);
   stream_attach(loop, stream, bare->transport, fd, IO_READ | IO_WRITE);
-  source_close(L, loop, &bare->source);
+  wait_queue_serve(L, loop, &bare->source.queue);
   stream_open(L, loop, stream);
   return 1;
 }
@@ -99,7 +93,7 @@ static int into_stream(lua_State *L, Loop *loop) {
 
 static int try_accept(lua_State *L, Loop *loop) {
   Stream *stream = stream_new(L, loop);
-  const Bare *bare = source_check_open(L, loop, &bare_class);
+  const Bare *bare = source_check_open(L, loop, &bare_kind);
   int fd, error = socket_accept(bare->source.watch.fd, &fd);
   if (error) return push_outcome(L, error, "cannot accept");
   stream_attach(loop, stream, bare->transport, fd, IO_READ | IO_WRITE);
@@ -131,23 +125,14 @@ static int try_send(lua_State *L, Loop *loop) {
   return push_outcome(L, sent < 0 ? (int)-sent : 0, "cannot send");
 }
 
-static int readable(lua_State *L, Loop *loop) {
-  static const Kind kind = REQUEST_KIND("readable", EXTERNAL);
-  return source_take_method(L, loop, &bare_class, &kind);
-}
-
 static int descriptor(lua_State *L, Loop *loop) {
   lua_pushinteger(L, check_descriptor(L, loop));
   return 1;
 }
 
-static int address(lua_State *L, Loop *loop) { return source_address_method(L, loop, &bare_class); }
-
 static int peer(lua_State *L, Loop *loop) {
   return address_push_of(L, check_descriptor(L, loop), true);
 }
-
-SOURCE_METHODS(bare_class);
 
 static const Function methods[] = {{"bind", bind_to, READS},
                                    {"connect", connect_to, READS},
@@ -157,22 +142,22 @@ static const Function methods[] = {{"bind", bind_to, READS},
                                    {"accept", try_accept, READS},
                                    {"receive", try_receive, READS},
                                    {"send", try_send, READS},
-                                   {"readable", readable, MUTATES},
+                                   {"readable", source_request, MUTATES},
                                    {"descriptor", descriptor, READS},
-                                   {"address", address, READS},
+                                   {"address", source_address, READS},
                                    {"peer", peer, READS},
-                                   {"close", close_source, MUTATES},
-                                   {"unref", unref_source, MUTATES},
-                                   {0}};
+                                   SOURCE_METHODS};
 
-static const Class bare_class = {"socket", methods, metamethods};
+static const SourceKind bare_kind = {SOURCE_KIND("socket", "socket", methods),
+                                     .request = REQUEST_KIND("readable", EXTERNAL), .peek = peek,
+                                     .release = release, .action = "cannot wait"};
 
 /* Takes a family, and whether it is for datagrams. */
 static int open_bare(lua_State *L, Loop *loop) {
   static const char *const families[] = {"inet", "inet6", "unix", NULL};
   Family family = (Family)luaL_checkoption(L, 1, NULL, families);
   bool datagrams = lua_toboolean(L, 2);
-  Bare *bare = source_new(L, loop, &bare_class, &bare_kind, sizeof *bare);
+  Bare *bare = source_new(L, loop, &bare_kind, sizeof *bare);
   bare->transport = family == FAMILY_UNIX ? &unix_transport : &tcp_transport;
   int fd, error = socket_open(family, datagrams, &fd);
   if (error) return raise_errno(L, error, "cannot open a socket");

@@ -1,6 +1,6 @@
 /* Connecting to one address. */
 #include "io/net/addresses.h"
-#include "io/stream/transports.h"
+#include "io/stream/stream.h"
 #include "platform/socket_steps.h"
 
 #include <errno.h>

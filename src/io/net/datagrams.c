@@ -12,7 +12,7 @@ typedef struct Datagrams {
   Address sender;
 } Datagrams;
 
-static const Class datagrams_class;
+static const SourceKind datagrams_kind;
 
 static int peek(lua_State *L, Loop *loop, Source *source) {
   Datagrams *socket = (Datagrams *)source;
@@ -43,22 +43,10 @@ static void release(Loop *loop, Source *source) {
   socket_close(source->watch.fd);
 }
 
-static const SourceKind datagrams_kind = {.handle = SOURCE_HANDLE("udp", source_describe_socket),
-                                          .queue = SOURCE_QUEUE("socket"),
-                                          .peek = peek,
-                                          .consume = consume,
-                                          .release = release,
-                                          .action = "cannot receive"};
-
-static int receive(lua_State *L, Loop *loop) {
-  static const Kind kind = REQUEST_KIND("receive", EXTERNAL);
-  return source_take_method(L, loop, &datagrams_class, &kind);
-}
-
 /* Takes the data, and an IP address and a port unless the socket has a peer. Returns a settled
  * promise, or nothing if there is no room yet. */
 static int try_send(lua_State *L, Loop *loop) {
-  const Source *source = object_check(L, loop, 1, &datagrams_class);
+  const Source *source = object_check(L, loop, 1, &datagrams_kind.type);
   Slice data;
   data.data = luaL_checklstring(L, 2, &data.size);
   Address to;
@@ -88,24 +76,20 @@ static int set_peer(lua_State *L, Loop *loop) {
   bool has_peer = !lua_isnoneornil(L, 2);
   if (has_peer) luaL_checktype(L, 3, LUA_TNUMBER);
   if (has_peer) address_check(L, 2, &peer, label);
-  const Source *source = source_check_open(L, loop, &datagrams_class);
+  const Source *source = source_check_open(L, loop, &datagrams_kind);
   int error = socket_set_peer(source->watch.fd, has_peer ? &peer : NULL);
   return error ? raise_errno(L, error, lua_pushfstring(L, "cannot connect to %s", label)) : 0;
 }
 
-static int address(lua_State *L, Loop *loop) {
-  return source_address_method(L, loop, &datagrams_class);
-}
+static const Function methods[] = {
+    {"receive", source_request, MUTATES}, {"address", source_address, READS}, SOURCE_METHODS};
 
-SOURCE_METHODS(datagrams_class);
-
-static const Function methods[] = {{"receive", receive, MUTATES},
-                                   {"address", address, READS},
-                                   {"close", close_source, MUTATES},
-                                   {"unref", unref_source, MUTATES},
-                                   {0}};
-
-static const Class datagrams_class = {"udp", methods, metamethods};
+static const SourceKind datagrams_kind = {SOURCE_KIND("udp", "socket", methods),
+                                          .request = REQUEST_KIND("receive", EXTERNAL),
+                                          .peek = peek,
+                                          .consume = consume,
+                                          .release = release,
+                                          .action = "cannot receive"};
 
 /* Takes an IP address, a port, and whether to share the port and to allow broadcasts. */
 static int open_udp(lua_State *L, Loop *loop) {
@@ -115,7 +99,7 @@ static int open_udp(lua_State *L, Loop *loop) {
   address_check(L, 1, &where, label);
   SocketOptions options = {
       .datagrams = true, .reuse_port = lua_toboolean(L, 3), .broadcast = lua_toboolean(L, 4)};
-  Source *source = source_new(L, loop, &datagrams_class, &datagrams_kind, sizeof(Datagrams));
+  Source *source = source_new(L, loop, &datagrams_kind, sizeof(Datagrams));
   int fd, error = socket_bind(&where, options, &fd);
   if (error) return raise_errno(L, error, lua_pushfstring(L, "cannot bind to %s", label));
   source_attach(loop, source, fd);
@@ -123,7 +107,7 @@ static int open_udp(lua_State *L, Loop *loop) {
 }
 
 static int udp_methods(lua_State *L, Loop *loop) {
-  class_push_methods(L, loop, &datagrams_class);
+  class_push_methods(L, loop, &datagrams_kind.type);
   return 1;
 }
 

@@ -106,5 +106,5 @@ static int port_of_service(lua_State *L, Loop *loop) {
 INTERNAL const Function host_names_functions[] = {{"host_name", own_name, READS},
                                                   {"resolve_name", resolve_name, MUTATES},
                                                   {"address_names", names_of, MUTATES},
-                                                  {"service_port", port_of_service, READS},
+                                                  {"service_port", port_of_service, MUTATES},
                                                   {0}};

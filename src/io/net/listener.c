@@ -1,7 +1,7 @@
 /* Listening sockets. */
 #include "io/net/addresses.h"
 #include "io/source.h"
-#include "io/stream/transports.h"
+#include "io/stream/stream.h"
 #include "platform/files.h"
 
 #include <errno.h>
@@ -14,7 +14,7 @@ typedef struct Listener {
   FileStatus file;               /* what was made there */
 } Listener;
 
-static const Class listener_class;
+static const SourceKind listener_kind;
 
 static int peek(lua_State *L, Loop *loop, Source *source) {
   Listener *listener = (Listener *)source;
@@ -56,36 +56,17 @@ static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   listener->path[0] = '\0';
 }
 
-static const SourceKind listener_kind = {.handle = {.name = "listener",
-                                                    .describe = source_describe_socket,
-                                                    .abort = source_abort,
-                                                    .finish = finish,
-                                                    .abandon = source_abandon},
-                                         .queue = SOURCE_QUEUE("listener"),
+static const Function methods[] = {
+    {"accept", source_request, MUTATES}, {"address", source_address, READS}, SOURCE_METHODS};
+
+static const SourceKind listener_kind = {SOURCE_KIND("listener", "listener", methods),
+                                         .handle.finish = finish,
+                                         .request = REQUEST_KIND("accept", EXTERNAL | UNHURRIED),
                                          .peek = peek,
                                          .consume = consume,
                                          .release = release,
                                          .discard = discard,
                                          .action = "cannot accept"};
-
-static int accept_next(lua_State *L, Loop *loop) {
-  static const Kind kind = REQUEST_KIND("accept", EXTERNAL | UNHURRIED);
-  return source_take_method(L, loop, &listener_class, &kind);
-}
-
-static int address(lua_State *L, Loop *loop) {
-  return source_address_method(L, loop, &listener_class);
-}
-
-SOURCE_METHODS(listener_class);
-
-static const Function methods[] = {{"accept", accept_next, MUTATES},
-                                   {"address", address, READS},
-                                   {"close", close_source, MUTATES},
-                                   {"unref", unref_source, MUTATES},
-                                   {0}};
-
-static const Class listener_class = {"listener", methods, metamethods};
 
 /* Takes an IP address and a port, or a path and nil; and whether to share the port. */
 static int listen_on(lua_State *L, Loop *loop) {
@@ -94,7 +75,7 @@ static int listen_on(lua_State *L, Loop *loop) {
   int fd, error = address_check(L, 1, &where, label);
   SocketOptions options = {.reuse_port = lua_toboolean(L, 3)};
   bool has_path = lua_isnoneornil(L, 2);
-  Listener *listener = source_new(L, loop, &listener_class, &listener_kind, sizeof *listener);
+  Listener *listener = source_new(L, loop, &listener_kind, sizeof *listener);
   if (!error) error = socket_bind(&where, options, &fd);
   if (error) return raise_errno(L, error, lua_pushfstring(L, "cannot listen on %s", label));
   listener->accepted = -1;
@@ -107,12 +88,12 @@ static int listen_on(lua_State *L, Loop *loop) {
 }
 
 static int listener_methods(lua_State *L, Loop *loop) {
-  class_push_methods(L, loop, &listener_class);
+  class_push_methods(L, loop, &listener_kind.type);
   return 1;
 }
 
 static int check_listener(lua_State *L, Loop *loop) {
-  object_check(L, loop, 1, &listener_class);
+  object_check(L, loop, 1, &listener_kind.type);
   return 0;
 }
 

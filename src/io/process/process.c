@@ -1,8 +1,8 @@
 /* Child processes. A child is anchored until it has been reaped. */
-#include "io/process/command.h"
-#include "io/stream/transports.h"
+#include "io/stream/stream.h"
 #include "platform/files.h"
 #include "platform/signals.h"
+#include "platform/spawn.h"
 
 #include <errno.h>
 #include <string.h>
@@ -14,6 +14,7 @@
 #define MIN_POLL_INTERVAL MILLISECOND
 #define MAX_POLL_INTERVAL (50 * MILLISECOND)
 
+/* Its user value is the newest promise from `wait`. */
 typedef struct Process {
   Handle handle;
   int pid, anchor;
@@ -25,16 +26,9 @@ typedef struct Process {
   Watch watch;
   Timer timer;
   Nanos poll_interval;
-  List waits;
+  WaitQueue waits;
   char name[64];
 } Process;
-
-/* Its first user value is the process. */
-typedef struct Wait {
-  Promise promise;
-  Link link;
-  Process *process;
-} Wait;
 
 static const Class process_class;
 
@@ -85,7 +79,7 @@ static bool poll_child(Process *process) {
 
 static void stop_watching(Loop *loop, Process *process) {
   if (process->watch.fd < 0) return;
-  if (!loop_forked(loop)) watch_stop(&loop_reactor(loop)->watches, &process->watch);
+  io_unwatch(loop, &process->watch);
   descriptor_close(process->watch.fd);
   process->watch.fd = -1;
 }
@@ -118,16 +112,32 @@ static void push_exit(lua_State *L, Exit exit) {
   lua_setfield(L, -2, exit.signal ? "signal" : "code");
 }
 
-/* The process is on the stack. */
+static Process *process_of(const Request *request) {
+  return CONTAINER_OF(request->queue, Process, waits);
+}
+
+static bool serve_wait(lua_State *L, Loop *loop, Request *request) {
+  const Process *process = process_of(request);
+  if (process->anchor) return false;
+  if (process->error)
+    error_push_errno(L, process->error, "cannot learn how the child ended");
+  else
+    push_exit(L, process->exit);
+  return promise_settle(L, loop, &request->promise, process->error ? REJECTED : FULFILLED, 1);
+}
+
+static void poll_wait(lua_State *L, Loop *loop, Promise *promise) {
+  if (promise_pending(promise)) request_on_poll(L, loop, promise);
+}
+
+/* The process is on top. If nobody waits, the newest promise takes a failure, and so reports it. */
 static void settle_waits(lua_State *L, Loop *loop, Process *process) {
-  while (process->waits) {
-    Promise *promise = &CONTAINER_OF(process->waits, Wait, link)->promise;
-    if (process->error)
-      error_push_errno(L, process->error, "cannot learn how the child ended");
-    else
-      push_exit(L, process->exit);
-    promise_settle(L, loop, promise, process->error ? REJECTED : FULFILLED, 1);
-  }
+  if (process->waits.wanted || !process->error)
+    wait_queue_serve(L, loop, &process->waits);
+  else if (lua_getiuservalue(L, -1, 1) == LUA_TUSERDATA)
+    promise_visit(L, loop, poll_wait);
+  else
+    lua_pop(L, 1);
 }
 
 static void update(lua_State *L, Loop *loop, Process *process) {
@@ -210,42 +220,36 @@ static void terminate(lua_State *L, Loop *loop, Process *process, int index) {
 
 /* Methods */
 
-static void wait_settled(lua_State *L, Loop *loop, Promise *promise) {
-  (void)L, (void)loop;
-  Wait *wait = (Wait *)promise;
-  list_discard(&wait->process->waits, &wait->link);
-}
-
 static void wait_cancel(lua_State *L, Loop *loop, Promise *promise) {
   promise_push(L, promise);
-  lua_getiuservalue(L, -1, 1);
-  terminate(L, loop, ((Wait *)promise)->process, -1);
+  lua_getiuservalue(L, -1, 2);
+  terminate(L, loop, process_of((Request *)promise), -1);
   promise_reject_cancelled(L, loop, promise);
   lua_pop(L, 2);
 }
 
 static void wait_describe(lua_State *L, Loop *loop, Promise *promise) {
   (void)loop;
-  const Process *process = ((Wait *)promise)->process;
+  const Process *process = process_of((Request *)promise);
   lua_pushfstring(L, "for %s, pid %d", process->name, process->pid);
 }
 
 static int wait_for(lua_State *L, Loop *loop) {
   static const Kind kind = {.name = "process wait",
                             .traits = EXTERNAL,
-                            .on_settle = wait_settled,
+                            .on_wait = request_on_wait,
+                            .on_poll = request_on_poll,
+                            .on_abandon = request_on_leave,
+                            .on_settle = request_on_leave,
                             .on_cancel = wait_cancel,
                             .describe = wait_describe};
   Process *process = object_check(L, loop, 1, &process_class);
-  Wait *wait = promise_new(L, loop, &kind, sizeof *wait, 1);
-  wait->link = (Link){0};
-  wait->process = process;
-  if (process->handle.unreferenced) promise_unref(L, loop, &wait->promise);
-  lua_pushvalue(L, 1);
-  lua_setiuservalue(L, -2, 1);
-  promise_pin(L, loop, &wait->promise, -1);
-  list_append(&process->waits, &wait->link);
-  if (!process->anchor) settle_waits(L, loop, process);
+  request_new(L, loop, &kind, sizeof(Request), &process->waits);
+  lua_pushvalue(L, -1);
+  lua_setiuservalue(L, 1, 1);
+  if (process->anchor) return 1;
+  lua_pushvalue(L, -1);
+  promise_visit(L, loop, poll_wait);
   return 1;
 }
 
@@ -269,9 +273,7 @@ static int unref(lua_State *L, Loop *loop) {
   Process *process = object_check(L, loop, 1, &process_class);
   process->handle.unreferenced = true;
   handle_set_busy(loop, &process->handle, false);
-  LIST_EACH(link, process->waits) {
-    promise_unref(L, loop, &CONTAINER_OF(link, Wait, link)->promise);
-  }
+  wait_queue_unref(L, loop, &process->waits);
   return 0;
 }
 
@@ -296,7 +298,7 @@ static int raise_spawn_error(lua_State *L, const Command *command, int error) {
 
 static void start_watching(Loop *loop, Process *process) {
   process->watch.fd = spawn_exit_descriptor(process->pid);
-  if (process->watch.fd >= 0 && watch_set(&loop_reactor(loop)->watches, &process->watch, IO_READ))
+  if (process->watch.fd >= 0 && !io_watch(loop, &process->watch, IO_READ))
     stop_watching(loop, process);
   schedule_poll(loop, process);
 }
@@ -309,12 +311,33 @@ static void push_streams(lua_State *L, Loop *loop, const Command *command, Strea
   }
 }
 
-/* Returns the process, its id, and a stream or nil for each of its standard descriptors. */
+/* Pushes the C version of a list of strings, which is valid for as long as that list is. */
+static char **push_vector(lua_State *L, int argument) {
+  luaL_checktype(L, argument, LUA_TTABLE);
+  size_t count = lua_rawlen(L, argument);
+  char **vector = lua_newuserdatauv(L, (count + 1) * sizeof *vector, 0);
+  for (size_t i = 0; i < count; i++, lua_pop(L, 1)) {
+    luaL_argexpected(L, lua_rawgeti(L, argument, (lua_Integer)i + 1) == LUA_TSTRING, argument,
+                     "list of strings");
+    vector[i] = (char *)lua_tostring(L, -1);
+  }
+  vector[count] = NULL;
+  return vector;
+}
+
+/* Takes lists of words and of variables, a directory, three wirings, and whether to start a group.
+ * Returns the process, its id, and a stream or nil for each of its standard descriptors. */
 static int spawn_process(lua_State *L, Loop *loop) {
-  Command command;
-  command_check(L, &command);
+  static const char *const wirings[] = {"inherit", "pipe", "null", "stdout", NULL};
+  static const WaitQueueKind waits = {.source = "process", .serve = serve_wait};
+  Command command = {.directory = luaL_optstring(L, 3, NULL), .own_group = lua_toboolean(L, 7)};
+  for (int i = 0; i < 3; i++)
+    command.wiring[i] = (Wiring)luaL_checkoption(L, 4 + i, "inherit", wirings);
+  command.arguments = push_vector(L, 1);
+  luaL_argcheck(L, command.arguments[0], 1, "the command is empty");
+  command.environment = lua_isnil(L, 2) ? spawn_environment() : push_vector(L, 2);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  Process *process = object_new(L, loop, &process_class, sizeof *process, 0);
+  Process *process = object_new(L, loop, &process_class, sizeof *process, 1);
   int index = lua_gettop(L), pipes[3];
   lua_pushnil(L);
   Stream *streams[3];
@@ -322,6 +345,7 @@ static int spawn_process(lua_State *L, Loop *loop) {
   *process = (Process){.own_group = command.own_group,
                        .watch = {.fd = -1, .fire = on_event},
                        .timer.fire = on_timer,
+                       .waits.kind = &waits,
                        .poll_interval = MIN_POLL_INTERVAL};
   snprintf(process->name, sizeof process->name, "%s", command.arguments[0]);
   retain(L, loop, process, index);
@@ -340,12 +364,17 @@ static int spawn_process(lua_State *L, Loop *loop) {
   return 5;
 }
 
-static int check_command(lua_State *L, Loop *loop) {
+/* Returns the list of this process's "NAME=value" entries. */
+static int environment(lua_State *L, Loop *loop) {
   (void)loop;
-  Command command;
-  command_check(L, &command);
-  return 0;
+  lua_newtable(L);
+  char **entries = spawn_environment();
+  for (int i = 0; entries && entries[i]; i++) {
+    lua_pushstring(L, entries[i]);
+    lua_rawseti(L, -2, i + 1);
+  }
+  return 1;
 }
 
 INTERNAL const Function process_functions[] = {
-    {"spawn_process", spawn_process, READS}, {"check_command", check_command, READS}, {0}};
+    {"spawn_process", spawn_process, READS}, {"environment", environment, READS}, {0}};

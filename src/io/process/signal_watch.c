@@ -10,10 +10,9 @@ typedef struct SignalWatch {
   Source source;
   Subscription *subscription;
   int number;
+  char label[16];
   bool arrived; /* one has been read, and not yet taken */
 } SignalWatch;
-
-static const Class signal_class;
 
 static bool has_arrived(SignalWatch *watch) {
   char byte;
@@ -42,14 +41,10 @@ static void release(Loop *loop, Source *source) {
   descriptor_close(source->watch.fd);
 }
 
-static bool describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
-  const SignalWatch *watch = CONTAINER_OF(handle, SignalWatch, source.handle);
-  snprintf(text, DESCRIPTION_SIZE, "SIG%s", signal_name(watch->number));
-  return watch->source.queue.wanted > 0;
-}
+static const Function methods[] = {{"receive", source_request, MUTATES}, SOURCE_METHODS};
 
-static const SourceKind signal_kind = {.handle = SOURCE_HANDLE("signal", describe),
-                                       .queue = SOURCE_QUEUE("signal watch"),
+static const SourceKind signal_kind = {SOURCE_KIND("signal", "signal watch", methods),
+                                       .request = REQUEST_KIND("receive", EXTERNAL | UNHURRIED),
                                        .peek = peek,
                                        .consume = consume,
                                        .release = release,
@@ -61,20 +56,6 @@ static int subscribe(Loop *loop, SignalWatch *watch) {
   return error;
 }
 
-static int receive(lua_State *L, Loop *loop) {
-  static const Kind kind = REQUEST_KIND("receive", EXTERNAL | UNHURRIED);
-  return source_take_method(L, loop, &signal_class, &kind);
-}
-
-SOURCE_METHODS(signal_class);
-
-static const Function methods[] = {{"receive", receive, MUTATES},
-                                   {"close", close_source, MUTATES},
-                                   {"unref", unref_source, MUTATES},
-                                   {0}};
-
-static const Class signal_class = {"signal", methods, metamethods};
-
 static int watch_signal(lua_State *L, Loop *loop) {
   if (loop_driver(loop)->forbidden.signals)
     return luaL_error(L, "the host forbids watching signals");
@@ -84,8 +65,10 @@ static int watch_signal(lua_State *L, Loop *loop) {
   if (!number) return luaL_argerror(L, 1, lua_pushfstring(L, "unknown signal '%s'", name));
   if (!signal_can_be_watched(number))
     return luaL_argerror(L, 1, lua_pushfstring(L, "the signal '%s' cannot be watched", name));
-  SignalWatch *watch = source_new(L, loop, &signal_class, &signal_kind, sizeof *watch);
+  SignalWatch *watch = source_new(L, loop, &signal_kind, sizeof *watch);
   watch->number = number;
+  snprintf(watch->label, sizeof watch->label, "SIG%s", signal_name(number));
+  watch->source.label = watch->label;
   int error = subscribe(loop, watch);
   return error ? raise_errno(L, error, signal_kind.action) : 1;
 }

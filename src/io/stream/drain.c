@@ -1,66 +1,114 @@
-#include "io/stream/drain.h"
+/* A drain is the promise of a write, a flush, a shutdown or a close. The stream knows of it only
+ * while it is awaited. At other times it can be collected, and when somebody asks, it works its
+ * outcome out from how far the output has got. */
+#include "io/stream/stream.h"
 
-static void drain_settled(lua_State *L, Loop *loop, Promise *promise) {
-  (void)L, (void)loop;
-  Drain *drain = (Drain *)promise;
-  list_discard(drain->list, &drain->link);
+/* Its first user value is the stream, while it is pending. */
+typedef struct Drain {
+  Promise promise;
+  Link link;
+  Stream *stream;
+  uint64_t target; /* for the output's `sent` */
+  DrainGoal goal;
+} Drain;
+
+static Drain *drain_of(Link *link) { return CONTAINER_OF(link, Drain, link); }
+
+static bool has_succeeded(const Drain *drain) {
+  if (drain->goal < DRAIN_SHUTDOWN) return drain->stream->output.sent >= drain->target;
+  return drain->stream->reached >= (drain->goal == DRAIN_CLOSE ? CLOSED : SHUT_DOWN);
 }
 
-Drain *drain_new(lua_State *L, Loop *loop, const Stream *stream) {
-  static const Kind kind = {
-      .name = "write", .traits = PASSIVE | EXTERNAL, .on_settle = drain_settled};
-  Drain *drain = promise_new(L, loop, &kind, sizeof *drain, 1);
-  *drain = (Drain){.promise = drain->promise};
-  if (stream->handle.unreferenced) promise_unref(L, loop, &drain->promise);
-  return drain;
+static bool has_outcome(const Drain *drain) {
+  const Stream *stream = drain->stream;
+  return has_succeeded(drain) || (stream->write_error ? stream->failed : stream->ending == CLOSED);
 }
 
-void stream_anchor(lua_State *L, Loop *loop, Stream *stream) {
-  if (stream->anchor) return;
-  stream->anchor = anchor_new(L, loop, 1);
-  handle_set_busy(loop, &stream->handle, true);
-  loop_set_owner(loop);
+/* The drain stands for the stream's failure from now on, so that it is reported at most once. */
+static void take_failure(lua_State *L, Loop *loop, Promise *promise) {
+  promise_push(L, promise);
+  lua_getiuservalue(L, -1, 1);
+  lua_getiuservalue(L, -1, STREAM_FAILURE);
+  failure_pass_on(L, loop, promise);
+  lua_insert(L, -2);
+  lua_setiuservalue(L, -2, STREAM_FAILURE);
+  lua_pop(L, 1);
 }
 
-void stream_drop_anchor(lua_State *L, Loop *loop, Stream *stream) {
-  if (!stream->anchor) return;
-  anchor_drop(L, loop, stream->anchor);
-  stream->anchor = 0;
-  handle_set_busy(loop, &stream->handle, false);
-}
-
-void drain_enlist(lua_State *L, Loop *loop, Stream *stream, Drain *drain, List *list) {
-  stream_anchor(L, loop, stream);
-  promise_pin(L, loop, &drain->promise, -1);
-  drain->list = list;
-  list_append(list, &drain->link);
-}
-
-bool drains_reject(lua_State *L, Loop *loop, List *list) {
-  bool seen = false;
-  while (*list) {
-    Promise *promise = &drain_of(*list)->promise;
-    seen |= promise_is_awaited(promise);
-    lua_pushvalue(L, -1);
+static void try_settle(lua_State *L, Loop *loop, Promise *promise) {
+  const Drain *drain = (Drain *)promise;
+  if (!promise_pending(promise) || !has_outcome(drain)) return;
+  if (has_succeeded(drain)) {
+    if (drain->goal == DRAIN_CLOSE) lua_pushinteger(L, 0);
+    promise_fulfil(L, loop, promise, drain->goal == DRAIN_CLOSE);
+  } else if (drain->stream->failed) {
+    take_failure(L, loop, promise);
+  } else {
+    stream_push_closed(L, drain->stream, "the stream was aborted");
     promise_reject_quietly(L, loop, promise);
   }
-  return seen;
 }
 
-void drains_fulfil(lua_State *L, Loop *loop, const Stream *stream, List *list) {
-  while (*list && drain_of(*list)->target <= stream->output.sent) {
-    bool closes = drain_of(*list)->closes;
-    if (closes) lua_pushinteger(L, 0);
-    promise_fulfil(L, loop, &drain_of(*list)->promise, closes);
+static void on_wait(lua_State *L, Loop *loop, Promise *promise) {
+  Drain *drain = (Drain *)promise;
+  try_settle(L, loop, promise);
+  if (!promise_pending(promise) || link_in_use(&drain->link)) return;
+  if (drain->stream->handle.unreferenced) promise_unref(L, loop, promise);
+  List *list = &drain->stream->drains[drain->goal];
+  if (!*list || drain->target < drain_of(*list)->target) {
+    list_prepend(list, &drain->link);
+    return;
+  }
+  Link *next = *list; /* the list is a ring, and the place is usually at its end */
+  while (drain_of(next->previous)->target > drain->target) next = next->previous;
+  list_append(&next, &drain->link);
+}
+
+static void leave(lua_State *L, Loop *loop, Promise *promise) {
+  (void)loop;
+  Drain *drain = (Drain *)promise;
+  list_discard(&drain->stream->drains[drain->goal], &drain->link);
+  if (promise_pending(promise)) return;
+  promise_push(L, promise);
+  lua_pushnil(L);
+  lua_setiuservalue(L, -2, 1);
+  lua_pop(L, 1);
+}
+
+void drain_push(lua_State *L, Loop *loop, Stream *stream, DrainGoal goal, uint64_t target) {
+  static const Kind kind = {.name = "write",
+                            .traits = PASSIVE | EXTERNAL,
+                            .on_wait = on_wait,
+                            .on_poll = try_settle,
+                            .on_abandon = leave,
+                            .on_settle = leave};
+  Drain *drain = promise_new(L, loop, &kind, sizeof *drain, 1);
+  *drain = (Drain){.promise = drain->promise, .stream = stream, .target = target, .goal = goal};
+  lua_pushvalue(L, 1);
+  lua_setiuservalue(L, -2, 1);
+  if (!has_outcome(drain)) return;
+  lua_pushvalue(L, -1);
+  promise_visit(L, loop, try_settle);
+}
+
+void drains_settle(lua_State *L, Loop *loop, Stream *stream) {
+  for (List *list = stream->drains; list < stream->drains + DRAIN_GOALS; list++) {
+    while (*list && has_outcome(drain_of(*list))) {
+      deferred_add(loop, &stream->deferred); /* for the rest, if memory runs out at this one */
+      promise_push(L, &drain_of(list_pop(list))->promise);
+      promise_visit(L, loop, try_settle);
+    }
   }
 }
 
-static void unref_all(lua_State *L, Loop *loop, List list) {
-  LIST_EACH(link, list) { promise_unref(L, loop, &drain_of(link)->promise); }
+void drains_reject_writes(lua_State *L, Loop *loop, Stream *stream) {
+  while (stream->drains[DRAIN_ROOM]) {
+    lua_pushvalue(L, -1);
+    promise_reject_quietly(L, loop, &drain_of(stream->drains[DRAIN_ROOM])->promise);
+  }
 }
 
 void drains_unref(lua_State *L, Loop *loop, const Stream *stream) {
-  unref_all(L, loop, stream->writers);
-  unref_all(L, loop, stream->flushers);
-  unref_all(L, loop, stream->enders);
+  for (int goal = 0; goal < DRAIN_GOALS; goal++)
+    LIST_EACH(link, stream->drains[goal]) promise_unref(L, loop, &drain_of(link)->promise);
 }

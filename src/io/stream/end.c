@@ -1,7 +1,6 @@
 /* The ways in which a stream ends: shutdown, close, abort, and the end of the process. */
-#include "io/stream/drain.h"
+#include "io/stream/stream.h"
 
-#include "io/stream/linger.h"
 #include "platform/errors.h"
 
 #include <errno.h>
@@ -14,18 +13,17 @@ int stream_shutdown(lua_State *L, Loop *loop) {
     stream_begin_close(L, loop, stream, NEVER);
     return 1;
   }
-  Drain *drain = drain_new(L, loop, stream);
   if (stream_refuses(L, loop, stream, SHUT_DOWN)) return 1;
-  drain_enlist(L, loop, stream, drain, &stream->enders);
+  stream_anchor(L, loop, stream);
   if (stream->ending == STAYS_OPEN) stream->ending = SHUTTING_DOWN;
   stream_flush_queue_now(L, loop, stream);
+  drain_push(L, loop, stream, DRAIN_SHUTDOWN, 0);
   return 1;
 }
 
 static void check_progress(Loop *loop, Timer *timer) {
   lua_State *L = loop_state(loop);
   Stream *stream = CONTAINER_OF(timer, Stream, drain_timer);
-  int top = lua_gettop(L);
   anchor_push(L, stream->anchor);
   stream_flush_queue_now(L, loop,
                          stream); /* the poller only tells of room once there is a lot of it */
@@ -35,11 +33,10 @@ static void check_progress(Loop *loop, Timer *timer) {
     timer->deadline = loop_deadline(loop, EXIT_TIMEOUT);
     timer_start(loop_reactor(loop), timer);
   } else if (stream->ending == CLOSING) {
-    error_push(L, "timeout", "the stream was closed with %I bytes that the peer did not take",
-               (lua_Integer)output_size(&stream->output));
-    stream_fail(L, loop, stream);
+    stream->write_error = ECLOSE_TIMEOUT;
+    stream_on_io(L, loop, stream, 0);
   }
-  lua_settop(L, top);
+  lua_pop(L, 1);
 }
 
 static void limit_draining(lua_State *L, Loop *loop, Stream *stream, Nanos deadline) {
@@ -53,63 +50,47 @@ static void limit_draining(lua_State *L, Loop *loop, Stream *stream, Nanos deadl
   if (!timer_start(loop_reactor(loop), &stream->drain_timer)) raise_no_memory(L);
 }
 
-/* Has the "closed" error on top, and pops it. A writer that waits is told, so that it stops. */
-static void reject_waiters(lua_State *L, Loop *loop, Stream *stream) {
+/* Rejects the handshake and the readers with the error on top, and pops that. */
+static void reject_input(lua_State *L, Loop *loop, Stream *stream) {
   if (stream->opening) {
     lua_pushvalue(L, -1);
     promise_reject(L, loop, stream->opening);
   }
-  while (stream->writers) {
-    Drain *drain = drain_of(stream->writers);
-    lua_pushvalue(L, -1);
-    if (promise_is_awaited(&drain->promise)) {
-      promise_reject(L, loop, &drain->promise);
-      continue;
-    }
-    lua_pop(L, 1);
-    list_remove(&stream->writers, &drain->link);
-    drain->list = &stream->enders;
-    list_append(&stream->enders, &drain->link);
-  }
   wait_queue_reject_all(L, loop, &stream->readers);
 }
 
-static bool has_waiters(const Stream *stream) {
-  return stream->opening || stream->writers || stream->readers.requests;
-}
-
+/* A writer that waits is told, so that it stops, but its bytes are still sent. */
 void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline) {
-  Drain *drain = drain_new(L, loop, stream);
-  drain->closes = true;
-  if (has_waiters(stream)) {
-    error_push(L, "closed", "the stream was closed");
-    if (stream->ending < CLOSING) stream->ending = CLOSING;
-    reject_waiters(L, loop, stream);
-  }
-  if (stream->failed) {
-    stream_release(loop, stream);
-    lua_getiuservalue(L, 1, STREAM_FAILURE);
-    lua_replace(L, -2);
+  if (stream->ending == CLOSED && !stream->failed) {
+    lua_pushinteger(L, 0);
+    promise_wrap(L, loop, FULFILLED);
     return;
   }
-  drain_enlist(L, loop, stream, drain, &stream->enders);
+  stream_anchor(L, loop, stream);
+  deferred_add(loop, &stream->deferred); /* to finish the job, if memory runs out */
   if (stream->ending < CLOSING) stream->ending = CLOSING;
+  if (stream->opening || stream->drains[DRAIN_ROOM] || stream->readers.requests) {
+    stream_push_closed(L, stream, "the stream was closed");
+    drains_reject_writes(L, loop, stream);
+    reject_input(L, loop, stream);
+  }
+  if (stream->failed) stream_release(loop, stream);
   stream_flush_queue_now(L, loop, stream);
   if (stream->ending == CLOSING) limit_draining(L, loop, stream, deadline);
+  if (stream->failed)
+    lua_getiuservalue(L, 1, STREAM_FAILURE);
+  else
+    drain_push(L, loop, stream, DRAIN_CLOSE, 0);
 }
 
 size_t stream_abort(lua_State *L, Loop *loop, Stream *stream) {
-  bool idle = !has_waiters(stream) && !stream->anchor;
-  if (!idle) error_push(L, "closed", "the stream was aborted");
+  bool has_readers = stream->opening || stream->readers.requests;
+  if (has_readers) stream_push_closed(L, stream, "the stream was aborted");
   size_t dropped = output_size(&stream->output);
-  stream_drop_output(L, loop, stream);
+  output_discard(L, loop, &stream->output);
   stream_release(loop, stream);
-  if (idle) return dropped;
-  drains_reject(L, loop, &stream->writers);
-  drains_reject(L, loop, &stream->flushers);
-  drains_reject(L, loop, &stream->enders);
-  reject_waiters(L, loop, stream);
-  stream_drop_anchor(L, loop, stream);
+  if (has_readers) reject_input(L, loop, stream);
+  stream_flush_queue(L, loop, stream);
   return dropped;
 }
 

@@ -1,4 +1,5 @@
-#include "io/stream/layered.h"
+/* The core's side of layer.h: a transport that puts a layer over a socket's transport. */
+#include "io/stream/stream.h"
 #include "scheduler/driver.h"
 
 #include "layer.h"
@@ -163,7 +164,7 @@ static const char *why_not_ready(const Stream *stream, const char **code) {
   *code = "closed";
   if (stream->ending >= CLOSING) return "the stream is closed";
   if (stream->ending != STAYS_OPEN) return "the stream is shut down";
-  if (stream->failed || stream->read_error) return "the stream has failed";
+  if (stream->write_error || stream->read_error) return "the stream has failed";
   *code = "tls";
   if (input_size(&stream->input) > 0) return "the stream has unread plain text";
   if (stream->readers.requests) return "a read of plain text is pending";

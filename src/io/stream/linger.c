@@ -1,4 +1,7 @@
-#include "io/stream/linger.h"
+/* Closing a socket that has unread input, or that gets some later, resets the connection, and the
+ * system drops what it has not yet delivered. So an orderly close first discards the input, and if
+ * bytes are still on their way, a copy of the descriptor lingers and goes on discarding. */
+#include "io/stream/stream.h"
 
 #include "platform/socket.h"
 
@@ -47,7 +50,7 @@ static bool should_linger(Loop *loop, Lingerer *lingerer, bool may_be_unsent) {
 
 static void release(Loop *loop, Handle *handle) {
   Lingerer *lingerer = CONTAINER_OF(handle, Lingerer, handle);
-  if (!loop_forked(loop)) watch_stop(&loop_reactor(loop)->watches, &lingerer->watch);
+  io_unwatch(loop, &lingerer->watch);
   timer_stop(loop_reactor(loop), &lingerer->timer);
   handle_remove(loop, handle);
   socket_close(lingerer->watch.fd);
@@ -89,8 +92,7 @@ static void start_lingering(Loop *loop, Lingerer *lingerer) {
       .name = "closing socket", .internal = true, .finish = finish, .abandon = release};
   handle_add(loop, &lingerer->handle, &kind);
   socket_shutdown(lingerer->watch.fd);
-  if (watch_set(&loop_reactor(loop)->watches, &lingerer->watch, IO_READ) ||
-      !schedule_check(loop, lingerer))
+  if (!io_watch(loop, &lingerer->watch, IO_READ) || !schedule_check(loop, lingerer))
     release(loop, &lingerer->handle);
 }
 

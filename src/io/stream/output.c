@@ -82,3 +82,9 @@ void output_advance(lua_State *L, Loop *loop, Output *output, size_t size) {
       free(chunk);
   }
 }
+
+void output_discard(lua_State *L, Loop *loop, Output *output) {
+  uint64_t sent = output->sent;
+  output_advance(L, loop, output, output_size(output));
+  output->added = output->sent = sent;
+}

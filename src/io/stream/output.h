@@ -18,7 +18,7 @@ static inline size_t output_size(const Output *output) {
   return (size_t)(output->added - output->sent);
 }
 
-/* Adds the string at `index`. May raise for lack of memory, but runs no finaliser. */
+/* Adds the string at `index`. [-0, +0, m] */
 void output_add(lua_State *L, Loop *loop, Output *output, int index);
 
 /* Gives the first of the queued bytes, and returns the number of slices. */
@@ -26,6 +26,9 @@ int output_peek(const Output *output, Slice slices[MAX_SLICES]);
 
 /* Drops bytes from the front. L is NULL when the state is closing. */
 void output_advance(lua_State *L, Loop *loop, Output *output, size_t size);
+
+/* Drops all of it, as if it had never been added. */
+void output_discard(lua_State *L, Loop *loop, Output *output);
 
 END_INTERNAL
 

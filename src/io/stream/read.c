@@ -1,7 +1,5 @@
 #include "io/stream/stream.h"
 
-#include "scheduler/task.h"
-
 #include <errno.h>
 #include <string.h>
 
@@ -28,7 +26,7 @@ static const RegistryKey split_reads = {"k"};
 /* Returns false if there is nothing more for now. */
 static bool fill(Loop *loop, Stream *stream) {
   Input *input = &stream->input;
-  if (stream->watch_error && stream->read_blocked) stream->read_error = stream->watch_error;
+  if (stream->watch.error && stream->read_blocked) stream->read_error = stream->watch.error;
   if (stream->read_blocked || stream->read_error) return stream->read_error != 0;
   Transfer count = input_reserve(blocks_of(loop), input)
                        ? stream->transport->read(loop, stream, input->data + input->end,
@@ -52,6 +50,7 @@ static void push_failure(lua_State *L, Stream *stream, const ReadSpec *spec, Ver
                (lua_Integer)input_size(&stream->input));
   else
     stream_push_error(L, stream, stream->read_error, "cannot read");
+  error_set_path(L, stream->path);
 }
 
 /* The reader is under its result. */
@@ -96,7 +95,7 @@ static bool take(lua_State *L, Loop *loop, Request *request) {
   Reader *reader = (Reader *)request;
   Stream *stream = CONTAINER_OF(request->queue, Stream, readers);
   if (stream->ending >= CLOSING) {
-    error_push(L, "closed", "cannot read: the stream is closed");
+    stream_push_closed(L, stream, "cannot read: the stream is closed");
     wait_queue_reject_all(L, loop, request->queue);
     return true;
   }
@@ -117,7 +116,7 @@ static bool first_was_tried(const Stream *stream) {
 
 /* Whether no more can be had, neither bytes nor an end, until the transport says so. */
 static bool must_wait(const Stream *stream) {
-  return stream->read_blocked && !stream->at_end && !stream->read_error && !stream->watch_error &&
+  return stream->read_blocked && !stream->at_end && !stream->read_error && !stream->watch.error &&
          stream->ending < CLOSING;
 }
 

@@ -1,5 +1,5 @@
 /* Standard input, output and error, as streams. */
-#include "io/stream/transports.h"
+#include "io/stream/stream.h"
 
 static int open_standard(lua_State *L, Loop *loop) {
   static const Transport *const transports[] = {[TYPE_FILE] = &file_transport,

@@ -1,21 +1,30 @@
 #include "io/stream/stream.h"
 
 #include "io/net/addresses.h"
-#include "io/stream/drain.h"
-#include "io/stream/linger.h"
 
 #include <errno.h>
 #include <stdio.h>
 
+#define ENEVER_OPENED 100004
+
 void stream_push_error(lua_State *L, Stream *stream, int error, const char *action) {
-  if (error != ETRANSPORT) {
+  if (error == ETRANSPORT) {
+    const char *code, *message = stream->transport->explain(stream, &code);
+    error_push(L, code, "%s: %s", action, message);
+  } else if (error == ECLOSE_TIMEOUT) {
+    error_push(L, "timeout", "the stream was closed with %I bytes that the peer did not take",
+               (lua_Integer)output_size(&stream->output));
+  } else if (error == ENEVER_OPENED) {
+    error_push(L, "closed", "%s: the stream was closed before its handshake ended", action);
+  } else {
     error_push_errno(L, error, action);
-    return;
   }
-  const char *code;
-  char message[DESCRIPTION_SIZE]; /* a finaliser may close the transport */
-  snprintf(message, sizeof message, "%s", stream->transport->explain(stream, &code));
-  error_push(L, code, "%s: %s", action, message);
+  error_set_path(L, stream->path);
+}
+
+void stream_push_closed(lua_State *L, const Stream *stream, const char *message) {
+  error_push(L, "closed", "%s", message);
+  error_set_path(L, stream->path);
 }
 
 /* Events */
@@ -25,38 +34,32 @@ void stream_watch(Loop *loop, Stream *stream) {
   bool reader_waits = stream->readers.wanted && stream->read_blocked && !stream->opening;
   unsigned wanted =
       (reader_waits ? stream->read_needs : 0) | (stream->write_blocked ? stream->write_needs : 0);
-  if (wanted == stream->watch.wanted) return;
-  int error = watch_set(&loop_reactor(loop)->watches, &stream->watch, wanted);
-  if (!error) return;
-  stream->watch_error = error;
-  deferred_add(loop, &stream->deferred);
+  if (!io_watch(loop, &stream->watch, wanted)) deferred_add(loop, &stream->deferred);
 }
 
-static void go_on_opening(lua_State *L, Loop *loop, Stream *stream) {
-  int error = stream->watch_error ? stream->watch_error : stream->transport->open(L, stream);
-  stream->write_blocked = error == EAGAIN;
-  if (stream->write_blocked) return;
-  Promise *opening = stream->opening;
+static void continue_opening(lua_State *L, Loop *loop, Promise *opening) {
+  if (!promise_pending(opening)) return;
+  int top = lua_gettop(L);
   promise_push(L, opening);
-  int index = lua_gettop(L);
-  lua_getiuservalue(L, index, 1);
-  if (error) {
+  lua_getiuservalue(L, -1, 1);
+  Stream *stream = lua_touserdata(L, -1);
+  int error = stream->watch.error ? stream->watch.error : stream->transport->open(L, stream);
+  stream->write_blocked = error == EAGAIN;
+  if (error && error != EAGAIN) {
     lua_getiuservalue(L, -1, STREAM_LABEL);
     stream_push_error(L, stream, error, lua_tostring(L, -1));
   }
-  promise_settle(L, loop, opening, error ? REJECTED : FULFILLED, 1);
-  lua_settop(L, index - 1);
+  if (error != EAGAIN) promise_settle(L, loop, opening, error ? REJECTED : FULFILLED, 1);
+  stream_watch(loop, stream);
+  lua_settop(L, top);
 }
 
 static void give_up_opening(lua_State *L, Loop *loop, Stream *stream) {
-  int top = lua_gettop(L);
-  if (output_size(&stream->output) > 0) {
-    error_push(L, "closed", "cannot write: the stream was closed before its handshake ended");
-    stream_fail(L, loop, stream);
-    lua_settop(L, top);
-  }
+  deferred_add(loop, &stream->deferred); /* for another try, if memory runs out */
+  stream_push_error(L, stream, ENEVER_OPENED, "cannot read");
+  if (output_size(&stream->output) > 0) stream->write_error = ENEVER_OPENED;
   stream_release(loop, stream);
-  error_push(L, "closed", "cannot read: the stream was closed before its handshake ended");
+  if (!stream->write_error) stream->reached = CLOSED;
   wait_queue_reject_all(L, loop, &stream->readers);
 }
 
@@ -79,7 +82,10 @@ FLATTEN void stream_on_io(lua_State *L, Loop *loop, Stream *stream, unsigned eve
   push_stream(L, stream);
   if (!stream->read_needs || events & stream->read_needs) stream->read_blocked = false;
   if (!stream->write_needs || events & stream->write_needs) stream->write_blocked = false;
-  if (stream->opening) go_on_opening(L, loop, stream);
+  if (stream->opening) {
+    promise_push(L, stream->opening);
+    promise_visit(L, loop, continue_opening);
+  }
   if (stream->never_opened) give_up_opening(L, loop, stream);
   if (!stream->opening) {
     if (stream->anchor) stream_flush_queue(L, loop, stream);
@@ -90,9 +96,7 @@ FLATTEN void stream_on_io(lua_State *L, Loop *loop, Stream *stream, unsigned eve
 }
 
 static void on_event(Loop *loop, Watch *watch, unsigned events) {
-  Stream *stream = CONTAINER_OF(watch, Stream, watch);
-  if (events & IO_BROKEN) stream->watch_error = EBADF;
-  stream_on_io(loop_state(loop), loop, stream, events);
+  stream_on_io(loop_state(loop), loop, CONTAINER_OF(watch, Stream, watch), events);
 }
 
 static void on_next_turn(Loop *loop, Timer *timer) {
@@ -139,10 +143,10 @@ int stream_release(Loop *loop, Stream *stream) {
   if (stream->ending == CLOSED) return 0;
   stream->ending = CLOSED;
   stream->write_blocked = stream->never_opened = false;
-  if (!loop_forked(loop)) watch_stop(&loop_reactor(loop)->watches, &stream->watch);
+  io_unwatch(loop, &stream->watch);
   timer_stop(loop_reactor(loop), &stream->drain_timer);
   timer_stop(loop_reactor(loop), &stream->next_turn);
-  deferred_remove(loop, &stream->deferred);
+  if (!stream->anchor) deferred_remove(loop, &stream->deferred);
   handle_set_busy(loop, &stream->handle, false);
   handle_remove(loop, &stream->handle);
   input_free(blocks_of(loop), &stream->input);
@@ -178,7 +182,6 @@ void stream_open(lua_State *L, Loop *loop, Stream *stream) {
   lua_setiuservalue(L, -2, 1);
   promise_pin(L, loop, &opening->promise, -1);
   stream->opening = &opening->promise;
-  if (stream->ending == CLOSED) stream->watch_error = EBADF; /* by a finaliser */
   stream_on_io(L, loop, stream, 0);
 }
 
@@ -201,7 +204,8 @@ void stream_abort_handle(lua_State *L, Loop *loop, Handle *handle) {
 
 void stream_abandon(Loop *loop, Handle *handle) {
   Stream *stream = CONTAINER_OF(handle, Stream, handle);
-  output_advance(NULL, loop, &stream->output, output_size(&stream->output));
+  output_discard(NULL, loop, &stream->output);
+  deferred_remove(loop, &stream->deferred);
   stream_release(loop, stream);
 }
 
@@ -228,8 +232,8 @@ static int abort_stream(lua_State *L, Loop *loop) {
   return 1;
 }
 
-/* One that is in use has been taken up by another finaliser, and is marked to be finalised again;
- * or else the state is closing, and it is left to the loop's shutdown. */
+/* One that a call from its owner's finaliser has put to use is marked to be finalised again. If
+ * the state is closing, it is left to the loop's shutdown. */
 static int collect(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
   if (stream->anchor || stream->readers.requests || stream->opening) {
@@ -257,7 +261,7 @@ static int unref(lua_State *L, Loop *loop) {
 static int push_end(lua_State *L, Loop *loop, bool peer) {
   Stream *stream = stream_check(L, loop);
   if (stream->ending == CLOSED) {
-    error_push(L, "closed", "the stream is closed");
+    stream_push_closed(L, stream, "the stream is closed");
     return lua_error(L);
   }
   return stream->transport->is_socket ? address_push_of(L, stream->watch.fd, peer) : 0;

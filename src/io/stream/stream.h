@@ -10,7 +10,8 @@
 #include "io/stream/input.h"
 #include "io/stream/origins.h"
 #include "io/stream/output.h"
-#include "scheduler/operation.h"
+#include "io/watch.h"
+#include "scheduler/task.h"
 
 BEGIN_INTERNAL
 
@@ -18,6 +19,9 @@ struct Stream;
 
 /* The transport has its own words for what went wrong. */
 #define ETRANSPORT 100002
+
+/* The peer has not taken the output in the time that a close allows. */
+#define ECLOSE_TIMEOUT 100003
 
 /* None of these blocks. One that cannot go on returns EAGAIN, with the stream's `read_needs` or
  * `write_needs` saying which event to wait for. If that is 0, it calls stream_on_io when it can. A
@@ -40,9 +44,23 @@ typedef struct Transport {
   const char *(*explain)(struct Stream *stream, const char **code);
 } Transport;
 
+/* `shared_pipe_transport` is for a pipe that blocks, and whose flags other processes share. */
+extern const Transport tcp_transport, unix_transport, pipe_transport, shared_pipe_transport,
+    terminal_transport, file_transport;
+
+/* What a drain waits for. See drain.c. */
+typedef enum DrainGoal {
+  DRAIN_ROOM,
+  DRAIN_FLUSH,
+  DRAIN_SHUTDOWN,
+  DRAIN_CLOSE,
+  DRAIN_GOALS
+} DrainGoal;
+
 typedef enum Ending { STAYS_OPEN, SHUTTING_DOWN, SHUT_DOWN, CLOSING, CLOSED } Ending;
 
-/* A stream's user values. The first is the rejected promise that stands for a failed write. */
+/* A stream's user values. The first is the rejected promise that stands for a failed write. The
+ * second is a file's path, or what the errors of `open` start with. */
 enum { STREAM_FAILURE = 1, STREAM_LABEL, STREAM_VALUES = STREAM_LABEL };
 
 typedef struct Stream {
@@ -50,7 +68,7 @@ typedef struct Stream {
   const Transport *transport;
   void *state; /* the transport's */
   Watch watch;
-  int watch_error; /* the poller has refused the descriptor */
+  const char *path; /* of a file, for errors; STREAM_LABEL keeps it alive */
   uint8_t read_needs, write_needs;
   bool can_read, can_write;
   Ending ending;
@@ -71,9 +89,12 @@ typedef struct Stream {
   bool at_end, end_delivered;
 
   Output output;
-  List writers, flushers, enders; /* promises: for room, for bytes to be sent, for the ending */
-  bool failed;                    /* see STREAM_FAILURE */
-  bool write_blocked;             /* a write would block */
+  List drains[DRAIN_GOALS]; /* those that are awaited, the lowest target first */
+  Ending reached;           /* SHUT_DOWN or CLOSED, once the output has got there in good order */
+  int write_error;
+  bool failed;        /* STREAM_FAILURE has been made of that error */
+  bool from_handler;  /* the on_error handler has asked for some of what is queued */
+  bool write_blocked; /* a write would block */
   Timer drain_timer;
   bool has_deadline;
   uint64_t sent_at_timer;
@@ -104,7 +125,9 @@ void stream_watch(Loop *loop, Stream *stream);
 /* Closes the transport, and drops the input. Returns 0 or an errno value. */
 int stream_release(Loop *loop, Stream *stream);
 
+/* These push an error, with a file's path. The second has the code "closed". */
 void stream_push_error(lua_State *L, Stream *stream, int error, const char *action);
+void stream_push_closed(lua_State *L, const Stream *stream, const char *message);
 
 static inline Stream *stream_check(lua_State *L, Loop *loop) {
   return object_check(L, loop, 1, &stream_class);
@@ -146,10 +169,8 @@ void stream_flush_queue_now(lua_State *L, Loop *loop, Stream *stream);
 /* Only sends. Returns 0 once all is sent, or an errno value. L is NULL as the state closes. */
 int stream_send(lua_State *L, Loop *loop, Stream *stream);
 
-/* Fails the output for good. The stream is anchored, and the error on top. */
-void stream_fail(lua_State *L, Loop *loop, Stream *stream);
-
-void stream_drop_output(lua_State *L, Loop *loop, Stream *stream);
+/* Anchors the stream at index 1 for its output, which keeps the loop alive until that is done. */
+void stream_anchor(lua_State *L, Loop *loop, Stream *stream);
 
 /* If the stream at index 1 has failed or is past `most`, pushes a rejected promise that says so. */
 bool stream_refuses(lua_State *L, Loop *loop, const Stream *stream, Ending most);
@@ -158,6 +179,19 @@ Stream *stream_check_writable(lua_State *L, Loop *loop);
 
 int stream_write(lua_State *L, Loop *loop);
 int stream_flush(lua_State *L, Loop *loop);
+
+/* drain.c */
+
+/* Pushes a promise of the stream at index 1, for when its output has got to `target`. */
+void drain_push(lua_State *L, Loop *loop, Stream *stream, DrainGoal goal, uint64_t target);
+
+/* Settles the awaited drains whose outcome is known. */
+void drains_settle(lua_State *L, Loop *loop, Stream *stream);
+
+/* Rejects the writes that are awaited with the error on top, and leaves that. */
+void drains_reject_writes(lua_State *L, Loop *loop, Stream *stream);
+
+void drains_unref(lua_State *L, Loop *loop, const Stream *stream);
 
 /* end.c */
 
@@ -169,6 +203,13 @@ size_t stream_abort(lua_State *L, Loop *loop, Stream *stream);
 void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline);
 
 int stream_shutdown(lua_State *L, Loop *loop);
+
+/* linger.c. For a stream that has given all its output to the system, and is about to be closed.
+ * It runs no Lua code, and what lingers does not keep the loop alive. */
+void stream_linger(Loop *loop, const Stream *stream);
+
+/* layered.c. Puts the LayerHost in the registry. */
+void layered_publish(lua_State *L);
 
 END_INTERNAL
 

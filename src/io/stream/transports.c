@@ -1,4 +1,4 @@
-#include "io/stream/transports.h"
+#include "io/stream/stream.h"
 
 #include "platform/socket.h"
 
@@ -15,7 +15,8 @@ static Transfer read_socket(Loop *loop, Stream *stream, char *buffer, size_t siz
   return count == 0 ? -stream->connection_error : note_short_read(stream, count, size);
 }
 
-/* Beneath a layer, the stream has the layer's transport, and more may follow its own bytes. */
+/* Whether this is the last write, which can carry the end of the stream in the same packet.
+ * Beneath a layer, the stream has the layer's transport, and more may follow its own bytes. */
 static bool ends_tcp_output(const Stream *stream, const Slice *slices, int count) {
   return stream->ending != STAYS_OPEN && stream->transport == &tcp_transport &&
          slices_size(slices, count) == output_size(&stream->output);

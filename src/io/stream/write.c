@@ -1,6 +1,5 @@
-#include "io/stream/drain.h"
-
-#include "io/stream/linger.h"
+/* Writing. A task's writes are gathered until it waits, and then go in one system call. */
+#include "io/stream/stream.h"
 
 #include <errno.h>
 
@@ -12,54 +11,43 @@
 /* This much output counts as one await that is ready. */
 #define BYTES_PER_AWAIT 4096
 
-/* Failing */
+void stream_anchor(lua_State *L, Loop *loop, Stream *stream) {
+  if (!stream->anchor) {
+    stream->anchor = anchor_new(L, loop, 1);
+    stream->from_handler = false;
+    handle_set_busy(loop, &stream->handle, true);
+    loop_set_owner(loop);
+  }
+  stream->from_handler |= failure_handler_is_running(loop);
+}
 
-void stream_drop_output(lua_State *L, Loop *loop, Stream *stream) {
-  output_advance(L, loop, &stream->output, output_size(&stream->output));
-  stream->write_blocked = false;
+static void drop_anchor(lua_State *L, Loop *loop, Stream *stream) {
+  if (!stream->anchor) return;
+  if (stream->ending == CLOSED) deferred_remove(loop, &stream->deferred);
+  anchor_drop(L, loop, stream->anchor);
+  stream->anchor = 0;
+  handle_set_busy(loop, &stream->handle, false);
 }
 
 /* One rejected promise stands for the failure from now on: later calls return it, and it is
- * reported unless one of them is awaited. */
-void stream_fail(lua_State *L, Loop *loop, Stream *stream) {
-  int error = lua_gettop(L);
+ * reported unless one of them, or a drain, is awaited. */
+static void fail(lua_State *L, Loop *loop, Stream *stream) {
+  deferred_add(loop, &stream->deferred); /* for another try, if memory runs out */
+  anchor_push(L, stream->anchor);
+  Promise *failure = promise_new_plain(L, loop);
+  if (stream->from_handler) failure_blame_handler(failure);
+  stream_push_error(L, stream, stream->write_error, "cannot write");
   lua_pushinteger(L, (lua_Integer)output_size(&stream->output));
-  lua_setfield(L, error, "undelivered");
-  if (!stream->anchor || stream->failed) return;
-  /* The newest promise that its caller may still await serves, if there is one. */
-  List newest = stream->enders     ? stream->enders
-                : stream->flushers ? stream->flushers
-                                   : stream->writers;
-  Promise *failure = newest ? &drain_of(newest->previous)->promise : promise_new_plain(L, loop);
-  if (newest) {
-    list_remove(((Drain *)failure)->list, newest->previous);
-    promise_push(L, failure);
-  }
-  promise_pin(L, loop, failure, -1);
-  stream->failed = true;
-  int index = lua_gettop(L);
-  anchor_push(L, stream->anchor);
-  lua_pushvalue(L, index);
+  lua_setfield(L, -2, "undelivered");
+  promise_pin(L, loop, failure, -2);
+  lua_insert(L, -3);
   lua_setiuservalue(L, -2, STREAM_FAILURE);
-  stream_drop_output(L, loop, stream);
+  lua_pop(L, 1);
+  stream->failed = true;
+  output_discard(L, loop, &stream->output);
   if (stream->ending == CLOSING) stream_release(loop, stream);
-  lua_pushvalue(L, error);
-  bool seen = drains_reject(L, loop, &stream->writers);
-  seen |= drains_reject(L, loop, &stream->flushers);
-  seen |= drains_reject(L, loop, &stream->enders);
-  (seen ? promise_reject_quietly : promise_reject)(L, loop, failure);
-  stream_drop_anchor(L, loop, stream);
+  promise_reject(L, loop, failure);
 }
-
-static void fail(lua_State *L, Loop *loop, Stream *stream, int error) {
-  int top = lua_gettop(L);
-  anchor_push(L, stream->anchor);
-  stream_push_error(L, stream, error, "cannot write");
-  stream_fail(L, loop, stream);
-  lua_settop(L, top);
-}
-
-/* Sending */
 
 int stream_send(lua_State *L, Loop *loop, Stream *stream) {
   for (int writes = 0; stream->output.chunks; writes++) {
@@ -75,33 +63,35 @@ int stream_send(lua_State *L, Loop *loop, Stream *stream) {
 
 static int end_output(Loop *loop, Stream *stream) {
   const Transport *transport = stream->transport;
+  int error = 0;
   if (stream->ending == CLOSING) {
     if (transport->prepare_close && !transport->prepare_close(stream)) return EAGAIN;
     stream_linger(loop, stream);
-    return stream_release(loop, stream);
+    error = stream_release(loop, stream);
+  } else if (stream->ending == SHUTTING_DOWN) {
+    error = transport->shutdown(stream);
+    if (!error) stream->ending = SHUT_DOWN;
   }
-  int error = stream->ending == SHUTTING_DOWN ? transport->shutdown(stream) : 0;
-  if (stream->ending == SHUTTING_DOWN && !error) stream->ending = SHUT_DOWN;
+  if (!error) stream->reached = stream->ending;
   return error;
 }
 
 void stream_flush_queue(lua_State *L, Loop *loop, Stream *stream) {
   if (!stream->anchor || stream->opening || stream->never_opened) return;
-  int error = !stream->write_blocked ? stream_send(L, loop, stream)
-              : stream->watch_error  ? stream->watch_error
-                                     : EAGAIN;
-  if (!error) error = end_output(loop, stream);
-  stream->write_blocked = error == EAGAIN;
-  if (error && error != EAGAIN) {
-    fail(L, loop, stream, error);
-    return;
+  if (!stream->write_error && stream->ending != CLOSED) {
+    int error = !stream->write_blocked ? stream_send(L, loop, stream)
+                : stream->watch.error  ? stream->watch.error
+                                       : EAGAIN;
+    if (!error) error = end_output(loop, stream);
+    stream->write_blocked = error == EAGAIN;
+    if (error != EAGAIN) stream->write_error = error;
   }
-  drains_fulfil(L, loop, stream, &stream->writers);
-  drains_fulfil(L, loop, stream, &stream->flushers);
-  if (stream->ending == SHUT_DOWN || stream->ending == CLOSED)
-    drains_fulfil(L, loop, stream, &stream->enders);
-  if (!stream->output.chunks && !stream->write_blocked && !stream->enders)
-    stream_drop_anchor(L, loop, stream);
+  if (UNLIKELY(stream->write_error)) {
+    stream->write_blocked = false;
+    if (!stream->failed) fail(L, loop, stream);
+  }
+  drains_settle(L, loop, stream);
+  if (!stream->output.chunks && !stream->write_blocked) drop_anchor(L, loop, stream);
 }
 
 void stream_flush_queue_now(lua_State *L, Loop *loop, Stream *stream) {
@@ -115,8 +105,9 @@ bool stream_refuses(lua_State *L, Loop *loop, const Stream *stream, Ending most)
   if (stream->failed) {
     lua_getiuservalue(L, 1, STREAM_FAILURE);
   } else if (stream->ending > most) {
-    error_push(L, "closed", "cannot write: the stream is %s",
-               stream->ending < CLOSING ? "shut down" : "closed");
+    stream_push_closed(L, stream,
+                       stream->ending < CLOSING ? "cannot write: the stream is shut down"
+                                                : "cannot write: the stream is closed");
     promise_wrap(L, loop, REJECTED);
   }
   return stream->failed || stream->ending > most;
@@ -129,18 +120,13 @@ Stream *stream_check_writable(lua_State *L, Loop *loop) {
 }
 
 /* Pushes a promise of there being no more than `left` of the bytes that are queued now. */
-static int push_drained(lua_State *L, Loop *loop, Stream *stream, size_t left, List *list) {
-  uint64_t target = stream->output.added -
-                    (output_size(&stream->output) > left ? left : output_size(&stream->output));
-  Drain *drain = stream->output.sent < target ? drain_new(L, loop, stream) : NULL;
-  if (stream->failed) {
+static int push_drained(lua_State *L, Loop *loop, Stream *stream, size_t left, DrainGoal goal) {
+  if (stream->failed)
     lua_getiuservalue(L, 1, STREAM_FAILURE);
-  } else if (!drain || stream->output.sent >= target) {
+  else if (output_size(&stream->output) <= left)
     promise_push_done(L, loop);
-  } else {
-    drain->target = target;
-    drain_enlist(L, loop, stream, drain, list);
-  }
+  else
+    drain_push(L, loop, stream, goal, stream->output.added - left);
   return 1;
 }
 
@@ -158,14 +144,14 @@ int stream_write(lua_State *L, Loop *loop) {
   if (!loop_in_task(loop) ||
       (output_size(&stream->output) > HIGH_WATER && !stream->write_blocked)) {
     stream_flush_queue_now(L, loop, stream);
-    if (!stream->readers.wanted && !stream->watch_error) deferred_remove(loop, &stream->deferred);
+    if (!stream->readers.wanted && !stream->watch.error) deferred_remove(loop, &stream->deferred);
   }
-  return push_drained(L, loop, stream, HIGH_WATER, &stream->writers);
+  return push_drained(L, loop, stream, HIGH_WATER, DRAIN_ROOM);
 }
 
 int stream_flush(lua_State *L, Loop *loop) {
   Stream *stream = stream_check_writable(L, loop);
   if (stream_refuses(L, loop, stream, CLOSING)) return 1;
   stream_flush_queue_now(L, loop, stream);
-  return push_drained(L, loop, stream, 0, &stream->flushers);
+  return push_drained(L, loop, stream, 0, DRAIN_FLUSH);
 }

@@ -64,6 +64,17 @@ void failure_unobserve(lua_State *L, Loop *loop, int index) {
   promise_visit(L, loop, failure_note);
 }
 
+void failure_pass_on(lua_State *L, Loop *loop, Promise *promise) {
+  promise->flags |= ((const Promise *)lua_touserdata(L, -1))->flags & (OBSERVED | FROM_HANDLER);
+  promise_settle_like(L, loop, promise);
+}
+
+bool failure_handler_is_running(const Loop *loop) {
+  return loop->running.task && loop->running.task->promise.flags & FROM_HANDLER;
+}
+
+void failure_blame_handler(Promise *promise) { promise->flags |= FROM_HANDLER; }
+
 void failures_push_unobserved(lua_State *L) { registry_push_table(L, &unobserved); }
 
 /* Pushes a list of the rejected promises that are still unobserved and failed by the given time,
