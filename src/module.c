@@ -13,16 +13,19 @@
   X(channel)                                                                                       \
   X(semaphore)                                                                                     \
   X(value_pool)                                                                                    \
-  X(addresses) X(bare_socket) X(connect) X(datagrams) X(files) X(host_names) X(layered)            \
-      X(listener) X(process) X(readiness) X(signal_watch) X(standard_streams) X(watcher)           \
-          X(worker_pool) X(worker_thread) X(endpoint) X(queue) X(worker)
+  X(addresses)                                                                                     \
+  X(bare_socket) X(connect) X(datagrams) X(files) X(host_names) X(layered) X(listener) X(process)  \
+      X(readiness) X(signal_watch) X(standard_streams) X(watcher) X(worker_pool) X(worker_thread)  \
+          X(endpoint) X(queue) X(worker)
 #define DECLARE(name) extern INTERNAL const Function name##_functions[];
 #define REGISTER(name) loop_register(L, loop, name##_functions);
 
 LIBRARIES(DECLARE)
 
-static const luaL_Reg validators[] = {
-    {"check_options", check_options_from_lua}, {"check_range", check_range_from_lua}, {0}};
+static const luaL_Reg binding_functions[] = {{"error", error_new_from_lua},
+                                             {"check_options", check_options_from_lua},
+                                             {"check_range", check_range_from_lua},
+                                             {0}};
 
 static Loop *make_loop(lua_State *L) {
   Loop *loop = loop_create(L);
@@ -50,7 +53,7 @@ EXPORTED int luaopen_evloop_core(lua_State *L) {
   lua_newtable(L);
   scheduler_register(L, loop);
   LIBRARIES(REGISTER)
-  luaL_setfuncs(L, validators, 0);
+  luaL_setfuncs(L, binding_functions, 0);
   push_build(L);
   lua_setfield(L, -2, "build");
   return 1;

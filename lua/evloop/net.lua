@@ -160,11 +160,11 @@ end
 local function connect_when_possible(path)
   local pause = 1
   while true do
-    await(sleep(pause))
     local attempt = core.connect(path)
     if attempt then
       return await(attempt)
     end
+    await(sleep(pause))
     pause = math.min(pause * 2, BACKLOG_RETRY_MS)
   end
 end
@@ -180,9 +180,9 @@ function net.connect(host, port)
     options.check("connect", host, { host = "string|table", port = "number", path = "string" })
     if host.path then
       options.refuse("connect", host.host or host.port, "give a path, or a host and a port")
-      local attempt = core.connect(host.path)
-        or core.spawn_for_caller(connect_when_possible, host.path)
-      return attempt
+      options.refuse("connect", host.path:find("\0", 1, true), "the path holds a zero byte")
+      local task = core.spawn_for_caller(connect_when_possible, host.path)
+      return task
     end
     hosts, port = host.host or "127.0.0.1", host.port
     options.refuse("connect", type(hosts) == "table" and not hosts[1], "the list of hosts is empty")

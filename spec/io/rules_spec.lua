@@ -248,7 +248,7 @@ describe("a write that the on_error handler does not await", function()
       end)
       ev.spawn(error, "first")
       for _ = 1, 5 do
-        ev.run()
+        pcall(ev.run)
       end
       print(calls)
     ]]

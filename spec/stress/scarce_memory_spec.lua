@@ -35,3 +35,10 @@ describe("a memory error in a pool's owner #threads", function()
     assert.matches("runs=%d+ failures=[1-9]", programs.host_output("failing_allocator", arguments))
   end)
 end)
+
+describe("a memory error during I/O #unix", function()
+  it("leaves no promise pending", function()
+    local arguments = "spec/stress/scenarios/scarce_memory_io.lua twice cooperative"
+    assert.matches("runs=%d+ failures=[1-9]", programs.host_output("failing_allocator", arguments))
+  end)
+end)

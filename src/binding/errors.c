@@ -38,6 +38,11 @@ void error_push(lua_State *L, const char *code, const char *format, ...) {
   lua_setmetatable(L, -2);
 }
 
+int error_new_from_lua(lua_State *L) {
+  error_push(L, luaL_checkstring(L, 1), "%s", luaL_checkstring(L, 2));
+  return 1;
+}
+
 void error_push_errno(lua_State *L, int error, const char *action) {
   const char *code = error == EPOLLER_LIMIT ? "limit" : errno_name(error);
   error_push(L, code, "%s: %s", action, errno_text(error));

@@ -11,6 +11,9 @@ void error_push_metatable(lua_State *L);
 /* The format is lua_pushfstring's. */
 void error_push(lua_State *L, const char *code, const char *format, ...);
 
+/* The same for evloop's Lua code: takes a code and a message. */
+int error_new_from_lua(lua_State *L);
+
 /* Pushes an error such as "open x.txt: No such file or directory", whose code is "ENOENT". */
 void error_push_errno(lua_State *L, int error, const char *action);
 

@@ -50,13 +50,6 @@ int check_options_from_lua(lua_State *L) {
   return 0;
 }
 
-bool opt_boolean_field(lua_State *L, int argument, const char *name, bool fallback) {
-  if (!push_option(L, argument, name, LUA_TBOOLEAN)) return fallback;
-  bool value = lua_toboolean(L, -1);
-  lua_pop(L, 1);
-  return value;
-}
-
 static lua_Integer to_range(lua_State *L, int index, int argument, const char *name,
                             lua_Integer least, lua_Integer most) {
   int whole, is_number = lua_type(L, index) == LUA_TNUMBER;

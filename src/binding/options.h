@@ -13,8 +13,6 @@ void check_option_names(lua_State *L, int argument, const char *const *known);
 /* Pushes the option and returns true, or pushes nothing if it is nil. */
 bool push_option(lua_State *L, int argument, const char *name, int type);
 
-bool opt_boolean_field(lua_State *L, int argument, const char *name, bool fallback);
-
 /* The option must be a whole number from `least` to `most`. */
 lua_Integer opt_integer_field(lua_State *L, int argument, const char *name, lua_Integer least,
                               lua_Integer most, lua_Integer fallback);

@@ -28,7 +28,7 @@ static int submit(lua_State *L, Loop *loop, const BlockingKind *kind, size_t set
 static bool flag_option(lua_State *L, const char *name, bool fallback) {
   if (lua_isnoneornil(L, 2)) return fallback;
   check_option_names(L, 2, (const char *const[]){name, NULL});
-  return opt_boolean_field(L, 2, name, fallback);
+  return push_option(L, 2, name, LUA_TBOOLEAN) ? lua_toboolean(L, -1) : fallback;
 }
 
 static void keep_bytes(FileWork *work, Bytes bytes) {

@@ -3,7 +3,6 @@
  * connect, a stream takes it over. */
 #include "io/net/addresses.h"
 #include "io/source.h"
-#include "io/stream/block.h"
 #include "io/stream/stream.h"
 #include "platform/socket_steps.h"
 
@@ -13,7 +12,6 @@
 typedef struct Bare {
   Source source;
   const Transport *transport; /* of its streams */
-  char *block;                /* held here in case Lua has no memory for its datagram */
   bool given_away;
 } Bare;
 
@@ -21,19 +19,12 @@ static const SourceKind bare_kind;
 
 /* Its requests only learn that there is something to take. */
 static int peek(lua_State *L, Loop *loop, Source *source) {
-  (void)L;
-  (void)loop;
-  if (!descriptor_probe(source->watch.fd, IO_READ, AT_ONCE)) return -EAGAIN;
-  return 0;
-}
-
-static void free_block(Loop *loop, Bare *bare) {
-  if (bare->block) block_give(blocks_of(loop), bare->block);
-  bare->block = NULL;
+  (void)L, (void)loop;
+  return descriptor_probe(source->watch.fd, IO_READ, AT_ONCE) ? 0 : -EAGAIN;
 }
 
 static void release(Loop *loop, Source *source) {
-  free_block(loop, (Bare *)source);
+  (void)loop;
   if (!((Bare *)source)->given_away) socket_close(source->watch.fd);
 }
 
@@ -102,15 +93,11 @@ static int try_accept(lua_State *L, Loop *loop) {
 
 static int try_receive(lua_State *L, Loop *loop) {
   int fd = check_descriptor(L, loop);
-  char *block = block_take(blocks_of(loop));
+  char *block = block_scratch(blocks_of(loop));
   if (!block) raise_no_memory(L);
-  Bare *bare = lua_touserdata(L, 1);
-  free(bare->block);
-  bare->block = block;
   Address sender = {0};
   Transfer size = socket_receive(fd, block, BLOCK_SIZE, &sender);
   if (size >= 0) lua_pushlstring(L, block, (size_t)size);
-  free_block(loop, bare);
   return size < 0 ? push_outcome(L, (int)-size, "cannot receive") : 1 + address_push(L, &sender);
 }
 

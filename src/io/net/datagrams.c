@@ -1,7 +1,6 @@
 /* UDP sockets. */
 #include "io/net/addresses.h"
 #include "io/source.h"
-#include "io/stream/block.h"
 
 #include <errno.h>
 

@@ -61,7 +61,7 @@ static void reject_input(lua_State *L, Loop *loop, Stream *stream) {
 
 /* A writer that waits is told, so that it stops, but its bytes are still sent. */
 void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline) {
-  if (stream->ending == CLOSED && !stream->failed) {
+  if (stream->ending == CLOSED && !stream->write_error) {
     lua_pushinteger(L, 0);
     promise_wrap(L, loop, FULFILLED);
     return;
@@ -101,7 +101,7 @@ static bool wait_for_room(Stream *stream, Nanos deadline) {
 
 void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   Stream *stream = CONTAINER_OF(handle, Stream, handle);
-  if (stream->opening || stream->never_opened) return;
+  if (stream->opening) return;
   /* A call on the thread pool takes a moment, even if a stuck peer has used up the time-out. */
   if (stream->transport->is_file && stream->output.chunks) *give_up_at = clock_now() + EXIT_TIMEOUT;
   int error;

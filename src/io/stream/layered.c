@@ -133,8 +133,7 @@ static const Transport layered_transport = {.kind = STREAM_KIND("tls"),
 
 static Layer *layer_of(lua_State *L, int argument) {
   const Stream *stream = object_check(L, loop_find(L), argument, &stream_class);
-  if (stream->transport != &layered_transport || stream->opening || stream->never_opened)
-    return NULL;
+  if (stream->transport != &layered_transport || stream->opening) return NULL;
   return ((Carrier *)stream->state)->layer;
 }
 

@@ -26,14 +26,13 @@ typedef struct Lingerer {
 
 /* Returns false if no more can come. */
 static bool discard_input(Loop *loop, Lingerer *lingerer) {
-  char *block = block_take(blocks_of(loop));
+  char *block = block_scratch(blocks_of(loop));
   if (!block) return false;
   Transfer count = 1;
   for (int reads = 0; count > 0 && reads < MAX_READS_IN_A_ROW; reads++) {
     count = socket_receive(lingerer->watch.fd, block, BLOCK_SIZE, NULL);
     lingerer->peer_sent |= count > 0;
   }
-  block_give(blocks_of(loop), block);
   return count > 0 || count == -EAGAIN;
 }
 

@@ -91,12 +91,16 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
   return promise_settle(L, loop, &reader->request.promise, state, 1);
 }
 
+static void reject_readers(lua_State *L, Loop *loop, Stream *stream) {
+  stream_push_closed(L, stream, "cannot read: the stream is closed");
+  wait_queue_reject_all(L, loop, &stream->readers);
+}
+
 static bool take(lua_State *L, Loop *loop, Request *request) {
   Reader *reader = (Reader *)request;
   Stream *stream = CONTAINER_OF(request->queue, Stream, readers);
   if (stream->ending >= CLOSING) {
-    stream_push_closed(L, stream, "cannot read: the stream is closed");
-    wait_queue_reject_all(L, loop, request->queue);
+    reject_readers(L, loop, stream);
     return true;
   }
   if (stream->tried_reader != promise_id(&request->promise)) stream->input.searched = 0;
@@ -123,6 +127,8 @@ static bool must_wait(const Stream *stream) {
 void stream_serve_readers(lua_State *L, Loop *loop, Stream *stream) {
   if (stream->readers.wanted && !(must_wait(stream) && first_was_tried(stream)))
     wait_queue_serve(L, loop, &stream->readers);
+  else if (UNLIKELY(stream->ending == CLOSED) && stream->readers.requests)
+    reject_readers(L, loop, stream);
 }
 
 static void on_demand(Loop *loop, WaitQueue *queue) {

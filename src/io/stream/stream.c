@@ -54,15 +54,6 @@ static void continue_opening(lua_State *L, Loop *loop, Promise *opening) {
   lua_settop(L, top);
 }
 
-static void give_up_opening(lua_State *L, Loop *loop, Stream *stream) {
-  deferred_add(loop, &stream->deferred); /* for another try, if memory runs out */
-  stream_push_error(L, stream, ENEVER_OPENED, "cannot read");
-  if (output_size(&stream->output) > 0) stream->write_error = ENEVER_OPENED;
-  stream_release(loop, stream);
-  if (!stream->write_error) stream->reached = CLOSED;
-  wait_queue_reject_all(L, loop, &stream->readers);
-}
-
 /* Whatever has an interest in the stream keeps it alive; it is held here until the end. */
 static void push_stream(lua_State *L, const Stream *stream) {
   if (stream->anchor) {
@@ -86,7 +77,6 @@ FLATTEN void stream_on_io(lua_State *L, Loop *loop, Stream *stream, unsigned eve
     promise_push(L, stream->opening);
     promise_visit(L, loop, continue_opening);
   }
-  if (stream->never_opened) give_up_opening(L, loop, stream);
   if (!stream->opening) {
     if (stream->anchor) stream_flush_queue(L, loop, stream);
     stream_serve_readers(L, loop, stream);
@@ -142,7 +132,7 @@ void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int f
 int stream_release(Loop *loop, Stream *stream) {
   if (stream->ending == CLOSED) return 0;
   stream->ending = CLOSED;
-  stream->write_blocked = stream->never_opened = false;
+  stream->write_blocked = false;
   io_unwatch(loop, &stream->watch);
   timer_stop(loop_reactor(loop), &stream->drain_timer);
   timer_stop(loop_reactor(loop), &stream->next_turn);
@@ -165,13 +155,12 @@ static void opening_settled(lua_State *L, Loop *loop, Promise *promise) {
   Stream *stream = ((Opening *)promise)->stream;
   stream->opening = NULL;
   if (promise_state(promise) != REJECTED || stream->ending == CLOSED) return;
-  if (!stream->anchor && !stream->readers.requests) {
-    stream_release(loop, stream);
-    return;
-  }
-  stream->never_opened = true;
-  stream->ending = CLOSING;
-  deferred_add(loop, &stream->deferred);
+  if (output_size(&stream->output) > 0)
+    stream->write_error = ENEVER_OPENED;
+  else
+    stream->reached = CLOSED;
+  stream_release(loop, stream);
+  if (stream->anchor || stream->readers.requests) deferred_add(loop, &stream->deferred);
 }
 
 void stream_open(lua_State *L, Loop *loop, Stream *stream) {
@@ -244,6 +233,7 @@ static int collect(lua_State *L, Loop *loop) {
     if (stream->transport->prepare_close) stream->transport->prepare_close(stream);
     stream_linger(loop, stream);
   }
+  deferred_remove(loop, &stream->deferred);
   stream_release(loop, stream);
   return 0;
 }

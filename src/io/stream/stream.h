@@ -76,7 +76,6 @@ typedef struct Stream {
   Deferred deferred;
   Timer next_turn;
   Promise *opening;
-  bool never_opened; /* `opening` has failed, and the deferred is to tell those who wait */
 
   WaitQueue readers;
   Input input;
@@ -173,7 +172,7 @@ int stream_send(lua_State *L, Loop *loop, Stream *stream);
 void stream_anchor(lua_State *L, Loop *loop, Stream *stream);
 
 /* If the stream at index 1 has failed or is past `most`, pushes a rejected promise that says so. */
-bool stream_refuses(lua_State *L, Loop *loop, const Stream *stream, Ending most);
+bool stream_refuses(lua_State *L, Loop *loop, Stream *stream, Ending most);
 
 Stream *stream_check_writable(lua_State *L, Loop *loop);
 

@@ -77,7 +77,7 @@ static int end_output(Loop *loop, Stream *stream) {
 }
 
 void stream_flush_queue(lua_State *L, Loop *loop, Stream *stream) {
-  if (!stream->anchor || stream->opening || stream->never_opened) return;
+  if (!stream->anchor || stream->opening) return;
   if (!stream->write_error && stream->ending != CLOSED) {
     int error = !stream->write_blocked ? stream_send(L, loop, stream)
                 : stream->watch.error  ? stream->watch.error
@@ -101,7 +101,8 @@ void stream_flush_queue_now(lua_State *L, Loop *loop, Stream *stream) {
   stream_watch(loop, stream);
 }
 
-bool stream_refuses(lua_State *L, Loop *loop, const Stream *stream, Ending most) {
+bool stream_refuses(lua_State *L, Loop *loop, Stream *stream, Ending most) {
+  if (UNLIKELY(stream->write_error)) stream_flush_queue(L, loop, stream);
   if (stream->failed) {
     lua_getiuservalue(L, 1, STREAM_FAILURE);
   } else if (stream->ending > most) {
