@@ -3,7 +3,7 @@
 #include "embed/api.h"
 #include "io/stream/block.h"
 #include "io/stream/stream.h"
-#include "worker/worker_api.h"
+#include "platform/relay.h"
 
 /* Each is a list of functions, NAME_functions. */
 #define LIBRARIES(X)                                                                               \
@@ -31,7 +31,7 @@ static Loop *make_loop(lua_State *L) {
   Loop *loop = loop_create(L);
   stack_check_init(L);
   blocks_init(L, loop);
-  workers_init();
+  relay_offer_home();
   loop_open(L, loop);
   return loop;
 }

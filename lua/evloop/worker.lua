@@ -1,12 +1,11 @@
 local core = require "evloop.core"
+local delegation = require "evloop.internal.delegation"
 local jobs = require "evloop.internal.job"
 local options = require "evloop.internal.options"
 local LocalWorker = require "evloop.internal.local_worker"
 local ThreadWorker = require "evloop.internal.thread_worker"
 
 core.internal_code()
-
-local await = core.await
 
 local MAX_THREADS = 1024
 
@@ -24,10 +23,10 @@ local MAX_THREADS = 1024
 ---@field kill fun(self: evloop.Worker): evloop.Promise
 
 ---A worker of several threads, each of which performs one job at a time.
----@class evloop.Pool: evloop.Worker
+---@class evloop.WorkerPool: evloop.Worker
 ---@field size integer the number of threads
 ---As `ev.map`, spread over the threads.
----@field map fun(self: evloop.Pool, t: table, fn: fun(value: any, key: any): any): evloop.Promise
+---@field map fun(self: evloop.WorkerPool, t: table, fn: fun(value: any, key: any): any): evloop.Promise
 
 ---@class evloop.WorkerOptions
 ---@field init? function runs first, in each thread's state
@@ -54,30 +53,11 @@ function loop:create_worker(settings)
   return idler
 end
 
----Returns true if the job fails and nobody else sees that. Those who wait for it go first.
----@param job evloop.Job
----@return boolean?
-local function claim_failure(job)
-  await(core.when_settled(job))
-  if jobs.has_failed(job) then
-    await(core.sleep(0))
-    return not core.is_observed(job) and not pcall(await, job)
-  end
-end
-
----@param earlier evloop.Job[]
+---@param other evloop.Worker
 ---@param outcome any
 ---@return any ...
-local function after(earlier, outcome)
-  local failures, first = await(core.map(earlier, claim_failure)), nil
-  for index, job in ipairs(earlier) do
-    if failures[index] and first then
-      core.report(job)
-    elseif failures[index] then
-      first = job
-    end
-  end
-  await(first)
+local function after(other, outcome)
+  delegation.wait_for_jobs(other[1])
   if type(outcome) == "function" then
     return outcome()
   end
@@ -94,7 +74,7 @@ function loop:delegate(outcome, other)
   options.refuse("delegate", self ~= loop, "call it with a colon, on the run loop")
   local kind = getmetatable(other)
   options.refuse("delegate", kind ~= LocalWorker and kind ~= ThreadWorker, "worker expected")
-  local task = core.spawn_for_caller(after, other[1]:unfinished(), outcome)
+  local task = core.spawn_for_caller(after, other, outcome)
   return task
 end
 
@@ -138,7 +118,7 @@ end
 ---A worker of `size` threads, or of one for each core.
 ---@param size? integer
 ---@param settings? { init?: function }
----@return evloop.Pool
+---@return evloop.WorkerPool
 function worker.pool(size, settings)
   size = size or math.min(core.cores(), MAX_THREADS)
   local fits = math.type(size) and size >= 1 and size <= MAX_THREADS and size % 1 == 0

@@ -28,8 +28,7 @@ for _, mode in ipairs { "cooperative", "background" } do
   )
 end
 
--- Without threads a task steps the pool, and the error may end that like any other task.
-describe("a memory error in a pool's owner #threads", function()
+describe("a memory error in the owner of workers", function()
   it("leaves no job unsettled", function()
     local arguments = "spec/stress/scenarios/scarce_memory_pool.lua twice cooperative"
     assert.matches("runs=%d+ failures=[1-9]", programs.host_output("failing_allocator", arguments))

@@ -1,5 +1,5 @@
 -- A module with a class, plain data and private state, for the specs of copying.
-local shapes = { settings = { unit = "m" }, Square = {} }
+local shapes = { settings = { unit = "m" }, Square = {}, NONE = {}, log = {} }
 shapes.Square.__index = shapes.Square
 
 local made = 0

@@ -233,10 +233,10 @@ static int sys_context_switches(lua_State *L) {
 
 /* Processes */
 
-/* AddressSanitizer's allocator does not survive a fork while another thread is inside it, as one
+/* A sanitizer's allocator does not survive a fork while another thread is inside it, as one
  * that is starting is. So this waits, for up to a second, until the others sleep. */
 static void let_threads_settle(void) {
-#ifdef __SANITIZE_ADDRESS__
+#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
   for (int running = 2, tries = 0; running > 1 && tries < 1000; tries++) {
     sleep_through(1);
     glob_t found;

@@ -1,3 +1,4 @@
+-- What worker.channel does across threads. spec/sync/channel_spec.lua has the rest.
 local ev = require "evloop"
 local helpers = require "spec.support.helpers"
 local sys = require "sys"
@@ -53,7 +54,7 @@ end
 
 describe("worker.channel", function()
   helpers.each_mode(function()
-    for _, capacity in ipairs { 2, 50, false } do
+    for _, capacity in ipairs { 0, 2, 50, false } do
       it(("gives each message to one receiver, in order (capacity %s)"):format(capacity), function()
         for _, list in ipairs(exchange(capacity or nil, send_all, drain)) do
           local last = {}
@@ -90,14 +91,18 @@ describe("worker.channel", function()
       exchange(8, send, receive)
     end)
 
-    it("takes a message back from an await_all that does not deliver", function()
-      local channel = worker.channel()
-      channel:send { "first" }
-      channel:send { "second" }
-      local both = ev.await_all { channel:receive(), ev.promise() }
-      assert.equal("timeout", failure_of(ev.timeout(both, 5)).code)
-      channel:close()
-      assert.same({ { "first" }, { "second" } }, drain(channel))
+    it("reports a message that cannot be given back", function()
+      local reports <close>, channel = helpers.collect_reports(), worker.channel()
+      package.loaded.passing = { file = io.stdout }
+      channel:send(package.loaded.passing)
+      local gate = ev.promise()
+      local wait = ev.spawn(failure_of, ev.await_all { channel:receive(), gate })
+      package.loaded.passing = nil
+      gate:reject "no"
+      await(wait)
+      ev.run()
+      assert.equal(1, #reports)
+      assert.matches("a message is lost.*file handle", reports[1].err)
     end)
 
     it("holds a sender back until there is room, and drops a cancelled send", function()
@@ -117,12 +122,14 @@ describe("worker.channel", function()
       local w <close>, channel = loop:create_worker(), worker.channel(1)
       await(channel:send "kept")
       local waiting = ev.spawn(failure_of, channel:send "refused")
-      await(w:work(function()
+      channel:send "not awaited"
+      local received = await(w:work(function()
         channel:close()
+        return drain(channel)
       end))
       assert.equal("closed", await(waiting).code)
       assert.equal("closed", failure_of(channel:send "late").code)
-      assert.same({ "kept" }, await(w:work(drain, channel)))
+      assert.same({ "kept", "not awaited" }, received)
     end)
 
     it("keeps its messages when a waiting receiver is killed", function()
@@ -146,11 +153,10 @@ describe("worker.channel", function()
       assert.equal("answer", await(replies:receive()))
     end)
 
-    it("refuses nil, what cannot be copied, and a bad capacity", function()
+    it("refuses what cannot be copied", function()
       local channel = worker.channel()
-      assert.matches("cannot send nil", failure_of(channel.send, channel, nil))
       assert.matches("coroutine", failure_of(channel.send, channel, coroutine.create(print)))
-      assert.matches("capacity", failure_of(worker.channel, 0))
+      assert.matches("file handle", failure_of(channel.try_send, channel, io.stdout))
     end)
   end)
 end)

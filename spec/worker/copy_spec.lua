@@ -136,6 +136,34 @@ helpers.each_mode(function()
       assert.same({ 9, "cm", "m", 0 }, { square:area(), unit, their_unit, module.count() })
     end)
 
+    spec("holds for a module's sentinels", function(w)
+      local json, module = require "dkjson", require "spec.support.shapes"
+      local text, same, null, none = await(w:work(function(list, sentinel)
+        return json.encode(list),
+          list[1] == json.null and sentinel == module.NONE,
+          list[1],
+          sentinel
+      end, { json.null }, module.NONE))
+      assert.same({ "[null]", true }, { text, same })
+      assert.is_true(rawequal(json.null, null) and rawequal(module.NONE, none))
+    end)
+
+    spec("does not hold for a module's empty table once either side has filled it", function(w)
+      local module = require "spec.support.shapes"
+      assert.same(
+        { "theirs" },
+        await(w:work(function()
+          module.log[1] = "theirs"
+          return module.log
+        end))
+      )
+      assert.equal(0, await(w:work(rawlen, module.log)))
+      module.log[1] = "ours"
+      local job = w:work(table.concat, module.log)
+      module.log[1] = nil
+      assert.equal("ours", await(job))
+    end)
+
     spec("fails the job if the worker cannot load the module", function(w)
       package.loaded.only_here = {}
       local job = w:work(echo, package.loaded.only_here)

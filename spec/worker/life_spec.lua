@@ -133,6 +133,16 @@ describe("a worker", function()
       end
     end)
 
+    it("has random numbers of its own", function()
+      local seen = {}
+      for _ = 1, 10 do
+        local w <close> = loop:create_worker()
+        local number = await(w:work(math.random, 0))
+        assert.is_nil(seen[number])
+        seen[number] = true
+      end
+    end)
+
     it("fails its jobs if it cannot load evloop", function()
       local paths = package.path
       package.path = "none"
@@ -204,6 +214,11 @@ describe("a worker", function()
       end)
       await(w:close())
       for _, job in ipairs(jobs) do
+        -- A job fails as "closed" if the kill came between a finaliser's call and the giving.
+        local ok, result = pcall(await, job)
+        assert.is_true(
+          ok and #result == 2000 or result.code == "cancelled" or result.code == "closed"
+        )
         assert.is_true(job:state() == "performed" or job:state() == "cancelled")
       end
     end)

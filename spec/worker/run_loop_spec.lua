@@ -192,6 +192,31 @@ helpers.each_mode(function()
     end)
   end)
 
+  describe("a job in this state", function()
+    for _, method in ipairs { "work", "at_next_step", "asap" } do
+      spec("starts with the context of the code that gave it with " .. method, function()
+        local idler <close> = loop:create_worker { thread = false }
+        for _, w in ipairs { loop, idler } do
+          local variable, jobs, seen = ev.context "default", {}, {}
+          local function swap(name)
+            seen[name] = (seen[name] or "") .. variable:get()
+            variable:set "a job's"
+            return #seen[name] < 2 and worker.CONTINUE or worker.DONE
+          end
+          jobs[1] = w[method](w, swap, "unset")
+          variable:set "a"
+          jobs[2] = w[method](w, worker.recurring(swap), "recurring")
+          variable:set "b"
+          jobs[3] = w[method](w, swap, "plain")
+          variable:set "c"
+          await(ev.await_all(jobs))
+          assert.same({ unset = "default", recurring = "aa", plain = "b" }, seen)
+          assert.equal("c", variable:get())
+        end
+      end)
+    end
+  end)
+
   for name, settings in pairs { ["a thread"] = {}, ["idle time"] = { thread = false } } do
     describe("delegate, with a worker on " .. name, function()
       local function delegating(title, body)
@@ -236,6 +261,80 @@ helpers.each_mode(function()
         local promise = loop:delegate(true, w)
         assert.matches("seen", failure_of(await, failing))
         assert.is_true(await(promise))
+      end)
+
+      delegating("rejects every call that waits for a failed job, and no earlier one", function(w)
+        w:work(pause, 5)
+        local calls = { loop:delegate("early", w) }
+        w:work(error, "failed", 0)
+        calls[2] = loop:delegate(true, w)
+        w:work(pause, 5)
+        calls[3] = loop:delegate(true, w)
+        local outcomes = await(ev.await_all_settled(calls))
+        assert.same(
+          { "early", "failed", "failed" },
+          { outcomes[1].value, outcomes[2].value, outcomes[3].value }
+        )
+      end)
+
+      delegating("loses no failure when a call is cancelled", function(w)
+        local reports <close> = helpers.collect_reports()
+        for _, has_successor in ipairs { true, false } do
+          local failing, slow = w:work(error, "failed", 0), w:work(pause, 60000)
+          local cancelled = loop:delegate(true, w)
+          local successor = has_successor and loop:delegate(true, w)
+          repeat
+            pause(2)
+          until failing:state() == "performed"
+          pause(2)
+          cancelled:cancel()
+          slow:cancel()
+          if successor then
+            assert.equal("failed", failure_of(successor))
+            assert.equal(0, #reports)
+          end
+        end
+        await(w:close())
+        pause(1)
+        require("evloop.core").report_unobserved()
+        assert.same({ 1, "failed" }, { #reports, reports[1].err })
+      end)
+
+      delegating("takes memory in proportion to the jobs and calls", function(w)
+        local function memory_for(count)
+          local calls = {}
+          collectgarbage()
+          local before, slow = collectgarbage "count", w:work(pause, 60000)
+          for i = 1, count do
+            w:work(math.abs, i)
+            calls[i] = loop:delegate(i, w)
+          end
+          collectgarbage()
+          local used = collectgarbage "count" - before
+          slow:cancel()
+          assert.equal(count, await(ev.await_all(calls))[count])
+          return used
+        end
+        assert.is_true(memory_for(40) * 25 > memory_for(400))
+      end)
+
+      delegating("keeps the order of a finaliser's calls, which return their jobs", function(w)
+        local jobs, delegated, refused
+        setmetatable({}, {
+          __gc = function()
+            jobs = { w:work(pause, 5), w:at_next_step(math.abs, -2), w:asap(math.abs, -3) }
+            jobs[4] = worker.job(os.time):perform()
+            delegated = loop:delegate(function()
+              return jobs[1]:state()
+            end, w)
+            w:close()
+            refused = w:work(print)
+          end,
+        })
+        collectgarbage()
+        assert.equal("closed", failure_of(await, refused).code)
+        assert.equal("performed", await(delegated))
+        assert.same({ 2, 3, "performed" }, { await(jobs[2]), await(jobs[3]), jobs[4]:state() })
       end)
 
       delegating("leaves the jobs alone if it is cancelled", function(w)

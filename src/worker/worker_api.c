@@ -1,10 +1,5 @@
-#include "worker/worker_api.h"
-
-#include "platform/relay.h"
-#include "worker/job/queue.h"
+/* The methods that every kind of worker has, and those of jobs. */
 #include "worker/pool/worker_pool.h"
-
-void workers_init(void) { relay_offer_home(); }
 
 void worker_refuse(lua_State *L) {
   error_push(L, "closed", "the worker is closed");
@@ -14,7 +9,7 @@ void worker_refuse(lua_State *L) {
 
 /* Giving work. A worker is a table, whose first item is its pool or its queue. */
 
-typedef enum Place { BACK, FRONT, AT_HAND } Place;
+typedef enum Place { BACK, FRONT, HERE } Place;
 
 static const char *const method_names[] = {"work", "at_next_step", "asap"};
 
@@ -26,9 +21,31 @@ static int complain(lua_State *L, const char *format, Place place, int argument)
   return lua_error(L);
 }
 
+/* Takes a job, and then the call that gives it. If that fails, so does a job that nobody has. */
+static int give_late(lua_State *L, Loop *loop) {
+  JobPromise *job = lua_touserdata(L, 1);
+  if (lua_pcall(L, lua_gettop(L) - 2, 0, 0) == LUA_OK) return 0;
+  if (!job_can_begin(job) || job->queued) return lua_error(L);
+  promise_pin(L, loop, &job->promise, 1);
+  promise_reject(L, loop, &job->promise);
+  return 0;
+}
+
+/* A finaliser gets its job at once. Only the giving is put off, as any call that MUTATES is. */
+static int put_off_giving(lua_State *L, Loop *loop, LoopFunction *method) {
+  if (lua_isfunction(L, 2)) local_job_new(L, loop, 2, false);
+  lua_pushvalue(L, 2);
+  loop_push_function(L, loop, give_late, MUTATES, 0);
+  lua_pushvalue(L, 2);
+  loop_push_function(L, loop, method, READS, 0);
+  lua_rotate(L, 1, 4);
+  lua_call(L, lua_gettop(L) - 2, 0);
+  return 1;
+}
+
 static void give_to_queue(lua_State *L, Loop *loop, Place place) {
   queue_accept(L, loop, 1, 2);
-  if (place != AT_HAND) {
+  if (place != HERE) {
     queue_add(L, loop, 1, 2, place == FRONT);
   } else if (job_is_local(lua_touserdata(L, 2))) {
     job_return_to(L, 2, 1);
@@ -36,35 +53,53 @@ static void give_to_queue(lua_State *L, Loop *loop, Place place) {
   }
 }
 
-static int give(lua_State *L, Loop *loop, Place place) {
+static int give(lua_State *L, Loop *loop, Place place, LoopFunction *method) {
   WorkerPool **pool = NULL;
-  bool is_worker = lua_istable(L, 1) && lua_rawgeti(L, 1, 1) == LUA_TUSERDATA &&
-                   ((pool = object_test(L, loop, -1, &worker_pool_class)) ||
-                    object_test(L, loop, -1, &queue_class));
-  if (UNLIKELY(!is_worker))
+  Queue *queue = NULL;
+  if (lua_istable(L, 1) && lua_rawgeti(L, 1, 1) == LUA_TUSERDATA &&
+      !(pool = object_test(L, loop, -1, &worker_pool_class)))
+    queue = object_test(L, loop, -1, &queue_class);
+  if (UNLIKELY(!pool && !queue))
     return complain(L, "bad argument to '%s' (worker expected, got %s; call it with a colon)",
                     place, 1);
-  lua_replace(L, 1);
-  if (lua_isfunction(L, 2) && pool) {
-    job_send_function(L, loop, pool, place != BACK);
-    return 1;
-  }
-  if (lua_isfunction(L, 2))
-    local_job_new(L, loop, 2, false);
-  else if (!job_promise_test(L, loop, 2))
+  bool in_finaliser = loop_in_finaliser(L, loop);
+  if (!in_finaliser) lua_copy(L, -1, 1);
+  lua_pop(L, 1);
+  bool is_function = lua_isfunction(L, 2);
+  if (!is_function && !job_promise_test(L, loop, 2))
     return complain(L, "bad argument #1 to '%s' (function or job expected, got %s)", place, 2);
-  job_take_arguments(L, 2);
-  if (pool)
-    job_send_local(L, loop, pool, place != BACK);
-  else
+  if (queue) loop_check_open(L, loop);
+  if (pool ? !*pool || (*pool)->closing : queue_is_closed(queue)) worker_refuse(L);
+  if (UNLIKELY(in_finaliser)) return put_off_giving(L, loop, method);
+
+  if (is_function && queue) local_job_new(L, loop, 2, false);
+  if (!is_function || queue) job_take_arguments(L, 2);
+  if (queue)
     give_to_queue(L, loop, place);
-  lua_settop(L, 2);
+  else if (is_function || job_can_begin(lua_touserdata(L, 2)))
+    job_send(L, loop, *pool, place != BACK);
+  else
+    return 1;
+  if (UNLIKELY(lua_getiuservalue(L, 1, NEW_JOBS) == LUA_TTABLE)) {
+    lua_pushvalue(L, -2);
+    lua_pushinteger(L, (lua_Integer)loop_next_id(loop));
+    lua_rawset(L, -3);
+  }
+  lua_pop(L, 1);
   return 1;
 }
 
-static int work(lua_State *L, Loop *loop) { return give(L, loop, BACK); }
-static int at_next_step(lua_State *L, Loop *loop) { return give(L, loop, FRONT); }
-static int asap(lua_State *L, Loop *loop) { return give(L, loop, AT_HAND); }
+/* Takes a queue or a pool's object, and its NEW_JOBS. */
+static int record_jobs(lua_State *L, Loop *loop) {
+  if (!object_test(L, loop, 1, &worker_pool_class)) object_check(L, loop, 1, &queue_class);
+  lua_settop(L, 2);
+  lua_setiuservalue(L, 1, NEW_JOBS);
+  return 0;
+}
+
+static int work(lua_State *L, Loop *loop) { return give(L, loop, BACK, work); }
+static int at_next_step(lua_State *L, Loop *loop) { return give(L, loop, FRONT, at_next_step); }
+static int asap(lua_State *L, Loop *loop) { return give(L, loop, HERE, asap); }
 
 /* Jobs */
 
@@ -84,9 +119,8 @@ static int new_job(lua_State *L, Loop *loop) {
 
 static int perform(lua_State *L, Loop *loop) {
   check_job(L, loop);
-  lua_settop(L, 1);
   job_begin(L, loop, 1);
-  return 1;
+  return 0;
 }
 
 static int state(lua_State *L, Loop *loop) {
@@ -116,9 +150,10 @@ static int set_metatable(lua_State *L, Loop *loop) {
   return 1;
 }
 
-INTERNAL const Function worker_functions[] = {{"worker_work", work, MUTATES},
-                                              {"worker_at_next_step", at_next_step, MUTATES},
-                                              {"worker_asap", asap, MUTATES},
+INTERNAL const Function worker_functions[] = {{"worker_work", work, READS},
+                                              {"worker_at_next_step", at_next_step, READS},
+                                              {"worker_asap", asap, READS},
+                                              {"worker_record_jobs", record_jobs, MUTATES},
                                               {"job", new_job, READS},
                                               {"job_perform", perform, MUTATES},
                                               {"job_state", state, READS},

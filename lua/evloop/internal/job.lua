@@ -1,6 +1,7 @@
 -- The class of jobs. Each is a promise with this as its metatable.
 
 local core = require "evloop.core"
+local options = require "evloop.internal.options"
 
 core.internal_code()
 
@@ -26,12 +27,17 @@ core.internal_code()
 ---is performed once.
 ---@field perform fun(self: evloop.Job): evloop.Job
 
-local Job =
-  core.job_metatable { __name = "job", state = core.job_state, perform = core.job_perform }
+local Job = core.job_metatable { __name = "job", state = core.job_state }
 
 local promise_methods = getmetatable(core.promise()).methods
 for _, name in ipairs { "await", "next", "catch", "finally", "cancel" } do
   Job[name] = promise_methods[name]
+end
+
+function Job:perform()
+  options.check_self("perform", self, Job)
+  core.job_perform(self)
+  return self
 end
 
 function Job:__index(key)

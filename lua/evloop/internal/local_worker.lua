@@ -29,30 +29,34 @@ function LocalWorker.new(on_idle_time)
   return setmetatable({ queue, can_end = on_idle_time }, LocalWorker)
 end
 
----@param queue any
-local function wait_for(queue)
-  for _, job in ipairs(queue:unfinished()) do
+---A task, so that in a finaliser it comes after the jobs that were given there. The run loop cannot
+---end, so closing it only waits, and killing it only cancels.
+---@param self evloop.LocalWorker
+---@param kill boolean
+local function finish(self, kill)
+  local queue = self[1]
+  local unfinished = queue:unfinished()
+  if self.can_end then
+    queue:close()
+  end
+  for _, job in ipairs(kill and unfinished or {}) do
+    job:cancel()
+  end
+  for _, job in ipairs(unfinished) do
     await(core.when_settled(job))
   end
   local run = queue:run() -- a cancelled job may still be cleaning up
   await(run and core.when_settled(run))
 end
 
--- The run loop cannot end, so closing it only waits, and killing it only cancels.
 function LocalWorker:close()
   options.check_self("close", self, LocalWorker)
-  if self.can_end then
-    self[1]:close()
-  end
-  return core.spawn(wait_for, self[1])
+  return core.spawn(finish, self, false)
 end
 
 function LocalWorker:kill()
   options.check_self("kill", self, LocalWorker)
-  for _, job in ipairs(self[1]:unfinished()) do
-    job:cancel()
-  end
-  return self:close()
+  return core.spawn(finish, self, true)
 end
 
 ---@param err any

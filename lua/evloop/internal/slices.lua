@@ -57,7 +57,7 @@ local function slice_mapper(fn)
 end
 
 ---Gives the pool its jobs. Returns a function that awaits the results, and its arguments.
----@param pool evloop.Pool
+---@param pool evloop.WorkerPool
 ---@param t table
 ---@param fn function
 ---@return function, any ...

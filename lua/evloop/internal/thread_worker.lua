@@ -8,7 +8,7 @@ core.internal_code()
 
 local await = core.await
 
----@class evloop.ThreadWorker: evloop.Pool
+---@class evloop.ThreadWorker: evloop.WorkerPool
 ---@field [1] any its pool
 ---@field driver? evloop.Promise
 local ThreadWorker = {
@@ -52,9 +52,31 @@ local function drive(self)
 end
 
 ---@param self evloop.ThreadWorker
-local function keep_driving(self)
+local function drive_despite_memory_errors(self)
+  local ok, err
+  repeat
+    ok, err = pcall(drive, self)
+  until err ~= "not enough memory"
+  assert(ok, err)
+end
+
+---@param self evloop.ThreadWorker
+local function start_driver(self)
   if not (self.driver and self.driver:state() == "pending") then
-    self.driver = core.spawn(drive, self):shared():unref()
+    self.driver = core.spawn(drive_despite_memory_errors, self):shared():unref()
+    if self.driver:state() == "rejected" then
+      await(self.driver)
+    end
+  end
+end
+
+---It comes before whatever needs the driver, so that running out of memory here strands nothing.
+---@param self evloop.ThreadWorker
+local function keep_driving(self)
+  if collectgarbage "isrunning" == nil then -- in a finaliser, where the driver cannot be looked at
+    core.spawn(start_driver, self)
+  else
+    start_driver(self)
   end
 end
 
@@ -63,11 +85,10 @@ local has_threads = core.build.threads
 for _, name in ipairs(has_threads and {} or { "work", "at_next_step", "asap" }) do
   local give = ThreadWorker[name]
   ThreadWorker[name] = function(self, ...)
-    local job = give(self, ...)
     if getmetatable(self) == ThreadWorker then
       keep_driving(self)
     end
-    return job
+    return give(self, ...)
   end
 end
 
@@ -75,11 +96,10 @@ end
 ---@param kill boolean
 ---@return evloop.Promise
 local function finish(self, kill)
-  local ended = self[1]:finish(kill)
   if not has_threads then
     keep_driving(self)
   end
-  return ended
+  return self[1]:finish(kill)
 end
 
 function ThreadWorker:close()

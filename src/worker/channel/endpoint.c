@@ -1,4 +1,6 @@
-#include "worker/channel/endpoint.h"
+/* worker.channel. Each state reaches a channel through objects of its own, *endpoints*, which are
+ * told by a notifier when it has changed. */
+#include "worker/channel/shared_channel.h"
 
 #include <stdlib.h>
 
@@ -15,17 +17,22 @@ typedef struct Endpoint {
   SharedChannel *channel;
   Notifier *notifier;
   WaitQueue receivers, senders;
+  bool waits;        /* it counts among the channel's `receivers` */
   uint64_t reminder; /* from shared_channel_leave */
 } Endpoint;
 
+/* Only its own thread admits the message of a send that is awaited, so that a time-out and a
+ * delivery never both happen. The channel's mutex guards `link` and `message`. */
 typedef struct Send {
   Request request;
-  Message *message;
+  Link link;
+  Message *message; /* NULL once it is admitted */
+  atomic_bool awaited;
 } Send;
 
 static const Class endpoint_class;
 
-/* These three need the mutex. */
+/* These need the mutex. */
 
 static void notify_all(SharedChannel *channel) {
   for (Link *link; (link = list_pop(&channel->notifiers));) {
@@ -41,10 +48,32 @@ static void subscribe(Endpoint *endpoint) {
     list_append(&endpoint->channel->notifiers, &notifier->link);
 }
 
-static void admit(SharedChannel *channel, Message *message, bool front) {
-  (front ? list_prepend : list_append)(&channel->messages, &message->link);
+/* Puts a message before `next`, or last if that is NULL. */
+static void insert(SharedChannel *channel, Message *message, Link *next) {
+  if (next == channel->messages)
+    list_prepend(&channel->messages, &message->link);
+  else
+    list_append(next ? &next : &channel->messages, &message->link);
   channel->has_carried |= message->channel_count > 0;
   if (channel->count++ == 0) notify_all(channel);
+}
+
+static void admit(SharedChannel *channel, Message **message) {
+  (*message)->order = ++channel->last_order;
+  insert(channel, *message, NULL);
+  *message = NULL;
+}
+
+static bool has_room(const SharedChannel *channel) {
+  return !channel->closed &&
+         (channel->count < channel->capacity || (channel->count == 0 && channel->receivers));
+}
+
+static void set_waiting(Endpoint *endpoint, bool waits) {
+  SharedChannel *channel = endpoint->channel;
+  channel->receivers += waits - endpoint->waits;
+  if (waits && !endpoint->waits && channel->capacity == 0) notify_all(channel);
+  endpoint->waits = waits;
 }
 
 static void free_notifier(Notifier *notifier) {
@@ -61,9 +90,7 @@ static void on_notified(Loop *loop, Completion *completion) {
   /* With requests in both queues, each of them keeps the endpoint alive while the other is served.
    */
   bool receives = endpoint->receivers.wanted;
-  if (receives)
-    promise_push(loop_state(loop),
-                 &CONTAINER_OF(endpoint->receivers.requests, Request, link)->promise);
+  if (receives) promise_push(loop_state(loop), &wait_queue_first(&endpoint->receivers)->promise);
   wait_queue_serve(loop_state(loop), loop, &endpoint->senders);
   if (receives) wait_queue_serve(loop_state(loop), loop, &endpoint->receivers);
   lua_pop(loop_state(loop), receives);
@@ -73,72 +100,99 @@ static void on_notified(Loop *loop, Completion *completion) {
 
 static Message *take_message(Endpoint *endpoint, bool *closed) {
   SharedChannel *channel = endpoint->channel;
+  *closed = true;
+  if (!channel) return NULL;
   mutex_lock(&channel->mutex);
   Link *link = list_pop(&channel->messages);
+  channel->returned = NULL;
   *closed = channel->closed;
+  set_waiting(endpoint, !link && !*closed);
   if (link && channel->count-- >= channel->capacity) notify_all(channel);
-  if (!link && !*closed) subscribe(endpoint);
+  if (endpoint->waits) subscribe(endpoint);
   mutex_unlock(&channel->mutex);
-  return link ? CONTAINER_OF(link, Message, link) : NULL;
+  return link ? message_of(link) : NULL;
 }
 
+/* With a capacity of 0, it is the asking that makes room for the endpoint's own senders. */
+static Message *next_message(lua_State *L, Loop *loop, Endpoint *endpoint, bool *closed) {
+  Message *message = take_message(endpoint, closed);
+  if (message || !endpoint->senders.wanted) return message;
+  wait_queue_serve(L, loop, &endpoint->senders);
+  return take_message(endpoint, closed);
+}
+
+static void on_demand(Loop *loop, WaitQueue *receivers) {
+  (void)loop;
+  Endpoint *endpoint = CONTAINER_OF(receivers, Endpoint, receivers);
+  if (receivers->wanted || !endpoint->waits) return;
+  mutex_lock(&endpoint->channel->mutex);
+  set_waiting(endpoint, false);
+  mutex_unlock(&endpoint->channel->mutex);
+}
+
+/* Messages mostly come back in their order, so the search starts at the last one that did. */
 static void put_back(SharedChannel *channel, Message *message) {
+  if (!channel) {
+    message_free(message);
+    return;
+  }
   mutex_lock(&channel->mutex);
-  admit(channel, message, true);
+  Message *last = channel->returned;
+  Link *next = last && last->order < message->order ? &last->link : channel->messages;
+  while (next && message_of(next)->order < message->order)
+    next = list_after(channel->messages, next);
+  insert(channel, message, next);
+  channel->returned = message;
   mutex_unlock(&channel->mutex);
 }
 
-static int unpack(lua_State *L) {
-  return message_unpack(L, lua_touserdata(L, 1), lua_touserdata(L, 2), 0, 0);
+static int unpack(lua_State *L, Loop *loop) {
+  return message_unpack(L, loop, lua_touserdata(L, 1), 0, 0);
 }
 
+/* Unpacking may call `require`, which may end the wait. */
 static bool receive_one(lua_State *L, Loop *loop, Request *request) {
   Endpoint *endpoint = CONTAINER_OF(request->queue, Endpoint, receivers);
-  bool closed = true;
-  Message *message = endpoint->channel ? take_message(endpoint, &closed) : NULL;
+  bool closed;
+  Message *message = next_message(L, loop, endpoint, &closed);
   if (!message) {
     if (closed) lua_pushnil(L);
     return closed && promise_fulfil(L, loop, &request->promise, 1);
   }
-  SharedChannel *channel = shared_channel_use(endpoint->channel);
-  lua_pushcfunction(L, unpack);
-  lua_pushlightuserdata(L, loop);
   lua_pushlightuserdata(L, message);
-  int status = lua_pcall(L, 2, 1, 0);
-  bool wanted = promise_pending(&request->promise) && request->wanted;
-  if (wanted)
-    message_free(message);
-  else
-    put_back(channel, message);
-  shared_channel_leave(channel);
-  if (wanted)
-    promise_settle(L, loop, &request->promise, status == LUA_OK ? FULFILLED : REJECTED, 1);
+  int status = loop_pcall(L, loop, unpack, 1, 1);
+  if (!request->wanted) {
+    put_back(endpoint->channel, message);
+    return true;
+  }
+  request->order = message->order;
+  message_free(message);
+  promise_settle(L, loop, &request->promise, status == LUA_OK ? FULFILLED : REJECTED, 1);
+  wait_queue_serve(L, loop, &endpoint->senders);
   return true;
 }
 
-static int pack_again(lua_State *L) {
-  const Endpoint *endpoint = lua_touserdata(L, 2);
-  Message *message = message_pack(L, lua_touserdata(L, 1),
-                                  (Packing){.first = 3, .count = 1, .noun = "the message"});
-  if (endpoint->channel)
-    put_back(endpoint->channel, message);
-  else
-    message_free(message);
+static Message *pack(lua_State *L, Loop *loop) {
+  return message_pack(L, loop, (Packing){.first = 2, .count = 1, .noun = "the message"});
+}
+
+static int pack_again(lua_State *L, Loop *loop) {
+  const Request *request = lua_touserdata(L, 1);
+  Message *message = pack(L, loop);
+  message->order = request->order;
+  put_back(CONTAINER_OF(request->queue, Endpoint, receivers)->channel, message);
   return 0;
 }
 
-/* What took the message will not deliver it. */
+/* If the message cannot be packed again, a promise that nobody awaits has its loss reported. */
 static void give_back(lua_State *L, Loop *loop, Request *request) {
-  WaitQueue *queue = request->queue;
-  int top = lua_gettop(L) - 1;
-  if (!lua_isnil(L, -1) && lua_checkstack(L, 4)) {
-    lua_pushcfunction(L, pack_again);
-    lua_pushlightuserdata(L, loop);
-    lua_pushlightuserdata(L, CONTAINER_OF(queue, Endpoint, receivers));
-    lua_pushvalue(L, top + 1);
-    lua_pcall(L, 3, 0, 0);
-  }
-  lua_settop(L, top);
+  if (lua_isnil(L, -1)) return;
+  lua_pushlightuserdata(L, request);
+  lua_insert(L, -2);
+  if (loop_pcall(L, loop, pack_again, 2, 0) == LUA_OK) return;
+  lua_pushfstring(L, "a message is lost, as it could not go back to its channel: %s",
+                  lua_tostring(L, -1));
+  promise_wrap(L, loop, REJECTED);
 }
 
 static int receive(lua_State *L, Loop *loop) {
@@ -148,63 +202,144 @@ static int receive(lua_State *L, Loop *loop) {
   return 1;
 }
 
+/* Those who wait come first. */
+static int try_receive(lua_State *L, Loop *loop) {
+  Endpoint *endpoint = object_check(L, loop, 1, &endpoint_class);
+  loop_refuse_finaliser(L, loop, "try to receive");
+  wait_queue_serve(L, loop, &endpoint->receivers);
+  bool closed;
+  Message *message = next_message(L, loop, endpoint, &closed);
+  on_demand(loop, &endpoint->receivers);
+  lua_pushnil(L);
+  if (!message) return 1;
+  lua_pushlightuserdata(L, message);
+  int status = loop_pcall(L, loop, unpack, 1, 1);
+  message_free(message);
+  wait_queue_serve(L, loop, &endpoint->senders);
+  return status == LUA_OK ? 1 : lua_error(L);
+}
+
 /* Sending. A send is a request of room, which is wanted from the call. */
 
 static bool send_one(lua_State *L, Loop *loop, Request *request) {
   Endpoint *endpoint = CONTAINER_OF(request->queue, Endpoint, senders);
   SharedChannel *channel = endpoint->channel;
   Send *send = (Send *)request;
-  bool closed = true;
+  bool sent = false, waits = false;
   if (channel) {
     mutex_lock(&channel->mutex);
-    closed = channel->closed;
-    if (!closed && channel->count < channel->capacity) {
-      admit(channel, send->message, false);
-      send->message = NULL;
-    } else if (!closed) {
-      subscribe(endpoint);
-    }
+    if (send->message && has_room(channel)) admit(channel, &send->message);
+    sent = !send->message;
+    waits = !sent && !channel->closed;
+    if (waits) subscribe(endpoint);
+    if (sent) list_discard(&channel->sends, &send->link);
     mutex_unlock(&channel->mutex);
   }
-  if (!closed) return !send->message && promise_fulfil(L, loop, &request->promise, 0);
+  if (sent || waits) return sent && promise_fulfil(L, loop, &request->promise, 0);
   error_push(L, "closed", "cannot send: the channel is closed");
-  promise_settle(L, loop, &request->promise, REJECTED, 1);
-  return true;
+  return promise_reject(L, loop, &request->promise);
 }
 
-static void drop_message(Request *request) {
-  message_free(((Send *)request)->message);
-  ((Send *)request)->message = NULL;
+static void drop_message(SharedChannel *channel, Send *send) {
+  if (!channel) return;
+  mutex_lock(&channel->mutex);
+  list_discard(&channel->sends, &send->link);
+  mutex_unlock(&channel->mutex);
+  message_free(send->message);
 }
 
-static void send_settled(lua_State *L, Loop *loop, Promise *promise) {
-  drop_message((Request *)promise);
+static void send_on_settle(lua_State *L, Loop *loop, Promise *promise) {
+  Send *send = (Send *)promise;
+  if (promise_state(promise) == REJECTED)
+    drop_message(CONTAINER_OF(send->request.queue, Endpoint, senders)->channel, send);
   request_on_leave(L, loop, promise);
 }
 
-static int send(lua_State *L, Loop *loop) {
-  static const Kind kind = {
-      .name = "send", .traits = UNDER_WAY, .on_settle = send_settled, .describe = request_describe};
+static void send_on_wait(lua_State *L, Loop *loop, Promise *promise) {
+  ((Send *)promise)->awaited = true;
+  request_on_wait(L, loop, promise);
+}
+
+static void send_on_abandon(lua_State *L, Loop *loop, Promise *promise) {
+  (void)L, (void)loop;
+  ((Send *)promise)->awaited = false;
+}
+
+static Endpoint *check_send(lua_State *L, Loop *loop) {
   Endpoint *endpoint = object_check(L, loop, 1, &endpoint_class);
   luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "cannot send nil: it stands for a closed channel");
   lua_settop(L, 2);
+  return endpoint;
+}
+
+/* Admits the message if there is room and no earlier send of the endpoint waits for that. */
+static bool offer(Endpoint *endpoint, Message **message, Link *waiting) {
+  SharedChannel *channel = endpoint->channel;
+  if (!channel) {
+    message_free(*message);
+    return false;
+  }
+  mutex_lock(&channel->mutex);
+  bool admits = !endpoint->senders.wanted && has_room(channel);
+  if (admits) admit(channel, message);
+  if (!admits && waiting && !channel->closed) list_append(&channel->sends, waiting);
+  mutex_unlock(&channel->mutex);
+  if (!admits && !waiting) message_free(*message);
+  return admits;
+}
+
+static int send(lua_State *L, Loop *loop) {
+  static const Kind kind = {.name = "send",
+                            .traits = UNDER_WAY,
+                            .on_wait = send_on_wait,
+                            .on_abandon = send_on_abandon,
+                            .on_settle = send_on_settle,
+                            .describe = request_describe};
+  Endpoint *endpoint = check_send(L, loop);
   Send *sending = request_new(L, loop, &kind, sizeof *sending, &endpoint->senders);
-  sending->message = NULL;
+  Promise *promise = &sending->request.promise;
   anchor_reserve(L, loop);
-  sending->message =
-      message_pack(L, loop, (Packing){.first = 2, .count = 1, .noun = "the message"});
-  promise_pin(L, loop, &sending->request.promise, 3);
-  request_on_wait(L, loop, &sending->request.promise);
+  *sending = (Send){sending->request, .message = pack(L, loop)};
+  promise_pin(L, loop, promise, 3);
+  if (offer(endpoint, &sending->message, &sending->link))
+    promise_fulfil(L, loop, promise, 0);
+  else
+    request_on_wait(L, loop, promise);
+  wait_queue_serve(L, loop, &endpoint->receivers);
   return 1;
 }
 
+static int try_send(lua_State *L, Loop *loop) {
+  Endpoint *endpoint = check_send(L, loop);
+  loop_refuse_finaliser(L, loop, "try to send");
+  wait_queue_serve(L, loop, &endpoint->senders);
+  Message *message = pack(L, loop);
+  lua_pushboolean(L, offer(endpoint, &message, NULL));
+  wait_queue_serve(L, loop, &endpoint->receivers);
+  return 1;
+}
+
+static int length(lua_State *L, Loop *loop) {
+  SharedChannel *channel = ((Endpoint *)object_check(L, loop, 1, &endpoint_class))->channel;
+  if (channel) mutex_lock(&channel->mutex);
+  lua_pushinteger(L, channel ? channel->count : 0);
+  if (channel) mutex_unlock(&channel->mutex);
+  return 1;
+}
+
+/* On any thread, a sender that waits is told. The message of one that does not is delivered. */
 static int close_channel(lua_State *L, Loop *loop) {
   Endpoint *endpoint = object_check(L, loop, 1, &endpoint_class);
-  if (!endpoint->channel) return 0;
-  mutex_lock(&endpoint->channel->mutex);
-  endpoint->channel->closed = true;
-  notify_all(endpoint->channel);
-  mutex_unlock(&endpoint->channel->mutex);
+  SharedChannel *channel = endpoint->channel;
+  if (!channel) return 0;
+  mutex_lock(&channel->mutex);
+  channel->closed = true;
+  for (Link *link; (link = list_pop(&channel->sends));) {
+    Send *pending = CONTAINER_OF(link, Send, link);
+    if (!pending->awaited) admit(channel, &pending->message);
+  }
+  notify_all(channel);
+  mutex_unlock(&channel->mutex);
   wait_queue_serve(L, loop, &endpoint->senders);
   wait_queue_serve(L, loop, &endpoint->receivers);
   return 0;
@@ -217,8 +352,10 @@ static int collect(lua_State *L, Loop *loop) {
   if (loop_forked(loop)) return 0;
   if (endpoint->reminder) shared_channels_remind(endpoint->reminder);
   if (!endpoint->channel) return 0;
-  LIST_EACH(link, endpoint->senders.requests) drop_message(CONTAINER_OF(link, Request, link));
+  LIST_EACH(link, endpoint->senders.requests)
+  drop_message(endpoint->channel, CONTAINER_OF(link, Send, request.link));
   mutex_lock(&endpoint->channel->mutex);
+  set_waiting(endpoint, false);
   list_discard(&endpoint->channel->notifiers, &endpoint->notifier->link);
   mutex_unlock(&endpoint->channel->mutex);
   endpoint->notifier->endpoint = NULL;
@@ -231,9 +368,13 @@ static int collect(lua_State *L, Loop *loop) {
 }
 
 static const Function methods[] = {
-    {"send", send, MUTATES}, {"receive", receive, MUTATES}, {"close", close_channel, MUTATES}, {0}};
-static const Function metamethods[] = {
-    {"__close", close_channel, MUTATES}, {"__gc", collect, COLLECTS}, {0}};
+    {"send", send, MUTATES},           {"try_send", try_send, READS},
+    {"receive", receive, READS},       {"try_receive", try_receive, READS},
+    {"close", close_channel, MUTATES}, {0}};
+static const Function metamethods[] = {{"__close", close_channel, MUTATES},
+                                       {"__len", length, READS},
+                                       {"__gc", collect, COLLECTS},
+                                       {0}};
 static const Class endpoint_class = {"worker channel", methods, metamethods};
 
 SharedChannel *endpoint_channel(lua_State *L, Loop *loop, int index) {
@@ -243,8 +384,10 @@ SharedChannel *endpoint_channel(lua_State *L, Loop *loop, int index) {
 
 /* With no channel, it makes one. */
 static void push_endpoint(lua_State *L, Loop *loop, SharedChannel *channel, lua_Integer capacity) {
-  static const WaitQueueKind receiving = {
-      .source = "worker channel", .serve = receive_one, .give_back = give_back};
+  static const WaitQueueKind receiving = {.source = "worker channel",
+                                          .serve = receive_one,
+                                          .on_demand = on_demand,
+                                          .give_back = give_back};
   static const WaitQueueKind sending = {.source = "worker channel", .serve = send_one};
   Endpoint *endpoint = object_new(L, loop, &endpoint_class, sizeof *endpoint, 0);
   endpoint->receivers.kind = &receiving;
@@ -269,7 +412,7 @@ void endpoint_push(lua_State *L, Loop *loop, SharedChannel *channel) {
 static int new_channel(lua_State *L, Loop *loop) {
   push_endpoint(L, loop, NULL,
                 lua_isnoneornil(L, 1) ? LUA_MAXINTEGER
-                                      : check_in_range(L, 1, "the capacity", 1, LUA_MAXINTEGER));
+                                      : check_in_range(L, 1, "the capacity", 0, LUA_MAXINTEGER));
   return 1;
 }
 

@@ -17,7 +17,6 @@ static size_t steps_owed, channels_in_use;
 static uint64_t reminders;
 
 static SharedChannel *channel_of(Link *link) { return CONTAINER_OF(link, SharedChannel, link); }
-static Message *message_of(Link *link) { return CONTAINER_OF(link, Message, link); }
 
 static void empty_into(SharedChannel *channel, List *orphans) {
   for (Link *link; (link = list_pop(&channel->messages));) list_append(orphans, link);

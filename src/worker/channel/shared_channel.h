@@ -8,9 +8,13 @@
 BEGIN_INTERNAL
 
 typedef struct SharedChannel {
-  Mutex mutex; /* guards these, and the notifiers' links; only users take it */
+  Mutex mutex; /* guards these, and the links of notifiers and sends; only users take it */
   List messages;
   lua_Integer count, capacity;
+  uint64_t last_order;
+  Message *returned; /* the last that was given back, until one is taken */
+  List sends;        /* that wait for room */
+  int receivers;     /* endpoints that wait for a message */
   bool closed;
   bool has_carried; /* a message that holds a channel */
   List notifiers;   /* to post at the next change */
@@ -36,6 +40,10 @@ void shared_channels_remind(uint64_t reminder);
 /* For all the channels of a message. The caller of the first uses them. */
 void shared_channels_retain(const Message *message);
 void shared_channels_release(Message *message);
+
+/* endpoint.c. The first returns NULL if the value is not an endpoint. */
+SharedChannel *endpoint_channel(lua_State *L, Loop *loop, int index);
+void endpoint_push(lua_State *L, Loop *loop, SharedChannel *channel);
 
 END_INTERNAL
 

@@ -1,8 +1,6 @@
 /* A job on its owner's side: its promise, its way into the queue, and its outcome's way back. */
 #include "worker/pool/worker_pool.h"
 
-#include "worker/worker_api.h"
-
 #include <stdlib.h>
 
 void job_free(Job *job) {
@@ -41,36 +39,10 @@ void job_withdraw(lua_State *L, Loop *loop, Promise *promise) {
 
 static const Kind job_kind = {.name = "job", .traits = UNDER_WAY, .on_settle = job_withdraw};
 
-static void deliver(Loop *loop, Completion *completion) {
-  Job *job = CONTAINER_OF(completion, Job, completion);
-  JobPromise *owner = loop ? job->promise : NULL;
-  if (!owner) {
-    job_free(job);
-    return;
-  }
-  lua_State *L = loop_state(loop);
-  owner->job = NULL;
-  promise_push(L, &owner->promise);
-  int index = lua_gettop(L);
-  unsigned state = outcome_push(L, loop, job);
-  job_free(job);
-  if (state != SEVERAL_VALUES)
-    promise_settle(L, loop, &owner->promise, state, lua_gettop(L) - index);
-  else if (promise_pending(&owner->promise))
-    promise_fulfil_packed(L, loop, &owner->promise);
-  lua_settop(L, index - 1);
-}
+/* Sending. The pool's object is at index 1. */
 
-/* Sending. The pool's object is at index 1. Packing may run finalisers, which may do anything. */
-
-static bool is_open(WorkerPool *const *holder) { return *holder && !(*holder)->closing; }
-
-static Job *job_of(Message *message) { return (Job *)(void *)message - 1; }
-
-static void discard(Message *message) {
-  message_free(message);
-  free(job_of(message));
-}
+/* Its user value that keeps alive the function whose code is shared. */
+#define SHARED_FUNCTION (NEW_JOBS + 1)
 
 /* A function that comes twice in a row gets code that its further jobs share. */
 static void consider_sharing(lua_State *L, WorkerPool *pool, int first, const Message *message) {
@@ -82,69 +54,46 @@ static void consider_sharing(lua_State *L, WorkerPool *pool, int first, const Me
   pool->code = code;
   pool->code_function = function;
   lua_pushvalue(L, first);
-  lua_setiuservalue(L, 1, 1);
+  lua_setiuservalue(L, 1, SHARED_FUNCTION);
 }
 
-/* The function is at `first`, and `count` arguments follow. Returns NULL if a finaliser has upset
- * that; it cannot happen twice. */
-static Job *pack_job(lua_State *L, Loop *loop, WorkerPool **holder, int first, int count) {
-  if (!is_open(holder)) worker_refuse(L);
-  const void *function = lua_topointer(L, first);
-  bool shares = (*holder)->code_function == function;
+/* The function is at `first`, and `count` arguments follow. */
+static Job *pack_job(lua_State *L, Loop *loop, WorkerPool *pool, int first, int count) {
+  bool shares = pool->code_function == lua_topointer(L, first);
   Packing packing = {first + shares, count + !shares, .job = !shares, .noun = "argument %d",
                      .head = sizeof(Job)};
   anchor_reserve(L, loop);
   Message *message = message_pack(L, loop, packing);
-  if (UNLIKELY(!is_open(holder) || (shares && (*holder)->code_function != function))) {
-    discard(message);
-    if (*holder) (*holder)->code_function = NULL;
-    return NULL;
-  }
-  if (!shares) consider_sharing(L, *holder, first, message);
-  Job *job = job_of(message);
-  *job = (Job){.completion.deliver = deliver, .message = message};
-  if (shares) job->code = code_retain((*holder)->code);
+  if (!shares) consider_sharing(L, pool, first, message);
+  Job *job = (Job *)(void *)message - 1;
+  *job = (Job){.completion.deliver = outcome_deliver, .message = message};
+  if (shares) job->code = code_retain(pool->code);
   return job;
 }
 
-/* The promise is at `index`. */
-static void send(lua_State *L, Loop *loop, WorkerPool *pool, Job *job, int index, bool front) {
-  JobPromise *owner = job->promise;
+void job_send(lua_State *L, Loop *loop, WorkerPool *pool, bool front) {
+  JobPromise *owner = lua_touserdata(L, 2);
+  Job *job;
+  if (owner) {
+    job = pack_job(L, loop, pool, 3, job_push_call(L, 2));
+    job->recurring = job_recurs(L, 2);
+    job_forget_call(L, 2);
+    promise_set_kind(&owner->promise, &job_kind);
+    lua_settop(L, 2);
+  } else {
+    owner = job_promise_new(L, loop, &job_kind, sizeof *owner, 1);
+    job = pack_job(L, loop, pool, 2, lua_gettop(L) - 3);
+  }
+  job->promise = owner;
   owner->pool = pool;
   owner->job = job;
   lua_pushvalue(L, 1);
-  lua_setiuservalue(L, index, 1);
-  promise_pin(L, loop, &owner->promise, index);
+  lua_setiuservalue(L, -2, 1);
+  promise_pin(L, loop, &owner->promise, -1);
   list_append(&pool->unfinished, &owner->link);
   dispatch_add(pool, job, front);
   loop_reactor(loop)->expects_completion = true;
   if (UNLIKELY(!pool->workers)) worker_pool_update(L, loop, pool);
-}
-
-void job_send_function(lua_State *L, Loop *loop, WorkerPool **holder, bool front) {
-  int index = lua_gettop(L) + 1;
-  JobPromise *owner = job_promise_new(L, loop, &job_kind);
-  Job *job;
-  while (!(job = pack_job(L, loop, holder, 2, index - 3))) continue;
-  job->promise = owner;
-  send(L, loop, *holder, job, index, front);
-}
-
-void job_send_local(lua_State *L, Loop *loop, WorkerPool **holder, bool front) {
-  JobPromise *owner = lua_touserdata(L, 2);
-  Job *job = NULL;
-  for (; !job && job_can_begin(owner); lua_settop(L, 2))
-    job = pack_job(L, loop, holder, 3, job_push_call(L, 2));
-  if (!job) return;
-  if (!job_can_begin(owner)) {
-    job_free(job);
-    return;
-  }
-  job_forget_call(L, 2);
-  promise_set_kind(&owner->promise, &job_kind);
-  job->promise = owner;
-  job->recurring = job_recurs(L, 2);
-  send(L, loop, *holder, job, 2, front);
 }
 
 /* A job that ended before the pool was made was that of an earlier one, at the same address. */

@@ -1,7 +1,6 @@
 #include "worker/job/job_function.h"
 
-#include "worker/serialize/path.h"
-
+#include <stdlib.h>
 #include <string.h>
 
 #define LARGEST_KEPT ((size_t)64 << 10)
@@ -13,6 +12,26 @@ typedef struct Copy {
   size_t size, count;
   uint64_t digests[];
 } Copy;
+
+Code *code_new(const Message *message) {
+  if (message->bytes[0] != TAG_PLAIN_FUNCTION) return NULL;
+  uint32_t size = message->first_section;
+  Code *code = malloc(sizeof *code + sizeof *message + size);
+  if (!code) return NULL;
+  *code = (Code){1, (Message *)(void *)(code + 1)};
+  *code->message = (Message){.size = size, .first_section = size};
+  memcpy(code->message->bytes, message->bytes, size);
+  return code;
+}
+
+Code *code_retain(Code *code) {
+  atomic_fetch_add_explicit(&code->references, 1, memory_order_relaxed);
+  return code;
+}
+
+void code_release(Code *code) {
+  if (code && --code->references == 0) free(code);
+}
 
 static uint64_t mix(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9e3779b97f4a7c15u;

@@ -4,9 +4,21 @@
 #ifndef EVLOOP_WORKER_JOB_JOB_FUNCTION_H
 #define EVLOOP_WORKER_JOB_JOB_FUNCTION_H
 
-#include "worker/serialize/code.h"
+#include "worker/serialize/message.h"
 
 BEGIN_INTERNAL
+
+/* *Code* is a packed function that has no upvalue but _ENV. Many jobs share it, so that it is not
+ * copied for each. It is counted, for any thread. */
+typedef struct Code {
+  atomic_size_t references;
+  Message *message; /* the rest of this block */
+} Code;
+
+/* From a job's message. Returns NULL if its function is not such, or there is no memory. */
+Code *code_new(const Message *message);
+Code *code_retain(Code *code);
+void code_release(Code *code); /* NULL is allowed */
 
 #define MAX_COPIES 8
 

@@ -1,7 +1,5 @@
 #include "worker/job/job_promise.h"
 
-#include "worker/job/queue.h"
-
 #include <string.h>
 
 /* A local job's user values. ARGUMENTS is the one argument, or a list of them. RETURNS lists the
@@ -16,14 +14,10 @@ typedef struct LocalJob {
 
 static const Kind local_kind;
 
-static void *push_job(lua_State *L, Loop *loop, const Kind *kind, size_t size, int values) {
-  JobPromise *job = promise_new_disguised(L, loop, kind, size, values);
+void *job_promise_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values) {
+  JobPromise *job = promise_new_disguised(L, loop, kind, size, user_values);
   *job = (JobPromise){.promise = job->promise};
   return job;
-}
-
-JobPromise *job_promise_new(lua_State *L, Loop *loop, const Kind *kind) {
-  return push_job(L, loop, kind, sizeof(JobPromise), 1);
 }
 
 JobPromise *job_promise_test(lua_State *L, const Loop *loop, int index) {
@@ -32,7 +26,7 @@ JobPromise *job_promise_test(lua_State *L, const Loop *loop, int index) {
 }
 
 void local_job_new(lua_State *L, Loop *loop, int index, bool recurring) {
-  LocalJob *job = push_job(L, loop, &local_kind, sizeof *job, USER_VALUES);
+  LocalJob *job = job_promise_new(L, loop, &local_kind, sizeof *job, USER_VALUES);
   job->run = (Waiter){.owner = &job->head.promise};
   job->count = 0;
   lua_pushvalue(L, index);
@@ -109,17 +103,15 @@ int job_perform_in_task(lua_State *L, Loop *loop) {
   return call_ended(L, LUA_OK, index);
 }
 
-/* The job may have changed since the task was made. */
-static int run_body(lua_State *L) {
-  return job_can_begin(lua_touserdata(L, 2)) ? job_perform_in_task(L, lua_touserdata(L, 1)) : 0;
-}
-
 void job_begin(lua_State *L, Loop *loop, int index) {
-  if (!job_can_begin(lua_touserdata(L, index))) return;
-  lua_pushcfunction(L, run_body);
-  lua_pushlightuserdata(L, loop);
-  lua_pushvalue(L, index);
-  task_start(L, loop, task_create(L, loop, NO_SPAWNER, 2));
+  LocalJob *job = lua_touserdata(L, index);
+  if (!job_can_begin(&job->head)) return;
+  anchor_reserve(L, loop);
+  Task *task = task_create(L, loop, NO_SPAWNER, job_push_call(L, index));
+  promise_pin(L, loop, &job->head.promise, index);
+  promise_join(L, loop, task_promise(task), &job->run);
+  job->head.queued = true;
+  task_start(L, loop, task);
   lua_pop(L, 1);
 }
 
@@ -131,17 +123,15 @@ Recurrence job_recurrence(lua_State *L, int first, int count) {
   return RECURRENCE_WRONG;
 }
 
-/* A finaliser may perform the job meanwhile, so each queue leaves the list before it is joined. */
 static void go_back(lua_State *L, Loop *loop, LocalJob *job, int index) {
   job->run.on = NULL;
   promise_unpin(L, loop, &job->head.promise);
   lua_getiuservalue(L, index, RETURNS);
   int list = lua_gettop(L);
-  for (lua_Unsigned left = lua_rawlen(L, list); left > 0; left--, lua_pop(L, 1)) {
-    lua_Integer last = (lua_Integer)lua_rawlen(L, list);
-    if (lua_rawgeti(L, list, last) == LUA_TNIL) return;
+  for (lua_Integer i = (lua_Integer)lua_rawlen(L, list); i > 0; i--, lua_pop(L, 1)) {
+    lua_rawgeti(L, list, i);
     lua_pushnil(L);
-    lua_rawseti(L, list, last);
+    lua_rawseti(L, list, i);
     queue_add(L, loop, list + 1, index, false);
   }
 }

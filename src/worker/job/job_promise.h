@@ -14,10 +14,11 @@ typedef struct JobPromise {
   Link link;
   struct WorkerPool *pool;
   struct Job *job; /* NULL once it is back, or withdrawn */
+  bool queued;     /* a local job has been in a queue, or has begun */
 } JobPromise;
 
-/* Pushes one for a function that goes straight to a pool. */
-JobPromise *job_promise_new(lua_State *L, Loop *loop, const Kind *kind);
+/* Pushes one of `size` bytes. */
+void *job_promise_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values);
 
 /* Returns NULL if the value is not a job. */
 JobPromise *job_promise_test(lua_State *L, const Loop *loop, int index);
@@ -53,6 +54,33 @@ void job_begin(lua_State *L, Loop *loop, int index);
 /* What the first of a run's results says. Pushes an error if it says neither. */
 typedef enum Recurrence { RECURRENCE_CONTINUE, RECURRENCE_DONE, RECURRENCE_WRONG } Recurrence;
 Recurrence job_recurrence(lua_State *L, int first, int count);
+
+/* queue.c. The *queue* of a worker that performs its jobs in this Lua state. `index` is its place
+ * on the stack, and `job` the job's. */
+
+typedef struct Queue Queue;
+extern const Class queue_class;
+bool queue_is_closed(const Queue *queue);
+
+/* The worker is given the job, which counts as its own from now on. */
+void queue_accept(lua_State *L, Loop *loop, int index, int job);
+
+/* Does nothing unless the job is local. */
+void queue_add(lua_State *L, Loop *loop, int index, int job, bool front);
+
+/* For a thread: the order number of the first job, or NO_ORDER if there is none, or a run is on. */
+#define NO_ORDER INT64_MAX
+int64_t queue_first_order(lua_State *L, const Queue *queue, int anchor);
+
+/* Pushes the task of a new run, which the caller starts. */
+Task *queue_push_run(lua_State *L, Loop *loop, int index);
+
+/* Pops an error, and fails the job of the current run with it. */
+void queue_fail_current(lua_State *L, Loop *loop, int index);
+
+/* The first user value of a queue, and of a pool's object: nil, or a table in which each job that
+ * it is given becomes a key, whose value counts up. */
+#define NEW_JOBS 1
 
 END_INTERNAL
 

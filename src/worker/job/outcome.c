@@ -73,10 +73,9 @@ bool outcome_record(lua_State *L, WorkerThread *worker, int reason) {
   return false;
 }
 
-/* Takes the loop, the job and its promise. Returns the result, and the number of values in it. */
-static int unpack_outcome(lua_State *L) {
-  Loop *loop = lua_touserdata(L, 1);
-  const Job *job = lua_touserdata(L, 2);
+/* Takes the job and its promise. Returns the number of results, and the one or a list of them. */
+static int unpack_outcome(lua_State *L, Loop *loop) {
+  const Job *job = lua_touserdata(L, 1);
   if (!job->message) {
     error_push(L, "closed", "the worker was lost while it had this job");
     return lua_error(L);
@@ -85,29 +84,42 @@ static int unpack_outcome(lua_State *L) {
   if (!job->failed) {
     if (count > 1) values_pack(L, count);
     lua_pushinteger(L, count);
-    return 1 + (count > 0);
+    lua_insert(L, -2);
+    return 2;
   }
   lua_pushliteral(L, "on a worker, ");
   lua_insert(L, -2);
   if (lua_rawlen(L, -1) > 0) {
     lua_concat(L, 2);
-    trace_set(L, 3, lua_gettop(L) - 1);
+    trace_set(L, 2, lua_gettop(L) - 1);
   } else {
     lua_pop(L, 2);
   }
   return lua_error(L);
 }
 
-unsigned outcome_push(lua_State *L, Loop *loop, Job *job) {
+void outcome_deliver(Loop *loop, Completion *completion) {
+  Job *job = CONTAINER_OF(completion, Job, completion);
+  if (!loop || !job->promise) {
+    job_free(job);
+    return;
+  }
+  lua_State *L = loop_state(loop);
+  int top = lua_gettop(L), status = LUA_OK;
+  Promise *promise = job_promise(job);
+  job->promise->job = NULL;
+  promise_push(L, promise);
   int count = job->failed ? -1 : message_push_scalars(L, job->message, 0);
-  if (count == 0 || count == 1) return FULFILLED;
-  if (count > 1) lua_pop(L, count);
-  lua_pushcfunction(L, unpack_outcome);
-  lua_pushlightuserdata(L, loop);
-  lua_pushlightuserdata(L, job);
-  lua_pushvalue(L, -4);
-  if (lua_pcall(L, 3, LUA_MULTRET, 0) != LUA_OK) return REJECTED;
-  bool is_list = lua_tointeger(L, -1) > 1;
-  lua_pop(L, 1);
-  return is_list ? SEVERAL_VALUES : FULFILLED;
+  if (count < 0 || count > 1) {
+    lua_pushlightuserdata(L, job);
+    lua_pushvalue(L, top + 1);
+    status = loop_pcall(L, loop, unpack_outcome, 2, 2);
+    count = status == LUA_OK ? (int)lua_tointeger(L, -2) : 1;
+  }
+  job_free(job);
+  if (count <= 1)
+    promise_settle(L, loop, promise, status == LUA_OK ? FULFILLED : REJECTED, count);
+  else if (promise_pending(promise))
+    promise_fulfil_packed(L, loop, promise);
+  lua_settop(L, top);
 }

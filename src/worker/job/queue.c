@@ -1,74 +1,75 @@
-#include "worker/job/queue.h"
-
+/* While a queue has jobs it has one task, its *run*, which takes the first and performs it. A
+ * worker thread starts the runs of its run loop's queue itself, in between the pool's jobs. */
 #include "worker/pool/worker_pool.h"
-#include "worker/worker_api.h"
 
 /* Its user values. JOBS has them at the keys from `first` to `last`, and so has ORDERS in a
  * worker's queue. GIVEN is the weak set of jobs that it may not have seen succeed. CURRENT is the
  * job of its run. PAUSE is what a run calls first; without it, that waits for the next turn. */
-enum { JOBS = 1, ORDERS, GIVEN, CURRENT, PAUSE, USER_VALUES = PAUSE };
+enum { JOBS = NEW_JOBS + 1, ORDERS, GIVEN, CURRENT, PAUSE, USER_VALUES = PAUSE };
 
 struct Queue {
   Promise listener; /* only there to own the waiter */
   Waiter run;       /* `on` is the task, or NULL */
-  int anchor;       /* while there is a run */
+  Deferred retry;   /* of starting the next run, if memory ran out for that */
+  int anchor;       /* while there is a run or a retry */
   lua_Integer first, last;
   bool pauses, closed;
 };
 
+bool queue_is_closed(const Queue *queue) { return queue->closed; }
 static bool is_empty(const Queue *queue) { return queue->first > queue->last; }
 
 static bool is_workers_own(const Loop *loop, const Queue *queue) {
   return worker_of_loop(loop) && worker_of_loop(loop)->queue == queue;
 }
 
-static void note_given(lua_State *L, int queue, int job, bool given) {
-  lua_getiuservalue(L, queue, GIVEN);
-  lua_pushvalue(L, job);
-  if (given)
-    lua_pushboolean(L, true);
-  else
-    lua_pushnil(L);
+/* Runs */
+
+/* Pops a key and, above it, a value into one of the queue's tables. */
+static void put(lua_State *L, int queue, int table) {
+  lua_getiuservalue(L, queue, table);
+  lua_insert(L, -3);
   lua_rawset(L, -3);
   lua_pop(L, 1);
 }
 
-/* Runs */
-
-/* Pops a value into a place of JOBS or ORDERS. */
-static void put(lua_State *L, int queue, int list, lua_Integer place) {
-  lua_getiuservalue(L, queue, list);
-  lua_insert(L, -2);
-  lua_rawseti(L, -2, place);
-  lua_pop(L, 1);
-}
-
-static JobPromise *take_first(lua_State *L, const Loop *loop, Queue *queue, int index) {
-  lua_getiuservalue(L, index, JOBS);
-  lua_rawgeti(L, -1, queue->first);
-  lua_pushnil(L);
-  lua_rawseti(L, -3, queue->first);
-  lua_replace(L, -2);
-  if (is_workers_own(loop, queue)) {
+static void drop_first(lua_State *L, const Loop *loop, Queue *queue, int index) {
+  for (int list = JOBS; list <= (is_workers_own(loop, queue) ? ORDERS : JOBS); list++) {
+    lua_pushinteger(L, queue->first);
     lua_pushnil(L);
-    put(L, index, ORDERS, queue->first);
+    put(L, index, list);
   }
   queue->first++;
   if (is_empty(queue)) queue->first = 1, queue->last = 0;
-  return lua_touserdata(L, -1);
 }
 
-/* The arguments are the loop and the queue. A recurring job that is in somebody else's run comes
- * back after that, so the queue neither waits for it nor polls it. */
+/* Drops the jobs at the front that have ended or gone to a pool. Pushes the next, if there is one.
+ */
+static JobPromise *push_first(lua_State *L, const Loop *loop, Queue *queue, int index) {
+  for (; !is_empty(queue); drop_first(L, loop, queue, index)) {
+    lua_getiuservalue(L, index, JOBS);
+    lua_rawgeti(L, -1, queue->first);
+    JobPromise *job = lua_touserdata(L, -1);
+    if (job_is_local(job)) return job;
+    lua_pop(L, 2);
+  }
+  return NULL;
+}
+
+/* The arguments are the loop and the queue. A job stays in the queue until nothing can fail for
+ * want of memory. A recurring job that is in somebody else's run comes back after that. */
 static int perform_first(lua_State *L, int status, lua_KContext unused) {
   (void)status, (void)unused;
   Loop *loop = lua_touserdata(L, 1);
   Queue *queue = lua_touserdata(L, 2);
-  for (; !is_empty(queue); lua_settop(L, 2)) {
-    const JobPromise *job = take_first(L, loop, queue, 2);
-    if (job_is_local(job)) job_return_to(L, 3, 2);
+  for (JobPromise *job; (job = push_first(L, loop, queue, 2)); lua_settop(L, 2)) {
+    int index = lua_gettop(L);
+    promise_pin(L, loop, &job->promise, index);
+    context_pass_on(L, loop, index, task_current(loop));
+    job_return_to(L, index, 2);
+    drop_first(L, loop, queue, 2);
     if (!job_can_begin(job)) continue;
-    lua_pushvalue(L, 3);
+    lua_pushvalue(L, index);
     lua_setiuservalue(L, 2, CURRENT);
     return job_perform_in_task(L, loop);
   }
@@ -88,11 +89,8 @@ Task *queue_push_run(lua_State *L, Loop *loop, int index) {
   lua_pushcfunction(L, run_body);
   lua_pushlightuserdata(L, loop);
   lua_pushvalue(L, index);
+  anchor_reserve(L, loop);
   Task *task = task_create(L, loop, NO_SPAWNER, 2);
-  if (UNLIKELY(queue->run.on)) {
-    promise_reject_cancelled(L, loop, task_promise(task));
-    return NULL;
-  }
   promise_share(task_promise(task));
   if (!queue->anchor) queue->anchor = anchor_new(L, loop, index);
   promise_join(L, loop, task_promise(task), &queue->run);
@@ -100,48 +98,49 @@ Task *queue_push_run(lua_State *L, Loop *loop, int index) {
 }
 
 static void schedule(lua_State *L, Loop *loop, Queue *queue, int index) {
-  if (queue->run.on || is_empty(queue) || !loop_is_open(loop)) return;
+  if (queue->run.on || !loop_is_open(loop)) return;
   if (is_workers_own(loop, queue)) {
     worker_end_idle_wait(L, worker_of_loop(loop));
     return;
   }
   Task *task = queue_push_run(L, loop, index);
-  if (task && queue->pauses)
+  if (queue->pauses)
     task_queue(loop, task);
-  else if (task)
+  else
     task_queue_next_turn(loop, task);
   lua_pop(L, 1);
 }
 
-/* Or a run that is cancelled along with all the jobs would always have a successor. */
-static void drop_ended_jobs(lua_State *L, const Loop *loop, Queue *queue, int index) {
-  lua_getiuservalue(L, index, JOBS);
-  while (lua_rawgeti(L, -1, queue->first) != LUA_TNIL && !job_is_local(lua_touserdata(L, -1))) {
-    take_first(L, loop, queue, index);
-    lua_pop(L, 2);
-  }
-  lua_pop(L, 2);
+/* If memory runs out here, this is still deferred work, and so is tried again. */
+static void start_next(lua_State *L, Loop *loop, Deferred *retry) {
+  Queue *queue = CONTAINER_OF(retry, Queue, retry);
+  deferred_add(loop, retry);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  anchor_push(L, queue->anchor);
+  int index = lua_gettop(L);
+  if (push_first(L, loop, queue, index)) schedule(L, loop, queue, index);
+  lua_settop(L, index - 1);
+  deferred_remove(loop, retry);
+  if (queue->run.on) return;
+  anchor_drop(L, loop, queue->anchor);
+  queue->anchor = 0;
 }
 
 /* If the job has been cancelled, nobody else hears of a failure of its clean-up. */
 static void run_ended(lua_State *L, Loop *loop, Waiter *run) {
   Queue *queue = CONTAINER_OF(run, Queue, run);
-  Promise *task = run->on;
-  luaL_checkstack(L, LUA_MINSTACK, NULL);
   anchor_push(L, queue->anchor);
   int index = lua_gettop(L);
-  anchor_drop(L, loop, queue->anchor);
-  queue->anchor = 0;
-  run->on = NULL;
-  if (promise_state(task) == REJECTED) {
-    drop_ended_jobs(L, loop, queue, index);
-  } else if (lua_getiuservalue(L, index, CURRENT) != LUA_TNIL && !job_recurs(L, index + 1)) {
-    note_given(L, index, index + 1, false);
+  if (promise_state(run->on) == FULFILLED && lua_getiuservalue(L, index, CURRENT) != LUA_TNIL &&
+      !job_recurs(L, index + 1)) {
+    lua_pushnil(L);
+    put(L, index, GIVEN);
   }
   lua_pushnil(L);
   lua_setiuservalue(L, index, CURRENT);
-  schedule(L, loop, queue, index);
   lua_settop(L, index - 1);
+  run->on = NULL;
+  start_next(L, loop, &queue->retry);
 }
 
 void queue_fail_current(lua_State *L, Loop *loop, int index) {
@@ -155,9 +154,10 @@ void queue_fail_current(lua_State *L, Loop *loop, int index) {
 /* Jobs */
 
 void queue_accept(lua_State *L, Loop *loop, int index, int job) {
-  loop_check_open(L, loop);
-  if (((const Queue *)lua_touserdata(L, index))->closed) worker_refuse(L);
-  note_given(L, index, job, true);
+  if (job_is_local(lua_touserdata(L, job))) context_capture(L, loop, job);
+  lua_pushvalue(L, job);
+  lua_pushboolean(L, true);
+  put(L, index, GIVEN);
 }
 
 /* A job is pinned while it waits, so that it is listed with all that is pending. */
@@ -165,16 +165,20 @@ void queue_add(lua_State *L, Loop *loop, int index, int job, bool front) {
   Queue *queue = lua_touserdata(L, index);
   JobPromise *local = lua_touserdata(L, job);
   if (!job_is_local(local)) return;
+  schedule(L, loop, queue, index);
+  anchor_reserve(L, loop);
   lua_Integer place = front && !is_empty(queue) ? queue->first - 1 : queue->last + 1;
   if (is_workers_own(loop, queue)) {
+    lua_pushinteger(L, place);
     lua_pushinteger(L, worker_pool_next_order(worker_of_loop(loop)->pool, front));
-    put(L, index, ORDERS, place);
+    put(L, index, ORDERS);
   }
+  lua_pushinteger(L, place);
   lua_pushvalue(L, job);
-  put(L, index, JOBS, place);
+  put(L, index, JOBS);
   *(place < queue->first ? &queue->first : &queue->last) = place;
   promise_pin(L, loop, &local->promise, job);
-  schedule(L, loop, queue, index);
+  local->queued = true;
 }
 
 int64_t queue_first_order(lua_State *L, const Queue *queue, int anchor) {
@@ -189,7 +193,7 @@ int64_t queue_first_order(lua_State *L, const Queue *queue, int anchor) {
 
 /* Lua functions */
 
-/* Lists the jobs that are pending or have failed. */
+/* Lists the jobs that are pending or have failed, but none whose giving ran out of memory. */
 static int list_unfinished(lua_State *L, Loop *loop) {
   object_check(L, loop, 1, &queue_class);
   lua_newtable(L);
@@ -197,7 +201,8 @@ static int list_unfinished(lua_State *L, Loop *loop) {
   lua_getiuservalue(L, 1, GIVEN);
   for (lua_pushnil(L); lua_next(L, -2);) {
     lua_copy(L, -2, -1);
-    if (promise_state(lua_touserdata(L, -1)) == FULFILLED)
+    const JobPromise *job = lua_touserdata(L, -1);
+    if (promise_state(&job->promise) == FULFILLED || (job_is_local(job) && !job->queued))
       lua_pop(L, 1);
     else
       lua_rawseti(L, -4, ++count);
@@ -232,6 +237,7 @@ static int new_queue(lua_State *L, Loop *loop) {
   Queue *queue = object_new(L, loop, &queue_class, sizeof *queue, USER_VALUES);
   queue->listener = (Promise){.kind = &listening};
   queue->run.owner = &queue->listener;
+  queue->retry.run = start_next;
   queue->first = 1;
   queue->pauses = !lua_isnil(L, 1);
   lua_pushvalue(L, 1);

@@ -5,8 +5,6 @@
  * once that is empty. */
 #include "worker/pool/worker_pool.h"
 
-#include "worker/job/queue.h"
-
 #define MAX_SPINNERS 2
 #define LINGER_TIME (10 * MICROSECOND)
 

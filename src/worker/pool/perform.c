@@ -1,8 +1,6 @@
 /* How a worker starts a job as a task, and sends it back when that has ended. */
 #include "worker/pool/worker_pool.h"
 
-#include "worker/job/queue.h"
-
 static WorkerThread *check_worker(lua_State *L, const Loop *loop) {
   if (!worker_of_loop(loop)) luaL_error(L, "this is not a worker's state");
   return worker_of_loop(loop);
@@ -109,9 +107,8 @@ static void finish_job(lua_State *L, WorkerThread *worker, int reason) {
     goes_on = outcome_record(L, worker, reason);
   } else if (promise_pending(promise)) {
     promise_cancel(L, loop, lua_gettop(L));
-  } else if (promise_state(promise) ==
-             REJECTED) { /* the owner no longer listens, so it is reported here */
-    failure_unobserve(L, loop, -1);
+  } else if (promise_state(promise) == REJECTED) {
+    failure_unobserve(L, loop, -1); /* the owner no longer listens, so it is reported here */
   }
   drop(L, loop, &worker->task);
   drop(L, loop, &worker->record);
@@ -128,10 +125,6 @@ static void idle_wait_settled(lua_State *L, Loop *loop, Promise *promise) {
   if (worker_of_loop(loop)->idle_wait == promise) worker_of_loop(loop)->idle_wait = NULL;
 }
 
-static int64_t own_order(lua_State *L, const WorkerThread *worker) {
-  return queue_first_order(L, worker->queue, worker->queue_anchor);
-}
-
 static void push_idle_wait(lua_State *L, WorkerThread *worker) {
   static const Kind kind = {.name = "wait for a job",
                             .traits = PASSIVE | EXTERNAL | RESOLVABLE | UNHURRIED,
@@ -143,8 +136,6 @@ static void push_idle_wait(lua_State *L, WorkerThread *worker) {
   Promise *idle_wait = promise_new(L, worker->loop, &kind, sizeof *idle_wait, 1);
   promise_pin(L, worker->loop, idle_wait, -1);
   worker->idle_wait = idle_wait;
-  if (own_order(L, worker) != NO_ORDER)
-    worker_end_idle_wait(L, worker); /* a finaliser gave it a job */
 }
 
 /* Jobs that never wait must not keep the worker's own tasks from their turns. */
@@ -167,7 +158,7 @@ static int perform(lua_State *L, Loop *loop) {
   drop(L, loop, &worker->task);
   TakeResult result;
   for (;; lua_settop(L, 1)) {
-    result = dispatch_take(worker, own_order(L, worker));
+    result = dispatch_take(worker, queue_first_order(L, worker->queue, worker->queue_anchor));
     if (result != FOUND_JOB) break;
     start_job(L, worker, init_failed);
     if (promise_pending(lua_touserdata(L, 2))) break;

@@ -2,8 +2,6 @@
  * have ended. */
 #include "worker/pool/worker_pool.h"
 
-#include "worker/worker_api.h"
-
 #include <stdlib.h>
 
 #define MAX_THREADS 1024
@@ -55,7 +53,7 @@ static int collect(lua_State *L, Loop *loop) {
 
 static const Function methods[] = {{"unfinished", job_list_unfinished, READS},
                                    {"finish", end_pool, MUTATES},
-                                   {"step", step_pool, READS},
+                                   {"step", step_pool, MUTATES},
                                    {0}};
 static const Function metamethods[] = {{"__gc", collect, COLLECTS}, {0}};
 const Class worker_pool_class = {"worker", methods, metamethods};
@@ -76,7 +74,7 @@ static int new_pool(lua_State *L, Loop *loop) {
   luaL_checktype(L, 3, LUA_TTABLE);
   int count = lua_gettop(L) - 3;
   loop_check_open(L, loop);
-  WorkerPool **holder = object_new(L, loop, &worker_pool_class, sizeof *holder, 1);
+  WorkerPool **holder = object_new(L, loop, &worker_pool_class, sizeof *holder, 2);
   WorkerPool *pool = *holder = calloc(1, sizeof *pool);
   if (!pool) raise_no_memory(L);
   worker_pool_init(pool, loop, size, replaces_stuck);

@@ -109,19 +109,8 @@ static void detach_from_loop(Loop *loop, WorkerPool *pool) {
   pool->loop = NULL;
 }
 
-/* Pops an error. A job that a worker has taken comes back by itself. A finaliser may start a new
- * worker meanwhile, and the queue is then that one's. */
-static void reject_queued(lua_State *L, Loop *loop, WorkerPool *pool) {
-  while (!pool->workers && pool->queue) {
-    lua_pushvalue(L, -1);
-    promise_reject(L, loop, job_promise(CONTAINER_OF(pool->queue, Job, completion.link)));
-  }
-  lua_pop(L, 1);
-}
-
-/* Replaces the workers that are gone, unless one could not start: the next would fare no better.
- * The caller holds the pool. */
-static void update(lua_State *L, Loop *loop, WorkerPool *pool) {
+/* Replaces the workers that are gone, unless one could not start: the next would fare no better. */
+void worker_pool_update(lua_State *L, Loop *loop, WorkerPool *pool) {
   char failure[DESCRIPTION_SIZE] = "";
   int left = join_ended(pool, failure);
   mutex_lock(&pool->mutex);
@@ -134,34 +123,31 @@ static void update(lua_State *L, Loop *loop, WorkerPool *pool) {
     if (error) break;
   }
   if (left > 0) return;
-  if (pool->queue) {
+  /* A job that a worker has taken comes back by itself, and may still be in the inbox. The timer
+   * has this done again if memory runs out on the way. */
+  if (pool->queue || pool->closers) update_in(pool, SIGNAL_INTERVAL);
+  while (pool->queue) {
     error_push(L, "closed", "the worker could not start: %s", failure);
-    reject_queued(L, loop, pool);
+    promise_reject(L, loop, job_promise(CONTAINER_OF(pool->queue, Job, completion.link)));
   }
-  /* The last outcomes may still be in the inbox. */
-  if (!pool->closing || !pool->loop || pool->workers || pool->unfinished) return;
-  detach_from_loop(loop, pool);
+  if (!pool->closing || pool->unfinished) return;
   while (pool->closers)
     promise_fulfil(L, loop, &CONTAINER_OF(pool->closers, Closer, link)->promise, 0);
-  pool->references--;
-}
-
-/* Finalisers may end the pool and collect its object. */
-void worker_pool_update(lua_State *L, Loop *loop, WorkerPool *pool) {
-  pool->references++;
-  update(L, loop, pool);
+  detach_from_loop(loop, pool);
   worker_pool_release(pool);
 }
 
 static void on_notice(Loop *loop, Completion *completion) {
   WorkerPool *pool = CONTAINER_OF(completion, WorkerPool, notice);
-  if (loop && pool->loop) {
-    mutex_lock(&pool->mutex);
-    pool->notice_posted = false;
-    mutex_unlock(&pool->mutex);
-    update(loop_state(loop), loop, pool);
+  if (!loop || !pool->loop) {
+    worker_pool_release(pool);
+    return;
   }
-  worker_pool_release(pool);
+  pool->references--; /* never the last, as the loop has one */
+  mutex_lock(&pool->mutex);
+  pool->notice_posted = false;
+  mutex_unlock(&pool->mutex);
+  worker_pool_update(loop_state(loop), loop, pool);
 }
 
 /* Without threads, nothing else steps a worker whose jobs nobody waits for. */
@@ -217,11 +203,9 @@ static void kill_pool(lua_State *L, Loop *loop, WorkerPool *pool) {
 
 static void abort_pool(lua_State *L, Loop *loop, Handle *handle) {
   WorkerPool *pool = CONTAINER_OF(handle, WorkerPool, handle);
-  pool->references++;
   kill_pool(L, loop, pool);
   while (wait_for_end(pool, true)) continue;
-  update(L, loop, pool);
-  worker_pool_release(pool);
+  worker_pool_update(L, loop, pool);
 }
 
 static void cut_short(Loop *loop, WorkerPool *pool) {
@@ -297,13 +281,11 @@ void worker_pool_start(lua_State *L, Loop *loop, WorkerPool *pool) {
 }
 
 void worker_pool_end(lua_State *L, Loop *loop, WorkerPool *pool, bool kill) {
-  pool->references++;
   if (kill)
     kill_pool(L, loop, pool);
   else
     tell_to_end(pool, false);
-  update(L, loop, pool);
-  worker_pool_release(pool);
+  worker_pool_update(L, loop, pool);
 }
 
 void worker_pool_disown(WorkerPool *pool) {

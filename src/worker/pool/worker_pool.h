@@ -4,7 +4,7 @@
  *
  * worker_pool.c, pool_api.c and job.c have what the owner does, and worker_thread.c, perform.c and
  * stop.c what a worker does. A job goes out through dispatch.c, and comes back as a completion,
- * packed by outcome.c. */
+ * packed by outcome.c. Workers share no Lua value with the owner, so they never need its lock. */
 #ifndef EVLOOP_WORKER_POOL_WORKER_POOL_H
 #define EVLOOP_WORKER_POOL_WORKER_POOL_H
 
@@ -135,6 +135,9 @@ static inline int64_t worker_pool_next_order(WorkerPool *pool, bool front) {
 extern const Class worker_pool_class;
 WorkerPool *worker_pool_check(lua_State *L, Loop *loop);
 
+/* Raises the error of a worker that is closed. */
+_Noreturn void worker_refuse(lua_State *L);
+
 /* worker_pool.c. A new pool is all zeroes, and is started once it has its `environment` and `init`.
  */
 void worker_pool_init(WorkerPool *pool, Loop *loop, int size, bool replaces_stuck);
@@ -145,7 +148,8 @@ void worker_pool_release(WorkerPool *pool);
 /* Releases it for its object. As nobody can give it work any more, it ends after what it has. */
 void worker_pool_disown(WorkerPool *pool);
 
-/* Joins the workers that have ended, and replaces them or concludes the pool's end. */
+/* Joins the workers that have ended, and replaces them or concludes the pool's end, which may free
+ * it. */
 void worker_pool_update(lua_State *L, Loop *loop, WorkerPool *pool);
 void worker_pool_update_soon(WorkerPool *pool);
 
@@ -171,21 +175,16 @@ void job_free(Job *job);
 PromiseCallback job_withdraw;
 int job_list_unfinished(lua_State *L, Loop *loop);
 
-/* The pool's object is at index 1. The first has the function and its arguments above that, and
- * pushes their job. The second has a job at index 2, which it sends if that can begin. */
-void job_send_function(lua_State *L, Loop *loop, WorkerPool **holder, bool front);
-void job_send_local(lua_State *L, Loop *loop, WorkerPool **holder, bool front);
+/* The pool's object is at index 1. Above it are a function and its arguments, or a local job that
+ * can begin. Leaves the job on top. */
+void job_send(lua_State *L, Loop *loop, WorkerPool *pool, bool front);
 
-/* outcome.c. For both, the job's promise in this state is on top. */
-
-/* If that is pending, `reason` is the index of why it never will end. Returns whether the job goes
- * on. */
+/* outcome.c. The job's promise in the worker's state is on top. If that is pending, `reason` is the
+ * index of why it never will end. Returns whether the job goes on. */
 bool outcome_record(lua_State *L, WorkerThread *worker, int reason);
 
-/* Pushes the value, if any, and returns FULFILLED; or a list of several, as values_pack makes, and
- * returns SEVERAL_VALUES; or the error, and returns REJECTED. It never raises. */
-#define SEVERAL_VALUES (REJECTED + 1)
-unsigned outcome_push(lua_State *L, Loop *loop, Job *job);
+/* Settles the owner's promise with the outcome, and frees the job. */
+void outcome_deliver(Loop *loop, Completion *completion);
 
 /* worker_thread.c. Starting returns 0 or an errno value. */
 int worker_thread_start(WorkerPool *pool);

@@ -30,7 +30,8 @@ typedef enum Tag {
   TAG_REFERENCE,      /* a uint32_t number */
   TAG_SHARED_UPVALUE, /* a function's uint32_t number, and a byte for its upvalue */
   TAG_GLOBALS,
-  TAG_NAMED, /* a module's name, and a field's or nil */
+  TAG_NAMED,    /* a module's name, and a field's or nil */
+  TAG_SENTINEL, /* the same, for a field that is an empty table */
   TAG_ERROR_METATABLE,
   TAG_CANCELLED,
   TAG_CHANNEL, /* a uint32_t place in the message's channels */
@@ -42,11 +43,14 @@ typedef struct TableHeader {
 
 typedef struct Message {
   Link link;
+  uint64_t order; /* among all that its channel has had */
   uint32_t size, first_section, capacity, channel_count;
   bool is_tail;                    /* of a larger block, with which it is freed */
   struct SharedChannel **channels; /* each is held */
   char bytes[];
 } Message;
+
+static inline Message *message_of(Link *link) { return CONTAINER_OF(link, Message, link); }
 
 typedef struct Packing {
   int first, count; /* the values' place on the stack */
@@ -75,6 +79,18 @@ int message_unpack(lua_State *L, Loop *loop, const Message *message, size_t offs
  * number. For any other it returns -1. It never raises, and needs MAX_SCALARS free slots. */
 #define MAX_SCALARS 8
 int message_push_scalars(lua_State *L, const Message *message, size_t offset);
+
+/* names.c. Pushes the table from the values that cross by name to { module, field, is_sentinel }.
+ * It is built again if the loaded modules have changed, or if `afresh`. */
+void names_push(lua_State *L, Loop *loop, bool afresh);
+
+/* Replaces a module's name and a field's, or nil, with the value. Raises if there is none. */
+void names_resolve(lua_State *L);
+bool is_empty_table(lua_State *L, int index);
+
+/* path.c. Replaces a value with the one that it was reached from, and text such as ".files[3]".
+ * `objects` is the absolute index of the message's list, whose first `count` are searched. */
+void path_find(lua_State *L, int objects, lua_Integer count);
 
 END_INTERNAL
 

@@ -1,4 +1,5 @@
-#include "worker/serialize/names.h"
+/* Loaded modules, and the code and sentinels in their fields, cross between states by name. */
+#include "worker/serialize/message.h"
 
 #include "background/stock/stock.h"
 #include "worker/job/job_promise.h"
@@ -10,10 +11,18 @@
 static const RegistryKey names_key;
 static LoopKey digest_key;
 
-/* A table in a module's field is code if it holds a function or is a class. One of plain data may
- * have changed since the module was loaded, and so has to be copied. A job, such as
- * worker.NOOP, is code too. */
-static bool is_code(lua_State *L, const Loop *loop) {
+bool is_empty_table(lua_State *L, int index) {
+  if (!lua_istable(L, index)) return false;
+  lua_pushnil(L);
+  bool has_pair = lua_next(L, index < 0 ? index - 1 : index);
+  lua_pop(L, 2 * has_pair);
+  return !has_pair;
+}
+
+/* A table in a module's field has a name if it holds a function, is a class, or is empty, as a
+ * sentinel is. One of plain data may have changed since the module was loaded, and so has to be
+ * copied. A job, such as worker.NOOP, has a name too. */
+static bool has_name(lua_State *L, const Loop *loop) {
   if (!lua_istable(L, -1)) return lua_isfunction(L, -1) || job_promise_test(L, loop, -1);
   lua_pushliteral(L, "__index");
   bool found = lua_rawget(L, -2) != LUA_TNIL;
@@ -26,7 +35,7 @@ static bool is_code(lua_State *L, const Loop *loop) {
       break;
     }
   }
-  return found;
+  return found || is_empty_table(L, -1);
 }
 
 /* Names the value on top, unless it has a name. The indices are absolute; `field` may be 0. */
@@ -36,7 +45,9 @@ static void add_name(lua_State *L, int names, int module, int field) {
   lua_pop(L, 1);
   if (known) return;
   lua_pushvalue(L, -1);
-  lua_createtable(L, 2, 0);
+  lua_createtable(L, 3, 0);
+  lua_pushboolean(L, field && is_empty_table(L, -2));
+  lua_rawseti(L, -2, 3);
   lua_pushvalue(L, module);
   lua_rawseti(L, -2, 1);
   if (field) lua_pushvalue(L, field);
@@ -58,7 +69,7 @@ static void add_fields(lua_State *L, const Loop *loop, int names, bool globals) 
   int module = lua_gettop(L) - 1;
   if (!lua_istable(L, -1)) return;
   for (lua_pushnil(L); lua_next(L, module + 1); lua_pop(L, 1))
-    if (lua_type(L, -2) == LUA_TSTRING && (globals ? lua_iscfunction(L, -1) : is_code(L, loop))) {
+    if (lua_type(L, -2) == LUA_TSTRING && (globals ? lua_iscfunction(L, -1) : has_name(L, loop))) {
       add_name(L, names, module, module + 2);
       add_counterpart(L, names, module, module + 2);
     }

@@ -1,9 +1,7 @@
 #include "worker/serialize/message.h"
 
-#include "worker/channel/endpoint.h"
+#include "worker/channel/shared_channel.h"
 #include "worker/job/job_promise.h"
-#include "worker/serialize/names.h"
-#include "worker/serialize/path.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -164,19 +162,22 @@ static void put_c_function(Packer *packer, int index) {
 
 /* Tables and functions */
 
+static void put_value(Packer *packer, int index);
+
+/* A table that looked like a sentinel may have been filled since it got its name. */
 static bool put_name(Packer *packer, int index) {
   lua_State *L = packer->L;
+  int name = lua_gettop(L) + 1;
   lua_pushvalue(L, index);
   bool named = lua_rawget(L, packer->base + NAMES) != LUA_TNIL;
-  if (named) put(packer, TAG_NAMED, NULL, 0);
+  bool is_sentinel = named && lua_rawgeti(L, name, 3) && lua_toboolean(L, -1);
+  if (is_sentinel) named = is_empty_table(L, index);
+  if (named) put(packer, is_sentinel ? TAG_SENTINEL : TAG_NAMED, NULL, 0);
   for (int part = 1; named && part <= 2; part++) {
-    if (lua_rawgeti(L, -1, part) == LUA_TNIL)
-      put(packer, TAG_NIL, NULL, 0);
-    else
-      put_string(packer, -1);
-    lua_pop(L, 1);
+    lua_rawgeti(L, name, part);
+    put_value(packer, lua_gettop(L));
   }
-  lua_pop(L, 1);
+  lua_settop(L, name - 1);
   return named;
 }
 

@@ -1,4 +1,6 @@
-#include "worker/serialize/path.h"
+/* Says where a value is, within all that a message holds. It is only needed for errors, so nothing
+ * is recorded on the way, and it searches instead. */
+#include "worker/serialize/message.h"
 
 #define MAX_STEPS 12
 

@@ -1,7 +1,6 @@
 #include "worker/serialize/message.h"
 
-#include "worker/channel/endpoint.h"
-#include "worker/serialize/names.h"
+#include "worker/channel/shared_channel.h"
 
 #include <string.h>
 
@@ -121,7 +120,11 @@ static void push_rare(Unpacker *unpacker, Tag tag) {
     lua_pushglobaltable(L);
     break;
   case TAG_NAMED:
+  case TAG_SENTINEL:
     push_named(unpacker);
+    if (tag == TAG_NAMED || is_empty_table(L, -1)) break;
+    lua_pop(L, 1); /* this side has filled it, so it is data after all */
+    lua_newtable(L);
     break;
   case TAG_ERROR_METATABLE:
     error_push_metatable(L);
