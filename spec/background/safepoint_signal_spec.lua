@@ -67,6 +67,7 @@ describe("event_loop_start { interrupt = false } #threads", function()
   it("uses no signal and no hook, so tasks wait for main code to await", function()
     local stdout = programs.output [[
       sys.handle_signal("URG", "plain")
+      ev.await(ev.sleep(1)) -- Ctrl-C is handled from the first wait on
       local before = table.concat(sys.dispositions(), " ")
       assert(busy.start { interrupt = false })
       local ticker <close> = busy.ticker()

@@ -134,6 +134,28 @@ describe("stopping a job", function()
       assert.equal("finished", soon(news:receive()))
     end)
 
+    for state, body in pairs { waits = WAITS.waits, ["spins #threads"] = spin } do
+      for _, ending in ipairs { "cancel", "kill" } do
+        it(ending .. " lets a slow handler compute and await, in a job that " .. state, function()
+          local pool <close>, news = worker.pool(1), worker.channel()
+          local job = pool:work(function()
+            local _ <close> = on_close(function()
+              local finish = sys.now() + 600
+              repeat
+              until sys.now() >= finish
+              ev.shield(await, ev.sleep(400))
+              news:send "finished"
+            end)
+            news:send "started"
+            body()
+          end)
+          await(news:receive())
+          local _ = ending == "kill" and soon(pool:kill()) or job:cancel()
+          assert.equal("finished", soon(news:receive()))
+        end)
+      end
+    end
+
     it("never harms the next job", function()
       local w <close> = loop:create_worker()
       for round = 1, 200 do

@@ -40,7 +40,8 @@ static bool hook_is_foreign(lua_State *L) {
 
 /* A count hook would split a statement, and a line hook does not. The return event comes first
  * after a long C call, so that the line after that call is not the one that gets skipped. */
-static void arm(SafePoints *points, lua_State *L) {
+static void arm(lua_State *L, void *argument) {
+  SafePoints *points = argument;
   if (!L || hook_is_foreign(L)) return;
   if (lua_gethook(L) != on_line) points->rearmed = true;
   lua_sethook(L, on_line, LUA_MASKLINE | LUA_MASKRET, 0);
@@ -69,9 +70,8 @@ static void on_interrupt(void *argument, bool in_system_call) {
     stall_note(&points->stall, hooked ? UNDER_FOREIGN_HOOK : IN_C_FUNCTION,
                in_system_call ? running : NULL, 0);
   if (hooked) return;
-  arm(points, loop_main(loop));
-  arm(points, generator);
-  arm(points, points->followed);
+  loop_arm_running(loop, arm, points);
+  arm(points->followed, points);
 }
 
 static bool runs_main_code(const Loop *loop) {
@@ -90,7 +90,7 @@ static SafePoints *requester(lua_State *L) {
 
 void safe_points_offer(lua_State *L) {
   SafePoints *points = requester(L);
-  if (points) arm(points, L);
+  if (points) arm(L, points);
 }
 
 /* A host's other thread may be blocked on the main coroutine, which is then not part of this call.
@@ -100,9 +100,7 @@ static void find_chain(const SafePoints *points, lua_State *L, CallChain *chain)
   chain->count = 0;
   if (!background_is_shared(loop) || !points->main_user || points->main_user == thread_identity())
     call_chain_add(L, chain, loop_main(loop));
-  call_chain_add(L, chain,
-                 loop_in_task(loop) ? task_running_coroutine(task_promise(task_current(loop)))
-                                    : points->followed);
+  call_chain_add(L, chain, loop_in_task(loop) ? loop_task_coroutine(loop) : points->followed);
   call_chain_add(L, chain, L);
 }
 
@@ -137,7 +135,7 @@ static void on_return(lua_State *L, lua_Debug *event) {
   disarm(L);
   if (!points) return;
   stall_note(&points->stall, IN_C_FUNCTION, NULL, 0);
-  arm(points, L);
+  arm(L, points);
   points->rearmed = false;
   points->search.hooked = L;
 }
@@ -156,7 +154,7 @@ static void wait_for_return(SafePoints *points, const CallChain *chain, const Re
   for (int i = 0; i < chain->count; i++) {
     lua_State *co = chain->coroutines[i];
     if (i < refusal->coroutine)
-      arm(points, co);
+      arm(co, points);
     else if (i == refusal->coroutine && !hook_is_foreign(co))
       lua_sethook(co, on_return, LUA_MASKRET, refusal->depth);
     else
@@ -313,7 +311,7 @@ void safe_points_follow(SafePoints *points, lua_State *L) {
   lua_pushthread(L);
   lua_rawseti(L, LUA_REGISTRYINDEX, points->followed_slot);
   points->followed = L;
-  if (lua_gethook(loop_main(points->loop)) == on_line) arm(points, L);
+  if (lua_gethook(loop_main(points->loop)) == on_line) arm(L, points);
 }
 
 lua_State *safe_points_leave(SafePoints *points) {

@@ -23,6 +23,15 @@ void relay_renew(void);
 /* From now on, what is delivered to the calling thread is sent home. */
 void relay_from_here(void);
 
+/* Chains a handler over the program's, if it has one, that calls `action` after it. That returns 0,
+ * or another thread on which to call it again, from the handler of an open Interrupt. Only home can
+ * watch, and for one argument at a time. Call it again when the program has set its handler anew.
+ */
+typedef uintptr_t RelayAction(void *argument);
+void relay_watch(RelayAction *action, void *argument);
+void relay_unwatch(void *argument);
+void relay_repeat_action(void);
+
 END_INTERNAL
 
 #endif

@@ -45,12 +45,10 @@ typedef enum Runner {
 Runner loop_runner(const Loop *loop);
 lua_State *loop_main(const Loop *loop);
 
-/* The coroutine of a task that is running, or is beneath the running one; otherwise NULL. It only
- * reads, and so suits a signal handler, as do the next two. */
-lua_State *task_running_coroutine(const Promise *promise);
+/* The coroutine of the running task, or NULL. */
+lua_State *loop_task_coroutine(const Loop *loop);
 
-/* How many turns have begun, and how often a task has been resumed. */
-uint64_t loop_turns(const Loop *loop);
+/* How often a task has been resumed. */
 uint64_t loop_resumes(const Loop *loop);
 
 /* The innermost running coroutine that is not a task's own, if it was resumed between these calls,
@@ -62,10 +60,29 @@ void coroutine_leave(Loop *loop, lua_State *co, lua_State *outer);
 /* Takes the driver's hook off a coroutine that is not running, where the program could see it. */
 void coroutine_disarm(const Loop *loop, lua_State *co);
 
-/* For a line hook: suspends the running task, which is then closed, if L can. The hook must return
- * at once. */
-bool task_can_suspend(lua_State *L, const Loop *loop);
-void task_suspend_and_close(lua_State *L, Loop *loop);
+/* For a signal handler on the thread that has the state: calls `arm`, which sets a hook, for the
+ * main coroutine, the running task's and the innermost generator. */
+void loop_arm_running(Loop *loop, void (*arm)(lua_State *, void *), void *argument);
+
+/* Stopping tasks that spin. These suit a signal handler too. */
+
+typedef enum StopCause {
+  STOP_FOR_JOB,    /* signals keep coming, and each calls stop_arm */
+  STOP_FOR_CTRL_C, /* it ends when main code gets the interpreter's error */
+  STOP_FOR_EXIT,
+} StopCause;
+
+/* After `delay`, a task that spins is cancelled by force. Once the first has been, or after
+ * stop_begin_clean_up, which returns whether it came first, all get `clean_up_time` more. */
+void stop_begin(Loop *loop, StopCause cause, Nanos delay, Nanos clean_up_time);
+bool stop_begin_clean_up(Loop *loop);
+void stop_end(Loop *loop);
+
+/* From when on tasks are stopped, or 0. Any thread may ask. */
+Nanos stop_time(const Loop *loop);
+
+/* Sets the hook on the running task, if there is a stop. */
+void stop_arm(Loop *loop);
 
 /* The identity of the thread that has the state, or 0; see loop_set_owner. */
 _Atomic uintptr_t *loop_owner(Loop *loop);

@@ -100,6 +100,115 @@ describe("Ctrl-C #unix", function()
       assert.matches("interrupted!", stderr)
     end)
 
+    local CLEANS_UP = [[
+      local function guard(clean_up)
+        return setmetatable({}, { __close = function() ev.shield(clean_up) end })
+      end
+      local function tidy()
+        ev.await(ev.sleep(20))
+        print "cleaned up"
+        io.stdout:flush()
+      end
+      local function spin() while true do sys.now() end end
+      local function start(clean_up)
+        return ev.spawn(function()
+          local _ <close> = guard(clean_up)
+          ev.await(ev.sleep(600000))
+        end)
+      end
+    ]]
+
+    local function ended(body)
+      local stdout, stderr = programs.expect_status(1, programs.run(CLEANS_UP .. body, mode))
+      assert.matches("interrupted!", stderr)
+      return stdout, stderr
+    end
+
+    it("lets the clean-up of every task await, and reports its failure", function()
+      local stdout, stderr = ended [[
+        start(tidy)
+        start(function() tidy(); error "untidy" end)
+        sys.signal_later(30, "INT")
+        ev.run()
+      ]]
+      assert.equal("cleaned up\ncleaned up\n", stdout)
+      assert.matches("unobserved failure: [^\n]*untidy", stderr)
+    end)
+
+    it("bounds clean-up that waits or spins", function()
+      local stdout = ended [[
+        start(tidy)
+        start(function() ev.await(ev.sleep(600000)) end)
+        start(function() tidy(); ev.await(ev.sleep(20)); spin() end)
+        sys.signal_later(30, "INT")
+        ev.run()
+      ]]
+      assert.equal("cleaned up\ncleaned up\n", stdout)
+    end)
+
+    it("ends the program at once the second time", function()
+      local source = CLEANS_UP
+        .. [[
+        start(function() sys.raise "INT"; tidy() end)
+        sys.signal_later(30, "INT")
+        ev.run()
+      ]]
+      assert.equal("", (programs.expect_status(130, programs.run(source, mode))))
+    end)
+
+    it("cancels nothing if the script catches it", function()
+      assert_interrupted [[
+        local task = ev.spawn(ev.await, forever)
+        local _, err = pcall(function() press_soon(); ev.run() end)
+        ev.await(ev.sleep(1))
+        assert(task:state() == "pending")
+        task:cancel()
+        error(err)
+      ]]
+    end)
+
+    it("stops a task that spins, whose clean-up can await", function()
+      local stdout = ended [[
+        ev.run(function()
+          local _ <close> = guard(tidy)
+          sys.signal_later(30, "INT")
+          spin()
+        end)
+      ]]
+      assert.equal("cleaned up\n", stdout)
+    end)
+
+    for how, body in pairs {
+      ["before any wait"] = "spin()",
+      ["after a wait"] = "ev.await(ev.sleep(10)); spin()",
+      ["inside pcall"] = "ev.await(ev.sleep(10)); while true do pcall(spin) end",
+      ["in a generator"] = "ev.coroutine.wrap(spin)()",
+      ["after the task that it spawned"] = "ev.spawn(spin); spin()",
+    } do
+      it("stops a task that spins " .. how, function()
+        assert_interrupted(CLEANS_UP .. ("press_soon(); ev.run(function() %s end)"):format(body))
+      end)
+    end
+
+    it("works for each line at the prompt, and cancels no other task there", function()
+      local path = helpers.temporary_path()
+      assert(assert(io.open(path, "w")):write(table.concat({
+        'ev, sys = require "evloop", require "sys"',
+        mode == "background" and "ev.event_loop_start()" or "",
+        "task = ev.spawn(ev.await, ev.sleep(600000))",
+        'function spin() sys.signal_later(30, "INT"); while true do sys.now() end end',
+        "ev.await(ev.spawn(spin))",
+        "ev.await(ev.spawn(spin))",
+        'ev.await(ev.spawn(function() error "bad" end))',
+        'print("it is " .. task:state()); task:cancel()\n',
+      }, "\n"))):close()
+      local command = "exec timeout -s KILL 30 '%s' -i <'%s' 2>&1"
+      local pipe <close> = assert(io.popen(command:format(os.getenv "EVLOOP_LUA", path)))
+      local output = pipe:read "a"
+      os.remove(path)
+      assert.matches("interrupted!.*interrupted!.*bad\nraised at:.*it is pending", output)
+    end)
+
     local ON_A_WORKER = [[
       local worker = require "evloop.worker"
       local function press_on(w, activity)
@@ -152,6 +261,7 @@ describe("Ctrl-C #unix", function()
       local source = ON_A_WORKER
         .. [[
         local function handler() return sys.dispositions()[2] end
+        ev.await(ev.sleep(1))
         sys.handle_signal("INT", "plain")
         local own, w = handler(), worker.pool(1)
         local relay = handler()
@@ -168,6 +278,7 @@ describe("Ctrl-C #unix", function()
 
     it("is not blocked on a worker, and gets its handler back after the last #threads", function()
       assert_interrupted(ON_A_WORKER .. [[
+        ev.await(ev.sleep(1))
         local before, w = table.concat(sys.dispositions(), " "), worker.pool(2)
         assert(next(ev.await(w:work(sys.blocked_signals))) == nil)
         ev.await(w:close())

@@ -2,7 +2,7 @@ local helpers = require "spec.support.helpers"
 local programs = require "spec.support.programs"
 
 -- Whether `probe`, an expression of a string or a number, changes when evloop is loaded and used.
-local function assert_untouched(probe)
+local function assert_untouched(probe, changes_when_used)
   local source = [[
     local sys = require "sys"
     local function listing(t)
@@ -22,7 +22,7 @@ local function assert_untouched(probe)
   local before, loaded, used = stdout:match "^(.-)\n(.-)\n(.-)\n$"
   assert.is_string(before)
   assert.equal(before, loaded)
-  assert.equal(before, used)
+  assert.equal(not changes_when_used, before == used, used)
 end
 
 describe("loading evloop and using it cooperatively", function()
@@ -34,8 +34,13 @@ describe("loading evloop and using it cooperatively", function()
     assert_untouched "listing(_G) .. listing(coroutine) .. listing(os) .. listing(debug)"
   end)
 
-  it("handles and blocks no signal #unix", function()
-    assert_untouched "listing(sys.dispositions()) .. listing(sys.blocked_signals())"
+  it("blocks no signal, and handles none but SIGINT #unix", function()
+    assert_untouched "listing(sys.blocked_signals())"
+    assert_untouched "listing { sys.dispositions()[1], table.unpack(sys.dispositions(), 3) }"
+  end)
+
+  it("leaves SIGINT alone until there is a task or a wait #unix", function()
+    assert_untouched("listing(sys.dispositions())", true)
   end)
 
   it("sets no hook", function()

@@ -39,6 +39,43 @@ helpers.each_mode(function(mode)
     end)
   end)
 
+  describe("any error that ends the script", function()
+    for kind, value in pairs {
+      string = '"bad"',
+      table = "{}",
+      object = 'setmetatable({}, { __tostring = function() return "bad" end })',
+    } do
+      it("shows where a " .. kind .. " was raised, and the awaits that it passed", function()
+        local stderr = stderr_of(
+          mode,
+          "local function parse() error(" .. value .. ") end",
+          "local function load_user() ev.await(ev.sleep(1)); parse() end",
+          "local function serve() ev.await(ev.spawn(load_user)) end",
+          "local _, err = pcall(ev.run, serve)",
+          "error(err, 0)"
+        )
+        assert.matches("\nraised at:.*:2: .*'parse'.*:3: .*\nawaited at:.*:4: ", stderr)
+        assert.matches("\nstack traceback:.*:6: in main chunk", stderr)
+        assert.equal(1, select(2, stderr:gsub("stack traceback", "")))
+      end)
+    end
+
+    it("does not show the past of another error", function()
+      local stderr = stderr_of(mode, 'pcall(ev.run, function() error "old" end)', 'error "new"')
+      assert.matches(":3: new\nstack traceback:", stderr)
+    end)
+
+    it("names the line of a call that raises an error object itself", function()
+      local stderr = stderr_of(
+        mode,
+        'local net = require "evloop.net"',
+        'local listener = net.listen { host = "127.0.0.1" }',
+        'net.listen { host = "127.0.0.1", port = select(2, listener:address()) }'
+      )
+      assert.matches("in use\nstack traceback:.*:4: in main chunk", stderr)
+    end)
+  end)
+
   it("a program's own message handler gets the plain text of an error object", function()
     local function concatenate(err)
       return "" .. err

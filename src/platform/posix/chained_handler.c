@@ -1,6 +1,6 @@
 #include "platform/posix/chained_handler.h"
 
-#if HAS_THREADS
+#if !IS_WINDOWS
 
 #include "platform/signals.h"
 
@@ -32,9 +32,11 @@ void chained_handler_retain(ChainedHandler *chained) {
   chained_handler_renew(chained);
 }
 
-/* A handler that came after this one stays. */
 void chained_handler_release(ChainedHandler *chained) {
-  if (--chained->references > 0) return;
+  if (--chained->references == 0) chained_handler_lift(chained);
+}
+
+void chained_handler_lift(ChainedHandler *chained) {
   struct sigaction current;
   signal_swap_action(chained->number, NULL, &current);
   bool on_top = current.sa_sigaction == chained->handler;

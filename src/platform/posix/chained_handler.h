@@ -1,11 +1,11 @@
 /* An *chained* is a signal handler that lies over the program's own, and passes signals on to it.
- * Only builds with threads have them. */
+ */
 #ifndef EVLOOP_PLATFORM_POSIX_CHAINED_HANDLER_H
 #define EVLOOP_PLATFORM_POSIX_CHAINED_HANDLER_H
 
 #include "platform/config.h"
 
-#if HAS_THREADS
+#if !IS_WINDOWS
 
 #include <signal.h>
 
@@ -27,6 +27,9 @@ void chained_handler_release(ChainedHandler *chained);
 
 /* Lays it again if it is held, and the program has set its handler anew. The same lock is held. */
 void chained_handler_renew(ChainedHandler *chained);
+
+/* Takes it away until it is renewed, unless a later handler lies over it. The same lock is held. */
+void chained_handler_lift(ChainedHandler *chained);
 
 /* For its handler. */
 void chained_handler_pass_on(const ChainedHandler *chained, siginfo_t *info, void *context);

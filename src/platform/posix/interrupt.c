@@ -4,6 +4,7 @@
 
 #include "platform/library.h"
 #include "platform/posix/chained_handler.h"
+#include "platform/relay.h"
 #include "platform/sleep_probe.h"
 #include "platform/thread.h"
 
@@ -46,6 +47,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     if (record->target == self)
       record->action(record->argument, sleep_probe_was_asleep(&record->probe, context));
   }
+  relay_repeat_action();
   chained_handler_pass_on(&chained, info, context);
   if (sender) sleep_probe_resume_call(&sender->probe, context);
   errno = saved_errno;

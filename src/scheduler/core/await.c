@@ -13,7 +13,10 @@ int await_deliver(lua_State *L, Loop *loop, Promise *promise) {
   int count = promise_push_values(L, promise, 1);
   if (!UNLIKELY(promise->state == REJECTED)) return count;
   failure_observe(L, loop, 1);
-  if (loop->running.task) trace_note_cause(L, loop, 1);
+  if (loop->running.task)
+    trace_note_cause(L, loop, 1);
+  else
+    uncaught_note_failure(L, loop);
   return lua_error(L);
 }
 

@@ -78,9 +78,11 @@ static int raise_fault(lua_State *L, Loop *loop) {
   return lua_error(L);
 }
 
-/* The promise, if there is one, is at index 1. Nothing may raise while the blocker is joined. */
-static void block(lua_State *L, Loop *loop, Promise *promise, bool until_idle) {
-  Blocker blocker = {.promise.kind = &blocker_kind, .until_idle = until_idle};
+/* The caller keeps the promise, if there is one, on the stack. Nothing may raise while the blocker
+ * is joined. */
+static void block(lua_State *L, Loop *loop, const Kind *kind, Promise *promise, bool until_idle) {
+  uncaught_prepare(L, loop);
+  Blocker blocker = {.promise.kind = kind, .until_idle = until_idle};
   blocker.waiter = (Waiter){.on = promise, .owner = &blocker.promise};
   bool joins = promise && promise_pending(promise);
   reactor_schedule_audit(&loop->reactor);
@@ -95,6 +97,8 @@ static void block(lua_State *L, Loop *loop, Promise *promise, bool until_idle) {
     status = let_hook_run(L, loop, &blocker);
     if (status == LUA_OK) status = loop->driver.block(L, loop, &blocker);
   }
+  /* If Ctrl-C has stopped the very task that is awaited, the error is still that of Ctrl-C. */
+  if (UNLIKELY(loop->stop.from) && status == LUA_OK) status = let_hook_run(L, loop, &blocker);
 
   if (joins) list_discard(&promise->waiters, &blocker.waiter.link);
   if (loop_forked(loop)) loop_refuse(L, loop);
@@ -134,8 +138,16 @@ int blocking_await(lua_State *L, Loop *loop, Promise *promise) {
     take_quick_turn(L, loop, (Turn){.stop_at = NEVER});
   }
   if (promise_pending(promise)) promise_want(L, loop, promise, 1);
-  if (promise_pending(promise)) block(L, loop, promise, false);
+  if (promise_pending(promise)) block(L, loop, &blocker_kind, promise, false);
   return await_deliver(L, loop, promise);
+}
+
+static void ignore(lua_State *L, Loop *loop, Waiter *waiter) { (void)L, (void)loop, (void)waiter; }
+
+void blocking_wait(lua_State *L, Loop *loop, Promise *promise) {
+  static const Kind kind = {.name = "main code", .on_input = ignore};
+  check_outside_loop(L, loop, "wait");
+  block(L, loop, &kind, promise, false);
 }
 
 static int run(lua_State *L, Loop *loop) {
@@ -151,7 +163,7 @@ static int run(lua_State *L, Loop *loop) {
     task_start(L, loop, task);
   }
   do { /* the on_error handler may start more work, or fail */
-    block(L, loop, promise, true);
+    block(L, loop, &blocker_kind, promise, true);
     if (promise) failure_observe(L, loop, 1);
     failures_report_all(L, loop);
   } while (loop->failures.unobserved ||

@@ -26,12 +26,14 @@ void coroutine_disarm(const Loop *loop, lua_State *co) { hand_hook_over(loop, co
 lua_State *coroutine_enter(Loop *loop, lua_State *co) {
   lua_State *outer = atomic_load_explicit(&loop->coroutine, memory_order_relaxed);
   atomic_store_explicit(&loop->coroutine, co, memory_order_relaxed);
+  stop_follow(loop);
   return outer;
 }
 
 void coroutine_leave(Loop *loop, lua_State *co, lua_State *outer) {
   atomic_store_explicit(&loop->coroutine, outer, memory_order_relaxed);
   hand_hook_over(loop, co, outer);
+  stop_follow(loop);
 }
 
 /* A coroutine is parked if it is suspended in one of the module's functions: nothing else of ours

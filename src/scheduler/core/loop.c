@@ -1,5 +1,6 @@
 /* Making and closing the loop, and what other layers may know of it. */
 #include "platform/errors.h"
+#include "platform/relay.h"
 #include "scheduler/diagnostics/diagnostics.h"
 
 #include <stdlib.h>
@@ -56,6 +57,7 @@ void loop_close(Loop *loop) {
   loop->phase = LOOP_CLOSED;
   loop->gate = loop->forks - 1;
   loop->driver = (Driver){0};
+  relay_unwatch(loop);
   exiting_unregister(loop);
   reactor_close(&loop->reactor, loop_forked(loop));
   free(loop->anchors.spare);
@@ -68,8 +70,8 @@ void loop_close(Loop *loop) {
   X(context)                                                                                       \
   X(failure)                                                                                       \
   X(group)                                                                                         \
-  X(inspection) X(internal_code) X(map) X(promise) X(sleep) X(task) X(time_limit) X(timeout)       \
-      X(when_settled)
+  X(inspection)                                                                                    \
+  X(internal_code) X(map) X(promise) X(sleep) X(task) X(time_limit) X(timeout) X(when_settled)
 #define DECLARE(name) extern INTERNAL const Function name##_functions[];
 #define REGISTER(name) loop_register(L, loop, name##_functions);
 
@@ -102,7 +104,6 @@ lua_State *loop_main(const Loop *loop) { return loop->main; }
 Runner loop_runner(const Loop *loop) { return loop->running.who; }
 bool loop_in_task(const Loop *loop) { return loop->running.task; }
 uint64_t loop_next_id(Loop *loop) { return ++loop->serial; }
-uint64_t loop_turns(const Loop *loop) { return loop->turns; }
 uint64_t loop_resumes(const Loop *loop) { return loop->resumes; }
 Driver *loop_driver(const Loop *loop) { return (Driver *)&loop->driver; }
 _Atomic uintptr_t *loop_owner(Loop *loop) { return &loop->owner; }

@@ -57,7 +57,18 @@ typedef struct Failures {
   Timer timer;
   size_t unobserved;
   uint64_t printed;
+  Nanos look_tick; /* see uncaught_prepare */
+  unsigned looks;
 } Failures;
+
+/* See stop.c. A signal handler on any thread may write the atomic fields. */
+typedef struct Stop {
+  _Atomic Nanos from, clean_up_time;
+  _Atomic StopCause cause;
+  atomic_int clean_ups;
+  uint64_t turn, closing; /* the last turn, and the last task being closed, that the hook saw */
+  Nanos spared_until, closing_since;
+} Stop;
 
 /* Each lets a common path skip the work for a feature that the program has never used. */
 typedef struct Used {
@@ -94,6 +105,7 @@ struct Loop {
   lua_State *_Atomic coroutine;
   uintptr_t spawn_stack; /* where the outermost running task began on the C stack */
   Nanos stop_at;
+  Stop stop;
   uint64_t turns, resumes;
   bool faulted; /* `co` has such an error */
 
@@ -120,6 +132,11 @@ static inline Running runner_enter(Loop *loop, Runner who, Task *task, lua_State
   if (IS_CHECKED) assert(may_follow[outer.who][who]);
   loop->running = (Running){who, AWAIT_BUDGET, task, leaf};
   return outer;
+}
+
+/* Call this whenever another coroutine becomes the running one. */
+static inline void stop_follow(Loop *loop) {
+  if (UNLIKELY(atomic_load_explicit(&loop->stop.from, memory_order_relaxed))) stop_arm(loop);
 }
 
 static inline int slot_push(lua_State *L, const Loop *loop, RegistrySlot slot) {
@@ -154,6 +171,9 @@ void deferred_run_all(lua_State *L, Loop *loop);
 
 /* Takes a turn for main code. Returns LUA_OK, or pushes an error. */
 int turn_take(lua_State *L, Loop *loop, Turn *turn);
+
+/* Blocks main code until the promise has settled, without receiving its outcome. It may raise. */
+PromiseCallback blocking_wait;
 
 /* sleep.c */
 

@@ -25,6 +25,7 @@ static int body(lua_State *L) {
 
 Task *task_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user_values) {
   if (UNLIKELY(loop->phase != LOOP_OPEN)) loop_refuse(L, loop);
+  if (loop->running.who == MAIN_CODE) uncaught_prepare(L, loop);
   Task *task = promise_create(L, loop, kind, size, user_values, SLOT_PROMISE_METATABLE);
   *task = (Task){.promise = task->promise, .waiter.owner = &task->promise};
   if (UNLIKELY(loop->used.contexts)) context_capture(L, loop, -1);
@@ -122,6 +123,7 @@ static void close_coroutines(lua_State *L, Loop *loop, Task *task, lua_State *co
   lua_State *inner = generator_inside(co);
   if (inner) close_coroutines(L, loop, task, inner);
   Running outer = runner_enter(loop, CLEAN_UP, task, NULL);
+  stop_follow(loop);
   int status = lua_closethread(co, NULL);
   loop->running = outer;
   if (status == LUA_OK) return;
@@ -167,19 +169,8 @@ static void close_stubborn(lua_State *L, Loop *loop, Task *task) {
   failure_report(L, loop);
 }
 
-lua_State *task_running_coroutine(const Promise *promise) {
-  const Task *task = (const Task *)promise;
-  if (!promise || !promise_pending(promise) || !is_task(promise)) return NULL;
-  return task->phase == TASK_WAITING || task->phase == TASK_READY ? NULL : task->co;
-}
-
-bool task_can_suspend(lua_State *L, const Loop *loop) {
-  return await_suspends(L, loop) && L == loop->running.task->co;
-}
-
-void task_suspend_and_close(lua_State *L, Loop *loop) {
-  loop->running.task->phase = TASK_STOPPED;
-  lua_yield(L, 0);
+lua_State *loop_task_coroutine(const Loop *loop) {
+  return loop->running.task ? loop->running.task->co : NULL;
 }
 
 /* Running */
@@ -191,6 +182,7 @@ ALWAYS_INLINE void resume(lua_State *L, Loop *loop, Task *task, int arguments) {
   if (!outer.task) loop->spawn_stack = STACK_POSITION();
   loop->resumes++;
   task->phase = TASK_RUNNING;
+  stop_follow(loop);
 
   int count;
   int status = lua_resume(task->co, NULL, arguments, &count);
@@ -222,6 +214,7 @@ void task_start(lua_State *L, Loop *loop, Task *task) {
     task_wake(loop, task);
   else
     begin(L, loop, task);
+  stop_follow(loop);
   if (loop->running.task) return;
   if (loop->agenda.deferred) deferred_run_all(L, loop);
   if (loop->running.who == MAIN_CODE && promise_pending(&task->promise))

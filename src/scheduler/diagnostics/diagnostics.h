@@ -76,6 +76,12 @@ void debug_hooks_copy(lua_State *L, Loop *loop);
 
 void uncaught_init(lua_State *L, Loop *loop);
 
+/* Main code is about to make a task or to wait, so Ctrl-C has to reach tasks from now on. */
+void uncaught_prepare(lua_State *L, Loop *loop);
+
+/* Main code is about to raise the error of the promise at index 1. */
+void uncaught_note_failure(lua_State *L, Loop *loop);
+
 END_INTERNAL
 
 #endif

@@ -85,7 +85,7 @@ static int replace_sentinel(lua_State *L, Loop *loop) {
 /* In a finaliser the state may be closing, and a new object would then never be finalised. */
 void shutdown_stay_first(lua_State *L, Loop *loop) {
   if (loop->sentinel_resumes != loop->resumes && lua_gc(L, LUA_GCISRUNNING) >= 0)
-    loop_attempt(L, loop, replace_sentinel);
+    loop_attempt(loop->co, loop, replace_sentinel); /* on L it could swallow a Ctrl-C */
 }
 
 void shutdown_init(lua_State *L, Loop *loop) {

@@ -13,7 +13,7 @@ static void return_job(WorkerThread *worker, Job *job) {
   if (UNLIKELY(worker->stop_since != NEVER) && !pool->killed) {
     worker->stop_since = NEVER;
     worker->must_stop = false;
-    stop_reset(worker);
+    stop_end(worker->loop);
   }
   mutex_unlock(&pool->mutex);
   if (!inbox_post(pool->inbox, &job->completion)) job_free(job);
@@ -44,9 +44,7 @@ static int create_task(lua_State *L) {
 static void set_task(lua_State *L, WorkerThread *worker, Task *task) {
   Loop *loop = worker->loop;
   worker->task = anchor_new(L, loop, -1);
-  if (!task) return;
-  atomic_store_explicit(&worker->turns_seen, loop_turns(loop) - 1, memory_order_relaxed);
-  task_start(L, loop, task);
+  if (task) task_start(L, loop, task);
 }
 
 /* Pushes the job's promise. If `init_failed`, the promise at index 1 stands for it. */

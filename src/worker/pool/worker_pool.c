@@ -55,7 +55,7 @@ static Nanos signal_stopping(WorkerPool *pool) {
     WorkerThread *worker = worker_of(link);
     if (worker->stop_since == NEVER || worker->ended) continue;
     if (worker->interrupt) interrupt_send(worker->interrupt, false);
-    bool overdue = clock_now() >= worker->stop_since + STOP_TIMEOUT;
+    bool overdue = worker_is_overdue(worker);
     if (overdue) worker_notify(worker);
     if (!overdue)
       delay = SIGNAL_INTERVAL;

@@ -2,8 +2,8 @@
  * of its own. create_worker makes a pool of one. In a build without threads, the loop
  * that owns the pool steps them while it is idle.
  *
- * worker_pool.c, pool_api.c and job.c have what the owner does, and worker_thread.c, perform.c and
- * stop.c what a worker does. A job goes out through dispatch.c, and comes back as a completion,
+ * worker_pool.c, pool_api.c and job.c have what the owner does, and worker_thread.c and
+ * perform.c what a worker does. A job goes out through dispatch.c, and comes back as a completion,
  * packed by outcome.c. Workers share no Lua value with the owner, so they never need its lock. */
 #ifndef EVLOOP_WORKER_POOL_WORKER_POOL_H
 #define EVLOOP_WORKER_POOL_WORKER_POOL_H
@@ -16,7 +16,7 @@
 
 BEGIN_INTERNAL
 
-/* How long a job may take to stop before its worker is detached. */
+/* How long a job may take to stop, apart from its clean-up, before its worker is detached. */
 #define STOP_TIMEOUT (500 * MILLISECOND)
 
 typedef struct Job {
@@ -64,12 +64,7 @@ typedef struct WorkerThread {
   Copies copies;
   Nanos stepped_at;
 
-  /* See stop.c. */
-  atomic_bool must_stop;
-  _Atomic uint64_t turns_seen;
-  _Atomic Nanos caught_at;
-  atomic_bool may_raise;
-  int catches;
+  atomic_bool must_stop; /* `stop_since` is set */
 } WorkerThread;
 
 typedef struct WorkerPool {
@@ -194,14 +189,8 @@ void worker_end_idle_wait(lua_State *L, WorkerThread *worker);
 /* Without threads: advances a worker a little. Returns whether it could go on at once. */
 bool worker_thread_step(WorkerThread *worker);
 
-/* stop.c */
-InterruptAction stop_on_interrupt;
-void stop_allow_clean_up(WorkerThread *worker);
-
-static inline void stop_reset(WorkerThread *worker) {
-  atomic_store_explicit(&worker->caught_at, -STOP_TIMEOUT, memory_order_relaxed);
-  worker->catches = 0;
-}
+/* Whether a job that has to stop has used up its time. The mutex is held. */
+bool worker_is_overdue(WorkerThread *worker);
 
 END_INTERNAL
 

@@ -8,6 +8,9 @@
 #include <lualib.h>
 #include <stdlib.h>
 
+/* How long the <close> handlers of a cancelled job may compute or wait. */
+#define CLEAN_UP_TIME (2 * SECOND)
+
 int luaopen_evloop_core(lua_State *L);
 
 LoopKey worker_key;
@@ -22,8 +25,26 @@ void worker_end_idle_wait(lua_State *L, WorkerThread *worker) {
   if (worker->idle_wait) promise_fulfil(L, worker->loop, worker->idle_wait, 0);
 }
 
-static void stop_task(lua_State *L, Loop *loop, WorkerThread *worker, bool overdue) {
-  stop_allow_clean_up(worker);
+bool worker_is_overdue(WorkerThread *worker) {
+  if (worker->inbox) worker->stop_since = later(worker->stop_since, stop_time(worker->loop));
+  return clock_now() - STOP_TIMEOUT >= worker->stop_since;
+}
+
+/* Also runs in the signal handler, as a job that spins never sees its notifier. */
+static void stop_spinning(void *argument, bool in_system_call) {
+  (void)in_system_call;
+  WorkerThread *worker = argument;
+  if (!worker->must_stop) return;
+  if (!stop_time(worker->loop)) stop_begin(worker->loop, STOP_FOR_JOB, 0, CLEAN_UP_TIME);
+  stop_arm(worker->loop);
+}
+
+static void stop_task(lua_State *L, Loop *loop, WorkerThread *worker) {
+  stop_spinning(worker, false);
+  stop_begin_clean_up(loop);
+  mutex_lock(&worker->pool->mutex);
+  bool overdue = worker_is_overdue(worker);
+  mutex_unlock(&worker->pool->mutex);
   anchor_push(L, worker->task);
   promise_cancel(L, loop, -1);
   if (overdue) task_close_if_suspended(L, loop, lua_touserdata(L, -1));
@@ -35,9 +56,8 @@ static void on_notified(Loop *loop, Completion *completion) {
   if (!loop) return;
   mutex_lock(&worker->pool->mutex);
   worker->notifier_posted = false;
-  bool overdue = worker->stop_since != NEVER && clock_now() >= worker->stop_since + STOP_TIMEOUT;
   mutex_unlock(&worker->pool->mutex);
-  if (worker->must_stop && worker->task) stop_task(loop_state(loop), loop, worker, overdue);
+  if (worker->must_stop && worker->task) stop_task(loop_state(loop), loop, worker);
   worker_end_idle_wait(loop_state(loop), worker);
 }
 
@@ -83,7 +103,7 @@ static int set_up(lua_State *L) {
   lua_getglobal(L, "require");
   lua_pushliteral(L, "evloop.internal.worker_main");
   lua_call(L, 1, 1);
-  Interrupt *interrupt = pool->interrupts ? interrupt_open(stop_on_interrupt, worker) : NULL;
+  Interrupt *interrupt = pool->interrupts ? interrupt_open(stop_spinning, worker) : NULL;
   if (interrupt) interrupt_aim_here(interrupt);
   mutex_lock(&pool->mutex);
   worker->inbox = loop_reactor(loop)->inbox;
@@ -133,7 +153,7 @@ static void close_state(WorkerThread *worker) {
   worker->interrupt = NULL;
   mutex_unlock(&pool->mutex);
   if (interrupt) interrupt_close(interrupt);
-  worker->must_stop = false;
+  if (worker->loop) stop_end(worker->loop);
   if (worker->L) lua_close(worker->L);
   worker->L = NULL;
   code_release(worker->copies.code);
@@ -195,7 +215,6 @@ int worker_thread_start(WorkerPool *pool) {
   worker->pool = pool;
   worker->notifier.deliver = on_notified;
   worker->stop_since = NEVER;
-  stop_reset(worker);
   snprintf(worker->failure, sizeof worker->failure, "its thread ended");
   pool->references++;
   if (pool->interrupts) relay_retain();
