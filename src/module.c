@@ -1,6 +1,6 @@
 /* The entry point of evloop.core, the C module beneath lua/evloop/. */
 #include "background/stack_check.h"
-#include "embed/api.h"
+#include "embed/host.h"
 #include "io/stream/block.h"
 #include "io/stream/stream.h"
 #include "platform/relay.h"

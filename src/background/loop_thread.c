@@ -29,7 +29,7 @@ static void check_for_stall(Background *background, Nanos waiting_since) {
   Nanos long_ago = clock_now() - STALL_TIMEOUT;
   if (waiting_since > long_ago || points->stall.reported) return;
   if (earlier(points->due_at, timers_next(&reactor->timers)) <= long_ago ||
-      reactor->inbox->has_completions ||
+      inbox_has_completions(reactor->inbox) ||
       (points->waits_for_io &&
        poller_observe(reactor->watches.poller, &reactor->observer_waker, AT_ONCE)))
     stall_report(&points->stall);

@@ -1,5 +1,4 @@
-#include "embed/api.h"
-
+/* The table of functions that evloop.h describes, and the part of it that Lua code gets. */
 #include "embed/host.h"
 
 static Host *attach(lua_State *L, unsigned flags) {

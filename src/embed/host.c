@@ -24,17 +24,13 @@ void host_release(Host *host) {
   inbox_release(host->inbox);
   condition_destroy(&host->stepped);
   mutex_destroy(&host->mutex);
-  free(host->first_page);
   free(host);
 }
 
 static void abandon(Loop *loop, Handle *handle) {
   Host *host = CONTAINER_OF(handle, Host, handle);
   handle_remove(loop, handle);
-  if (!loop_forked(loop)) {
-    host_set_wakeup(host, NULL, NULL);
-    host_close_posts(host);
-  }
+  host_set_wakeup(host, NULL, NULL);
   host->loop = NULL;
   loop_set(loop, &host_key, NULL);
   host_release(host);

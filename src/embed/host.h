@@ -22,22 +22,12 @@ struct evloop_Loop {
   Background *_Atomic background; /* retained, from the first `unlock` on */
   unsigned forks;
 
-  /* Posts are a queue of pages, and one piece of mail says that it is not empty. */
-  Completion completion;
-  struct PostPage *first_page; /* the loop's own, once there has been a post */
-  uint64_t delivered;          /* the loop's own */
-  CacheGap before_senders;
-  Mutex mutex; /* guards the next three, and changes to `posted` */
-  struct PostPage *last_page;
-  bool mail_in_use, closed;
-  _Atomic uint64_t posted;
-  CacheGap after_senders;
-
   /* The wake-up thread. */
   Thread thread;
   void (*wake)(void *data); /* NULL while there is no thread */
   void *wake_data;
   atomic_bool woken, stopping; /* changed with the mutex held */
+  Mutex mutex;
   Condition stepped;
 
   /* Coroutines for the threads that take the lock: a table in the registry maps each thread to
@@ -70,9 +60,11 @@ static inline Loop *host_loop(const Host *host) {
   return loop && loop_takes_calls(loop) ? loop : NULL;
 }
 
+/* api.c: puts the table of functions that evloop.h describes in the registry. */
+void api_publish(lua_State *L);
+
 /* posts.c */
 int host_post(Host *host, evloop_Callback callback, void *data);
-void host_close_posts(Host *host);
 
 /* wakeup.c */
 int host_set_wakeup(Host *host, void (*wake)(void *data), void *data);

@@ -11,8 +11,7 @@ typedef struct Awaited {
 struct evloop_Resolver {
   Completion completion;
   Host *host;
-  uint64_t posts_before; /* it waits for these, so that it cannot overtake its sender's posts */
-  Awaited *awaited;      /* only for the loop; NULL once that has settled */
+  Awaited *awaited; /* only for the loop; NULL once that has settled */
   atomic_bool cancelled;
   Post outcome;
 };
@@ -52,11 +51,8 @@ static void settle(lua_State *L, Loop *loop, Promise *promise, Post outcome) {
 static void deliver(Loop *loop, Completion *completion) {
   evloop_Resolver *resolver = CONTAINER_OF(completion, evloop_Resolver, completion);
   Awaited *awaited = loop ? resolver->awaited : NULL;
-  Host *host = resolver->host;
-  if (awaited && host->delivered < resolver->posts_before && inbox_post(host->inbox, completion))
-    return;
   Post outcome = resolver->outcome;
-  host_release(host);
+  host_release(resolver->host);
   free(resolver);
   if (!awaited) {
     if (outcome.callback) outcome.callback(NULL, outcome.data);
@@ -94,7 +90,6 @@ void resolver_settle(evloop_Resolver *resolver, evloop_Callback callback, void *
   }
   host_retain(host);
   resolver->outcome = (Post){callback, data};
-  resolver->posts_before = host->posted;
   if (!inbox_post(host->inbox, &resolver->completion)) deliver(NULL, &resolver->completion);
   host_release(host);
 }

@@ -1,9 +1,12 @@
 #include "platform/array.h"
 
-#include "platform/memory.h"
-
 #include <stdlib.h>
 #include <string.h>
+
+#if HAS_LINUX
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
 
 static char *items_of(const void *array) {
   char *items;
@@ -32,6 +35,14 @@ bool array_grow_zeroed(void *array, size_t *capacity, size_t needed, size_t item
 bool buffer_reserve(char **bytes, size_t *capacity, size_t needed) {
   if (needed <= *capacity) return true;
   if (!array_grow(bytes, capacity, needed, 1)) return false;
-  memory_will_fill(*bytes, *capacity);
+#if HAS_LINUX
+  /* Without huge pages, the page faults take several times as long as the copying. 4 MiB contain
+   * one wherever they start. The advice covers the first and last pages whole: less would split the
+   * allocation's mapping, and realloc would then have to copy it. */
+  if (*capacity >= (size_t)4 << 20) {
+    size_t offset = (uintptr_t)*bytes % (uintptr_t)sysconf(_SC_PAGESIZE);
+    madvise(*bytes - offset, offset + *capacity, MADV_HUGEPAGE);
+  }
+#endif
   return true;
 }

@@ -49,13 +49,6 @@
 #define IS_CHECKED 0
 #endif
 
-/* AddressSanitizer finds a use after free only in a block that has been freed. */
-#ifdef __SANITIZE_ADDRESS__
-#define WATCHES_FREES 1
-#else
-#define WATCHES_FREES 0
-#endif
-
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>

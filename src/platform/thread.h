@@ -49,6 +49,11 @@ uintptr_t thread_identity(void);
 /* Spins until the flag is set, for about as long as it takes to sleep and be woken. */
 bool thread_spin_until(atomic_bool *flag);
 
+/* Keeps the core busy for as long as the flag is set, but not past the deadline. */
+static inline void thread_pause_while(const atomic_bool *flag, Nanos deadline) {
+  while (*flag && clock_now() < deadline) continue;
+}
+
 void mutex_init(Mutex *mutex);
 void mutex_destroy(Mutex *mutex);
 void mutex_lock(Mutex *mutex);

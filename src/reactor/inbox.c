@@ -7,15 +7,14 @@ Inbox *inbox_open(Poller *poller) {
   if (!inbox) return NULL;
   inbox->references = 1;
   inbox->poller = poller;
-  mutex_init(&inbox->mutex);
+  mutex_init(&inbox->queue.mutex);
   return inbox;
 }
 
-List inbox_close(Inbox *inbox) {
-  mutex_lock(&inbox->mutex);
+void inbox_close(Inbox *inbox) {
+  mutex_lock(&inbox->queue.mutex);
   inbox->poller = NULL;
-  mutex_unlock(&inbox->mutex);
-  return inbox_take(inbox);
+  mutex_unlock(&inbox->queue.mutex);
 }
 
 Inbox *inbox_retain(Inbox *inbox) {
@@ -25,40 +24,30 @@ Inbox *inbox_retain(Inbox *inbox) {
 
 void inbox_release(Inbox *inbox) {
   if (--inbox->references > 0) return;
-  mutex_destroy(&inbox->mutex);
+  mutex_destroy(&inbox->queue.mutex);
   free(inbox);
 }
 
+void inbox_post_locked(Inbox *inbox, Completion *completion) {
+  list_append(&inbox->queue.items, &completion->link);
+  if (inbox_has_completions(inbox)) return;
+  /* A sleeper counts itself and then reads the signal, so one of the two sees the other's write. */
+  shared_queue_signal(&inbox->queue, true);
+  if (inbox->sleepers > 0) poller_wake(inbox->poller);
+}
+
 bool inbox_post(Inbox *inbox, Completion *completion) {
-  mutex_lock(&inbox->mutex);
-  bool open = inbox->poller != NULL;
-  if (open) {
-    bool first = !inbox->completions;
-    list_append(&inbox->completions, &completion->link);
-    /* The sleeper counts itself and then reads `has_completions`, so one of the two sees the
-     * other's write. */
-    if (first) inbox->has_completions = true;
-    if (first && inbox->sleepers > 0) poller_wake(inbox->poller);
-  }
-  mutex_unlock(&inbox->mutex);
-  return open;
+  if (!inbox_lock_open(inbox)) return false;
+  inbox_post_locked(inbox, completion);
+  inbox_unlock(inbox);
+  return true;
 }
 
 bool inbox_lock_open(Inbox *inbox) {
-  mutex_lock(&inbox->mutex);
+  mutex_lock(&inbox->queue.mutex);
   bool open = inbox->poller != NULL;
-  if (!open) mutex_unlock(&inbox->mutex);
+  if (!open) mutex_unlock(&inbox->queue.mutex);
   return open;
 }
 
-void inbox_unlock(Inbox *inbox) { mutex_unlock(&inbox->mutex); }
-
-List inbox_take(Inbox *inbox) {
-  if (!inbox->has_completions) return NULL;
-  mutex_lock(&inbox->mutex);
-  List completions = inbox->completions;
-  inbox->completions = NULL;
-  inbox->has_completions = false;
-  mutex_unlock(&inbox->mutex);
-  return completions;
-}
+void inbox_unlock(Inbox *inbox) { mutex_unlock(&inbox->queue.mutex); }

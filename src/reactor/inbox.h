@@ -4,8 +4,7 @@
 #define EVLOOP_REACTOR_INBOX_H
 
 #include "platform/poller.h"
-#include "platform/thread.h"
-#include "reactor/list.h"
+#include "reactor/shared_queue.h"
 
 BEGIN_INTERNAL
 
@@ -19,19 +18,16 @@ typedef struct Completion {
 
 typedef struct Inbox {
   atomic_int references;
-  atomic_bool has_completions;
   atomic_int sleepers; /* those who sleep, or may, on the poller */
-
-  Mutex mutex;    /* guards these two */
-  Poller *poller; /* NULL once closed */
-  List completions;
+  SharedQueue queue;   /* of completions */
+  Poller *poller;      /* NULL once closed; guarded by the queue's mutex */
 } Inbox;
 
 /* Returns NULL if there is no memory. The caller owns the first reference. */
 Inbox *inbox_open(Poller *poller);
 
-/* Refuses all later completions, and returns what was left. */
-List inbox_close(Inbox *inbox);
+/* Refuses all later completions. */
+void inbox_close(Inbox *inbox);
 
 Inbox *inbox_retain(Inbox *inbox);
 void inbox_release(Inbox *inbox);
@@ -42,10 +38,10 @@ bool inbox_post(Inbox *inbox, Completion *completion);
 /* Keeps the inbox, and so the loop's state, from closing until inbox_unlock. Returns false, with
  * nothing to unlock, if it has closed already. */
 bool inbox_lock_open(Inbox *inbox);
+void inbox_post_locked(Inbox *inbox, Completion *completion);
 void inbox_unlock(Inbox *inbox);
 
-/* Returns all the completions, oldest first. */
-List inbox_take(Inbox *inbox);
+static inline bool inbox_has_completions(const Inbox *inbox) { return inbox->queue.signalled; }
 
 END_INTERNAL
 

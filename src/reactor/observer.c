@@ -15,7 +15,7 @@ int reactor_expose(Reactor *reactor, Nanos deadline) {
   if (fd < 0 || reactor->exposed) return fd;
   reactor->exposed = true;
   reactor->inbox->sleepers++;
-  reactor_publish(reactor, reactor->inbox->has_completions ? AT_ONCE : deadline);
+  reactor_publish(reactor, inbox_has_completions(reactor->inbox) ? AT_ONCE : deadline);
   return fd;
 }
 
@@ -46,7 +46,7 @@ static Nanos next_sleep(Reactor *reactor, bool saw_event) {
 
 void reactor_observe(Reactor *reactor) {
   reactor->inbox->sleepers++;
-  bool saw_event = reactor->inbox->has_completions;
+  bool saw_event = inbox_has_completions(reactor->inbox);
   for (Nanos deadline; (deadline = next_sleep(reactor, saw_event)) != AT_ONCE;)
     saw_event = poller_observe(reactor->watches.poller, &reactor->observer_waker, deadline);
   reactor->inbox->sleepers--;

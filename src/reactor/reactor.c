@@ -24,13 +24,6 @@ int reactor_open(Reactor *reactor) {
   return 0;
 }
 
-static void discard_completions(List list) {
-  for (Link *link; (link = list_pop(&list));) {
-    Completion *completion = CONTAINER_OF(link, Completion, link);
-    completion->deliver(NULL, completion);
-  }
-}
-
 int reactor_submit(Reactor *reactor, Call *call) {
   reactor->expects_completion = true;
   if (!reactor->pool) reactor->pool = thread_pool_open(reactor->inbox);
@@ -39,8 +32,10 @@ int reactor_submit(Reactor *reactor, Call *call) {
 
 void reactor_close(Reactor *reactor, bool forked) {
   if (!forked) {
-    discard_completions(reactor->completions);
-    discard_completions(inbox_close(reactor->inbox));
+    inbox_close(reactor->inbox);
+    shared_queue_drain(&reactor->inbox->queue, &reactor->completions);
+    for (Completion *completion; (completion = reactor_take_completion(reactor));)
+      completion->deliver(NULL, completion);
     if (reactor->pool) thread_pool_close(reactor->pool);
     mutex_destroy(&reactor->mutex);
   }
@@ -52,14 +47,14 @@ void reactor_close(Reactor *reactor, bool forked) {
 }
 
 Nanos reactor_deadline(const Reactor *reactor) {
-  if (reactor->watches.ready || reactor->completions || reactor->inbox->has_completions)
+  if (reactor->watches.ready || reactor->completions || inbox_has_completions(reactor->inbox))
     return AT_ONCE;
   return later(reactor_next_timer(reactor), reactor->coalesce_until);
 }
 
 bool reactor_spin_for_completion(Reactor *reactor) {
   if (reactor->expects_completion)
-    reactor->expects_completion = thread_spin_until(&reactor->inbox->has_completions);
+    reactor->expects_completion = thread_spin_until(&reactor->inbox->queue.signalled);
   return reactor->expects_completion;
 }
 
@@ -67,9 +62,9 @@ static void sleep_on_poller(Reactor *reactor, Nanos deadline) {
   Inbox *inbox = reactor->inbox;
   if (reactor_spin_for_completion(reactor) && !reactor->watches.polled && !reactor->saw_event)
     return;
-  if (!inbox->has_completions) relay_renew();
+  if (!inbox_has_completions(inbox)) relay_renew();
   inbox->sleepers++;
-  watches_poll(&reactor->watches, inbox->has_completions ? AT_ONCE : deadline);
+  watches_poll(&reactor->watches, inbox_has_completions(inbox) ? AT_ONCE : deadline);
   inbox->sleepers--;
 }
 

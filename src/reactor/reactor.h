@@ -59,8 +59,7 @@ Nanos reactor_deadline(const Reactor *reactor);
 
 static inline void reactor_fetch_completions(Reactor *reactor) {
   reactor->saw_event = false;
-  if (!reactor->completions && reactor->inbox->has_completions)
-    reactor->completions = inbox_take(reactor->inbox);
+  if (!reactor->completions) shared_queue_drain(&reactor->inbox->queue, &reactor->completions);
 }
 
 /* Finds what there is to do, without sleeping. */

@@ -13,11 +13,8 @@ typedef struct PoolThread {
 
 struct ThreadPool {
   Inbox *inbox;
-  atomic_bool signalled; /* there is a call, or the pool is closing */
-
-  Mutex mutex; /* guards the rest */
+  SharedQueue queue; /* of calls; its mutex also guards the rest */
   Condition has_work, progress;
-  List queue;
   size_t queued, changes; /* calls that wait; calls that change files and have not ended */
   int count, idle, references;
   bool closing, spinning;
@@ -29,7 +26,7 @@ ThreadPool *thread_pool_open(Inbox *inbox) {
   if (!pool) return NULL;
   pool->inbox = inbox_retain(inbox);
   pool->references = 1;
-  mutex_init(&pool->mutex);
+  mutex_init(&pool->queue.mutex);
   condition_init(&pool->has_work);
   condition_init(&pool->progress);
   return pool;
@@ -37,12 +34,12 @@ ThreadPool *thread_pool_open(Inbox *inbox) {
 
 static void unlock_and_release(ThreadPool *pool) {
   bool last = --pool->references == 0;
-  mutex_unlock(&pool->mutex);
+  mutex_unlock(&pool->queue.mutex);
   if (!last) return;
   inbox_release(pool->inbox);
   condition_destroy(&pool->has_work);
   condition_destroy(&pool->progress);
-  mutex_destroy(&pool->mutex);
+  mutex_destroy(&pool->queue.mutex);
   free(pool);
 }
 
@@ -51,33 +48,34 @@ static void post_back(ThreadPool *pool, Call *call) {
     call->completion.deliver(NULL, &call->completion);
 }
 
-/* The mutex is held. One thread spins for a moment first: the next call often comes at once, and a
- * wake-up costs more than most calls do. Returns NULL when the pool closes. */
+/* The mutex is held. One thread spins for a moment first, as the next call often comes at once.
+ * Returns NULL when the pool closes. */
 static Call *next_call(ThreadPool *pool) {
-  if (!pool->queue && !pool->closing && !pool->spinning) {
+  if (!pool->queue.items && !pool->closing && !pool->spinning) {
     pool->spinning = true;
-    mutex_unlock(&pool->mutex);
-    thread_spin_until(&pool->signalled);
-    mutex_lock(&pool->mutex);
+    mutex_unlock(&pool->queue.mutex);
+    thread_spin_until(&pool->queue.signalled);
+    mutex_lock(&pool->queue.mutex);
     pool->spinning = false;
   }
-  while (!pool->queue && !pool->closing) condition_wait(&pool->has_work, &pool->mutex, NEVER);
-  Link *link = list_pop(&pool->queue);
-  pool->signalled = pool->queue || pool->closing;
+  while (!pool->queue.items && !pool->closing)
+    condition_wait(&pool->has_work, &pool->queue.mutex, NEVER);
+  Link *link = list_pop(&pool->queue.items);
+  shared_queue_signal(&pool->queue, pool->queue.items || pool->closing);
   return link ? CONTAINER_OF(link, Call, completion.link) : NULL;
 }
 
 static void *run_thread(void *argument) {
   PoolThread *self = argument;
   ThreadPool *pool = self->pool;
-  mutex_lock(&pool->mutex);
+  mutex_lock(&pool->queue.mutex);
   for (Call *call; (call = next_call(pool));) {
     pool->queued--;
     pool->idle--;
     self->busy = true;
-    mutex_unlock(&pool->mutex);
+    mutex_unlock(&pool->queue.mutex);
     if (!call->skip) call->work(call);
-    mutex_lock(&pool->mutex);
+    mutex_lock(&pool->queue.mutex);
     /* With the mutex held, so that whoever hears of it finds this thread idle. */
     self->busy = false;
     pool->idle++;
@@ -122,39 +120,38 @@ int thread_pool_submit(ThreadPool *pool, Call *call) {
     post_back(pool, call);
     return 0;
   }
-  mutex_lock(&pool->mutex);
+  mutex_lock(&pool->queue.mutex);
   bool needs_thread = pool->queued >= (size_t)pool->idle && pool->count < MAX_THREADS;
   int error = needs_thread ? add_thread(pool) : 0;
-  if (pool->count > 0) {
-    error = 0;
-    list_append(&pool->queue, &call->completion.link);
-    pool->changes += call->changes_files;
-    if (++pool->queued > pool->spinning) condition_wake_one(&pool->has_work);
+  if (pool->count == 0) {
+    mutex_unlock(&pool->queue.mutex);
+    return error;
   }
-  mutex_unlock(&pool->mutex);
-  if (!error) pool->signalled = true;
-  return error;
+  pool->changes += call->changes_files;
+  if (++pool->queued > pool->spinning) condition_wake_one(&pool->has_work);
+  shared_queue_push_and_unlock(&pool->queue, &call->completion.link);
+  return 0;
 }
 
 size_t thread_pool_finish(ThreadPool *pool, Nanos timeout) {
-  mutex_lock(&pool->mutex);
+  mutex_lock(&pool->queue.mutex);
   for (Nanos end = clock_now() + timeout; pool->changes && clock_left(end) > 0;) {
     size_t before = pool->changes;
-    condition_wait(&pool->progress, &pool->mutex, end);
+    condition_wait(&pool->progress, &pool->queue.mutex, end);
     if (pool->changes < before) end = clock_now() + timeout;
   }
   size_t left = pool->changes;
-  mutex_unlock(&pool->mutex);
+  mutex_unlock(&pool->queue.mutex);
   return left;
 }
 
 void thread_pool_close(ThreadPool *pool) {
   Thread idle[MAX_THREADS];
   int count = 0;
-  mutex_lock(&pool->mutex);
+  mutex_lock(&pool->queue.mutex);
   pool->closing = true;
-  pool->signalled = true;
-  for (Link *link; (link = list_pop(&pool->queue));)
+  shared_queue_signal(&pool->queue, true);
+  for (Link *link; (link = list_pop(&pool->queue.items));)
     post_back(pool, CONTAINER_OF(link, Call, completion.link));
   for (int i = 0; i < pool->count; i++) {
     if (pool->threads[i].busy)

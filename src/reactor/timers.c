@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#define WAYS 4
 #define MIN_TIMERS_FOR_BUCKETS 1024
 
 /* A bucket is a sixteenth as wide as it is far from the first timer, and at least 2^18 ns. */
@@ -25,7 +26,53 @@ typedef struct Bucket {
   size_t count, capacity;
 } Bucket;
 
-/* The bucket for which a timer stands in, or NULL. It does not touch the timer. */
+static inline bool before(const TimerEntry *a, const TimerEntry *b) {
+  if (UNLIKELY(a->deadline == b->deadline)) return a->timer->sequence < b->timer->sequence;
+  return a->deadline < b->deadline;
+}
+
+static inline void put(TimerHeap *heap, size_t index, TimerEntry entry) {
+  heap->entries[index] = entry;
+  entry.timer->place = (uint32_t)index + 1;
+}
+
+static void sift_up(TimerHeap *heap, size_t hole, TimerEntry entry) {
+  while (hole > 0) {
+    size_t parent = (hole - 1) / WAYS;
+    if (!before(&entry, &heap->entries[parent])) break;
+    put(heap, hole, heap->entries[parent]);
+    hole = parent;
+  }
+  put(heap, hole, entry);
+}
+
+/* Moves a hole to the bottom. What fills it came from there, so it seldom has far to climb. */
+static size_t sink(TimerHeap *heap, size_t hole) {
+  const TimerEntry *entries = heap->entries;
+  for (size_t first; (first = hole * WAYS + 1) < heap->count;) {
+    size_t end = first + WAYS < heap->count ? first + WAYS : heap->count;
+    size_t least = first;
+    for (size_t child = first + 1; child < end; child++)
+      least = before(&entries[child], &entries[least]) ? child : least;
+    put(heap, hole, entries[least]);
+    hole = least;
+  }
+  return hole;
+}
+
+/* There must be room. */
+static void heap_add(TimerHeap *heap, Timer *timer) {
+  sift_up(heap, heap->count++, (TimerEntry){timer->deadline, timer});
+}
+
+static void heap_remove(TimerHeap *heap, Timer *timer) {
+  size_t hole = timer->place - 1;
+  timer->place = 0;
+  TimerEntry last = heap->entries[--heap->count];
+  if (hole < heap->count) sift_up(heap, sink(heap, hole), last);
+}
+
+/* The bucket whose placeholder this is, or NULL. It does not touch the timer. */
 static Bucket *bucket_of(const Timers *timers, Timer *timer) {
   bool is_placeholder =
       timers->buckets && (uintptr_t)timer - (uintptr_t)timers->buckets < BUCKETS * sizeof(Bucket);
@@ -109,18 +156,6 @@ Timer *timers_take_due(Timers *timers, Nanos now) {
   Timer *timer = timers->heap.entries[0].timer;
   timers_remove(timers, timer);
   return timer;
-}
-
-size_t timers_peek_due(const Timers *timers, Nanos now, Timer **due) {
-  size_t count = heap_peek_due(&timers->heap, now, due);
-  for (size_t i = count; i-- > 0;) {
-    const Bucket *bucket = bucket_of(timers, due[i]);
-    if (!bucket) continue;
-    due[i] = due[--count];
-    for (size_t j = 0; j < bucket->count && count < MAX_PEEKED; j++)
-      due[count++] = bucket->timers[j];
-  }
-  return count;
 }
 
 void timers_free(Timers *timers) {

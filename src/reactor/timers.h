@@ -1,4 +1,4 @@
-/* The running timers. Those with the same deadline come out in the order they went in.
+/* The running timers, in a four-way heap. Those with the same deadline keep their order.
  *
  * A large heap costs a cache miss at each level. So once there are many timers, those that are not
  * near go unsorted into *buckets*, by deadline. Each bucket has one placeholder in the heap, which
@@ -6,9 +6,29 @@
 #ifndef EVLOOP_REACTOR_TIMERS_H
 #define EVLOOP_REACTOR_TIMERS_H
 
-#include "reactor/timer_heap.h"
+#include "platform/clock.h"
 
 BEGIN_INTERNAL
+
+/* Callbacks of the reactor get the loop that drives it, and know nothing else of it. */
+struct Loop;
+
+typedef struct Timer {
+  Nanos deadline;
+  void (*fire)(struct Loop *loop, struct Timer *timer);
+  uint32_t place; /* in the heap, from 1; 0 while the timer is not running */
+  uint64_t sequence;
+} Timer;
+
+typedef struct TimerEntry {
+  Nanos deadline; /* a copy, so that comparing touches no timer */
+  Timer *timer;
+} TimerEntry;
+
+typedef struct TimerHeap {
+  TimerEntry *entries;
+  size_t count, capacity;
+} TimerHeap;
 
 typedef struct Timers {
   TimerHeap heap; /* its top is never a placeholder, and it has room for every timer */
@@ -26,10 +46,6 @@ void timers_remove(Timers *timers, Timer *timer);
 
 /* Removes and returns the first timer, if it is due. */
 Timer *timers_take_due(Timers *timers, Nanos now);
-
-/* Lists up to MAX_PEEKED timers that are due or nearly so, in no order, and leaves them running.
- */
-size_t timers_peek_due(const Timers *timers, Nanos now, Timer **due);
 
 void timers_free(Timers *timers);
 

@@ -56,8 +56,10 @@ static void fire_timers(Loop *loop) {
 }
 
 static void deliver_completions(Loop *loop) {
-  for (Completion *completion; (completion = reactor_take_completion(&loop->reactor));)
+  for (Completion *completion; (completion = reactor_take_completion(&loop->reactor));) {
     completion->deliver(loop, completion);
+    if (loop->stop_at != NEVER && clock_now() >= loop->stop_at) return;
+  }
 }
 
 static void one_turn(lua_State *L, Loop *loop, Turn *turn) {

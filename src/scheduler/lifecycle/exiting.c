@@ -32,8 +32,7 @@ static Loop *take_own_loop(void) {
 
 /* No turn will deliver the thread pool's completions any more. */
 static void report_failed_calls(Reactor *reactor) {
-  List fresh = inbox_take(reactor->inbox);
-  for (Link *link; (link = list_pop(&fresh));) list_append(&reactor->completions, link);
+  shared_queue_drain(&reactor->inbox->queue, &reactor->completions);
   thread_pool_report(reactor->completions);
 }
 

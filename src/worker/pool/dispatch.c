@@ -1,8 +1,8 @@
 /* The jobs that a pool has yet to take: how the owner adds one, and how a worker finds the next.
  *
- * A lock that both sides took for every job would cost more than a small job does. So the owner
- * pushes jobs on a stack of *arrivals*, without the mutex, and a worker moves them all to the queue
- * once that is empty. */
+ * If the owner took the pool's mutex for every job, waiting for the workers would cost more than a
+ * small job does. So it adds jobs to the *arrivals*, which have a mutex of their own, and a worker
+ * moves them all to the queue once that is empty. */
 #include "worker/pool/worker_pool.h"
 
 #define MAX_SPINNERS 2
@@ -11,23 +11,11 @@
 static Job *first_job(List list) { return list ? CONTAINER_OF(list, Job, completion.link) : NULL; }
 
 /* Not writing what is there already keeps the cache line shared. */
-static void set_flag(atomic_bool *flag, bool value) {
-  if (*flag != value) *flag = value;
+static void set_needs_wake(WorkerPool *pool, bool value) {
+  if (pool->needs_wake != value) pool->needs_wake = value;
 }
 
-void dispatch_gather(WorkerPool *pool) {
-  List arrived = NULL;
-  for (Link *link = pool->arrivals ? atomic_exchange(&pool->arrivals, NULL) : NULL, *next; link;
-       link = next) {
-    next = link->next;
-    list_prepend(&arrived, link);
-  }
-  if (!pool->queue) {
-    pool->queue = arrived;
-    return;
-  }
-  for (Link *link; (link = list_pop(&arrived));) list_append(&pool->queue, link);
-}
+void dispatch_gather(WorkerPool *pool) { shared_queue_drain(&pool->arrivals, &pool->queue); }
 
 static bool has_sleeper(const WorkerPool *pool) {
   LIST_EACH(link, pool->workers) {
@@ -51,18 +39,17 @@ static void notify_sleepers(const WorkerPool *pool) {
  * one of the two sees the other's write. */
 void dispatch_wake(WorkerPool *pool) {
   bool needs_wake = !pool->spinners && has_sleeper(pool);
-  set_flag(&pool->needs_wake, needs_wake);
-  if (pool->queue && pool->spinners) set_flag(&pool->has_news, true);
-  if (needs_wake && (pool->queue || pool->arrivals)) notify_sleepers(pool);
+  set_needs_wake(pool, needs_wake);
+  if (pool->queue && pool->spinners) shared_queue_signal(&pool->arrivals, true);
+  if (needs_wake && (pool->queue || pool->arrivals.signalled)) notify_sleepers(pool);
 }
 
 void dispatch_add(WorkerPool *pool, Job *job, bool front) {
   Link *link = &job->completion.link;
   job->order = worker_pool_next_order(pool, front);
   if (!front) {
-    link->next = atomic_load_explicit(&pool->arrivals, memory_order_relaxed);
-    while (!atomic_compare_exchange_weak(&pool->arrivals, &link->next, link)) continue;
-    set_flag(&pool->has_news, true);
+    mutex_lock(&pool->arrivals.mutex);
+    shared_queue_push_and_unlock(&pool->arrivals, link);
     if (!pool->needs_wake) return;
   }
   mutex_lock(&pool->mutex);
@@ -75,10 +62,7 @@ void dispatch_add(WorkerPool *pool, Job *job, bool front) {
 static TakeResult find_job(WorkerThread *worker, int64_t own) {
   WorkerPool *pool = worker->pool;
   if (pool->killed || worker->detached) return FOUND_END;
-  if (!pool->queue) {
-    set_flag(&pool->has_news, pool->closing);
-    dispatch_gather(pool);
-  }
+  if (!pool->queue) dispatch_gather(pool);
   Job *shared = first_job(pool->queue), *again = first_job(worker->recurring);
   Job *job = again && (!shared || again->order < shared->order) ? again : shared;
   if (!job || own < job->order)
@@ -90,20 +74,16 @@ static TakeResult find_job(WorkerThread *worker, int64_t own) {
   return FOUND_JOB;
 }
 
-/* An owner that has not looked at the last outcome is giving more jobs, and is slowed down by a
- * worker that takes each as it comes. */
-static void linger(const WorkerPool *pool) {
-  for (Nanos end = clock_now() + LINGER_TIME; pool->inbox->has_completions && clock_now() < end;)
-    continue;
-}
-
 /* The next job often comes at once, so a worker spins for a moment before it sleeps. It lets go of
  * the mutex meanwhile. */
 static void spin(WorkerPool *pool) {
   pool->spinners++;
-  set_flag(&pool->needs_wake, false);
+  set_needs_wake(pool, false);
   mutex_unlock(&pool->mutex);
-  if (thread_spin_until(&pool->has_news)) linger(pool);
+  /* An owner that has not looked at the last outcome is adding more jobs, and is slowed down by a
+   * worker that takes each as it comes. */
+  if (thread_spin_until(&pool->arrivals.signalled))
+    thread_pause_while(&pool->inbox->queue.signalled, clock_now() + LINGER_TIME);
   mutex_lock(&pool->mutex);
   pool->spinners--;
 }

@@ -16,6 +16,7 @@ void worker_pool_release(WorkerPool *pool) {
   inbox_release(pool->inbox);
   condition_destroy(&pool->worker_ended);
   mutex_destroy(&pool->mutex);
+  mutex_destroy(&pool->arrivals.mutex);
   free(pool);
 }
 
@@ -70,7 +71,7 @@ static Nanos signal_stopping(WorkerPool *pool) {
 static void tell_to_end(WorkerPool *pool, bool kill) {
   mutex_lock(&pool->mutex);
   pool->closing = true;
-  pool->has_news = true;
+  shared_queue_signal(&pool->arrivals, true);
   pool->killed |= kill;
   LIST_EACH(link, pool->workers) {
     if (kill) worker_pool_stop_job(pool, worker_of(link));
@@ -270,6 +271,7 @@ void worker_pool_init(WorkerPool *pool, Loop *loop, int size, bool replaces_stuc
   pool->size = size;
   pool->replaces_stuck = replaces_stuck;
   mutex_init(&pool->mutex);
+  mutex_init(&pool->arrivals.mutex);
   condition_init(&pool->worker_ended);
 }
 

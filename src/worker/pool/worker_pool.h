@@ -77,8 +77,7 @@ typedef struct WorkerPool {
   /* See dispatch.c. The gaps keep apart what different threads write for every job. */
   CacheGap gap_before;
   _Atomic int64_t last_order;
-  Link *_Atomic arrivals;
-  atomic_bool has_news;   /* for the spinners: there may be a job, or it is closing */
+  SharedQueue arrivals;   /* its signal also tells spinners of `queue` and `closing` */
   atomic_bool needs_wake; /* a worker has to be woken for a new job */
   CacheGap gap_after;
 
