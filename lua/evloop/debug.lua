@@ -1,5 +1,5 @@
-local check_type = require("evloop.internal.options").check_type
 local core = require "evloop.core"
+local options = require "evloop.internal.options"
 
 core.internal_code()
 
@@ -50,23 +50,14 @@ local thaw_on_close = setmetatable({}, { __close = core.thaw_clock })
 ---@param ... any
 ---@return any ...
 function debug.virtual_time(fn, ...)
-  check_type("virtual_time", 1, fn, "function")
+  options.check_type("virtual_time", 1, fn, "function")
   core.freeze_clock()
   local _ <close> = thaw_on_close
   return fn(...)
 end
 
----All but the internal handles, whose lines have an I as their third flag.
----@return evloop.HandleInfo[]
-local function leftovers()
-  local found = {}
-  for _, handle in ipairs(core.handles()) do
-    if not handle.text:find "^%[..I" then
-      found[#found + 1] = handle
-    end
-  end
-  return found
-end
+---@type fun(): evloop.HandleInfo[]
+local leftovers = core.leftovers
 
 ---Returns whether there was anything to cancel. A plain promise only loses its waiters.
 ---@return boolean
@@ -96,13 +87,31 @@ local function end_leftovers()
   core.abort_handles()
 end
 
+---For a suite's shared fixtures: `reset` leaves alone all that is live now, and whatever those tasks
+---go on to start or open. Call it outside any task.
+---@return nil
+function debug.keep()
+  if core.in_task() then
+    error("cannot keep inside a task: call it from main code", 2)
+  end
+  core.set_kept(true)
+end
+
+---@class evloop.ResetOptions
+---@field all? boolean also ends what `keep` has kept
+
 ---For test suites: cancels every task and operation, closes every handle, and takes the unobserved
----failures. Call it outside any task.
+---failures. The standard streams stay, as does what `keep` has kept. Call it outside any task.
+---@param how? evloop.ResetOptions
 ---@return evloop.HandleInfo[] leftovers what was still live
 ---@return evloop.Failure[] failures
-function debug.reset()
+function debug.reset(how)
+  options.check("reset", how or {}, { all = "boolean" })
   if core.in_task() then
     error("cannot reset inside a task: call it from main code", 2)
+  end
+  if how and how.all then
+    core.set_kept(false)
   end
   local failures = {}
   local previous = core.on_error(function(err, traceback)

@@ -81,6 +81,7 @@ static void close_background(Loop *loop) {
   if (loop_forked(loop)) { /* the other threads are gone, and may have held any mutex */
     stock_restore(loop_state(loop), loop);
     safe_points_leave(&background->safe_points);
+    safe_points_disable(&background->safe_points);
   } else {
     stop(background);
     if (closes_beneath_a_call(background)) return;
@@ -90,6 +91,10 @@ static void close_background(Loop *loop) {
   own_code_clear(&background->safe_points.own);
   waker_close(&background->waker);
   loop_set(loop, &background_key, NULL);
+  Driver *driver = loop_driver(loop);
+  driver->block = blocking_take_turns;
+  driver->on_main_turn = NULL;
+  driver->close = NULL;
   if (loop_forked(loop))
     free(background);
   else
@@ -128,6 +133,7 @@ static int start_thread(Background *background) {
       thread_start(&background->thread, loop_thread_run, background, &background->signal_mask);
   if (error) return error;
   background->joinable = true;
+  background->handle.permanent = true; /* it may still be listed after a stop */
   handle_add(background->loop, &background->handle, &kind);
   return 0;
 }
@@ -237,7 +243,7 @@ static int event_loop_start(lua_State *L, Loop *loop) {
 
 /* A thread that a host relies on is not a script's to stop. */
 static int event_loop_stop(lua_State *L, Loop *loop) {
-  if (loop_forked(loop)) loop_check_open(L, loop);
+  if (loop_forked(loop)) loop_admit(L, loop);
   if (background_of(loop) && !background_is_shared(loop)) stop(background_of(loop));
   lua_pushboolean(L, true);
   return 1;

@@ -46,6 +46,22 @@ void reactor_close(Reactor *reactor, bool forked) {
   timers_free(&reactor->timers);
 }
 
+bool reactor_renew(Reactor *reactor) {
+  Poller *poller;
+  if (reactor->exposed || (reactor->pool && !thread_pool_renew(reactor->pool)) ||
+      poller_open(&poller) != 0)
+    return false;
+  poller_close(reactor->watches.poller);
+  watches_move(&reactor->watches, poller);
+  reactor->inbox->poller = poller;
+  reactor->inbox->sleepers = 0;
+  mutex_init(&reactor->inbox->queue.mutex);
+  mutex_init(&reactor->mutex);
+  reactor->observing = false;
+  reactor_remove_observer(reactor);
+  return true;
+}
+
 Nanos reactor_deadline(const Reactor *reactor) {
   if (reactor->watches.ready || reactor->completions || inbox_has_completions(reactor->inbox))
     return AT_ONCE;

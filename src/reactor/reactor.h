@@ -42,6 +42,11 @@ int reactor_open(Reactor *reactor);
 /* In a forked child, other threads' completions and locks are left as they are. */
 void reactor_close(Reactor *reactor, bool forked);
 
+/* For the child of a fork: replaces the poller, which the parent shares, and the locks, which a
+ * thread that is gone may have held. Returns false if a host or a call depends on the parent's, or
+ * if the system has no poller to give. */
+bool reactor_renew(Reactor *reactor);
+
 /* The clock of the timers. Every other time here is on the real clock. */
 static inline Nanos reactor_now(const Reactor *reactor) {
   return UNLIKELY(reactor->frozen) ? reactor->frozen_at : clock_now() + reactor->lead;

@@ -13,7 +13,8 @@ typedef struct PoolThread {
 
 struct ThreadPool {
   Inbox *inbox;
-  SharedQueue queue; /* of calls; its mutex also guards the rest */
+  size_t undelivered; /* calls; only the loop uses it */
+  SharedQueue queue;  /* of calls; its mutex also guards the rest */
   Condition has_work, progress;
   size_t queued, changes; /* calls that wait; calls that change files and have not ended */
   int count, idle, references;
@@ -21,15 +22,23 @@ struct ThreadPool {
   PoolThread threads[MAX_THREADS];
 };
 
-ThreadPool *thread_pool_open(Inbox *inbox) {
-  ThreadPool *pool = calloc(1, sizeof *pool);
-  if (!pool) return NULL;
-  pool->inbox = inbox_retain(inbox);
-  pool->references = 1;
+static void init(ThreadPool *pool, Inbox *inbox) {
+  *pool = (ThreadPool){.inbox = inbox, .references = 1};
   mutex_init(&pool->queue.mutex);
   condition_init(&pool->has_work);
   condition_init(&pool->progress);
+}
+
+ThreadPool *thread_pool_open(Inbox *inbox) {
+  ThreadPool *pool = malloc(sizeof *pool);
+  if (pool) init(pool, inbox_retain(inbox));
   return pool;
+}
+
+bool thread_pool_renew(ThreadPool *pool) {
+  if (pool->undelivered) return false;
+  init(pool, pool->inbox);
+  return true;
 }
 
 static void unlock_and_release(ThreadPool *pool) {
@@ -101,7 +110,9 @@ static int add_thread(ThreadPool *pool) {
 /* All calls are delivered through this, so that thread_pool_report can tell them from other
  * completions. */
 static void deliver_call(struct Loop *loop, Completion *completion) {
-  CONTAINER_OF(completion, Call, completion)->deliver(loop, completion);
+  Call *call = CONTAINER_OF(completion, Call, completion);
+  if (loop) call->pool->undelivered--;
+  call->deliver(loop, completion);
 }
 
 void thread_pool_report(List completions) {
@@ -113,6 +124,8 @@ void thread_pool_report(List completions) {
 }
 
 int thread_pool_submit(ThreadPool *pool, Call *call) {
+  pool->undelivered++;
+  call->pool = pool;
   call->deliver = call->completion.deliver;
   call->completion.deliver = deliver_call;
   if (!HAS_THREADS) {
@@ -124,6 +137,7 @@ int thread_pool_submit(ThreadPool *pool, Call *call) {
   bool needs_thread = pool->queued >= (size_t)pool->idle && pool->count < MAX_THREADS;
   int error = needs_thread ? add_thread(pool) : 0;
   if (pool->count == 0) {
+    pool->undelivered--;
     mutex_unlock(&pool->queue.mutex);
     return error;
   }

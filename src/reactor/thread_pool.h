@@ -9,18 +9,20 @@
 
 BEGIN_INTERNAL
 
+typedef struct ThreadPool ThreadPool;
+
 typedef struct Call {
   Completion completion; /* its link also serves in the pool's queue */
   void (*work)(struct Call *call);
   /* Optional. For a call that has ended when the process exits: tells stderr if it has failed. */
   void (*report)(struct Call *call);
-  void (*deliver)(struct Loop *loop,
-                  Completion *completion); /* set by the pool, from completion.deliver */
-  bool changes_files;                      /* closing the state waits for it */
-  atomic_bool skip; /* nobody wants it any more; if it has not begun, it is only posted back */
-} Call;
+  bool changes_files; /* closing the state waits for it */
+  atomic_bool skip;   /* nobody wants it any more; if it has not begun, it is only posted back */
 
-typedef struct ThreadPool ThreadPool;
+  /* Set by the pool. The second is the `deliver` that the completion had. */
+  ThreadPool *pool;
+  void (*deliver)(struct Loop *loop, Completion *completion);
+} Call;
 
 /* Returns NULL if there is no memory. */
 ThreadPool *thread_pool_open(Inbox *inbox);
@@ -34,6 +36,9 @@ size_t thread_pool_finish(ThreadPool *pool, Nanos timeout);
 
 /* Runs `report` for each call among these completions, which stay in their list. */
 void thread_pool_report(List completions);
+
+/* For the child of a fork: forgets the parent's threads. Returns false if a call is unfinished. */
+bool thread_pool_renew(ThreadPool *pool);
 
 /* Ends the idle threads. A busy one is left to end by itself. Close the inbox first. */
 void thread_pool_close(ThreadPool *pool);

@@ -114,6 +114,15 @@ void watches_audit(Watches *watches) {
     if (watches->slots[fd].polled & IO_ONCE) renew(watches, (int)fd);
 }
 
+void watches_move(Watches *watches, Poller *poller) {
+  watches->poller = poller;
+  watches->polled = 0;
+  for (size_t fd = 0; fd < watches->capacity; fd++) {
+    watches->slots[fd].polled = 0;
+    renew(watches, (int)fd);
+  }
+}
+
 void watches_free(Watches *watches) {
   free(watches->slots);
   *watches = (Watches){0};

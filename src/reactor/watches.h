@@ -57,6 +57,9 @@ Watch *watches_take_ready(Watches *watches, unsigned *events);
  * silence. It costs a system call for each. */
 void watches_audit(Watches *watches);
 
+/* Goes on with a poller that knows no descriptor yet. */
+void watches_move(Watches *watches, Poller *poller);
+
 void watches_free(Watches *watches);
 
 END_INTERNAL

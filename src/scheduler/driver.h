@@ -172,7 +172,7 @@ typedef struct Driver {
   int (*block)(lua_State *L, Loop *loop, Blocker *blocker);
   /* Main code takes a turn itself. Returns whether it may take another. */
   bool (*on_main_turn)(Loop *loop);
-  /* The state is closing. */
+  /* The state is closing, or the child of a fork is taking the loop over. */
   void (*close)(Loop *loop);
   bool (*owns_hook)(lua_Hook hook);
 

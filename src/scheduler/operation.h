@@ -349,6 +349,8 @@ typedef struct Handle {
   Link link;
   const struct HandleKind *kind;
   bool unreferenced, counted;
+  bool permanent; /* neither debug.reset nor a fork counts it as open */
+  bool kept;      /* see debug.keep */
 } Handle;
 
 #define DESCRIPTION_SIZE 256

@@ -2,7 +2,10 @@ local busy = require "spec.support.busy"
 local debug = require "evloop.debug"
 local ev = require "evloop"
 local helpers = require "spec.support.helpers"
+local net = require "evloop.net"
+local programs = require "spec.support.programs"
 local sync = require "evloop.sync"
+local worker = require "evloop.worker"
 
 local await, sleep, failure_of = ev.await, ev.sleep, helpers.failure_of
 
@@ -229,6 +232,80 @@ describe("reset", function()
       assert.equal("", listing())
       assert.equal("cancelled", failure_of(shielded).code)
       assert.equal("cancelled", failure_of(spinning).code)
+    end)
+
+    it("leaves the standard streams open #unix", function()
+      local stdout = programs.output [[
+        local stdout = require("evloop.stdio").stdout
+        ev.await(stdout:write "first ")
+        local leftovers = require("evloop.debug").reset { all = true }
+        ev.await(stdout:write(tostring(#leftovers)))
+      ]]
+      assert.equal("first 0", stdout)
+    end)
+
+    describe("after keep", function()
+      after_each(function()
+        debug.reset { all = true }
+      end)
+
+      local function types_left(how)
+        local types = {}
+        for _, leftover in ipairs((debug.reset(how))) do
+          types[#types + 1] = leftover.type
+        end
+        return types
+      end
+
+      local function echo(stream)
+        for line in stream:lines() do
+          await(stream:write(line .. "\n"))
+        end
+      end
+
+      local function ask(client)
+        client:write "ping\n"
+        return await(client:read_line())
+      end
+
+      it("leaves a server and its connections alone, but not the test's own", function()
+        local server = net.listen()
+        server:serve(echo)
+        local shared = await(net.connect(server:address()))
+        debug.keep()
+        for _ = 1, 3 do
+          local client = await(net.connect(server:address()))
+          assert.same({ "ping", "ping" }, { ask(client), ask(shared) })
+          local task = ev.spawn(await, ev.promise())
+          assert.same({ "tcp", "promise", "task" }, types_left())
+          assert.equal("cancelled", failure_of(task).code)
+        end
+        assert.equal("listener", types_left({ all = true })[1])
+        assert.equal("", listing())
+      end)
+
+      it("finds a connection that the test accepts from a kept listener", function()
+        local server = net.listen()
+        local _ = await(net.connect(server:address()))
+        debug.keep()
+        local _ = await(server:accept())
+        assert.same({ "tcp" }, types_left())
+      end)
+
+      it("lets pools, workers and repeating timers go on", function()
+        local pool, idle = worker.pool(1), worker.current():create_worker { thread = false }
+        local ticks = sync.channel()
+        ev.every(1, function()
+          await(ticks:send(true))
+        end)
+        debug.keep()
+        for _ = 1, 3 do
+          assert.equal(2, await(pool:work(math.abs, -2)))
+          assert.equal(2, await(idle:work(math.abs, -2)))
+          assert.is_true(await(ticks:receive()))
+          assert.same({}, types_left())
+        end
+      end)
     end)
 
     it("is refused in a task, and then cancels nothing", function()

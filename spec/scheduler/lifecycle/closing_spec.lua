@@ -31,6 +31,37 @@ describe("closing the state", function()
       return programs.expect_status(status or 0, programs.run(DEFINITIONS .. source, mode))
     end
 
+    it("reports the failures of <close> handlers, but none that it caused", function()
+      local _, stderr = run [[
+        local function park_with(handler)
+          ev.spawn(function()
+            local _ <close> = on_close(handler)
+            wait_forever()
+          end):unref()
+        end
+        local newer
+        park_with(wait_forever)
+        park_with(function() ev.spawn(print) end)
+        park_with(function() ev.await(newer) end)
+        park_with(function() ev.promise():reject(select(2, pcall(wait_forever))) end)
+        park_with(function() error({ code = "closed", message = "a real one" }) end)
+        newer = park("newer"):unref()
+      ]]
+      assert.equal(1, select(2, stderr:gsub("evloop:", "")), stderr)
+      assert.not_matches("the loop is closed", stderr)
+      assert.not_matches("cancelled", stderr)
+    end)
+
+    it("prints a failure whose on_error handler needs the loop", function()
+      local _, stderr = run [[
+        ev.event_loop_stop()
+        ev.on_error(wait_forever)
+        ev.spawn(error, "the real one", 0)
+      ]]
+      assert.matches("unobserved failure: the real one", stderr)
+      assert.not_matches("the loop is closed", stderr)
+    end)
+
     it("says nothing when every task has ended", function()
       local _, stderr = run [[
         ev.await(ev.spawn(ev.await, ev.sleep(1)))

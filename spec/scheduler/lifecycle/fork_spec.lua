@@ -21,9 +21,79 @@ describe("after a fork #unix", function()
       return (programs.output(DEFINITIONS .. source, mode))
     end
 
-    it("the child's calls raise an error that says so", function()
+    it("the child of an idle parent gets a loop of its own", function()
       local stdout = output [[
-        local p = ev.sleep(600000)
+        local fs, net, stdio = require "evloop.fs", require "evloop.net", require "evloop.stdio"
+        local function use_loop(name)
+          local listener <close> = net.listen()
+          local client <close> = ev.await(net.connect(listener:address()))
+          local server <close> = ev.await(listener:accept())
+          client:write(ev.await(fs.stat ".").type .. "\n")
+          ev.await(ev.sleep(1))
+          stdio.stdout:write(name .. " " .. ev.await(server:read_line()) .. "\n")
+          ev.await(stdio.stdout:flush())
+        end
+        local threaded = ev.event_loop_running()
+        local function restart() return threaded and ev.event_loop_start() end
+        use_loop "before"
+        ev.event_loop_stop()
+        finish(sys.fork(), function()
+          use_loop "child"
+          ev.await(ev.spawn(ev.await, ev.sleep(1)))
+          finish(sys.fork(), function() restart() use_loop "grandchild" end)
+          io.flush()
+        end)
+        io.flush()
+        restart()
+        use_loop "after"
+      ]]
+      local expected = "before directory\nchild directory\ngrandchild directory\n"
+      assert.equal(expected .. "exit\t7\nexit\t7\nafter directory\n", stdout)
+    end)
+
+    it("a loop thread that a task has stopped does not count", function()
+      local stdout = output [[
+        ev.await(ev.sleep(5):next(ev.event_loop_stop))
+        finish(sys.fork(), function() print(ev.await(ev.sleep(1):next(function() return 1 end))) end)
+      ]]
+      assert.equal("1\nexit\t7\n", stdout)
+    end)
+
+    it("only the parent reports its failures", function()
+      local source = [[
+        ev.event_loop_stop()
+        ev.spawn(error, "lost", 0)
+        finish(sys.fork(), function() ev.await(ev.sleep(1)) end)
+      ]]
+      local stdout, stderr = programs.output(DEFINITIONS .. source, mode)
+      assert.equal("exit\t7\n", stdout)
+      assert.equal(1, select(2, stderr:gsub("unobserved failure: lost", "")))
+    end)
+
+    it("a parent's handle keeps the child out, even once the child has collected it", function()
+      local stdout = output [[
+        ev.event_loop_stop()
+        local listener = require("evloop.net").listen()
+        finish(sys.fork(), function()
+          listener = nil
+          collectgarbage()
+          print(refused(ev.sleep, 1))
+        end)
+      ]]
+      assert.equal("true\nexit\t7\n", stdout)
+    end)
+
+    it("a loop thread that is running keeps the child out", function()
+      local stdout = output [[
+        local threaded = ev.event_loop_running()
+        finish(sys.fork(), function() print(refused(ev.sleep, 1) == threaded) end)
+      ]]
+      assert.equal("true\nexit\t7\n", stdout)
+    end)
+
+    it("with a task in the parent, the child's calls raise an error that says so", function()
+      local stdout = output [[
+        local p = ev.spawn(ev.await, ev.sleep(600000))
         local calls = {
           await = { ev.await, p }, cancel = { p.cancel, p }, promise = { ev.promise },
           race = { ev.race, { p } }, readable = { ev.readable, 0 }, run = { ev.run },

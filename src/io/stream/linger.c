@@ -90,6 +90,7 @@ static void start_lingering(Loop *loop, Lingerer *lingerer) {
   static const HandleKind kind = {
       .name = "closing socket", .internal = true, .finish = finish, .abandon = release};
   handle_add(loop, &lingerer->handle, &kind);
+  lingerer->handle.permanent = true;
   socket_shutdown(lingerer->watch.fd);
   if (!io_watch(loop, &lingerer->watch, IO_READ) || !schedule_check(loop, lingerer))
     release(loop, &lingerer->handle);

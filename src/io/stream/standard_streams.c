@@ -12,6 +12,7 @@ static int open_standard(lua_State *L, Loop *loop) {
   int error = descriptor_open_standard(standard, &fd, &type);
   if (error) return raise_errno(L, error, "cannot open a standard stream");
   stream_attach(loop, stream, transports[type], fd, standard == 0 ? IO_READ : IO_WRITE);
+  stream->handle.permanent = true;
   return 1;
 }
 

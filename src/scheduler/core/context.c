@@ -47,8 +47,8 @@ void context_capture(lua_State *L, Loop *loop, int index) {
 
 void context_pass_on(lua_State *L, Loop *loop, int from, const Task *task) {
   Promise *promise = task_promise(task);
-  promise->flags &= ~FROM_HANDLER;
-  promise->flags |= ((const Promise *)lua_touserdata(L, from))->flags & FROM_HANDLER;
+  promise->flags &= ~INHERITED;
+  promise->flags |= ((const Promise *)lua_touserdata(L, from))->flags & INHERITED;
   if (!loop->used.contexts) return;
   context_push_values_of(L, from);
   promise_push(L, promise);

@@ -63,7 +63,7 @@ static int put_off_collection(lua_State *L, Loop *loop) {
 
 void loop_admit(lua_State *L, Loop *loop) {
   if (UNLIKELY(loop->gate != library_forks)) {
-    if (!loop_takes_calls(loop)) loop_refuse(L, loop);
+    if (!loop_takes_calls(loop) && !loop_renew(L, loop)) loop_refuse(L, loop);
     if (!loop_in_finaliser(L, loop)) {
       loop->gate = loop->forks;
       deferred_run_all(L, loop);
@@ -76,6 +76,7 @@ static int enter_carefully(lua_State *L, const Entry *entry) {
   Loop *loop = entry->loop;
   if (entry->mode == COLLECTS && has_late_calls(loop) && loop_in_finaliser(L, loop))
     return put_off_collection(L, loop);
+  if (entry->mode == MUTATES && loop_forked(loop)) loop_admit(L, loop);
   if (entry->mode == MUTATES && loop_takes_calls(loop) && loop_in_finaliser(L, loop)) {
     insert_running_function(L);
     return put_off(L, loop);

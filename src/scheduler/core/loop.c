@@ -35,6 +35,8 @@ Loop *loop_create(lua_State *L) {
   slot_set(L, loop, SLOT_POSTPONED);
   error_push(L, "cancelled", "cancelled");
   slot_set(L, loop, SLOT_CANCELLED);
+  error_push(L, "closed", "the loop is closed");
+  slot_set(L, loop, SLOT_CLOSED);
   await_init(L, loop);
   promise_api_init(L, loop);
   uncaught_init(L, loop);
@@ -63,6 +65,33 @@ void loop_close(Loop *loop) {
   free(loop->anchors.spare);
 }
 
+static bool is_idle(lua_State *L, Loop *loop) {
+  if (loop->running.who != MAIN_CODE || loop->driver.threaded || loop->alive || loop_busy(loop) ||
+      loop->lost_handle)
+    return false;
+  for (Handle *handle = NULL; (handle = handle_next(loop, handle));)
+    if (!handle->permanent) return false;
+  return !pending_list_next(L, loop, &(int){0});
+}
+
+bool loop_renew(lua_State *L, Loop *loop) {
+  if (loop->phase != LOOP_OPEN || !is_idle(L, loop) || !reactor_renew(&loop->reactor)) return false;
+  if (loop->driver.close) loop->driver.close(loop);
+  loop->lost_handle = false;
+  loop->gate = loop->forks = library_forks;
+  loop_set_owner(loop);
+  /* Internal handles, such as a socket that is still closing, are the parent's to finish. */
+  for (Handle *handle = handle_next(loop, NULL), *next; handle; handle = next) {
+    next = handle_next(loop, handle);
+    if (handle->kind->internal) handle->kind->abandon(loop, handle);
+  }
+  /* The parent reports its own failures. */
+  failures_push_unobserved(L);
+  for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) failure_observe(L, loop, lua_gettop(L) - 1);
+  lua_pop(L, 1);
+  return true;
+}
+
 #define LIBRARIES(X)                                                                               \
   X(await)                                                                                         \
   X(blocking)                                                                                      \
@@ -86,7 +115,7 @@ void scheduler_register(lua_State *L, Loop *loop) {
 int loop_refuse(lua_State *L, const Loop *loop) {
   if (loop_forked(loop))
     return luaL_error(L, "evloop cannot be used in the child of a fork: its loop is the parent's");
-  error_push(L, "closed", "the loop is closed");
+  slot_push(L, loop, SLOT_CLOSED);
   return lua_error(L);
 }
 

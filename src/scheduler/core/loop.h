@@ -14,6 +14,7 @@ typedef enum RegistrySlot {
   SLOT_PROMISE_METATABLE,
   SLOT_DISGUISE,  /* the metatable of disguised promises */
   SLOT_CANCELLED, /* the one "cancelled" error */
+  SLOT_CLOSED,    /* the one "the loop is closed" error */
   SLOT_DONE,      /* a promise that is fulfilled, with no values */
   SLOT_AWAIT,     /* the function */
   SLOT_SHIELD,    /* closing it ends a shield */
@@ -114,6 +115,7 @@ struct Loop {
   bool finalising;           /* the loop's own finaliser is running, and so no other can */
   uint64_t sentinel_resumes; /* `resumes` when the sentinel was made */
   unsigned forks;            /* library_forks when the loop was opened */
+  bool lost_handle;          /* the child of a fork has collected one of the parent's */
   Link exit_link;            /* see exiting.c */
   _Atomic uintptr_t owner;
 
@@ -165,6 +167,9 @@ void loop_attempt(lua_State *L, Loop *loop, LoopFunction *function);
 
 /* For the end of the script: makes the calls that finalisers have left. It never raises. */
 void loop_make_late_calls(lua_State *L, Loop *loop);
+
+/* Makes the loop the child's own after a fork, unless the parent had anything under way. */
+bool loop_renew(lua_State *L, Loop *loop);
 
 void loop_close(Loop *loop);
 void deferred_run_all(lua_State *L, Loop *loop);

@@ -30,9 +30,11 @@ enum {
   UNOBSERVED = 1 << 5,   /* it is among the failures to report */
   FROM_HANDLER = 1 << 6, /* the on_error handler has made it, or something that that made */
   UNREFERENCED = 1 << 7,
-  WEAK = 1 << 8,    /* unref'd, or waited for only on behalf of such */
-  COUNTED = 1 << 9, /* in the loop's `alive` */
-  MARKED = 1 << 10, /* during a search */
+  WEAK = 1 << 8,                   /* unref'd, or waited for only on behalf of such */
+  COUNTED = 1 << 9,                /* in the loop's `alive` */
+  MARKED = 1 << 10,                /* during a search */
+  KEPT = 1 << 11,                  /* see debug.keep */
+  INHERITED = FROM_HANDLER | KEPT, /* a promise has these from the task that makes it */
 };
 
 static inline Waiter *promise_input(lua_State *L, Promise *promise, Waiter *previous) {
@@ -50,7 +52,7 @@ static inline void *promise_create(lua_State *L, Loop *loop, const Kind *kind, s
                        .id = ++loop->serial,
                        .starter = starter ? starter->id : 0,
                        .traits = kind->traits,
-                       .flags = starter ? starter->flags & FROM_HANDLER : 0};
+                       .flags = starter ? starter->flags & INHERITED : 0};
   slot_push(L, loop, metatable);
   lua_setmetatable(L, -2);
   return promise;

@@ -53,6 +53,9 @@ void trace_push_spawn(lua_State *L, const Task *task, const char *prefix);
 /* pending_list.c: the anchors already know all that is pending, so nothing is recorded on the way.
  */
 
+/* The next anchored, pending promise, or NULL at the end. Start with `*slot` at 0. [-0, +0, -] */
+Promise *pending_list_next(lua_State *L, const Loop *loop, int *slot);
+
 /* Pushes a list of every anchored, pending promise, oldest first. */
 void pending_list_push(lua_State *L, Loop *loop);
 

@@ -115,18 +115,39 @@ static void print_failure(lua_State *L, Loop *loop) {
   lua_pop(L, 3);
 }
 
-/* No task can start while the state closes. Pops an error, a traceback and the handler. */
+/* The index is negative. */
+static bool is_caused_by_closing(lua_State *L, const Loop *loop, int index) {
+  if (loop->phase == LOOP_OPEN) return false;
+  slot_push(L, loop, SLOT_CLOSED);
+  bool closed = lua_rawequal(L, index - 1, -1);
+  lua_pop(L, 1);
+  return closed || error_is_cancellation(L, loop, index);
+}
+
+/* No task can start while the state closes. Pops an error, a traceback and the handler. If that
+ * needs the loop, the failure goes to stderr instead. */
 static void call_handler(lua_State *L, Loop *loop) {
-  lua_insert(L, -3);
-  if (lua_pcall(L, 2, 0, 0) == LUA_OK) return;
-  lua_pushliteral(L, "raised by the on_error handler");
+  lua_pushvalue(L, -3);
+  lua_pushvalue(L, -3);
+  if (lua_pcall(L, 2, 0, 0) == LUA_OK) {
+    lua_pop(L, 2);
+    return;
+  }
+  if (is_caused_by_closing(L, loop, -1)) {
+    lua_pop(L, 1);
+  } else {
+    lua_pushliteral(L, "raised by the on_error handler");
+    print_failure(L, loop);
+  }
   print_failure(L, loop);
 }
 
 /* Pops the context values for the handler, which are above the error and the traceback. */
 static void report_with(lua_State *L, Loop *loop, bool from_handler) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (registry_push(L, &handler) == LUA_TNIL || from_handler) {
+  if (is_caused_by_closing(L, loop, -3)) {
+    lua_pop(L, 3);
+  } else if (registry_push(L, &handler) == LUA_TNIL || from_handler) {
     lua_pop(L, 2);
     print_failure(L, loop);
   } else if (loop->phase != LOOP_OPEN) {

@@ -32,14 +32,17 @@ static void describe_handle(Handle *handle, HandleLine *line) {
            kind->internal ? 'I' : '-', kind->name, (void *)handle, *words ? " " : "", words);
 }
 
+static bool is_leftover(const Handle *handle) {
+  return !handle->kind->internal && !handle->permanent && !handle->kept;
+}
+
 /* Making the records may collect handles, so all the lines are written first. */
-static void add_handles(lua_State *L, Loop *loop) {
+static void add_handles(lua_State *L, Loop *loop, bool all) {
   size_t room = 0, count = 0;
   LIST_EACH(link, loop->handles) room++;
   HandleLine *lines = lua_newuserdatauv(L, room * sizeof *lines, 0);
-  LIST_EACH(link, loop->handles) {
-    if (count < room) describe_handle(CONTAINER_OF(link, Handle, link), &lines[count++]);
-  }
+  for (Handle *handle = NULL; count < room && (handle = handle_next(loop, handle));)
+    if (all || is_leftover(handle)) describe_handle(handle, &lines[count++]);
   lua_insert(L, -2);
   for (size_t i = 0; i < count; i++) {
     lua_pushstring(L, lines[i].text);
@@ -48,19 +51,33 @@ static void add_handles(lua_State *L, Loop *loop) {
   }
 }
 
-static int handles(lua_State *L, Loop *loop) {
+static int push_records(lua_State *L, Loop *loop, bool all) {
   lua_settop(L, 0);
   pending_list_push(L, loop);
   lua_newtable(L);
-  add_handles(L, loop);
-  for (lua_Integer i = 1; lua_rawgeti(L, 1, i) != LUA_TNIL; i++) {
+  add_handles(L, loop, all);
+  for (lua_Integer i = 1; lua_rawgeti(L, 1, i) != LUA_TNIL; i++, lua_settop(L, 3)) {
     const Promise *promise = lua_touserdata(L, -1);
+    if (!all && promise->flags & KEPT) continue;
     pending_list_push_line(L, loop, -1);
     lua_insert(L, -2);
     add_record(L, promise->kind->name);
   }
   lua_pop(L, 1);
   return 1;
+}
+
+static int handles(lua_State *L, Loop *loop) { return push_records(L, loop, true); }
+static int leftovers(lua_State *L, Loop *loop) { return push_records(L, loop, false); }
+
+/* Marks, or unmarks, all that is live. What a marked task makes is marked too. */
+static int set_kept(lua_State *L, Loop *loop) {
+  bool kept = lua_toboolean(L, 1);
+  for (Handle *handle = NULL; (handle = handle_next(loop, handle));) handle->kept = kept;
+  Promise *promise;
+  for (int slot = 0; (promise = pending_list_next(L, loop, &slot));)
+    promise->flags = kept ? promise->flags | KEPT : promise->flags & ~KEPT;
+  return 0;
 }
 
 /* Replaces a pending promise with the one that it waits for, a task if there is a choice. */
@@ -129,7 +146,7 @@ static int report_unobserved(lua_State *L, Loop *loop) {
 
 static int abort_handles(lua_State *L, Loop *loop) {
   for (Handle *handle = NULL; (handle = handle_next(loop, handle));) {
-    if (handle->kind->internal) continue;
+    if (!is_leftover(handle)) continue;
     handle->kind->abort(L, loop, handle);
     handle = NULL; /* that may have closed others too */
   }
@@ -148,6 +165,8 @@ static int close_task(lua_State *L, Loop *loop) {
 }
 
 INTERNAL const Function inspection_functions[] = {{"handles", handles, READS},
+                                                  {"leftovers", leftovers, READS},
+                                                  {"set_kept", set_kept, MUTATES},
                                                   {"traceback", traceback, READS},
                                                   {"freeze_clock", freeze_clock, READS},
                                                   {"thaw_clock", thaw_clock, READS},

@@ -32,16 +32,21 @@ void promises_sort(lua_State *L) {
   lua_replace(L, -2);
 }
 
+Promise *pending_list_next(lua_State *L, const Loop *loop, int *slot) {
+  while (++*slot <= loop->anchors.highest) {
+    anchor_push(L, *slot);
+    Promise *promise = promise_test(L, loop, -1);
+    lua_pop(L, 1);
+    if (promise && promise->anchor == *slot && promise_pending(promise)) return promise;
+  }
+  return NULL;
+}
+
 void pending_list_push(lua_State *L, Loop *loop) {
   lua_newtable(L);
-  lua_Integer count = 0;
-  for (int slot = 1; slot <= loop->anchors.highest; slot++) {
+  for (int slot = 0, count = 0; pending_list_next(L, loop, &slot);) {
     anchor_push(L, slot);
-    const Promise *promise = promise_test(L, loop, -1);
-    if (promise && promise->anchor == slot && promise_pending(promise))
-      lua_rawseti(L, -2, ++count);
-    else
-      lua_pop(L, 1);
+    lua_rawseti(L, -2, ++count);
   }
   promises_sort(L);
 }
