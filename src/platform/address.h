@@ -42,6 +42,13 @@ static inline int close_on_error(int *fd, int error) {
   return error;
 }
 
+static inline int set_option(int fd, int level, int name, int value) {
+  return result_of(setsockopt(fd, level, name, (const char *)&value, sizeof value));
+}
+
+/* Lets a socket that is about to be bound reuse its address, and share its port if it asks to. */
+int socket_allow_reuse(int fd, SocketOptions options);
+
 /* Takes the system's number for the family. A stream over IP has TCP_NODELAY on. */
 int socket_create(int family, bool datagrams, int *fd);
 

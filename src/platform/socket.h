@@ -26,6 +26,17 @@ int address_from_path(Address *address, const char *path, size_t length);
 /* Writes the host or the path, and returns the port, or -1 for a path. */
 int address_to_text(const Address *address, char text[ADDRESS_TEXT_SIZE]);
 
+#define NAME_SIZE 256
+
+int host_name(char name[NAME_SIZE]);
+
+/* These block. The first gives numbers where there is no name; the second gives -1 for none. */
+void address_names(const Address *address, char host[NAME_SIZE], char service[NAME_SIZE]);
+int service_port(const char *service);
+
+/* This too. It gives a list to free(), or returns a message that says why there is none. */
+const char *address_resolve(const char *name, Address **found, size_t *count, bool *temporary);
+
 /* A stream socket also listens. */
 int socket_bind(const Address *address, SocketOptions options, int *fd);
 
@@ -57,6 +68,22 @@ Transfer socket_send_last(int fd, const Slice *slices, int count);
 
 /* Whether a send has failed because the connection was lost before the peer's input had ended. */
 bool socket_is_cut_off(Transfer sent);
+
+/* The rest set a socket up one call at a time, as LuaSocket does. */
+
+typedef enum Family { FAMILY_IPV4, FAMILY_IPV6, FAMILY_UNIX } Family;
+
+int socket_open(Family family, bool datagrams, int *fd);
+int socket_bind_to(int fd, const Address *address);
+int socket_listen(int fd, int backlog);
+int socket_stop_input(int fd);
+
+/* Opens a stream socket, and begins to connect it. */
+int socket_connect(const Address *address, int *fd);
+
+/* Options have LuaSocket's names, and the system's own bytes for values. */
+int socket_set_option(int fd, const char *name, Slice value);
+int socket_get_option(int fd, const char *name, char *value, size_t *size);
 
 END_INTERNAL
 

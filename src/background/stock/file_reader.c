@@ -85,24 +85,14 @@ static void note_error(FileReader *reader) {
   if (ferror(reader->stream->f) && !feof(reader->stream->f)) reader->error = errno;
 }
 
-size_t file_reader_read(FileReader *reader, char *buffer, size_t size) {
+size_t file_reader_read(FileReader *reader, char *buffer, size_t size, bool line) {
   size_t total = 0;
   for (size_t wanted; total < size && (wanted = await_input(reader, size - total));) {
-    size_t count = fread(buffer + total, 1, wanted, reader->stream->f);
+    FILE *file = reader->stream->f;
+    size_t count = line ? stdio_read_line(file, buffer + total, wanted)
+                        : fread(buffer + total, 1, wanted, file);
     total += count;
-    if (count == wanted) continue;
-    note_error(reader);
-    break;
-  }
-  return total;
-}
-
-size_t file_reader_read_line(FileReader *reader, char *buffer, size_t size) {
-  size_t total = 0;
-  for (size_t wanted; total < size && (wanted = await_input(reader, size - total));) {
-    size_t count = stdio_read_line(reader->stream->f, buffer + total, wanted);
-    total += count;
-    if (count && buffer[total - 1] == '\n') break;
+    if (line && count && buffer[total - 1] == '\n') break;
     if (count == wanted) continue;
     note_error(reader);
     break;

@@ -32,10 +32,8 @@ void file_reader_notice_hook(FileReader *reader, lua_Hook hook);
 /* These read less than they are asked for only at the end of input or after an error. They raise if
  * a task has closed the file. */
 
-size_t file_reader_read(FileReader *reader, char *buffer, size_t size);
-
-/* It also stops after a newline. */
-size_t file_reader_read_line(FileReader *reader, char *buffer, size_t size);
+/* With `line`, it also stops after a newline. */
+size_t file_reader_read(FileReader *reader, char *buffer, size_t size, bool line);
 
 /* Returns a byte or EOF. */
 int file_reader_getc(FileReader *reader);

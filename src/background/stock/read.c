@@ -76,7 +76,7 @@ static bool read_line(lua_State *L, FileReader *reader, bool keeps_newline) {
   bool has_newline;
   do {
     char *chunk = luaL_prepbuffsize(&line, CHUNK_SIZE);
-    count = file_reader_read_line(reader, chunk, CHUNK_SIZE);
+    count = file_reader_read(reader, chunk, CHUNK_SIZE, true);
     has_newline = count > 0 && chunk[count - 1] == '\n';
     luaL_addsize(&line, count - (has_newline && !keeps_newline));
   } while (count == CHUNK_SIZE && !has_newline);
@@ -89,14 +89,14 @@ static bool read_all(lua_State *L, FileReader *reader) {
   luaL_Buffer all;
   luaL_buffinit(L, &all);
   for (size_t count = CHUNK_SIZE; count == CHUNK_SIZE; luaL_addsize(&all, count))
-    count = file_reader_read(reader, luaL_prepbuffsize(&all, CHUNK_SIZE), CHUNK_SIZE);
+    count = file_reader_read(reader, luaL_prepbuffsize(&all, CHUNK_SIZE), CHUNK_SIZE, false);
   luaL_pushresult(&all);
   return true;
 }
 
 static bool read_bytes(lua_State *L, FileReader *reader, size_t size) {
   luaL_Buffer bytes;
-  size_t count = file_reader_read(reader, luaL_buffinitsize(L, &bytes, size), size);
+  size_t count = file_reader_read(reader, luaL_buffinitsize(L, &bytes, size), size, false);
   luaL_pushresultsize(&bytes, count);
   return count > 0;
 }

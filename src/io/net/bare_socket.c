@@ -4,7 +4,7 @@
 #include "io/net/addresses.h"
 #include "io/source.h"
 #include "io/stream/stream.h"
-#include "platform/socket_steps.h"
+#include "platform/socket.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,7 +1,7 @@
 /* Connecting to one address. */
 #include "io/net/addresses.h"
 #include "io/stream/stream.h"
-#include "platform/socket_steps.h"
+#include "platform/socket.h"
 
 #include <errno.h>
 

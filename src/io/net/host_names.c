@@ -1,7 +1,7 @@
 /* Looking up names: of this host, of addresses and of services. */
-#include "platform/host_names.h"
 #include "io/blocking_call.h"
 #include "io/net/addresses.h"
+#include "platform/socket.h"
 
 static int own_name(lua_State *L, Loop *loop) {
   (void)loop;

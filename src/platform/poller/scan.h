@@ -1,4 +1,4 @@
-/* poll and select both look through a whole list of descriptors on each call. poller_list.c keeps
+/* poll and select both look through a whole list of descriptors on each call. list.c keeps
  * that list; the back end supplies the look. */
 #ifndef EVLOOP_PLATFORM_POLLER_SCAN_H
 #define EVLOOP_PLATFORM_POLLER_SCAN_H

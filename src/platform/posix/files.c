@@ -88,11 +88,6 @@ static int open_beside(const char *target, mode_t mode, char temporary[PATH_MAX]
   return error;
 }
 
-bool file_is_special(const char *path) {
-  struct stat found;
-  return stat(path, &found) == 0 && !S_ISREG(found.st_mode);
-}
-
 int file_overwrite(const char *path, Slice content) {
   int fd, error = open_with(path, O_WRONLY, 0, &fd);
   return error ? error : file_close_after(fd, file_write_all(fd, content));

@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -38,10 +37,6 @@ bool lookup_may_recover(int error) {
 
 const char *lookup_failure(int error) { return gai_strerror(error); }
 
-static int set_option(int fd, int level, int name, int value) {
-  return setsockopt(fd, level, name, &value, sizeof value) == 0 ? 0 : errno;
-}
-
 #if HAS_LINUX
 #define NEW_SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 static int prepared(int fd) { return fd; }
@@ -68,22 +63,9 @@ int socket_create(int family, bool datagrams, int *fd) {
   return 0;
 }
 
-int socket_bind(const Address *address, SocketOptions options, int *fd) {
-  int error = socket_create(raw(address)->sa_family, options.datagrams, fd);
-  if (error) return error;
-  if (raw(address)->sa_family == AF_INET6) set_option(*fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  if (!options.datagrams) set_option(*fd, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (options.reuse_port) error = set_option(*fd, SOL_SOCKET, SO_REUSEPORT, 1);
-  if (!error && options.broadcast) error = set_option(*fd, SOL_SOCKET, SO_BROADCAST, 1);
-  if (!error && bind(*fd, raw(address), address->size) != 0) error = errno;
-  /* The system cuts the backlog down to the most that it allows. */
-  if (!error && !options.datagrams && listen(*fd, USHRT_MAX) != 0) error = errno;
-  return close_on_error(fd, error);
-}
-
-int socket_begin_connect(int fd, const Address *address) {
-  int error = result_of(connect(fd, raw(address), (socklen_t)address->size));
-  return error == EINPROGRESS || error == EINTR ? 0 : error;
+int socket_allow_reuse(int fd, SocketOptions options) {
+  if (!options.datagrams) set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+  return options.reuse_port ? set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1) : 0;
 }
 
 int socket_connect_result(int fd) {
@@ -117,16 +99,6 @@ int socket_accept(int listener, int *fd) {
   while (*fd < 0 && (errno == EINTR || errno == ECONNABORTED || errno == EPROTO));
   return *fd < 0 ? errno : 0;
 }
-
-int socket_address(int fd, bool peer, Address *address) {
-  socklen_t size = sizeof address->storage;
-  memset(address, 0, sizeof *address);
-  int failed = peer ? getpeername(fd, raw(address), &size) : getsockname(fd, raw(address), &size);
-  address->size = size;
-  return failed ? errno : 0;
-}
-
-int socket_shutdown(int fd) { return shutdown(fd, SHUT_WR) == 0 || errno == ENOTCONN ? 0 : errno; }
 
 int socket_close(int fd) { return descriptor_close(fd); }
 

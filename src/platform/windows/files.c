@@ -63,11 +63,6 @@ static int write_durably(int fd, Slice content) {
   return error || _commit(fd) == 0 ? error : errno;
 }
 
-bool file_is_special(const char *path) {
-  FileStatus status;
-  return file_status(path, true, &status) == 0 && strcmp(status.type, "file") != 0;
-}
-
 int file_overwrite(const char *path, Slice content) {
   int fd, error = file_open(path, FILE_WRITE, &fd);
   return error ? error : file_close_after(fd, file_write_all(fd, content));

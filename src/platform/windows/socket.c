@@ -24,10 +24,6 @@ const char *lookup_failure(int error) {
   return lookup_may_recover(error) ? "Temporary failure in name resolution" : "Name not known";
 }
 
-static int set_option(int fd, int level, int name, int value) {
-  return result_of(setsockopt(fd, level, name, (const char *)&value, sizeof value));
-}
-
 static int prepare(SOCKET made, bool datagrams, int *fd) {
   *fd = (int)made;
   if (made == INVALID_SOCKET) return last_error();
@@ -42,20 +38,9 @@ int socket_create(int family, bool datagrams, int *fd) {
 }
 
 /* No SO_REUSEADDR: here it would take a port that is in use, and a restart does not need it. */
-int socket_bind(const Address *address, SocketOptions options, int *fd) {
-  if (options.reuse_port) return ENOSYS;
-  int error = socket_create(raw(address)->sa_family, options.datagrams, fd);
-  if (error) return error;
-  if (raw(address)->sa_family == AF_INET6) set_option(*fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  if (options.broadcast) error = set_option(*fd, SOL_SOCKET, SO_BROADCAST, 1);
-  if (!error) error = result_of(bind(*fd, raw(address), (int)address->size));
-  if (!error && !options.datagrams) error = result_of(listen(*fd, SOMAXCONN));
-  return close_on_error(fd, error);
-}
-
-int socket_begin_connect(int fd, const Address *address) {
-  int error = result_of(connect(fd, raw(address), (socklen_t)address->size));
-  return error == EAGAIN ? 0 : error;
+int socket_allow_reuse(int fd, SocketOptions options) {
+  (void)fd;
+  return options.reuse_port ? ENOSYS : 0;
 }
 
 int socket_connect_result(int fd) {
@@ -82,19 +67,6 @@ int socket_accept(int listener, int *fd) {
   do error = prepare(accept(listener, NULL, NULL), false, fd);
   while (error == ECONNRESET);
   return error;
-}
-
-int socket_address(int fd, bool peer, Address *address) {
-  int size = sizeof address->storage;
-  memset(address, 0, sizeof *address);
-  int failed = peer ? getpeername(fd, raw(address), &size) : getsockname(fd, raw(address), &size);
-  address->size = (unsigned)size;
-  return result_of(failed);
-}
-
-int socket_shutdown(int fd) {
-  int error = result_of(shutdown(fd, SD_SEND));
-  return error == ENOTCONN ? 0 : error;
 }
 
 int socket_close(int fd) { return result_of(closesocket(fd)); }

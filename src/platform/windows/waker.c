@@ -5,7 +5,6 @@
 
 #include "platform/address.h"
 #include "platform/poller.h"
-#include "platform/socket_steps.h"
 
 #define CONNECT_TIMEOUT (5 * SECOND)
 

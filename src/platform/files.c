@@ -1,4 +1,4 @@
-/* The whole contents of files and directories, which every system treats alike. */
+/* The calls on files and directories that every system has alike. */
 #include "platform/files.h"
 
 #include "platform/array.h"
@@ -43,6 +43,11 @@ int file_write_all(int fd, Slice content) {
 int file_close_after(int fd, int error) {
   int close_error = descriptor_close(fd);
   return error ? error : close_error;
+}
+
+bool file_is_special(const char *path) {
+  FileStatus status;
+  return file_status(path, true, &status) == 0 && strcmp(status.type, "file") != 0;
 }
 
 int directory_list(const char *path, Bytes *names) {

@@ -1,22 +1,23 @@
-#include "platform/socket_steps.h"
+/* The socket calls that every system has alike. */
+#include "platform/socket.h"
 
 #include "platform/address.h"
 
-#include <errno.h>
-#include <string.h>
+#include <limits.h>
 
 #if IS_WINDOWS
 #define SHUT_RD SD_RECEIVE
+#define SHUT_WR SD_SEND
+#define BACKLOG SOMAXCONN
 #else
+#define BACKLOG USHRT_MAX /* the system cuts it down to the most that it allows */
 #include <netinet/tcp.h>
 #endif
 
 int socket_open(Family family, bool datagrams, int *fd) {
   static const int families[] = {AF_INET, AF_INET6, AF_UNIX};
-  const int on = 1;
   int error = socket_create(families[family], datagrams, fd);
-  if (!error && family == FAMILY_IPV6)
-    socket_set_option(*fd, "ipv6-v6only", (Slice){(const char *)&on, sizeof on});
+  if (!error && family == FAMILY_IPV6) set_option(*fd, IPPROTO_IPV6, IPV6_V6ONLY, 1);
   return error;
 }
 
@@ -26,9 +27,38 @@ int socket_bind_to(int fd, const Address *address) {
 
 int socket_listen(int fd, int backlog) { return result_of(listen(fd, backlog)); }
 
+int socket_bind(const Address *address, SocketOptions options, int *fd) {
+  int error = socket_create(raw(address)->sa_family, options.datagrams, fd);
+  if (error) return error;
+  if (raw(address)->sa_family == AF_INET6) set_option(*fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  error = socket_allow_reuse(*fd, options);
+  if (!error && options.broadcast) error = set_option(*fd, SOL_SOCKET, SO_BROADCAST, 1);
+  if (!error) error = socket_bind_to(*fd, address);
+  if (!error && !options.datagrams) error = socket_listen(*fd, BACKLOG);
+  return close_on_error(fd, error);
+}
+
+int socket_begin_connect(int fd, const Address *address) {
+  int error = result_of(connect(fd, raw(address), (socklen_t)address->size));
+  return error == (IS_WINDOWS ? EAGAIN : EINPROGRESS) || error == EINTR ? 0 : error;
+}
+
 int socket_connect(const Address *address, int *fd) {
   int error = socket_create(raw(address)->sa_family, false, fd);
   return error ? error : close_on_error(fd, socket_begin_connect(*fd, address));
+}
+
+int socket_address(int fd, bool peer, Address *address) {
+  socklen_t size = sizeof address->storage;
+  memset(address, 0, sizeof *address);
+  int failed = peer ? getpeername(fd, raw(address), &size) : getsockname(fd, raw(address), &size);
+  address->size = (unsigned)size;
+  return result_of(failed);
+}
+
+int socket_shutdown(int fd) {
+  int error = result_of(shutdown(fd, SHUT_WR));
+  return error == ENOTCONN ? 0 : error;
 }
 
 int socket_stop_input(int fd) { return result_of(shutdown(fd, SHUT_RD)); }
