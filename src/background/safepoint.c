@@ -322,7 +322,7 @@ lua_State *safe_points_leave(SafePoints *points) {
     points->main_user = thread_identity();
   atomic_store_explicit(loop_owner(points->loop), 0, memory_order_relaxed);
   if (points->interrupt) {
-    interrupt_dodge(points->interrupt);
+    interrupt_clear_target(points->interrupt);
     disarm_all(points);
   }
   return atomic_exchange(loop_coroutine(points->loop), NULL);

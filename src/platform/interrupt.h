@@ -18,9 +18,9 @@ Interrupt *interrupt_open(InterruptAction *action, void *argument);
 void interrupt_close(Interrupt *interrupt);
 
 /* The calling thread becomes the target. The action only ever runs on the target, and a thread
- * stops being it by interrupt_dodge, or by ending. */
+ * stops being it by interrupt_clear_target, or by ending. */
 void interrupt_aim_here(Interrupt *interrupt);
-void interrupt_dodge(Interrupt *interrupt);
+void interrupt_clear_target(Interrupt *interrupt);
 
 /* For any thread. Returns false, and does nothing, while there is no target or it sleeps in a call
  * that the signal would disturb. `repeated` says that one has been sent for the same purpose. */

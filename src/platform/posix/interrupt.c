@@ -31,10 +31,10 @@ static Interrupt *_Atomic records;
 
 static void on_signal(int number, siginfo_t *info, void *context);
 
-/* The library's lock guards `open`, the probe's file, the overlay, and a target's life while it is
+/* The library's lock guards `open`, the probe's file, the handler, and a target's life while it is
  * signalled. */
 static ChainedHandler chained = {.number = SIGURG, .handler = on_signal, .always = true};
-static pthread_key_t farewell;
+static pthread_key_t thread_end_key;
 
 static void on_signal(int number, siginfo_t *info, void *context) {
   (void)number;
@@ -63,7 +63,7 @@ static void on_thread_end(void *unused) {
   library_unlock();
 }
 
-static void init_once(void) { pthread_key_create(&farewell, on_thread_end); }
+static void init_once(void) { pthread_key_create(&thread_end_key, on_thread_end); }
 
 static Interrupt *spare_record(void) {
   for (Interrupt *record = records; record; record = record->next)
@@ -94,7 +94,7 @@ Interrupt *interrupt_open(InterruptAction *action, void *argument) {
 }
 
 void interrupt_close(Interrupt *interrupt) {
-  interrupt_dodge(interrupt);
+  interrupt_clear_target(interrupt);
   library_lock();
   interrupt->open = false;
   sleep_probe_close(&interrupt->probe);
@@ -105,14 +105,14 @@ void interrupt_close(Interrupt *interrupt) {
 void interrupt_aim_here(Interrupt *interrupt) {
   if (atomic_load_explicit(&interrupt->target, memory_order_relaxed) == thread_identity()) return;
   if (interrupt->probed != thread_identity()) {
-    pthread_setspecific(farewell, &farewell);
+    pthread_setspecific(thread_end_key, &thread_end_key);
     sleep_probe_aim_here(&interrupt->probe);
     interrupt->probed = thread_identity();
   }
   interrupt->target = thread_identity();
 }
 
-void interrupt_dodge(Interrupt *interrupt) { interrupt->target = NOBODY; }
+void interrupt_clear_target(Interrupt *interrupt) { interrupt->target = NOBODY; }
 
 bool interrupt_send(Interrupt *interrupt, bool repeated) {
   library_lock();
@@ -133,7 +133,7 @@ bool interrupt_send(Interrupt *interrupt, bool repeated) {
 Interrupt *interrupt_open(InterruptAction *action, void *argument) { return NULL; }
 void interrupt_close(Interrupt *interrupt) {}
 void interrupt_aim_here(Interrupt *interrupt) {}
-void interrupt_dodge(Interrupt *interrupt) {}
+void interrupt_clear_target(Interrupt *interrupt) {}
 bool interrupt_send(Interrupt *interrupt, bool repeated) { return false; }
 
 #endif
