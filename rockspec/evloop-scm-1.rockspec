@@ -204,7 +204,6 @@ build = {
         "src/worker/job/queue.c",
         "src/worker/pool/dispatch.c",
         "src/worker/pool/perform.c",
-        "src/worker/pool/pool_api.c",
         "src/worker/pool/worker_pool.c",
         "src/worker/pool/worker_thread.c",
         "src/worker/serialize/names.c",

@@ -26,7 +26,7 @@ local MAX_THREADS = 1024
 ---@class evloop.WorkerPool: evloop.Worker
 ---@field size integer the number of threads
 ---As `ev.map`, spread over the threads.
----@field map fun(self: evloop.WorkerPool, t: table, fn: fun(value: any, key: any): any): evloop.Promise
+---@field map fun(self: evloop.WorkerPool, t: table, fn: fun(value, key): any): evloop.Promise
 
 ---@class evloop.WorkerOptions
 ---@field init? function runs first, in each thread's state

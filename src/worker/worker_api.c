@@ -21,10 +21,11 @@ static int complain(lua_State *L, const char *format, Place place, int argument)
   return lua_error(L);
 }
 
-/* Takes a job, and then the call that gives it. If that fails, so does a job that nobody has. */
+/* Takes a job, a method and the arguments of that. If it fails, so does a job that nobody has. */
 static int give_late(lua_State *L, Loop *loop) {
   JobPromise *job = lua_touserdata(L, 1);
-  if (lua_pcall(L, lua_gettop(L) - 2, 0, 0) == LUA_OK) return 0;
+  LoopFunction *method = (LoopFunction *)(uintptr_t)lua_tointeger(L, 2);
+  if (loop_pcall(L, loop, method, lua_gettop(L) - 2, 0) == LUA_OK) return 0;
   if (!job_can_begin(job) || job->queued) return lua_error(L);
   promise_pin(L, loop, &job->promise, 1);
   promise_reject(L, loop, &job->promise);
@@ -37,7 +38,7 @@ static int put_off_giving(lua_State *L, Loop *loop, LoopFunction *method) {
   lua_pushvalue(L, 2);
   loop_push_function(L, loop, give_late, MUTATES, 0);
   lua_pushvalue(L, 2);
-  loop_push_function(L, loop, method, READS, 0);
+  lua_pushinteger(L, (lua_Integer)(uintptr_t)method);
   lua_rotate(L, 1, 4);
   lua_call(L, lua_gettop(L) - 2, 0);
   return 1;

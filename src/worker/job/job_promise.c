@@ -97,7 +97,6 @@ static int call_ended(lua_State *L, int status, lua_KContext below) {
 int job_perform_in_task(lua_State *L, Loop *loop) {
   int index = lua_gettop(L);
   LocalJob *job = lua_touserdata(L, index);
-  promise_pin(L, loop, &job->head.promise, index);
   promise_join(L, loop, task_promise(task_current(loop)), &job->run);
   lua_callk(L, job_push_call(L, index), LUA_MULTRET, index, call_ended);
   return call_ended(L, LUA_OK, index);

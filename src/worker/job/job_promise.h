@@ -44,7 +44,7 @@ void job_forget_call(lua_State *L, int index);
 /* If the local job recurs, it joins that queue again after its current or next run. */
 void job_return_to(lua_State *L, int index, int queue);
 
-/* For the body of a task, with a job that can begin on top: makes the task its run. Use as
+/* For the body of a task, with a pinned job that can begin on top: makes the task its run. Use as
  * `return job_perform_in_task(...)`. */
 int job_perform_in_task(lua_State *L, Loop *loop);
 
@@ -75,8 +75,9 @@ int64_t queue_first_order(lua_State *L, const Queue *queue, int anchor);
 /* Pushes the task of a new run, which the caller starts. */
 Task *queue_push_run(lua_State *L, Loop *loop, int index);
 
-/* Pops an error, and fails the job of the current run with it. */
-void queue_fail_current(lua_State *L, Loop *loop, int index);
+/* Fails the job of the current run with the value at `error`. It leaves that job, or nil, on top.
+ */
+void queue_fail_current(lua_State *L, Loop *loop, int index, int error);
 
 /* The first user value of a queue, and of a pool's object: nil, or a table in which each job that
  * it is given becomes a key, whose value counts up. */

@@ -7,31 +7,29 @@ static void set_outcome(Job *job, Message *message, bool failed) {
   job->failed = failed;
 }
 
-/* Takes the worker and the fulfilled promise. Returns whether the job goes on. */
-static int pack_results(lua_State *L) {
-  WorkerThread *worker = lua_touserdata(L, 1);
+/* Takes the fulfilled promise. Returns whether the job goes on. */
+static int pack_results(lua_State *L, Loop *loop) {
+  WorkerThread *worker = worker_of_loop(loop);
   Job *job = worker->job;
   if (worker->record) {
     anchor_push(L, worker->record);
-    job_function_check(L, 3);
+    job_function_check(L, 2);
     lua_pop(L, 1);
   }
-  int count = promise_push_values(L, lua_touserdata(L, 2), 2);
-  Recurrence recurrence = job->recurring ? job_recurrence(L, 3, count) : RECURRENCE_DONE;
+  int count = promise_push_values(L, lua_touserdata(L, 1), 1);
+  Recurrence recurrence = job->recurring ? job_recurrence(L, 2, count) : RECURRENCE_DONE;
   if (recurrence == RECURRENCE_WRONG) return lua_error(L);
-  Packing packing = {3 + job->recurring, count - job->recurring, .noun = "result %d"};
+  Packing packing = {2 + job->recurring, count - job->recurring, .noun = "result %d"};
   if (job->message->is_tail && !job->message->channel_count) packing.spent = job->message;
-  if (recurrence == RECURRENCE_DONE)
-    set_outcome(job, message_pack(L, worker->loop, packing), false);
+  if (recurrence == RECURRENCE_DONE) set_outcome(job, message_pack(L, loop, packing), false);
   lua_pushboolean(L, recurrence == RECURRENCE_CONTINUE);
   return 1;
 }
 
-/* Takes the worker, an error and a traceback. */
-static int pack_failure(lua_State *L) {
-  WorkerThread *worker = lua_touserdata(L, 1);
-  set_outcome(worker->job, message_pack(L, worker->loop, (Packing){2, 2, .noun = "the error"}),
-              true);
+/* Takes an error and a traceback. */
+static int pack_failure(lua_State *L, Loop *loop) {
+  Message *message = message_pack(L, loop, (Packing){1, 2, .noun = "the error"});
+  set_outcome(worker_of_loop(loop)->job, message, true);
   return 0;
 }
 
@@ -39,11 +37,9 @@ static int pack_failure(lua_State *L) {
 static void fail_job(lua_State *L, WorkerThread *worker) {
   set_outcome(worker->job, NULL, true);
   for (int attempt = 0; attempt < 2; attempt++) {
-    lua_pushcfunction(L, pack_failure);
-    lua_pushlightuserdata(L, worker);
-    lua_pushvalue(L, -4);
-    lua_pushvalue(L, -4);
-    if (lua_pcall(L, 3, 0, 0) == LUA_OK) return;
+    lua_pushvalue(L, -2);
+    lua_pushvalue(L, -2);
+    if (loop_pcall(L, worker->loop, pack_failure, 2, 0) == LUA_OK) return;
     lua_pushliteral(L, "; the error was: ");
     error_push_text(L, -4);
     lua_concat(L, 3);
@@ -56,10 +52,8 @@ bool outcome_record(lua_State *L, WorkerThread *worker, int reason) {
   int index = lua_gettop(L);
   const Promise *promise = lua_touserdata(L, index);
   if (promise_state(promise) == FULFILLED) {
-    lua_pushcfunction(L, pack_results);
-    lua_pushlightuserdata(L, worker);
     lua_pushvalue(L, index);
-    if (lua_pcall(L, 2, 1, 0) == LUA_OK) return lua_toboolean(L, -1);
+    if (loop_pcall(L, loop, pack_results, 1, 1) == LUA_OK) return lua_toboolean(L, -1);
     lua_pushliteral(L, "");
   } else if (promise_state(promise) == REJECTED) {
     promise_push_first(L, promise, index);

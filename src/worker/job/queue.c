@@ -25,19 +25,12 @@ static bool is_workers_own(const Loop *loop, const Queue *queue) {
 
 /* Runs */
 
-/* Pops a key and, above it, a value into one of the queue's tables. */
-static void put(lua_State *L, int queue, int table) {
-  lua_getiuservalue(L, queue, table);
-  lua_insert(L, -3);
-  lua_rawset(L, -3);
-  lua_pop(L, 1);
-}
-
 static void drop_first(lua_State *L, const Loop *loop, Queue *queue, int index) {
   for (int list = JOBS; list <= (is_workers_own(loop, queue) ? ORDERS : JOBS); list++) {
-    lua_pushinteger(L, queue->first);
+    lua_getiuservalue(L, index, list);
     lua_pushnil(L);
-    put(L, index, list);
+    lua_rawseti(L, -2, queue->first);
+    lua_pop(L, 1);
   }
   queue->first++;
   if (is_empty(queue)) queue->first = 1, queue->last = 0;
@@ -133,8 +126,10 @@ static void run_ended(lua_State *L, Loop *loop, Waiter *run) {
   int index = lua_gettop(L);
   if (promise_state(run->on) == FULFILLED && lua_getiuservalue(L, index, CURRENT) != LUA_TNIL &&
       !job_recurs(L, index + 1)) {
+    lua_getiuservalue(L, index, GIVEN);
+    lua_pushvalue(L, index + 1);
     lua_pushnil(L);
-    put(L, index, GIVEN);
+    lua_rawset(L, -3);
   }
   lua_pushnil(L);
   lua_setiuservalue(L, index, CURRENT);
@@ -143,21 +138,21 @@ static void run_ended(lua_State *L, Loop *loop, Waiter *run) {
   start_next(L, loop, &queue->retry);
 }
 
-void queue_fail_current(lua_State *L, Loop *loop, int index) {
-  lua_getiuservalue(L, index, CURRENT);
-  lua_insert(L, -2);
-  int job = lua_gettop(L) - 1;
-  if (!lua_isnil(L, job)) promise_settle(L, loop, lua_touserdata(L, job), REJECTED, 1);
-  lua_settop(L, job - 1);
+void queue_fail_current(lua_State *L, Loop *loop, int index, int error) {
+  if (lua_getiuservalue(L, index, CURRENT) == LUA_TNIL) return;
+  lua_pushvalue(L, error);
+  promise_reject(L, loop, lua_touserdata(L, -2));
 }
 
 /* Jobs */
 
 void queue_accept(lua_State *L, Loop *loop, int index, int job) {
   if (job_is_local(lua_touserdata(L, job))) context_capture(L, loop, job);
+  lua_getiuservalue(L, index, GIVEN);
   lua_pushvalue(L, job);
   lua_pushboolean(L, true);
-  put(L, index, GIVEN);
+  lua_rawset(L, -3);
+  lua_pop(L, 1);
 }
 
 /* A job is pinned while it waits, so that it is listed with all that is pending. */
@@ -169,13 +164,15 @@ void queue_add(lua_State *L, Loop *loop, int index, int job, bool front) {
   anchor_reserve(L, loop);
   lua_Integer place = front && !is_empty(queue) ? queue->first - 1 : queue->last + 1;
   if (is_workers_own(loop, queue)) {
-    lua_pushinteger(L, place);
+    lua_getiuservalue(L, index, ORDERS);
     lua_pushinteger(L, worker_pool_next_order(worker_of_loop(loop)->pool, front));
-    put(L, index, ORDERS);
+    lua_rawseti(L, -2, place);
+    lua_pop(L, 1);
   }
-  lua_pushinteger(L, place);
+  lua_getiuservalue(L, index, JOBS);
   lua_pushvalue(L, job);
-  put(L, index, JOBS);
+  lua_rawseti(L, -2, place);
+  lua_pop(L, 1);
   *(place < queue->first ? &queue->first : &queue->last) = place;
   promise_pin(L, loop, &local->promise, job);
   local->queued = true;

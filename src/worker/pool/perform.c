@@ -21,8 +21,9 @@ static void return_job(WorkerThread *worker, Job *job) {
 
 /* Starting */
 
-static int push_call(lua_State *L, WorkerThread *worker, Job *job) {
+static int push_call(lua_State *L, WorkerThread *worker) {
   Loop *loop = worker->loop;
+  Job *job = worker->job;
   if (!job->recurring)
     return job_function_push(L, loop, job->code, job->message, &worker->copies, &worker->record);
   if (!job->call) {
@@ -33,10 +34,8 @@ static int push_call(lua_State *L, WorkerThread *worker, Job *job) {
   return values_unpack(L) - 1;
 }
 
-static int create_task(lua_State *L) {
-  WorkerThread *worker = lua_touserdata(L, 1);
-  int count = push_call(L, worker, worker->job);
-  task_create(L, worker->loop, NO_SPAWNER, count);
+static int create_task(lua_State *L, Loop *loop) {
+  task_create(L, loop, NO_SPAWNER, push_call(L, worker_of_loop(loop)));
   return 1;
 }
 
@@ -51,18 +50,14 @@ static void set_task(lua_State *L, WorkerThread *worker, Task *task) {
 static void start_job(lua_State *L, WorkerThread *worker, bool init_failed) {
   Loop *loop = worker->loop;
   Task *task = NULL;
-  if (worker->job->cancelled) {
+  if (worker->job->cancelled)
     promise_push_done(L, loop);
-  } else if (init_failed) {
+  else if (init_failed)
     lua_pushvalue(L, 1);
-  } else {
-    lua_pushcfunction(L, create_task);
-    lua_pushlightuserdata(L, worker);
-    if (lua_pcall(L, 1, 1, 0) == LUA_OK)
-      task = lua_touserdata(L, -1);
-    else
-      promise_wrap(L, loop, REJECTED);
-  }
+  else if (loop_pcall(L, loop, create_task, 0, 1) == LUA_OK)
+    task = lua_touserdata(L, -1);
+  else
+    promise_wrap(L, loop, REJECTED);
   failure_observe(L, loop, -1);
   set_task(L, worker, task);
 }
@@ -183,8 +178,7 @@ static int finish(lua_State *L, Loop *loop) {
     finish_job(L, worker, 1);
   } else if (promise_pending(lua_touserdata(L, 2))) {
     anchor_push(L, worker->queue_anchor);
-    lua_pushvalue(L, 1);
-    queue_fail_current(L, loop, 3);
+    queue_fail_current(L, loop, 3, 1);
     promise_cancel(L, loop, 2);
   }
   return 0;

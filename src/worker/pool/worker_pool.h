@@ -2,8 +2,8 @@
  * of its own. create_worker makes a pool of one. In a build without threads, the loop
  * that owns the pool steps them while it is idle.
  *
- * worker_pool.c, pool_api.c and job.c have what the owner does, and worker_thread.c and
- * perform.c what a worker does. A job goes out through dispatch.c, and comes back as a completion,
+ * worker_pool.c and job.c have what the owner does, and worker_thread.c and perform.c what a
+ * worker does. A job goes out through dispatch.c, and comes back as a completion,
  * packed by outcome.c. Workers share no Lua value with the owner, so they never need its lock. */
 #ifndef EVLOOP_WORKER_POOL_WORKER_POOL_H
 #define EVLOOP_WORKER_POOL_WORKER_POOL_H
@@ -104,13 +104,6 @@ typedef struct WorkerPool {
   const void *code_function;
 } WorkerPool;
 
-/* A promise of the pool's end. */
-typedef struct Closer {
-  Promise promise;
-  Link link;
-  WorkerPool *pool;
-} Closer;
-
 extern LoopKey worker_key;
 
 /* Returns NULL unless the loop is a worker's. */
@@ -125,22 +118,13 @@ static inline int64_t worker_pool_next_order(WorkerPool *pool, bool front) {
   return front ? -order : order;
 }
 
-/* pool_api.c */
+/* worker_pool.c */
 extern const Class worker_pool_class;
 WorkerPool *worker_pool_check(lua_State *L, Loop *loop);
+void worker_pool_release(WorkerPool *pool);
 
 /* Raises the error of a worker that is closed. */
 _Noreturn void worker_refuse(lua_State *L);
-
-/* worker_pool.c. A new pool is all zeroes, and is started once it has its `environment` and `init`.
- */
-void worker_pool_init(WorkerPool *pool, Loop *loop, int size, bool replaces_stuck);
-void worker_pool_start(lua_State *L, Loop *loop, WorkerPool *pool);
-void worker_pool_end(lua_State *L, Loop *loop, WorkerPool *pool, bool kill);
-void worker_pool_release(WorkerPool *pool);
-
-/* Releases it for its object. As nobody can give it work any more, it ends after what it has. */
-void worker_pool_disown(WorkerPool *pool);
 
 /* Joins the workers that have ended, and replaces them or concludes the pool's end, which may free
  * it. */
