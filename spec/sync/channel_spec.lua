@@ -193,6 +193,23 @@ local function declare(new_channel)
       end
     end)
 
+    it("keeps the order of a finaliser's sends when a turn makes them", function()
+      local channel = new_channel()
+      await(ev.spawn(function()
+        await(sleep(0))
+        setmetatable({}, {
+          __gc = function()
+            for i = 1, 3 do
+              channel:send(i)
+            end
+          end,
+        })
+        collectgarbage()
+      end))
+      await(sleep(0))
+      assert.same({ 1, 2, 3 }, drain(channel))
+    end)
+
     it("refuses bad input", function()
       for _, capacity in ipairs { -1, 0.5, 0 / 0 } do
         assert.matches("capacity must be .* at least 0", failure_of(new_channel, capacity))

@@ -25,7 +25,13 @@ void loop_refuse_finaliser(lua_State *L, const Loop *loop, const char *action) {
     luaL_error(L, "cannot %s in a finaliser: spawn a task from it", action);
 }
 
+static bool has_late_calls(const Loop *loop) {
+  return loop->gate != loop->forks && loop->phase == LOOP_OPEN && !loop_forked(loop);
+}
+
+/* The gate opens, or this call would make the later ones first as it enters. */
 static void make_late_call(lua_State *L, Loop *loop, Deferred *deferred) {
+  if (has_late_calls(loop)) loop->gate = loop->forks;
   task_begin(L, loop, &CONTAINER_OF(deferred, LateCall, deferred)->task);
 }
 
@@ -44,10 +50,6 @@ static void insert_running_function(lua_State *L) {
   lua_getstack(L, 0, &frame);
   lua_getinfo(L, "f", &frame);
   lua_insert(L, 1);
-}
-
-static bool has_late_calls(const Loop *loop) {
-  return loop->gate != loop->forks && loop->phase == LOOP_OPEN && !loop_forked(loop);
 }
 
 /* Without memory for the task, the object is marked to be finalised again. */
