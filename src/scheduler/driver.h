@@ -67,7 +67,7 @@ void loop_arm_running(Loop *loop, void (*arm)(lua_State *, void *), void *argume
 /* Stopping tasks that spin. These suit a signal handler too. */
 
 typedef enum StopCause {
-  STOP_FOR_JOB,    /* signals keep coming, and each calls stop_arm */
+  STOP_REPEATED,   /* signals keep coming, and each calls stop_arm */
   STOP_FOR_CTRL_C, /* it ends when main code gets the interpreter's error */
   STOP_FOR_EXIT,
 } StopCause;

@@ -190,6 +190,17 @@ describe("Ctrl-C #unix", function()
       end)
     end
 
+    it("stops a task that spins while main code spawns it, also after INT was watched", function()
+      assert_interrupted(CLEANS_UP .. [[
+        local watch = require("evloop.signal").watch "INT"
+        press_soon()
+        assert(ev.await(watch:receive()) == "INT")
+        watch:close()
+        press_soon()
+        ev.spawn(spin)
+      ]])
+    end)
+
     it("works for each line at the prompt, and cancels no other task there", function()
       local path = helpers.temporary_path()
       assert(assert(io.open(path, "w")):write(table.concat({

@@ -101,7 +101,7 @@ static void on_count(lua_State *L, lua_Debug *event) {
   Loop *loop = loop_find(L);
   lua_pop(L, 1);
   Nanos now = clock_now();
-  if (!applies(loop) || (loop->stop.cause == STOP_FOR_JOB && now < loop->stop.from))
+  if (!applies(loop) || (loop->stop.cause == STOP_REPEATED && now < loop->stop.from))
     lua_sethook(L, NULL, 0, 0);
   else if (is_spared(loop, now))
     lua_sethook(L, on_count, LUA_MASKCOUNT, INSTRUCTIONS_PER_CHECK);

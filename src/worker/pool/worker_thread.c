@@ -35,7 +35,7 @@ static void stop_spinning(void *argument, bool in_system_call) {
   (void)in_system_call;
   WorkerThread *worker = argument;
   if (!worker->must_stop) return;
-  if (!stop_time(worker->loop)) stop_begin(worker->loop, STOP_FOR_JOB, 0, CLEAN_UP_TIME);
+  if (!stop_time(worker->loop)) stop_begin(worker->loop, STOP_REPEATED, 0, CLEAN_UP_TIME);
   stop_arm(worker->loop);
 }
 
