@@ -292,6 +292,23 @@ describe("reset", function()
         assert.same({ "tcp" }, types_left())
       end)
 
+      it("leaves alone the connections that a kept sync.pool opens later", function()
+        local server = net.listen()
+        server:serve(echo)
+        local pool <close> = sync.pool {
+          create = function()
+            return await(net.connect(server:address()))
+          end,
+        }
+        debug.keep()
+        for _ = 1, 2 do
+          local lease = await(pool:acquire())
+          assert.equal("ping", ask(lease.value))
+          lease:release()
+          assert.same({}, types_left())
+        end
+      end)
+
       it("lets pools, workers and repeating timers go on", function()
         local pool, idle = worker.pool(1), worker.current():create_worker { thread = false }
         local ticks = sync.channel()

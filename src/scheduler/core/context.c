@@ -47,8 +47,9 @@ void context_capture(lua_State *L, Loop *loop, int index) {
 
 void context_pass_on(lua_State *L, Loop *loop, int from, const Task *task) {
   Promise *promise = task_promise(task);
+  const Promise *maker = lua_touserdata(L, from);
   promise->flags &= ~INHERITED;
-  promise->flags |= ((const Promise *)lua_touserdata(L, from))->flags & INHERITED;
+  promise->flags |= (maker->flags & INHERITED) | (maker->id <= loop->kept_until ? KEPT : 0);
   if (!loop->used.contexts) return;
   context_push_values_of(L, from);
   promise_push(L, promise);

@@ -99,6 +99,7 @@ struct Loop {
   size_t outstanding; /* those of them that virtual time waits for */
   List handles;
   Failures failures;
+  uint64_t kept_until; /* `serial` at the last debug.keep, for makers of tasks that it cannot see */
 
   /* Coroutines and turns. */
   lua_State *main;

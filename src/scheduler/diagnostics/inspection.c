@@ -73,6 +73,7 @@ static int leftovers(lua_State *L, Loop *loop) { return push_records(L, loop, fa
 /* Marks, or unmarks, all that is live. What a marked task makes is marked too. */
 static int set_kept(lua_State *L, Loop *loop) {
   bool kept = lua_toboolean(L, 1);
+  loop->kept_until = kept ? loop->serial : 0;
   for (Handle *handle = NULL; (handle = handle_next(loop, handle));) handle->kept = kept;
   Promise *promise;
   for (int slot = 0; (promise = pending_list_next(L, loop, &slot));)
