@@ -24,7 +24,7 @@ end
 
 ---@param name string
 ---@param given any
----@param types table<string|integer, string> each option's type, or its types with `|` between them. An
+---@param types table<string|integer, string> each option's types, with `|` between them. An
 ---entry under 1 allows a list as well
 function options.check(name, given, types)
   return options.pass_on(name, core.check_options, given, types)

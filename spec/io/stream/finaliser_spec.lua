@@ -53,11 +53,27 @@ describe("the collector", function()
       end))
       collect()
       local peer <close> = await(listener:accept())
-      await(peer:read_exactly(#sockets.FLOOD))
+      assert.is_string(await(peer:read_exactly(#sockets.FLOOD)))
       table.remove(receives):cancel()
       collect()
       assert.is_nil(await(ev.timeout(peer:read(), 5000)))
       assert.same({}, sockets.listed "udp")
+    end)
+
+    it("keeps the order of a finaliser's calls if no other call follows them", function()
+      local listener <close> = net.listen()
+      local function drop_owner()
+        setmetatable({ await(net.connect(listener:address())) }, {
+          __gc = function(owner)
+            owner[1]:write "last "
+            owner[1]:write "words"
+          end,
+        })
+      end
+      await(ev.spawn(drop_owner))
+      await(ev.spawn(collect))
+      local peer <close> = await(listener:accept())
+      assert.equal("last words", await(peer:read_exactly(10)))
     end)
 
     it("loses and repeats no line when finalisers read and write too", function()
