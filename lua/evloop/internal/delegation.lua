@@ -101,8 +101,16 @@ end
 local function join(queue)
   local tracker = trackers[queue]
   if not tracker then
-    tracker = { queue = queue, turn = core.mutex(), watched = {}, first = 1, last = 0 }
-    tracker.calls, tracker.waiting, tracker.failed_during = 0, 0, 0
+    tracker = {
+      queue = queue,
+      watched = {},
+      first = 1,
+      last = 0,
+      turn = core.mutex(),
+      calls = 0,
+      waiting = 0,
+      failed_during = 0,
+    }
     trackers[queue] = setmetatable(tracker, Tracker)
   end
   tracker.calls, tracker.waiting = tracker.calls + 1, tracker.waiting + 1

@@ -111,7 +111,7 @@ static void start_next(lua_State *L, Loop *loop, Deferred *retry) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   anchor_push(L, queue->anchor);
   int index = lua_gettop(L);
-  if (push_first(L, loop, queue, index)) schedule(L, loop, queue, index);
+  if (!is_empty(queue)) schedule(L, loop, queue, index);
   lua_settop(L, index - 1);
   deferred_remove(loop, retry);
   if (queue->run.on) return;
@@ -124,8 +124,9 @@ static void run_ended(lua_State *L, Loop *loop, Waiter *run) {
   Queue *queue = CONTAINER_OF(run, Queue, run);
   anchor_push(L, queue->anchor);
   int index = lua_gettop(L);
-  if (promise_state(run->on) == FULFILLED && lua_getiuservalue(L, index, CURRENT) != LUA_TNIL &&
-      !job_recurs(L, index + 1)) {
+  if (promise_state(run->on) == REJECTED) {
+    push_first(L, loop, queue, index); /* jobs that were cancelled along with it need no next run */
+  } else if (lua_getiuservalue(L, index, CURRENT) != LUA_TNIL && !job_recurs(L, index + 1)) {
     lua_getiuservalue(L, index, GIVEN);
     lua_pushvalue(L, index + 1);
     lua_pushnil(L);
