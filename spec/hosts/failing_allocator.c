@@ -1,5 +1,5 @@
 /*
- * failing_allocator SCRIPT once|twice|always cooperative|background
+ * failing_allocator SCRIPT once|twice|always cooperative|background [SCENE]
  *
  * Runs SCRIPT in one fresh state after another, refusing the Nth allocation in the Nth, until a run
  * needs fewer. Lua answers a refusal by collecting garbage and asking again: `twice` refuses that
@@ -7,7 +7,8 @@
  * or end in a memory error, and leave nothing behind.
  *
  * SCRIPT gets whether to start the loop thread, a function that returns a C resolver's promise,
- * and one that posts a callback.
+ * and one that posts a callback. With SCENE, it returns a table of functions. The one of that name
+ * is called, and only its allocations are refused.
  */
 #include "hosting.h"
 
@@ -27,6 +28,7 @@ typedef struct Chunk {
 
 static Run run; /* guarded by the state lock */
 static bool in_background;
+static const char *scene;
 
 /* Compiled once, or nearly all of the allocations would be those of Lua's parser. */
 static Chunk chunks[32];
@@ -111,13 +113,19 @@ static int post(lua_State *L) {
 }
 
 static int play(lua_State *L) {
+  long first_refused = run.first_refused;
+  if (scene) run.first_refused = 0;
   ev = evloop_api(L);
   run.loop = ev->attach(L, 0);
   load_compiled(L, lua_touserdata(L, 1));
   lua_pushboolean(L, in_background);
   lua_pushcfunction(L, resolved);
   lua_pushcfunction(L, post);
-  lua_call(L, 3, 0);
+  lua_call(L, 3, 1);
+  if (!scene) return 0;
+  lua_getfield(L, -1, scene);
+  run.first_refused = first_refused;
+  lua_call(L, 0, 0);
   return 0;
 }
 
@@ -160,7 +168,8 @@ static bool run_once(char *script, long number, long refusals) {
 }
 
 int main(int argc, char **argv) {
-  CHECK(argc == 4);
+  CHECK(argc == 4 || argc == 5);
+  scene = argv[4];
   long refusals = strcmp(argv[2], "once") == 0 ? 1 : strcmp(argv[2], "twice") == 0 ? 2 : LONG_MAX;
   in_background = strcmp(argv[3], "background") == 0;
   CHECK(!run_once(argv[1], LONG_MAX, 0));

@@ -41,3 +41,20 @@ describe("a memory error during I/O #unix", function()
     assert.matches("runs=%d+ failures=[1-9]", programs.host_output("failing_allocator", arguments))
   end)
 end)
+
+local SCENES = [[
+  tasks chains adoption await_all await_any await_all_settled race first timeout with_timeout group
+  map channel lock pool
+]]
+
+describe("a memory error at any allocation", function()
+  for scene in SCENES:gmatch "%S+" do
+    it("leaves no promise pending: " .. scene, function()
+      for _, mode in ipairs { "cooperative", "background" } do
+        local arguments = "spec/stress/scenarios/scarce_memory_tasks.lua twice %s %s"
+        local output = programs.host_output("failing_allocator", arguments:format(mode, scene))
+        assert.is_true(tonumber(output:match "runs=(%d+)") > 50, output)
+      end
+    end)
+  end
+end)

@@ -55,6 +55,23 @@ function helpers.in_task(body)
   end
 end
 
+--- Calls `declare(it)` twice. That `it` runs a spec's body from main code, and then in a task.
+function helpers.each_caller(declare)
+  busted.describe("from main code", function()
+    declare(busted.it)
+  end)
+  busted.describe("in a task", function()
+    declare(function(name, body)
+      busted.it(name, helpers.in_task(body))
+    end)
+  end)
+end
+
+--- A value for a `<close>` variable that calls `fn`.
+function helpers.on_close(fn)
+  return setmetatable({}, { __close = fn })
+end
+
 local function becomes_idle()
   for _ = 1, 1000 do
     if not ev.step() then

@@ -202,10 +202,13 @@ static int end_lease(lua_State *L, Loop *loop, bool reuse) {
   lua_settop(L, 1);
   lua_getiuservalue(L, 1, LEASE_POOL);
   lua_getiuservalue(L, 1, LEASE_VALUE);
-  Task *closing = reuse && !pool->closed ? NULL : new_closing(L, loop, 2);
   lease->pool = NULL;
   lua_pushnil(L);
   lua_setiuservalue(L, 1, LEASE_VALUE);
+  pool->filled--; /* so that the place is free if memory runs out before the value has it again */
+  wait_queue_serve_later(loop, &pool->acquirers);
+  Task *closing = reuse && !pool->closed ? NULL : new_closing(L, loop, 2);
+  pool->filled++;
   if (closing)
     task_start(L, loop, closing);
   else

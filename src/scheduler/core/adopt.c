@@ -69,6 +69,14 @@ static const Kind alias_kind = {.name = "promise",
                                 .on_poll = alias_on_wait,
                                 .on_cancel = alias_on_cancel};
 
+/* Pops the original. */
+static void become_alias(lua_State *L, Promise *promise, int index) {
+  lua_setiuservalue(L, index, 1);
+  promise->kind = &alias_kind;
+  promise->traits = PASSIVE;
+  promise->flags &= ~(PINNED | WEAK);
+}
+
 bool promise_is_adopting(const Promise *promise) {
   return promise->kind == &follower_kind || promise->kind == &alias_kind;
 }
@@ -93,10 +101,7 @@ static void hand_over(lua_State *L, Loop *loop, Promise *task, int index, Waiter
   follower->id = task->id;
   waiter_join(L, loop, source, waiter);
   promise_push(L, follower);
-  lua_setiuservalue(L, index, 1);
-  task->kind = &alias_kind;
-  task->traits = PASSIVE;
-  task->flags &= ~(PINNED | WEAK);
+  become_alias(L, task, index);
   promise_visit(L, loop, promise_tell_wanted);
 }
 
@@ -115,6 +120,8 @@ void promise_adopt(lua_State *L, Loop *loop, Promise *promise, int index) {
   Waiter *waiter = promise_pending(source) ? sole_follower(promise) : NULL;
   if (waiter && waiter->owner != source)
     hand_over(L, loop, promise, index, waiter);
+  else if (promise->traits & LATE_CALL && !promise->waiters && !(source->traits & AUTHOR))
+    become_alias(L, promise, index); /* a finaliser's send, say, is not awaited by being made */
   else
     follow(L, loop, promise);
   visit_end(L, loop, promise, visit);

@@ -120,7 +120,7 @@ static int lower_shield(lua_State *L, Loop *loop) {
   return 0;
 }
 
-static int shielded_call_ended(lua_State *L, int status, lua_KContext slots_below) {
+int return_results(lua_State *L, int status, lua_KContext slots_below) {
   (void)status;
   return lua_gettop(L) - (int)slots_below;
 }
@@ -137,8 +137,8 @@ static int shield(lua_State *L, Loop *loop) {
     lua_toclose(L, 1);
     task->shields++;
   }
-  lua_callk(L, count, LUA_MULTRET, task != NULL, shielded_call_ended);
-  return shielded_call_ended(L, LUA_OK, task != NULL);
+  lua_callk(L, count, LUA_MULTRET, task != NULL, return_results);
+  return return_results(L, LUA_OK, task != NULL);
 }
 
 static int closing_ended(lua_State *L, int status, lua_KContext shielded) {

@@ -50,7 +50,7 @@ static void cancel_if_abandoned(lua_State *L, Loop *loop, Promise *promise) {
 
 void cancel_pass_down(lua_State *L, Loop *loop, uint64_t author) {
   const Promise *promise = lua_touserdata(L, -1);
-  if (promise->starter == author)
+  if (promise->starter == author && promise_is_newer(promise, loop->spared_until))
     promise_visit(L, loop, cancel_if_abandoned);
   else
     lua_pop(L, 1);

@@ -29,16 +29,17 @@ static bool has_late_calls(const Loop *loop) {
   return loop->gate != loop->forks && loop->phase == LOOP_OPEN && !loop_forked(loop);
 }
 
-/* The gate opens, or this call would make the later ones first as it enters. */
 static void make_late_call(lua_State *L, Loop *loop, Deferred *deferred) {
-  if (has_late_calls(loop)) loop->gate = loop->forks;
+  loop->in_late_call = true;
   task_begin(L, loop, &CONTAINER_OF(deferred, LateCall, deferred)->task);
+  loop->in_late_call = false;
 }
 
 /* Replaces a function and its arguments with a task. That touches nothing that exists, except to
  * add to lists. The gate closes, so that the next call finds this one. */
 static int put_off(lua_State *L, Loop *loop) {
   LateCall *call = (LateCall *)task_create_sized(L, loop, sizeof *call, 1, lua_gettop(L) - 1);
+  call->task.promise.traits |= LATE_CALL;
   call->deferred = (Deferred){.run = make_late_call};
   deferred_add(loop, &call->deferred);
   loop->gate = loop->forks - 1;
@@ -66,9 +67,9 @@ static int put_off_collection(lua_State *L, Loop *loop) {
 void loop_admit(lua_State *L, Loop *loop) {
   if (UNLIKELY(loop->gate != library_forks)) {
     if (!loop_takes_calls(loop) && !loop_renew(L, loop)) loop_refuse(L, loop);
-    if (!loop_in_finaliser(L, loop)) {
-      loop->gate = loop->forks;
+    if (!loop_in_finaliser(L, loop) && !loop->in_late_call) {
       deferred_run_all(L, loop);
+      if (loop_takes_calls(loop)) loop->gate = loop->forks;
     }
   }
   if (loop->driver.follow && !loop->running.task) loop->driver.follow(L, loop);

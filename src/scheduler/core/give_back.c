@@ -54,8 +54,9 @@ static void move(lua_State *L, int heap, lua_Integer from, lua_Integer to) {
 }
 
 /* The source, the request and its value are on top. */
-static void keep(lua_State *L, const Request *request) {
+static void keep(lua_State *L, Request *request) {
   WaitQueue *queue = request->queue;
+  request->promise.state = FULFILLED; /* so that the next turn tries again if memory runs out */
   int value = lua_gettop(L), heap = value + 1;
   lua_pushvalue(L, value - 2);
   if (registry_lookup(L, &heaps) == LUA_TNIL) {
@@ -71,6 +72,7 @@ static void keep(lua_State *L, const Request *request) {
   lua_pushvalue(L, value);
   put(L, heap, hole, key);
   queue->returned++;
+  request->promise.state = PENDING;
 }
 
 bool wait_queue_take_returned(lua_State *L, WaitQueue *queue, int index, uint64_t *order) {

@@ -100,6 +100,7 @@ struct Loop {
   List handles;
   Failures failures;
   uint64_t kept_until; /* `serial` at the last debug.keep, for makers of tasks that it cannot see */
+  uint64_t spared_until; /* while a time limit's cancellation passes down, the id of that limit */
 
   /* Coroutines and turns. */
   lua_State *main;
@@ -109,7 +110,8 @@ struct Loop {
   Nanos stop_at;
   Stop stop;
   uint64_t turns, resumes;
-  bool faulted; /* `co` has such an error */
+  bool faulted;      /* `co` has such an error */
+  bool in_late_call; /* a finaliser's call is being made, which later ones must not overtake */
 
   /* Closing, forking and exiting. */
   LoopPhase phase;

@@ -223,6 +223,7 @@ static void recover(lua_State *L, Loop *loop, Promise *promise) {
   if (!promise_pending(promise)) {
     promise_leave_inputs(L, loop, promise);
     tell_waiters(L, loop, promise);
+    promise_reclaim(L, loop, promise);
   } else if (!is_task(promise) || !revive_task(loop, (Task *)promise)) {
     EACH_INPUT(input, L, promise) {
       if (!link_in_use(&input->link) || !(promise->traits & SUPERVISOR) || !is_task(input->on))
@@ -238,6 +239,7 @@ static void recover(lua_State *L, Loop *loop, Promise *promise) {
 /* A promise stays in the list until it has been dealt with, as memory may run out again. */
 void visits_recover(lua_State *L, Loop *loop) {
   Visits *visits = &loop->visits;
+  loop->spared_until = 0;
   while (visits->depth > 0) {
     int depth = visits->depth - 1;
     Promise *promise = visits->promises[depth];

@@ -18,6 +18,7 @@ enum {
   AUTHOR = LAST_TRAIT << 1,    /* it has run Lua code, so what it waits for is its own work */
   SLIM = LAST_TRAIT << 2,      /* it has no user value, as it hardly ever has an outcome to hold */
   DISGUISED = LAST_TRAIT << 3, /* see promise_set_disguise */
+  LATE_CALL = LAST_TRAIT << 4, /* see entry.c */
 };
 
 /* Flags: what has happened to it. */
@@ -231,9 +232,9 @@ PromiseCallback promise_reclaim;
 
 /* wait_queue.c */
 
-/* Takes the requests that a task has made, and nobody wants, out of their queues; or only makes
- * them nobody's. */
-void requests_withdraw(lua_State *L, Loop *loop, List *requests);
+/* Takes the requests that a task has made since an id, and nobody wants, out of their queues; or
+ * only makes them all nobody's. */
+void requests_withdraw(lua_State *L, Loop *loop, List *requests, uint64_t since);
 void requests_disown(List *requests);
 
 void promise_api_init(lua_State *L, Loop *loop);

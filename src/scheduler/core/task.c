@@ -27,7 +27,8 @@ Task *task_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, int user
   if (UNLIKELY(loop->phase != LOOP_OPEN)) loop_refuse(L, loop);
   if (loop->running.who == MAIN_CODE) uncaught_prepare(L, loop);
   Task *task = promise_create(L, loop, kind, size, user_values, SLOT_PROMISE_METATABLE);
-  *task = (Task){.promise = task->promise, .waiter.owner = &task->promise};
+  *task =
+      (Task){.promise = task->promise, .waiter.owner = &task->promise, .first_id = loop->serial};
   if (UNLIKELY(loop->used.contexts)) context_capture(L, loop, -1);
   return task;
 }
@@ -104,6 +105,7 @@ ALWAYS_INLINE void succeed(lua_State *L, Loop *loop, Task *task, int count) {
 
 ALWAYS_INLINE void finish(lua_State *L, Loop *loop, Task *task, int status, int count) {
   Visit visit = visit_begin(loop, &task->promise);
+  while (UNLIKELY(task->limits)) time_limit_remove(L, loop, task->limits);
   if (status != LUA_OK) {
     lua_xmove(task->co, L, 1);
     trace_restore_failure(L, loop, &task->promise);
@@ -294,19 +296,14 @@ void task_on_input(lua_State *L, Loop *loop, Waiter *waiter) {
   task_wake(loop, (Task *)waiter->owner);
 }
 
-/* Whether the promise is part of the task's work that has been cancelled. */
-static bool is_cancelled_work(const Task *task, const Promise *promise) {
-  return promise->starter == task->promise.id && promise->id > task_cancelled_since(task);
-}
-
 void task_give_up(lua_State *L, Loop *loop, Task *task) {
   task->interrupted = true;
   task->waiter.on = lua_touserdata(L, -1);
   promise_leave(L, loop, &task->waiter);
-  if (is_cancelled_work(task, task->waiter.on))
-    cancel_pass_down(L, loop, task->promise.id);
-  else
-    lua_pop(L, 1);
+  uint64_t outer = loop->spared_until;
+  loop->spared_until = task_cancelled_since(task);
+  cancel_pass_down(L, loop, task->promise.id);
+  loop->spared_until = outer;
 }
 
 /* What the task waits for is cancelled first, so that inner clean-up runs before outer. */
@@ -314,8 +311,10 @@ void task_interrupt(lua_State *L, Loop *loop, Task *task) {
   Promise *input = task->waiter.on;
   if (task->phase != TASK_WAITING || !task_doomed(task) || !promise_pending(input)) return;
   promise_push(L, input);
-  if (input->traits & SUPERVISOR && !(input->flags & SHARED) && is_cancelled_work(task, input) &&
-      promise_has_one_waiter(input)) { /* its own group ends its wait, once that has cleaned up */
+  if (input->traits & SUPERVISOR && !(input->flags & SHARED) &&
+      input->starter == task->promise.id && promise_is_newer(input, task_cancelled_since(task)) &&
+      promise_has_one_waiter(input)) {
+    task->cancellations_raised++; /* by its own group, once that has cleaned up */
     promise_cancel(L, loop, -1);
     lua_pop(L, 1);
     return;
@@ -327,14 +326,13 @@ void task_interrupt(lua_State *L, Loop *loop, Task *task) {
 static void task_on_cancel(lua_State *L, Loop *loop, Promise *promise) {
   if (!promise_pending(promise) || promise->flags & CANCELLED) return;
   promise->flags |= CANCELLED;
-  requests_withdraw(L, loop, &((Task *)promise)->requests);
+  requests_withdraw(L, loop, &((Task *)promise)->requests, 0);
   task_interrupt(L, loop, (Task *)promise);
 }
 
 /* A task that succeeds has disowned its requests by now. */
 static void task_on_settle(lua_State *L, Loop *loop, Promise *promise) {
-  if (UNLIKELY(((Task *)promise)->requests))
-    requests_withdraw(L, loop, &((Task *)promise)->requests);
+  requests_withdraw(L, loop, &((Task *)promise)->requests, 0);
 }
 
 const Kind task_kind = {.name = "task",

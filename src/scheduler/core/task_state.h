@@ -16,10 +16,11 @@ typedef enum TaskPhase {
 
 struct Task {
   Promise promise;
-  Waiter waiter; /* its link also serves in the agenda */
-  lua_State *co; /* NULL for a chain that has not begun */
-  List limits;   /* see time_limit.c */
-  List requests; /* those that it has made in ordered queues, and that nobody has wanted yet */
+  Waiter waiter;     /* its link also serves in the agenda */
+  lua_State *co;     /* NULL for a chain that has not begun */
+  List limits;       /* see time_limit.c */
+  List requests;     /* those that it has made in ordered queues, and that nobody has wanted yet */
+  uint64_t first_id; /* its promise may take over another's; see adopt.c */
   int spawn_line;
   uint16_t shields;
   uint8_t cancellations_raised;
@@ -66,6 +67,7 @@ static inline void task_wake(Loop *loop, Task *task) {
  * that of a time limit. A shield holds back whatever began outside it. */
 #define NOT_CANCELLED UINT64_MAX
 uint64_t time_limit_cancelled_since(const Task *task);
+void time_limit_remove(lua_State *L, Loop *loop, Link *link);
 
 static inline uint64_t task_cancelled_since(const Task *task) {
   if (task->promise.flags & CANCELLED && task->shields == 0) return 0;
@@ -75,6 +77,11 @@ static inline uint64_t task_cancelled_since(const Task *task) {
 /* Whether the task's next await will raise "cancelled". */
 static inline bool task_doomed(const Task *task) {
   return task_cancelled_since(task) != NOT_CANCELLED;
+}
+
+/* Whether a pending promise was made after the given id. */
+static inline bool promise_is_newer(const Promise *promise, uint64_t id) {
+  return (promise->traits & AUTHOR ? ((const Task *)promise)->first_id : promise->id) > id;
 }
 
 /* Ends the wait of a task that has become doomed, if it has one. */
@@ -102,6 +109,9 @@ void await_init(lua_State *L, Loop *loop);
 
 /* Returns the values of the settled promise at index 1, or raises its error. */
 int await_deliver(lua_State *L, Loop *loop, Promise *promise);
+
+/* A continuation that returns all but the lowest slots of the stack. */
+int return_results(lua_State *L, int status, lua_KContext slots_below);
 
 /* Whether `await` on L would suspend the running task. */
 static inline bool await_suspends(lua_State *L, const Loop *loop) {

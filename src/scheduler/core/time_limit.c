@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 
+/* Once it has expired, its user value says what the task was waiting for, and where. */
 typedef struct TimeLimit {
   Link link; /* in its task's `limits`, outermost first */
   Task *task;
@@ -14,7 +15,7 @@ typedef struct TimeLimit {
   uint16_t shields;
   uint8_t cancellations_raised; /* by its task, before it began */
   bool expired;
-  const char *awaited; /* the name of what the task waited for then, if anything */
+  int anchor; /* while it is in the list, as Lua skips a __close that it has no memory to call */
 } TimeLimit;
 
 static const Class limit_class;
@@ -43,22 +44,34 @@ static void review(Loop *loop, Task *task) {
 static void expire(Loop *loop, Timer *timer) {
   TimeLimit *limit = CONTAINER_OF(timer, TimeLimit, timer);
   Task *task = limit->task;
+  lua_State *L = loop->co;
   limit->expired = true;
-  limit->awaited = task->phase == TASK_WAITING ? task->waiter.on->kind->name : NULL;
+  const char *awaited = task->phase == TASK_WAITING ? task->waiter.on->kind->name : "its turn";
   review(loop, task);
   Visit visit = visit_begin(loop, &task->promise);
-  task_interrupt(loop->co, loop, task);
-  visit_end(loop->co, loop, &task->promise, visit);
+  task_interrupt(L, loop, task);
+  anchor_push(L, limit->anchor);
+  trace_push_place(L, task);
+  lua_pushfstring(L, ", waiting for %s%s", awaited, lua_tostring(L, -1));
+  lua_setiuservalue(L, -3, 1);
+  lua_pop(L, 2);
+  visit_end(L, loop, &task->promise, visit);
 }
 
 static int raise_timeout(lua_State *L, const TimeLimit *limit) {
   char duration[32];
   snprintf(duration, sizeof duration, "%.14g", (double)limit->duration / MILLISECOND);
-  trace_push_where(L);
-  error_push(L, "timeout", "%stimeout after %s ms in with_timeout%s%s", lua_tostring(L, -1),
-             duration, limit->awaited ? ", waiting for " : "",
-             limit->awaited ? limit->awaited : "");
+  const char *wait = lua_getiuservalue(L, 1, 1) == LUA_TSTRING ? lua_tostring(L, -1) : "";
+  error_push(L, "timeout", "timeout after %s ms in with_timeout%s", duration, wait);
   return lua_error(L);
+}
+
+void time_limit_remove(lua_State *L, Loop *loop, Link *link) {
+  TimeLimit *limit = CONTAINER_OF(link, TimeLimit, link);
+  list_remove(&limit->task->limits, link);
+  timer_stop(&loop->reactor, &limit->timer);
+  anchors_return(L, &loop->anchors, limit->anchor);
+  review(loop, limit->task);
 }
 
 /* The second argument is the error that is unwinding, or nil. A cancellation from further out goes
@@ -67,56 +80,48 @@ static int close_limit(lua_State *L, Loop *loop) {
   TimeLimit *limit = object_check(L, loop, 1, &limit_class);
   Task *task = limit->task;
   if (!link_in_use(&limit->link)) return 0;
-  list_remove(&task->limits, &limit->link);
-  timer_stop(&loop->reactor, &limit->timer);
-  review(loop, task);
+  time_limit_remove(L, loop, &limit->link);
   if (!limit->expired || L != loop->running.leaf || task_doomed(task)) return 0;
   bool was_raised = task->cancellations_raised != limit->cancellations_raised;
   task->cancellations_raised = limit->cancellations_raised;
   lua_settop(L, 2);
+  if (was_raised) requests_withdraw(L, loop, &task->requests, limit->id);
   if (!error_is_cancellation(L, loop, 2))
     return was_raised && lua_isnil(L, 2) ? raise_timeout(L, limit) : 0;
   trace_restore_failure(L, loop, &task->promise);
   return error_is_cancellation(L, loop, 2) ? raise_timeout(L, limit) : lua_error(L);
 }
 
-static const Function no_methods[] = {{0}};
 static const Function metamethods[] = {{"__close", close_limit, READS}, {0}};
-static const Class limit_class = {"time limit", no_methods, metamethods};
-
-static int call_ended(lua_State *L, int status, lua_KContext unused) {
-  (void)status, (void)unused;
-  return lua_gettop(L) - 1;
-}
+static const Class limit_class = {"time limit", (const Function[]){{0}}, metamethods};
 
 /* The arguments are the time, the function and its arguments. */
 static int call_with_limit(lua_State *L, Loop *loop, Nanos duration) {
   Task *task = loop->running.task;
-  TimeLimit *limit = object_new(L, loop, &limit_class, sizeof *limit, 0);
+  TimeLimit *limit = object_new(L, loop, &limit_class, sizeof *limit, 1);
   lua_replace(L, 1);
   lua_toclose(L, 1);
   limit->timer = (Timer){.deadline = loop_deadline(loop, duration), .fire = expire};
-  if (!timer_start(&loop->reactor, &limit->timer)) raise_no_memory(L);
+  limit->anchor = anchors_take(L, &loop->anchors, 1);
   limit->task = task;
   limit->duration = duration;
   limit->id = ++loop->serial;
   limit->shields = task->shields;
   limit->cancellations_raised = task->cancellations_raised;
   list_append(&task->limits, &limit->link);
-  task->promise.traits |= UNDER_WAY;
-  liveness_count(loop, &task->promise);
-  lua_callk(L, lua_gettop(L) - 2, LUA_MULTRET, 0, call_ended);
-  return call_ended(L, LUA_OK, 0);
+  if (!timer_start(&loop->reactor, &limit->timer)) raise_no_memory(L);
+  review(loop, task);
+  lua_callk(L, lua_gettop(L) - 2, LUA_MULTRET, 1, return_results);
+  return return_results(L, LUA_OK, 1);
 }
 
 /* Main code, and a generator that could yield from inside the limit, make the call in a task of its
  * own. That has the values of its contexts as a first result, so that it never adopts a promise. */
 
 static int body_ended(lua_State *L, int status, lua_KContext loop) {
-  (void)status;
   context_push_values(L, (Loop *)loop);
   lua_insert(L, 1);
-  return lua_gettop(L);
+  return return_results(L, status, 0);
 }
 
 static int body(lua_State *L, Loop *loop) {
@@ -125,10 +130,9 @@ static int body(lua_State *L, Loop *loop) {
 }
 
 static int task_ended(lua_State *L, int status, lua_KContext loop) {
-  (void)status;
   lua_pushvalue(L, 1);
   context_set_values(L, (Loop *)loop);
-  return lua_gettop(L) - 1;
+  return return_results(L, status, 1);
 }
 
 static LoopFunction with_timeout;

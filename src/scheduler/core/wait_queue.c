@@ -25,9 +25,10 @@ void *request_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, WaitQ
   return request;
 }
 
-void requests_withdraw(lua_State *L, Loop *loop, List *requests) {
+void requests_withdraw(lua_State *L, Loop *loop, List *requests, uint64_t since) {
   while (*requests) {
-    Promise *promise = &CONTAINER_OF(*requests, Request, task_link)->promise;
+    Promise *promise = &CONTAINER_OF((*requests)->previous, Request, task_link)->promise;
+    if (promise->id < since) return;
     request_on_leave(L, loop, promise);
     promise_drop_anchor(L, loop, promise);
   }
