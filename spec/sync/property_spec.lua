@@ -1,8 +1,10 @@
--- Random programs of groups, channels and locks, under races, time-outs and cancellations.
+-- Random programs of groups, channels, locks, pools and streams, under races, time-outs and
+-- cancellations.
 -- EVLOOP_PROGRAMS and EVLOOP_SEED choose the programs, as in scheduler/core/property_spec.lua.
 local ev = require "evloop"
 local generator = require "spec.support.generator"
 local helpers = require "spec.support.helpers"
+local net = require "evloop.net"
 local sync = require "evloop.sync"
 
 local FIRST = tonumber(os.getenv "EVLOOP_SEED") or 1
@@ -10,6 +12,8 @@ local PROGRAMS = tonumber(os.getenv "EVLOOP_PROGRAMS") or 150
 local STEPS, SENDERS, RECEIVERS, LOCKERS = 8, 3, 3, 4
 
 local await = ev.await
+
+local owner = ev.context()
 
 local Program = {}
 Program.__index = Program
@@ -42,14 +46,30 @@ local function first_of(list)
   return list and list[1]
 end
 
--- Awaits a promise, and gives nil for a time-out or a planned failure.
-local function attempt(p)
-  local ok, value = pcall(await, p)
+-- A promise that soon fails, with an error that must be either received or reported.
+function Program:mishap()
+  local p, err = ev.promise(), { code = "planned" }
+  ev.sleep(self:delay())
+    :next(function()
+      self.mishaps[err] = p:reject(err) or nil
+    end)
+    :shared()
+  return p
+end
+
+-- Calls a function, and gives nil for a time-out or a planned failure.
+local function try(...)
+  local ok, value = pcall(...)
   if ok then
     return value
   elseif value.code ~= "timeout" and value.code ~= "planned" then
     error(value, 0)
   end
+  value.received = true
+end
+
+local function attempt(p)
+  return try(await, p)
 end
 
 -- Ways to wait for a receive or an acquire. Each gives what it took, or nil.
@@ -69,7 +89,26 @@ local WAYS = {
   function(self, take)
     return attempt(ev.await_any { self:failing(), take() })
   end,
+  function(self, take)
+    return try(ev.with_timeout, self:delay(), await, take())
+  end,
+  function(self, take)
+    return try(ev.with_timeout, self:delay(), function()
+      return try(ev.with_timeout, self:delay(), await, ev.race { take(), self:mishap() })
+    end)
+  end,
   -- These take something for a while, and then mostly give it back.
+  function(self, take)
+    local first = ev.first { ev.await_all { take(), ev.sleep(0.1) }, self:mishap() }
+    return first_of(try(ev.with_timeout, self:delay(), function()
+      return select(2, await(first))
+    end))
+  end,
+  function(self, take)
+    local settled = ev.await_all_settled { ev.race { take(), take() }, ev.sleep(0.1) }
+    local record = first_of(try(ev.with_timeout, self:delay(), await, settled))
+    return record and record.value
+  end,
   function(self, take)
     return first_of(attempt(ev.await_all { take(), self:failing() }))
   end,
@@ -87,7 +126,7 @@ local WAYS = {
     return first_of(first_of(attempt(ev.timeout(all, self:delay()))))
   end,
 }
-local WAYS_THAT_KEEP = 5
+local WAYS_THAT_KEEP = 7
 
 function Program:sender(name)
   for number = 1, STEPS do
@@ -143,8 +182,77 @@ function Program:locker()
   end
 end
 
+function Program:borrower()
+  for _ = 1, STEPS do
+    try(function()
+      local lease <close> = WAYS[self:random(#WAYS)](self, function()
+        return self.pool:acquire()
+      end)
+      if lease then
+        local value = lease.value
+        self:check(self.values[value] == "spare", "a value was lent twice, or after an error")
+        self.values[value] = "in use"
+        try(ev.with_timeout, self:delay(), self.pause, self)
+        attempt(self:mishap())
+        if self:random(4) == 1 then
+          error { code = "planned" }
+        end
+        self.values[value] = "spare"
+      end
+    end)
+  end
+end
+
+function Program:new_pool()
+  return sync.pool {
+    size = self.permits,
+    idle = ({ 0.1, 1e4 })[self:random(2)],
+    create = function()
+      self.open = self.open + 1
+      self:check(self.open <= self.permits, "the pool outgrew its size")
+      self:pause()
+      local value = {}
+      self.values[value] = "spare"
+      return value
+    end,
+    close = function(value)
+      self:check(self.values[value] ~= "closed", "a value was closed twice")
+      self.values[value] = "closed"
+      self:pause()
+      self.open = self.open - 1
+    end,
+  }
+end
+
+function Program:writer()
+  for number = 1, 3 * STEPS do
+    local line = number .. ("x"):rep(self:random(20)) .. "\n"
+    local cut = self:random(#line)
+    for _, part in ipairs { line:sub(1, cut), line:sub(cut + 1) } do
+      self.written = self.written .. part
+      self.far:write(part)
+      self:pause()
+    end
+  end
+end
+
+function Program:reader()
+  for _ = 1, 2 * STEPS do
+    local size = self:random(12)
+    local piece = WAYS[self:random(#WAYS)](self, function()
+      return self.near:read(size)
+    end)
+    self.read = self.read .. (piece or "")
+  end
+end
+
 function Program:child(g, method, ...)
+  local name = {}
+  owner:set(name)
   local child = g:spawn(function(...)
+    local _ <close> = helpers.on_close(function()
+      self:check(owner:get() == name, "a task saw another's context")
+    end)
     self.running = self.running + 1
     local _ <close> = self.clean_up
     method(self, ...)
@@ -162,7 +270,10 @@ function Program:body(g)
   end
   for _ = 1, LOCKERS do
     self:child(g, self.locker)
+    self:child(g, self.borrower)
   end
+  self:child(g, self.writer)
+  self:child(g, self.reader)
   for _ = 1, self:random(3 * STEPS) do
     await(ev.sleep(self:delay()))
     if self:random(5) == 1 then
@@ -191,6 +302,30 @@ function Program:audit()
     self:check(acquire:state() == "pending" == (count > self.permits), "permits were lost or made")
     acquire:cancel()
   end
+  await(self.far:close())
+  self:check(self.read .. await(self.near:read_all()) == self.written, "bytes were lost or moved")
+  await(self.near:close())
+  local leases = {}
+  for count = 1, self.permits do
+    leases[count] = ev.with_timeout(1e4, await, self.pool:acquire())
+  end
+  self.pool:close()
+  for _, lease in ipairs(leases) do
+    lease:release()
+  end
+end
+
+function Program:audit_when_idle(reports)
+  self:check(self.open == 0, "a pool's value was never closed")
+  for _, report in ipairs(reports) do
+    local err = report.err
+    self:check(self.mishaps[err] or err.code == "timeout", "reported: " .. tostring(err))
+    self:check(not err.received and not err.reported, "a failure came twice")
+    err.reported = true
+  end
+  for err in pairs(self.mishaps) do
+    self:check(err.received or err.reported, "a failure vanished")
+  end
 end
 
 local function execute(seed)
@@ -198,6 +333,8 @@ local function execute(seed)
   self.violations, self.children, self.sends, self.received, self.latest = {}, {}, {}, {}, {}
   self.permits = self:random(2)
   self.lock = sync.semaphore(self.permits)
+  self.mishaps, self.values, self.open, self.written, self.read = {}, {}, 0, "", ""
+  self.pool = self:new_pool()
   self.channel = sync.channel(({ 0, 1, 3 })[self:random(4)])
   self.leave = setmetatable({}, {
     __close = function()
@@ -210,16 +347,20 @@ local function execute(seed)
       self.running = self.running - 1
     end,
   })
+  local reports <close> = helpers.collect_reports()
   ev.run(function()
+    local listener <close> = net.listen()
+    self.near, self.far = await(net.connect(listener:address())), await(listener:accept())
     attempt(ev.group(function(g)
       self:body(g)
     end))
     self:audit()
   end)
+  self:audit_when_idle(reports)
   return self.violations
 end
 
-describe("a random program of groups, channels and locks", function()
+describe("a random program of groups, channels, locks, pools and streams", function()
   local clocks = { real = pcall }
   function clocks.virtual(...)
     return pcall(require("evloop.debug").virtual_time, ...)
@@ -227,11 +368,25 @@ describe("a random program of groups, channels and locks", function()
 
   helpers.each_mode(function()
     for _, clock in ipairs { "real", "virtual" } do
-      it("delivers once and in order, and keeps its permits, in " .. clock .. " time", function()
+      it("delivers once and in order, and loses nothing, in " .. clock .. " time", function()
         for seed = FIRST, FIRST + PROGRAMS - 1 do
           assert.same({ true, {} }, { clocks[clock](execute, seed) }, "EVLOOP_SEED=" .. seed)
         end
       end)
     end
+
+    it("leaves memory as it found it", function()
+      local function heap_after_programs()
+        for seed = FIRST, FIRST + 39 do
+          execute(seed)
+          collectgarbage()
+        end
+        collectgarbage()
+        return collectgarbage "count"
+      end
+      local before = heap_after_programs()
+      local growth = heap_after_programs() - before
+      assert.is_true(growth < 20, growth .. " KB")
+    end)
   end)
 end)
