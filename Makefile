@@ -74,7 +74,7 @@ BENCH_SERVER := $(if $(filter Linux,$(SYSTEM)),$(BUILD)/bench/server)
 RUN = LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(EXTRA_PATH);' \
   LUA_CPATH='$(abspath $(BUILD))/?.so;$(EXTRA_CPATH);' \
   EVLOOP_LUA='$(LUA)' EVLOOP_BUILD='$(abspath $(BUILD))' EVLOOP_SANITIZE='$(SANITIZE)' \
-  $(if $(SANITIZE),scripts/run-sanitized)
+  $(VARIANT_ENVIRONMENT) $(if $(SANITIZE),scripts/run-sanitized)
 unexport LUA_PATH_5_4 LUA_CPATH_5_4 LUA_PATH_5_5 LUA_CPATH_5_5
 
 .PHONY: all spec-programs demo test bench bench-operations install rock rockspec manifest packages
@@ -90,7 +90,7 @@ $(MODULE): $(OBJECTS) $(BUILD)/link.stamp
 
 $(BUILD)/%.o: %.c $(BUILD)/compile.stamp
 	@mkdir -p $(@D)
-	$(COMPILE) -c -o $@ $<
+	$(COMPILE) $(if $(filter $@,$(OBJECTS)),$(MODULE_FLAGS)) -c -o $@ $<
 
 $(HOSTS): $(BUILD)/hosts/%: $(BUILD)/spec/hosts/%.o
 	@mkdir -p $(@D)
@@ -121,7 +121,7 @@ demo: need-BUILD
 
 test: need-TEST
 	@$(MAKE) -s $(PARALLEL) all spec-programs $(BUSTED_SETUP)
-	@$(RUN) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(SPEC)
+	@$(RUN) $(SPEC_RUNNER) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(if $(SPEC_RUNNER),,$(SPEC))
 
 bench: need-BENCH
 	@$(MAKE) -s $(PARALLEL) all tls $(BENCH_SERVER) $(BENCH_MODULES) $(BUSTED_SETUP)

@@ -17,11 +17,16 @@ DEFINE_select := -DEVLOOP_POLLER_SELECT
 NO_THREADS := $(filter 0,$(THREADS))
 VARIANT_DEFINES := $(DEFINE_$(POLLER)) $(if $(NO_THREADS),-DEVLOOP_NO_THREADS)
 
-# A checked build is too slow for more than the core's specs.
+# A checked build collects, and runs a meddling finaliser, wherever the module allocates. That is
+# too slow for more than the core's specs.
 ifeq ($(CHECKED),1)
   VARIANT_DEFINES += -DEVLOOP_CHECKED
   CHECKED_SUFFIX := -checked
   SPEC ?= spec/scheduler spec/sync
+  MODULE_FLAGS := -include spec/support/checked.h
+  VARIANT_ENVIRONMENT := LUA_INIT='@$(CURDIR)/spec/support/checked.lua'
+  # A process for each file keeps the heap small that is collected again and again.
+  SPEC_RUNNER = sh -c 'find $(SPEC) -name "*_spec.lua" | sort | xargs -n 1 -P $(JOBS) "$$@"' sh
 endif
 
 SANITIZE_address := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all

@@ -28,6 +28,15 @@ local function library(name)
   end
 end
 
+local checked = debug.getregistry()["spec.checked"]
+
+if checked then
+  busted.subscribe({ "test", "start" }, function()
+    checked.renew_budget()
+    return nil, true
+  end)
+end
+
 local has = {
   cqueues = library "cqueues",
   luasocket = library "socket",
@@ -71,6 +80,11 @@ end
 -- Pseudo-terminals, through util-linux's `script`.
 function has.terminal()
   return has.unix() and output_of "script -qec true /dev/null" == ""
+end
+
+-- No finalisers but the spec's own: see checked.lua.
+function has.unchecked()
+  return not checked
 end
 
 function has.many_descriptors()

@@ -70,7 +70,7 @@ end)
 
 describe("step", function()
   helpers.each_mode(function()
-    it("says that an empty loop is neither alive nor ready", function()
+    it("says that an empty loop is neither alive nor ready #unchecked", function()
       assert.same({ false, false }, { ev.step() })
     end)
 

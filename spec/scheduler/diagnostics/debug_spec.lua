@@ -44,7 +44,7 @@ describe("the listing of handles", function()
       assert.equal(ev.event_loop_running() and 1 or 0, #debug.handles())
     end)
 
-    it("says where a task waits, and for what", function()
+    it("says where a task waits, and for what #unchecked", function()
       local task = app(HANG)
       assert.equal(
         "[R--] task @ waits at app:3 for receive @, spawned at app:2\n"
