@@ -96,8 +96,7 @@ static const Function metamethods[] = {{"__close", close_limit, READS}, {0}};
 static const Class limit_class = {"time limit", (const Function[]){{0}}, metamethods};
 
 /* The arguments are the time, the function and its arguments. */
-static int call_with_limit(lua_State *L, Loop *loop, Nanos duration) {
-  Task *task = loop->running.task;
+static int call_with_limit(lua_State *L, Loop *loop, Task *task, Nanos duration) {
   TimeLimit *limit = object_new(L, loop, &limit_class, sizeof *limit, 1);
   lua_replace(L, 1);
   lua_toclose(L, 1);
@@ -151,8 +150,8 @@ static int with_timeout(lua_State *L, Loop *loop) {
   Nanos duration = check_duration(L, 1);
   check_callable(L, loop, 2);
   loop_refuse_finaliser(L, loop, "call with_timeout");
-  const Task *task = loop->running.task;
-  return task && L == task->co ? call_with_limit(L, loop, duration) : call_in_task(L, loop);
+  Task *task = loop->running.task;
+  return task && L == task->co ? call_with_limit(L, loop, task, duration) : call_in_task(L, loop);
 }
 
 INTERNAL const Function time_limit_functions[] = {{"with_timeout", with_timeout, READS}, {0}};
