@@ -87,8 +87,8 @@ local function end_leftovers()
   core.abort_handles()
 end
 
----For a suite's shared fixtures: `reset` leaves alone all that is live now, and whatever those tasks
----go on to start or open. Call it outside any task.
+---For a suite's shared fixtures: `reset` leaves alone all that is live now, and whatever those
+---tasks go on to start or open. Call it outside any task.
 ---@return nil
 function debug.keep()
   if core.in_task() then

@@ -10,11 +10,11 @@ BEGIN_INTERNAL
 /* It is made by the first start, and lasts until the state closes and no host can ask for the
  * lock any more. The state lock guards all but the atomic fields. */
 typedef struct Background {
-  atomic_int references;
   Loop *loop;
+  atomic_int references;
   bool shared;                    /* a host's threads take the lock */
-  struct FileReader *file_reader; /* set while main code waits for a file's input */
   bool closed;                    /* whoever gets the lock from now on must not touch the loop */
+  struct FileReader *file_reader; /* set while main code waits for a file's input */
   StateLock lock;
   SafePoints safe_points;
 
@@ -23,8 +23,8 @@ typedef struct Background {
   SignalMask signal_mask;
   bool joinable;
   bool thread_has_lock; /* the loop thread holds the lock */
-  Ticket ticket;        /* the loop thread's */
   atomic_bool stopping;
+  Ticket ticket; /* the loop thread's */
 
   List parked; /* threads that have let go of the lock in a blocked call */
   Waker waker; /* for the first of them */

@@ -54,7 +54,7 @@ describe("after a fork #unix", function()
     it("a loop thread that a task has stopped does not count", function()
       local stdout = output [[
         ev.await(ev.sleep(5):next(ev.event_loop_stop))
-        finish(sys.fork(), function() print(ev.await(ev.sleep(1):next(function() return 1 end))) end)
+        finish(sys.fork(), function() print(ev.await(ev.spawn(math.abs, -1))) end)
       ]]
       assert.equal("1\nexit\t7\n", stdout)
     end)
