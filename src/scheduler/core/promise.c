@@ -221,7 +221,10 @@ static bool revive_task(Loop *loop, Task *task) {
 
 static void recover(lua_State *L, Loop *loop, Promise *promise) {
   if (!promise_pending(promise)) {
-    promise_leave_inputs(L, loop, promise);
+    /* An input that it has left already may have been collected. */
+    EACH_INPUT(input, L, promise) {
+      if (link_in_use(&input->link)) promise_leave(L, loop, input);
+    }
     tell_waiters(L, loop, promise);
     promise_reclaim(L, loop, promise);
   } else if (!is_task(promise) || !revive_task(loop, (Task *)promise)) {
