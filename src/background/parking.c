@@ -68,6 +68,7 @@ int background_block(lua_State *L, Loop *loop, Blocker *blocker) {
   if (!loop_driver(loop)->threaded || has_work_now(loop, blocker))
     return blocking_take_turns(L, loop, blocker);
   park(background, blocker);
+  if (!loop_driver(loop)->threaded) background_join(background);
   if (background_is_shared(loop) && loop_driver(loop)->follow) loop_driver(loop)->follow(L, loop);
   return LUA_OK;
 }
