@@ -47,6 +47,11 @@ function has.threads()
   return build().threads
 end
 
+-- ThreadSanitizer ends a process that starts a thread after a fork of several.
+function has.threads_after_fork()
+  return os.getenv "EVLOOP_SANITIZE" ~= "thread"
+end
+
 function has.no_threads()
   return not has.threads()
 end

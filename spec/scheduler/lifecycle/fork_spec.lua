@@ -21,7 +21,7 @@ describe("after a fork #unix", function()
       return (programs.output(DEFINITIONS .. source, mode))
     end
 
-    it("the child of an idle parent gets a loop of its own", function()
+    it("the child of an idle parent gets a loop of its own #threads_after_fork", function()
       local stdout = output [[
         local fs, net, stdio = require "evloop.fs", require "evloop.net", require "evloop.stdio"
         local function use_loop(name)
