@@ -31,7 +31,7 @@ void error_push(lua_State *L, const char *code, const char *format, ...) {
   lua_setfield(L, -2, "code");
   va_list arguments;
   va_start(arguments, format);
-  lua_pushvfstring(L, format, arguments);
+  if (!lua_pushvfstring(L, format, arguments)) raise_no_memory(L); /* Lua 5.5 does not raise */
   va_end(arguments);
   lua_setfield(L, -2, "message");
   error_push_metatable(L);
