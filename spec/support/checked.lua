@@ -47,12 +47,17 @@ local function meddle(core)
   end)
 end
 
+-- Some specs overflow the stack on purpose.
+local function has_stack_for(calls)
+  return calls == 0 or select(2, pcall(has_stack_for, calls - 1)) == true
+end
+
 function checked.__gc()
   local core = loaded["evloop.core"]
   if not core then
     checked.renew_budget()
   -- A loop that has closed, or is that of the parent process, refuses the first call.
-  elseif pcall(core.timeout, pause, 0) then
+  elseif has_stack_for(10) and pcall(core.timeout, pause, 0) then
     local ok, err = pcall(meddle, core)
     expect(ok, tostring(err))
   end

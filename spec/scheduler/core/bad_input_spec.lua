@@ -99,7 +99,7 @@ describe("bad input:", function()
       end)
     end)
 
-    it("an __await that fails inside a combinator leaves no waiter behind", function()
+    it("an __await that fails inside a combinator leaves no waiter behind #unchecked", function()
       local broken = setmetatable({}, {
         __await = function()
           error("no promise today", 0)

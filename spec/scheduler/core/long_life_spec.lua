@@ -11,6 +11,9 @@ describe("an endless tail call of an async function", function()
     local progress, again = { rounds = 0 }, nil
     again = ev.async(function()
       progress.rounds = progress.rounds + 1
+      if progress.rounds % 500 == 0 then
+        collectgarbage() -- or weak tables grow with the garbage, and keep their size
+      end
       await(progress.gate or ev.sleep(pause))
       progress.newest = again()
       return progress.newest
@@ -21,9 +24,6 @@ describe("an endless tail call of an async function", function()
   local function heap_after(progress, rounds)
     while progress.rounds < rounds do
       await(ev.sleep(0))
-      if progress.rounds % 500 == 0 then
-        collectgarbage() -- or weak tables grow with the garbage, and keep their size
-      end
     end
     collectgarbage()
     collectgarbage()

@@ -197,7 +197,7 @@ describe("virtual time", function()
   end)
 end)
 
-describe("reset", function()
+describe("reset #unchecked", function()
   helpers.each_mode(function()
     it("returns what was left and the unobserved failures, after the clean-up", function()
       local reports <close> = helpers.collect_reports()

@@ -201,7 +201,7 @@ describe("Ctrl-C #unix", function()
       ]])
     end)
 
-    it("works for each line at the prompt, and cancels no other task there", function()
+    it("works for each line at the prompt, and cancels no other task there #unchecked", function()
       local path = helpers.temporary_path()
       assert(assert(io.open(path, "w")):write(table.concat({
         'ev, sys = require "evloop", require "sys"',

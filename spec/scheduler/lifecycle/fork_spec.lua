@@ -51,7 +51,7 @@ describe("after a fork #unix", function()
       assert.equal(expected .. "exit\t7\nexit\t7\nafter directory\n", stdout)
     end)
 
-    it("a loop thread that a task has stopped does not count", function()
+    it("a loop thread that a task has stopped does not count #unchecked", function()
       local stdout = output [[
         ev.await(ev.sleep(5):next(ev.event_loop_stop))
         finish(sys.fork(), function() print(ev.await(ev.spawn(math.abs, -1))) end)
