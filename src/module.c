@@ -14,9 +14,10 @@
   X(semaphore)                                                                                     \
   X(value_pool)                                                                                    \
   X(addresses)                                                                                     \
-  X(bare_socket) X(connect) X(datagrams) X(files) X(host_names) X(layered) X(listener) X(process)  \
-      X(readiness) X(signal_watch) X(standard_streams) X(watcher) X(worker_pool) X(worker_thread)  \
-          X(endpoint) X(queue) X(worker)
+  X(bare_socket)                                                                                   \
+  X(connect) X(datagrams) X(files) X(host_names) X(layered) X(listener) X(process) X(readiness)    \
+      X(signal_watch) X(standard_streams) X(watcher) X(worker_pool) X(worker_thread) X(endpoint)   \
+          X(queue) X(worker)
 #define DECLARE(name) extern INTERNAL const Function name##_functions[];
 #define REGISTER(name) loop_register(L, loop, name##_functions);
 

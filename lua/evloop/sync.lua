@@ -24,15 +24,15 @@ local core = require "evloop.core"
 ---Gives the permit back. Raises if it has been given back already.
 ---@field release fun(self: evloop.Permit)
 
----Lends connections or the like, and makes them as they are needed. It can be closed with `<close>`.
+---Lends connections or the like, and makes them as needed. It can be closed with `<close>`.
 ---@class evloop.Pool
 ---A promise of an `evloop.Lease`.
 ---@field acquire fun(self: evloop.Pool): evloop.Promise
 ---Closes the spare values now, and the lent ones as they come back. `acquire` then rejects.
 ---@field close fun(self: evloop.Pool)
 
----The use of one value of a pool. Hold it in a `<close>` variable, which releases it, or discards it
----after an error or a cancellation.
+---The use of one value of a pool. Hold it in a `<close>` variable, which releases it, or discards
+---it after an error or a cancellation.
 ---@class evloop.Lease
 ---@field value any `nil` once the lease has ended.
 ---@field release fun(self: evloop.Lease) Returns the value to the pool.
@@ -40,7 +40,7 @@ local core = require "evloop.core"
 
 ---@class evloop.PoolOptions
 ---@field create fun(): any Makes a value, or a promise of one. It runs as a task.
----@field close? fun(value: any): any Runs as a task. The default calls the value's `__close`, if any.
+---@field close? fun(value: any): any Runs as a task. The default calls the value's `__close`.
 ---@field size? integer The most values that exist at a time; 10 by default.
 ---@field idle? number Milliseconds after which an unused value is closed; 60,000 by default.
 

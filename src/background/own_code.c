@@ -115,8 +115,7 @@ static bool is_new_submodule(lua_State *L) {
     lua_pop(L, 1);
   }
   if (!found) return false;
-  lua_pushvalue(L, -1);
-  bool is_new = registry_lookup(L, &own_modules_key) == LUA_TNIL;
+  bool is_new = registry_lookup_at(L, -1, &own_modules_key) == LUA_TNIL;
   lua_pop(L, 1);
   return is_new;
 }

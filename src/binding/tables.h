@@ -29,8 +29,20 @@ void registry_push_table(lua_State *L, const RegistryKey *key);
 /* Replaces the key on top with its value in that table, and returns the type. [-1, +1, -] */
 int registry_lookup(lua_State *L, const RegistryKey *table);
 
+/* The same for the key at `index`, which stays. [-0, +1, -] */
+static inline int registry_lookup_at(lua_State *L, int index, const RegistryKey *table) {
+  lua_pushvalue(L, index);
+  return registry_lookup(L, table);
+}
+
 /* Pops a key and, above it, its new value. [-2, +0, m] */
 void registry_store(lua_State *L, const RegistryKey *table);
+
+/* Makes the value at `from` the nth user value of the userdata at `index`. [-0, +0, -] */
+static inline void user_value_copy(lua_State *L, int index, int n, int from) {
+  lua_pushvalue(L, from);
+  lua_setiuservalue(L, index < 0 ? index - 1 : index, n);
+}
 
 /* Replaces the top `count` values with a list of them that has an `n`. */
 void values_pack(lua_State *L, int count);

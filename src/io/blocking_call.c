@@ -56,8 +56,7 @@ static void deliver(Loop *loop, Completion *completion) {
     release(op);
     return;
   }
-  promise_push(loop_state(loop), &op->promise->promise);
-  promise_visit(loop_state(loop), loop, settle);
+  promise_visit_anchored(loop_state(loop), loop, &op->promise->promise, settle);
 }
 
 void blocking_settled(lua_State *L, Loop *loop, Promise *promise) {

@@ -22,8 +22,7 @@ static void fail(lua_State *L, Loop *loop, Promise *promise) {
 static void conclude(lua_State *L, Loop *loop, Readiness *readiness, unsigned events) {
   if (events & IO_BROKEN) readiness->watch.error = EBADF;
   if (readiness->watch.error) {
-    promise_push(L, &readiness->promise);
-    promise_visit(L, loop, fail);
+    promise_visit_anchored(L, loop, &readiness->promise, fail);
   } else if (events) {
     promise_fulfil(L, loop, &readiness->promise, 0);
   }
@@ -84,8 +83,7 @@ static int new_readiness(lua_State *L, Loop *loop, const Kind *kind, unsigned in
   Readiness *readiness = promise_new(L, loop, kind, sizeof *readiness, 1);
   readiness->watch = (Watch){.fd = fd, .foreign = true, .fire = on_event};
   readiness->interest = interest;
-  lua_pushvalue(L, 1);
-  lua_setiuservalue(L, -2, 1);
+  user_value_copy(L, -1, 1, 1);
   return 1;
 }
 

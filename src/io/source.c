@@ -138,7 +138,7 @@ int source_unref(lua_State *L, Loop *loop) {
 
 /* One that a call from its owner's finaliser has put to use is marked to be finalised again. If
  * the state is closing, it is left to the loop's shutdown. */
-static int collect(lua_State *L, Loop *loop) {
+int source_collect(lua_State *L, Loop *loop) {
   Source *source = check_source(L);
   if (!source->queue.requests)
     source_release(loop, source);
@@ -146,6 +146,3 @@ static int collect(lua_State *L, Loop *loop) {
     lua_setmetatable(L, 1);
   return 0;
 }
-
-const Function source_metamethods[] = {
-    {"__close", source_close, MUTATES}, {"__gc", collect, COLLECTS}, {0}};

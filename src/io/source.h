@@ -47,13 +47,15 @@ static inline bool source_is_open(const Source *source) { return source->watch.f
 void *source_check_open(lua_State *L, Loop *loop, const SourceKind *kind);
 
 /* Methods: the one that makes a request, such as `accept`; and a socket's `address`. */
-LoopFunction source_request, source_address, source_close, source_unref;
+LoopFunction source_request, source_address, source_close, source_unref, source_collect;
 
 /* What the table of methods of every source ends with. */
 #define SOURCE_METHODS                                                                             \
-  {"close", source_close, MUTATES}, {"unref", source_unref, MUTATES}, { 0 }
+  {"close", source_close, MUTATES}, {"unref", source_unref, MUTATES},                              \
+      {"__close", source_close, MUTATES}, {"__gc", source_collect, COLLECTS}, {                    \
+    0                                                                                              \
+  }
 
-extern const Function source_metamethods[];
 bool source_serve(lua_State *L, Loop *loop, Request *request);
 void source_on_demand(Loop *loop, WaitQueue *queue);
 bool source_describe(Handle *handle, char text[DESCRIPTION_SIZE]);
@@ -62,9 +64,8 @@ void source_abandon(Loop *loop, Handle *handle);
 
 /* `title` names the class and the handle, and `noun` is what messages call it. */
 #define SOURCE_KIND(title, noun, methods)                                                          \
-  .type = {(title), (methods), source_metamethods}, .handle.name = (title),                        \
-  .handle.describe = source_describe, .handle.abort = source_abort,                                \
-  .handle.abandon = source_abandon,                                                                \
+  .type = {(title), (methods)}, .handle.name = (title), .handle.describe = source_describe,        \
+  .handle.abort = source_abort, .handle.abandon = source_abandon,                                  \
   .queue = {.source = (noun), .serve = source_serve, .on_demand = source_on_demand}
 
 END_INTERNAL

@@ -95,8 +95,7 @@ void check_callable(lua_State *L, const Loop *loop, int argument);
 /* Kinds of userdata, other than promises. A class's metatable is made when it is first needed. */
 typedef struct Class {
   const char *name;
-  const Function *methods;
-  const Function *metamethods; /* optional */
+  const Function *methods; /* with the metamethods */
 } Class;
 
 /* Pushes a new object, all zeros. */
@@ -106,8 +105,8 @@ void *object_new(lua_State *L, Loop *loop, const Class *type, size_t size, int u
 void *object_test(lua_State *L, Loop *loop, int index, const Class *type);
 void *object_check(lua_State *L, Loop *loop, int argument, const Class *type);
 
-/* Pushes the table of a class's methods, to which evloop's Lua code may add. */
-void class_push_methods(lua_State *L, Loop *loop, const Class *type);
+/* Pushes a class's metatable. That holds its methods too, and evloop's Lua code may add to them. */
+void class_push(lua_State *L, Loop *loop, const Class *type);
 
 /* Promises
  *
@@ -199,6 +198,12 @@ static inline void promise_push(lua_State *L, const Promise *promise) {
   anchor_push(L, promise->anchor);
 }
 
+static inline void promise_push_user_value(lua_State *L, const Promise *promise, int n) {
+  promise_push(L, promise);
+  lua_getiuservalue(L, -1, n);
+  lua_replace(L, -2);
+}
+
 /* Keeps the promise at `index` anchored until it settles, or is unpinned. [-0, +0, m] */
 void promise_pin(lua_State *L, Loop *loop, Promise *promise, int index);
 void promise_unpin(lua_State *L, Loop *loop, Promise *promise);
@@ -232,6 +237,10 @@ PromiseCallback promise_reject_cancelled;
  * other to any depth, so a visit that is nested too deep for the C stack waits for the end of the
  * outermost. The callback must check that there is still a reason for it. */
 void promise_visit(lua_State *L, Loop *loop, PromiseCallback *callback);
+
+/* The same for an anchored promise, which need not be on the stack. */
+#define promise_visit_anchored(L, loop, promise, callback)                                         \
+  (promise_push(L, promise), promise_visit(L, loop, callback))
 
 /* Awaits the promise at index 1, in a READS function: `return await_promise(...)`. */
 int await_promise(lua_State *L, Loop *loop, Promise *promise);

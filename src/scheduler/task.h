@@ -56,6 +56,12 @@ void promise_push_first(lua_State *L, const Promise *promise, int index);
  * settles, unless the waiter leaves first. */
 void promise_join(lua_State *L, Loop *loop, Promise *promise, Waiter *waiter);
 
+/* The `next_input` of a kind whose struct has one Waiter, right after its Promise. */
+static inline Waiter *promise_sole_input(lua_State *L, Promise *promise, Waiter *previous) {
+  (void)L;
+  return previous ? NULL : (Waiter *)(promise + 1);
+}
+
 /* Settles an anchored promise just as the one on top has settled, and pops that. */
 void promise_settle_like(lua_State *L, Loop *loop, Promise *promise);
 

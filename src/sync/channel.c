@@ -95,8 +95,7 @@ static void queue_sender(lua_State *L, Loop *loop, Channel *channel) {
   send->link = (Link){0};
   send->channel = channel;
   for (int i = SEND_CHANNEL; i <= SEND_MESSAGE; i++) {
-    lua_pushvalue(L, i);
-    lua_setiuservalue(L, -2, i);
+    user_value_copy(L, -1, i, i);
   }
   promise_pin(L, loop, &send->promise, -1);
   list_append(&channel->senders, &send->link);
@@ -181,10 +180,9 @@ static int close_channel(lua_State *L, Loop *loop) {
 static const Function methods[] = {
     {"send", send, MUTATES},           {"try_send", try_send, READS},
     {"receive", receive, READS},       {"try_receive", try_receive, READS},
-    {"close", close_channel, MUTATES}, {0}};
-static const Function metamethods[] = {
-    {"__close", close_channel, MUTATES}, {"__len", length, READS}, {0}};
-static const Class channel_class = {"channel", methods, metamethods};
+    {"close", close_channel, MUTATES}, {"__close", close_channel, MUTATES},
+    {"__len", length, READS},          {0}};
+static const Class channel_class = {"channel", methods};
 
 static int new_channel(lua_State *L, Loop *loop) {
   static const WaitQueueKind kind = {.source = "channel", .serve = serve};

@@ -34,7 +34,7 @@ typedef struct Errand {
   bool creates;
 } Errand;
 
-static const Class pool_class, lease_class, lease_methods;
+static const Class pool_class, lease_class;
 static const Kind errand_kind;
 
 /* In all that follows, the pool is at `index`, which is absolute. */
@@ -43,8 +43,7 @@ static const Kind errand_kind;
 static Task *new_errand(lua_State *L, Loop *loop, int index, int count) {
   Errand *errand = promise_new(L, loop, &errand_kind, sizeof *errand, 2);
   *errand = (Errand){errand->promise, {.owner = &errand->promise}, lua_touserdata(L, index), false};
-  lua_pushvalue(L, index);
-  lua_setiuservalue(L, -2, 2);
+  user_value_copy(L, -1, 2, index);
   lua_insert(L, -2 - count);
   anchor_reserve(L, loop);
   Task *task = task_create(L, loop, NO_SPAWNER, count);
@@ -125,11 +124,6 @@ static void keep(lua_State *L, Loop *loop, ValuePool *pool, int index) {
 
 /* Errands */
 
-static Waiter *errand_input(lua_State *L, Promise *promise, Waiter *previous) {
-  (void)L;
-  return previous ? NULL : &((Errand *)promise)->waiter;
-}
-
 /* A failure to create goes to the first acquirer. Any other is the errand's, and so is reported. */
 static void errand_on_input(lua_State *L, Loop *loop, Waiter *waiter) {
   Errand *errand = (Errand *)waiter->owner;
@@ -158,7 +152,7 @@ static void errand_on_settle(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 static const Kind errand_kind = {.name = "pool",
-                                 .next_input = errand_input,
+                                 .next_input = promise_sole_input,
                                  .on_input = errand_on_input,
                                  .on_settle = errand_on_settle};
 
@@ -174,8 +168,7 @@ static bool serve(lua_State *L, Loop *loop, Request *request) {
   if (pool->first < pool->end) {
     Lease *lease = object_new(L, loop, &lease_class, sizeof *lease, LEASE_VALUE);
     lease->pool = pool;
-    lua_pushvalue(L, index);
-    lua_setiuservalue(L, -2, LEASE_POOL);
+    user_value_copy(L, -1, LEASE_POOL, index);
     push_spare(L, pool, index, true);
     lua_setiuservalue(L, -2, LEASE_VALUE);
     return promise_fulfil(L, loop, &request->promise, 1);
@@ -233,18 +226,18 @@ static int index_lease(lua_State *L, Loop *loop) {
     lua_getiuservalue(L, 1, LEASE_VALUE);
     return 1;
   }
-  class_push_methods(L, loop, &lease_methods);
+  lua_getmetatable(L, 1);
   lua_pushvalue(L, 2);
   lua_rawget(L, -2);
   return 1;
 }
 
-static const Class lease_methods = {
-    "lease", (const Function[]){{"release", release, MUTATES}, {"discard", discard, MUTATES}, {0}},
-    NULL};
-static const Class lease_class = {
-    "lease", (const Function[]){{0}},
-    (const Function[]){{"__index", index_lease, ALWAYS}, {"__close", close_lease, MUTATES}, {0}}};
+static const Function lease_methods[] = {{"release", release, MUTATES},
+                                         {"discard", discard, MUTATES},
+                                         {"__index", index_lease, ALWAYS},
+                                         {"__close", close_lease, MUTATES},
+                                         {0}};
+static const Class lease_class = {"lease", lease_methods};
 
 /* Pools */
 
@@ -269,9 +262,11 @@ static int close_pool(lua_State *L, Loop *loop) {
   return 0;
 }
 
-static const Class pool_class = {
-    "pool", (const Function[]){{"acquire", acquire, READS}, {"close", close_pool, MUTATES}, {0}},
-    (const Function[]){{"__close", close_pool, MUTATES}, {0}}};
+static const Function methods[] = {{"acquire", acquire, READS},
+                                   {"close", close_pool, MUTATES},
+                                   {"__close", close_pool, MUTATES},
+                                   {0}};
+static const Class pool_class = {"pool", methods};
 
 /* Takes the options, and the functions that evloop.sync has made of them. */
 static int new_pool(lua_State *L, Loop *loop) {

@@ -37,8 +37,7 @@ static bool serve(lua_State *L, Loop *loop, Request *request) {
   Semaphore *semaphore = CONTAINER_OF(request->queue, Semaphore, acquirers);
   if (semaphore->free == 0) return false;
   Permit *permit = object_new(L, loop, &permit_class, sizeof *permit, 1);
-  lua_pushvalue(L, -3);
-  lua_setiuservalue(L, -2, 1);
+  user_value_copy(L, -1, 1, -3);
   permit->semaphore = semaphore;
   semaphore->free--;
   return promise_fulfil(L, loop, &request->promise, 1);
@@ -51,12 +50,12 @@ static int acquire(lua_State *L, Loop *loop) {
   return 1;
 }
 
-static const Function permit_methods[] = {{"release", release, MUTATES}, {0}};
-static const Function permit_metamethods[] = {{"__close", close_permit, MUTATES}, {0}};
-static const Class permit_class = {"permit", permit_methods, permit_metamethods};
+static const Function permit_methods[] = {
+    {"release", release, MUTATES}, {"__close", close_permit, MUTATES}, {0}};
+static const Class permit_class = {"permit", permit_methods};
 
 static const Function semaphore_methods[] = {{"acquire", acquire, READS}, {0}};
-static const Class semaphore_class = {"semaphore", semaphore_methods, NULL};
+static const Class semaphore_class = {"semaphore", semaphore_methods};
 
 static int push_semaphore(lua_State *L, Loop *loop, const WaitQueueKind *kind, lua_Integer count) {
   Semaphore *semaphore = object_new(L, loop, &semaphore_class, sizeof *semaphore, 0);

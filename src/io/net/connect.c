@@ -14,8 +14,7 @@ static int connect_to(lua_State *L, Loop *loop) {
   const Transport *transport = lua_isnoneornil(L, 2) ? &unix_transport : &tcp_transport;
   const char *action = lua_pushfstring(L, "cannot connect to %s", label);
   Stream *stream = stream_new(L, loop);
-  lua_pushvalue(L, -2);
-  lua_setiuservalue(L, -2, STREAM_LABEL);
+  user_value_copy(L, -1, STREAM_LABEL, -2);
   if (!error) error = socket_connect(&address, &fd);
   if (error == EAGAIN && transport == &unix_transport) return 0;
   if (error) {

@@ -106,7 +106,7 @@ static int open_udp(lua_State *L, Loop *loop) {
 }
 
 static int udp_methods(lua_State *L, Loop *loop) {
-  class_push_methods(L, loop, &datagrams_kind.type);
+  class_push(L, loop, &datagrams_kind.type);
   return 1;
 }
 

@@ -88,7 +88,7 @@ static int listen_on(lua_State *L, Loop *loop) {
 }
 
 static int listener_methods(lua_State *L, Loop *loop) {
-  class_push_methods(L, loop, &listener_kind.type);
+  class_push(L, loop, &listener_kind.type);
   return 1;
 }
 

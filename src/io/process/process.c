@@ -245,8 +245,7 @@ static int wait_for(lua_State *L, Loop *loop) {
                             .describe = wait_describe};
   Process *process = object_check(L, loop, 1, &process_class);
   request_new(L, loop, &kind, sizeof(Request), &process->waits);
-  lua_pushvalue(L, -1);
-  lua_setiuservalue(L, 1, 1);
+  user_value_copy(L, 1, 1, -1);
   if (process->anchor) return 1;
   lua_pushvalue(L, -1);
   promise_visit(L, loop, poll_wait);
@@ -283,7 +282,7 @@ static const Function methods[] = {{"wait", wait_for, MUTATES},
                                    {"unref", unref, MUTATES},
                                    {0}};
 
-static const Class process_class = {"process", methods, NULL};
+static const Class process_class = {"process", methods};
 
 /* Starting */
 

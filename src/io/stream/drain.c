@@ -84,8 +84,7 @@ void drain_push(lua_State *L, Loop *loop, Stream *stream, DrainGoal goal, uint64
                             .on_settle = leave};
   Drain *drain = promise_new(L, loop, &kind, sizeof *drain, 1);
   *drain = (Drain){.promise = drain->promise, .stream = stream, .target = target, .goal = goal};
-  lua_pushvalue(L, 1);
-  lua_setiuservalue(L, -2, 1);
+  user_value_copy(L, -1, 1, 1);
   if (!has_outcome(drain)) return;
   lua_pushvalue(L, -1);
   promise_visit(L, loop, try_settle);
@@ -95,8 +94,7 @@ void drains_settle(lua_State *L, Loop *loop, Stream *stream) {
   for (List *list = stream->drains; list < stream->drains + DRAIN_GOALS; list++) {
     while (*list && has_outcome(drain_of(*list))) {
       deferred_add(loop, &stream->deferred); /* for the rest, if memory runs out at this one */
-      promise_push(L, &drain_of(list_pop(list))->promise);
-      promise_visit(L, loop, try_settle);
+      promise_visit_anchored(L, loop, &drain_of(list_pop(list))->promise, try_settle);
     }
   }
 }

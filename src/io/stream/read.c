@@ -161,8 +161,7 @@ static void give_back(lua_State *L, Loop *loop, Request *request) {
   lua_concat(L, 2);
   size_t end;
   const char *bytes = lua_tolstring(L, -1, &end);
-  lua_pushvalue(L, -2);
-  registry_lookup(L, &split_reads);
+  registry_lookup_at(L, -2, &split_reads);
   const Span *spans = reader->spans > 1 ? lua_touserdata(L, -1) : &reader->span;
   if (spans[0].start < stream->layered_at) {
     error_push(L, "closed",

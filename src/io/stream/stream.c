@@ -59,9 +59,7 @@ static void push_stream(lua_State *L, const Stream *stream) {
   if (stream->anchor) {
     anchor_push(L, stream->anchor);
   } else if (stream->opening) {
-    promise_push(L, stream->opening);
-    lua_getiuservalue(L, -1, 1);
-    lua_replace(L, -2);
+    promise_push_user_value(L, stream->opening, 1);
   } else if (stream->readers.requests) {
     wait_queue_push_source(L, &stream->readers);
   } else {
@@ -74,8 +72,7 @@ FLATTEN void stream_on_io(lua_State *L, Loop *loop, Stream *stream, unsigned eve
   if (!stream->read_needs || events & stream->read_needs) stream->read_blocked = false;
   if (!stream->write_needs || events & stream->write_needs) stream->write_blocked = false;
   if (stream->opening) {
-    promise_push(L, stream->opening);
-    promise_visit(L, loop, continue_opening);
+    promise_visit_anchored(L, loop, stream->opening, continue_opening);
   }
   if (!stream->opening) {
     if (stream->anchor) stream_flush_queue(L, loop, stream);
@@ -274,9 +271,9 @@ static const Function methods[] = {{"read", stream_read, MUTATES},
                                    {"unref", unref, MUTATES},
                                    {"address", address, READS},
                                    {"peer", peer, READS},
+
+                                   {"__close", close_variable, MUTATES},
+                                   {"__gc", collect, COLLECTS},
                                    {0}};
 
-static const Function metamethods[] = {
-    {"__close", close_variable, MUTATES}, {"__gc", collect, COLLECTS}, {0}};
-
-const Class stream_class = {"stream", methods, metamethods};
+const Class stream_class = {"stream", methods};

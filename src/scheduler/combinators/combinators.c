@@ -218,8 +218,7 @@ static void join_inputs(lua_State *L, Loop *loop, Combinator *combinator) {
   }
   for (size_t i = 0; i < combinator->count && promise_pending(&combinator->promise); i++) {
     if (!inputs[i].on || !link_in_use(&inputs[i].link) || !inputs[i].on->kind->on_wait) continue;
-    promise_push(L, inputs[i].on);
-    promise_visit(L, loop, promise_tell_wanted);
+    promise_visit_anchored(L, loop, inputs[i].on, promise_tell_wanted);
   }
   lua_pop(L, 2);
 }
@@ -314,8 +313,7 @@ static int combine(lua_State *L, Loop *loop, const Rule *rule) {
   lua_replace(L, 1);
   lua_setiuservalue(L, 1, KEYS);
   if (promise->traits & TAKES) {
-    lua_pushvalue(L, -1);
-    lua_setiuservalue(L, 1, LASTING_VALUES);
+    user_value_copy(L, 1, LASTING_VALUES, -1);
   }
   lua_setiuservalue(L, 1, VALUES);
   if (promise->traits & TAKES) return 1;

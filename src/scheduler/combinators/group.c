@@ -63,7 +63,7 @@ static int group_cancel(lua_State *L, Loop *loop) {
 
 static const Function methods[] = {
     {"spawn", group_spawn, MUTATES}, {"cancel", group_cancel, MUTATES}, {0}};
-static const Class group_class = {"group", methods, NULL};
+static const Class group_class = {"group", methods};
 
 static int new_group(lua_State *L, Loop *loop) {
   static const Kind kind = SUPERVISOR_KIND("group", on_input);
@@ -72,12 +72,10 @@ static int new_group(lua_State *L, Loop *loop) {
   object_new(L, loop, &group_class, 0, 1);
   lua_insert(L, 2);
   Supervisor *group = supervisor_new(L, loop, &kind, sizeof *group, BODY, succeed);
-  lua_pushvalue(L, -1);
-  lua_setiuservalue(L, 2, 1);
+  user_value_copy(L, 2, 1, -1);
   lua_insert(L, 1); /* the promise, the function, the group, the other arguments */
   Task *body = add_child(L, loop, group, count);
-  lua_pushvalue(L, 2);
-  lua_setiuservalue(L, 1, BODY);
+  user_value_copy(L, 1, BODY, 2);
   supervisor_start(L, loop, group, body);
   lua_settop(L, 1);
   return 1;

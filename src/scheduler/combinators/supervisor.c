@@ -48,8 +48,7 @@ static void note_failure(lua_State *L, Loop *loop, Supervisor *supervisor) {
   if (!supervisor->failed) {
     failure_observe(L, loop, -2);
     supervisor->failed = true;
-    lua_pushvalue(L, -2);
-    lua_setiuservalue(L, -4, FIRST_FAILURE);
+    user_value_copy(L, -3, FIRST_FAILURE, -2);
     supervisor_stop(L, loop, supervisor);
     return;
   }

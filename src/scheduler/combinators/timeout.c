@@ -14,9 +14,7 @@ typedef struct Timeout {
 } Timeout;
 
 static void push_input(lua_State *L, const Promise *promise) {
-  promise_push(L, promise);
-  lua_getiuservalue(L, -1, INPUT);
-  lua_replace(L, -2);
+  promise_push_user_value(L, promise, INPUT);
 }
 
 /* Settles as the input on top has, and pops that. */
@@ -60,8 +58,7 @@ static void expire(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 static void fire(Loop *loop, Timer *timer) {
-  promise_push(loop->co, &CONTAINER_OF(timer, Timeout, timer)->promise);
-  promise_visit(loop->co, loop, expire);
+  promise_visit_anchored(loop->co, loop, &CONTAINER_OF(timer, Timeout, timer)->promise, expire);
 }
 
 /* The promise is anchored, and its input is at `index`. */
@@ -118,14 +115,8 @@ static void on_poll(lua_State *L, Loop *loop, Promise *promise) {
 
 static void on_reopen(lua_State *L, Loop *loop, Promise *promise) {
   lua_getiuservalue(L, -2, LASTING_INPUT);
-  lua_pushvalue(L, -1);
-  lua_setiuservalue(L, -4, INPUT);
+  user_value_copy(L, -3, INPUT, -1);
   if (promise_unhold(((Timeout *)promise)->input.on)) promise_reclaim_later(L, loop);
-}
-
-static Waiter *next_input(lua_State *L, Promise *promise, Waiter *previous) {
-  (void)L;
-  return previous ? NULL : &((Timeout *)promise)->input;
 }
 
 static void on_input(lua_State *L, Loop *loop, Waiter *waiter) {
@@ -140,7 +131,7 @@ static const Kind timeout_kind = {.name = "timeout",
                                   .on_abandon = on_abandon,
                                   .on_settle = stop,
                                   .on_reopen = on_reopen,
-                                  .next_input = next_input,
+                                  .next_input = promise_sole_input,
                                   .on_input = on_input};
 
 /* Over an input that takes, it does not begin until it is wanted itself: until then it is not known
@@ -164,8 +155,7 @@ static int new_timeout(lua_State *L, Loop *loop) {
   timeout->timer =
       (Timer){.deadline = may_wait ? loop_deadline(loop, duration) : NEVER, .fire = fire};
   for (int i = INPUT; i <= user_values; i++) {
-    lua_pushvalue(L, 1);
-    lua_setiuservalue(L, 2, i);
+    user_value_copy(L, 2, i, 1);
   }
   if (input->traits & TAKES) return 1;
   promise_anchor(L, loop, promise, 2);

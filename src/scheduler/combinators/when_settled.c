@@ -7,11 +7,6 @@ typedef struct Watcher {
   Waiter input;
 } Watcher;
 
-static Waiter *inputs(lua_State *L, Promise *promise, Waiter *previous) {
-  (void)L;
-  return previous ? NULL : &((Watcher *)promise)->input;
-}
-
 static void on_input(lua_State *L, Loop *loop, Waiter *waiter) {
   promise_fulfil(L, loop, waiter->owner, 0);
 }
@@ -20,7 +15,7 @@ static int when_settled(lua_State *L, Loop *loop) {
   static const Kind kind = {.name = "wait",
                             .traits = SUPERVISOR,
                             .on_cancel = promise_reject_cancelled,
-                            .next_input = inputs,
+                            .next_input = promise_sole_input,
                             .on_input = on_input};
   Promise *input = promise_check(L, loop, 1);
   Watcher *watcher = promise_new(L, loop, &kind, sizeof *watcher, 1);

@@ -47,9 +47,7 @@ static void follow(lua_State *L, Loop *loop, Promise *promise) {
 /* An alias has the follower as its first user value. */
 
 static Promise *push_original(lua_State *L, const Promise *alias) {
-  promise_push(L, alias);
-  lua_getiuservalue(L, -1, 1);
-  lua_replace(L, -2);
+  promise_push_user_value(L, alias, 1);
   return lua_touserdata(L, -1);
 }
 

@@ -115,9 +115,7 @@ bool chain_load(lua_State *L, Loop *loop, Task *task) {
 }
 
 void chain_push_spawner(lua_State *L, const Task *task) {
-  promise_push(L, &task->promise);
-  lua_getiuservalue(L, -1, SPAWNER);
-  lua_replace(L, -2);
+  promise_push_user_value(L, &task->promise, SPAWNER);
 }
 
 /* The arguments are the source and the two handlers. */
@@ -127,8 +125,7 @@ static int chain(lua_State *L, Loop *loop, const Kind *kind) {
   Task *task = task_new(L, loop, kind, sizeof(Task), USER_VALUES);
   int index = lua_gettop(L);
   for (int i = SOURCE; i <= ON_ERROR; i++) {
-    lua_pushvalue(L, i);
-    lua_setiuservalue(L, index, i);
+    user_value_copy(L, index, i, i);
   }
   task->spawn_line = task_push_spawner(L, 1);
   lua_setiuservalue(L, index, SPAWNER);

@@ -9,8 +9,7 @@ static const RegistryKey values_of_promises = {"k"}, values_of_main_code, weak_k
 static const char nil_value;
 
 void context_push_values_of(lua_State *L, int index) {
-  lua_pushvalue(L, index);
-  registry_lookup(L, &values_of_promises);
+  registry_lookup_at(L, index, &values_of_promises);
 }
 
 void context_set_values_of(lua_State *L, int index) {
@@ -105,7 +104,7 @@ static int set(lua_State *L, Loop *loop) {
 }
 
 static const Function methods[] = {{"get", get, READS}, {"set", set, READS}, {0}};
-static const Class context_class = {"context", methods, NULL};
+static const Class context_class = {"context", methods};
 
 static int new_context(lua_State *L, Loop *loop) {
   lua_settop(L, 1);
@@ -113,8 +112,7 @@ static int new_context(lua_State *L, Loop *loop) {
   lua_getmetatable(L, -1);
   registry_set(L, &weak_keys);
   object_new(L, loop, &context_class, 0, 1);
-  lua_pushvalue(L, 1);
-  lua_setiuservalue(L, -2, 1);
+  user_value_copy(L, -1, 1, 1);
   return 1;
 }
 

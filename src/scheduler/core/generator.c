@@ -108,8 +108,7 @@ static void take_shields_away(lua_State *L, Loop *loop, int outside) {
 }
 
 static void bring_shields_back(lua_State *L, Loop *loop) {
-  lua_pushvalue(L, 1);
-  if (registry_lookup(L, &shield_counts) == LUA_TNUMBER) {
+  if (registry_lookup_at(L, 1, &shield_counts) == LUA_TNUMBER) {
     loop->running.task->shields += (uint16_t)lua_tointeger(L, -1);
     lua_pushvalue(L, 1);
     lua_pushnil(L);

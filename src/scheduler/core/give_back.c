@@ -58,8 +58,7 @@ static void keep(lua_State *L, Request *request) {
   WaitQueue *queue = request->queue;
   request->promise.state = FULFILLED; /* so that the next turn tries again if memory runs out */
   int value = lua_gettop(L), heap = value + 1;
-  lua_pushvalue(L, value - 2);
-  if (registry_lookup(L, &heaps) == LUA_TNIL) {
+  if (registry_lookup_at(L, value - 2, &heaps) == LUA_TNIL) {
     lua_newtable(L);
     lua_replace(L, heap);
     lua_pushvalue(L, value - 2);
@@ -76,8 +75,7 @@ static void keep(lua_State *L, Request *request) {
 }
 
 bool wait_queue_take_returned(lua_State *L, WaitQueue *queue, int index, uint64_t *order) {
-  lua_pushvalue(L, index);
-  registry_lookup(L, &heaps);
+  registry_lookup_at(L, index, &heaps);
   int heap = lua_gettop(L);
   lua_Integer key = key_at(L, heap, 1), last = queue->returned--, hole = 1;
   lua_rawgeti(L, heap, 2);

@@ -29,31 +29,27 @@ static void reweigh(lua_State *L, Loop *loop, Promise *promise) {
   liveness_count(loop, promise);
   EACH_INPUT(input, L, promise) {
     if (!link_in_use(&input->link)) continue;
-    promise_push(L, input->on);
-    promise_visit(L, loop, reweigh);
+    promise_visit_anchored(L, loop, input->on, reweigh);
   }
 }
 
 void liveness_joined(lua_State *L, Loop *loop, const Waiter *waiter) {
   liveness_count(loop, waiter->on);
   if (waits_weakly(waiter) == ((waiter->on->flags & WEAK) != 0)) return;
-  promise_push(L, waiter->on);
-  promise_visit(L, loop, reweigh);
+  promise_visit_anchored(L, loop, waiter->on, reweigh);
 }
 
 void liveness_left(lua_State *L, Loop *loop, const Waiter *waiter) {
   bool weak = waiter->on->flags & WEAK;
   if (waiter->on->waiters ? weak : !weak) return;
-  promise_push(L, waiter->on);
-  promise_visit(L, loop, reweigh);
+  promise_visit_anchored(L, loop, waiter->on, reweigh);
 }
 
 void promise_unref(lua_State *L, Loop *loop, Promise *promise) {
   promise->flags |= promise->anchor ? UNREFERENCED : UNREFERENCED | WEAK;
   loop->used.unref = true;
   if (!promise->anchor) return;
-  promise_push(L, promise);
-  promise_visit(L, loop, reweigh);
+  promise_visit_anchored(L, loop, promise, reweigh);
 }
 
 bool promise_is_weak(const Promise *promise) { return promise->flags & WEAK; }

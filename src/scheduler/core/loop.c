@@ -80,7 +80,7 @@ bool loop_renew(lua_State *L, Loop *loop) {
   loop->lost_handle = false;
   loop->gate = loop->forks = library_forks;
   loop_set_owner(loop);
-  /* Internal handles, such as a socket that is still closing, are the parent's to finish. */
+  /* Internal handles, such as one that is still closing, are the parent's to finish. */
   for (Handle *handle = handle_next(loop, NULL), *next; handle; handle = next) {
     next = handle_next(loop, handle);
     if (handle->kind->internal) handle->kind->abandon(loop, handle);

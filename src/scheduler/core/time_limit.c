@@ -92,8 +92,8 @@ static int close_limit(lua_State *L, Loop *loop) {
   return error_is_cancellation(L, loop, 2) ? raise_timeout(L, limit) : lua_error(L);
 }
 
-static const Function metamethods[] = {{"__close", close_limit, READS}, {0}};
-static const Class limit_class = {"time limit", (const Function[]){{0}}, metamethods};
+static const Function methods[] = {{"__close", close_limit, READS}, {0}};
+static const Class limit_class = {"time limit", methods};
 
 /* The arguments are the time, the function and its arguments. */
 static int call_with_limit(lua_State *L, Loop *loop, Task *task, Nanos duration) {

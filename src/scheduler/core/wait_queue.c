@@ -15,8 +15,7 @@ void *request_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, WaitQ
   Request *request = promise_create(L, loop, kind, size, REQUEST_SOURCE, SLOT_PROMISE_METATABLE);
   *request = (Request){.promise = request->promise, .queue = queue};
   if (queue->unreferenced) request->promise.flags |= UNREFERENCED | WEAK;
-  lua_pushvalue(L, 1);
-  lua_setiuservalue(L, -2, REQUEST_SOURCE);
+  user_value_copy(L, -1, REQUEST_SOURCE, 1);
   if (!queue->kind->ordered) return request;
   promise_anchor(L, loop, &request->promise, -1);
   join_queue(request);
@@ -39,9 +38,7 @@ void requests_disown(List *requests) {
 }
 
 static void push_source(lua_State *L, const Request *request) {
-  promise_push(L, &request->promise);
-  lua_getiuservalue(L, -1, REQUEST_SOURCE);
-  lua_replace(L, -2);
+  promise_push_user_value(L, &request->promise, REQUEST_SOURCE);
 }
 
 void wait_queue_push_source(lua_State *L, const WaitQueue *queue) {

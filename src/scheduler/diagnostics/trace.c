@@ -182,8 +182,7 @@ void trace_set(lua_State *L, int promise, int error) {
 
 void trace_note_cause(lua_State *L, Loop *loop, int index) {
   promise_push(L, &loop->running.task->promise);
-  lua_pushvalue(L, index);
-  if (registry_lookup(L, &traces) == LUA_TNIL) { /* an operation failed, not Lua code */
+  if (registry_lookup_at(L, index, &traces) == LUA_TNIL) { /* an operation failed, not Lua code */
     lua_pop(L, 1);
     lua_pushboolean(L, true);
   }
@@ -192,14 +191,12 @@ void trace_note_cause(lua_State *L, Loop *loop, int index) {
 
 void trace_forward(lua_State *L, const Promise *promise) {
   promise_push(L, promise);
-  lua_pushvalue(L, -2);
-  registry_lookup(L, &traces);
+  registry_lookup_at(L, -2, &traces);
   registry_store(L, &traces);
 }
 
 bool trace_raised_here(lua_State *L, int index) {
-  lua_pushvalue(L, index);
-  bool awaited = registry_lookup(L, &causes) != LUA_TNIL;
+  bool awaited = registry_lookup_at(L, index, &causes) != LUA_TNIL;
   lua_pop(L, 1);
   return !awaited;
 }
@@ -218,8 +215,7 @@ void trace_restore_failure(lua_State *L, Loop *loop, const Promise *task) {
  * chain, the outermost awaits and the raise are kept. */
 void trace_push_failure(lua_State *L, int index) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  lua_pushvalue(L, index);
-  registry_lookup(L, &traces);
+  registry_lookup_at(L, index, &traces);
   lua_pushliteral(L, "");
   for (int link = 0; lua_istable(L, -2); link++) { /* the trace, the text so far */
     lua_rawgeti(L, -2, TEXT);

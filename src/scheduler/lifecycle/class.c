@@ -2,16 +2,15 @@
 
 #include <string.h>
 
-static void push_metatable(lua_State *L, Loop *loop, const Class *type) {
+void class_push(lua_State *L, Loop *loop, const Class *type) {
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, type) == LUA_TTABLE) return;
   lua_pop(L, 1);
   lua_newtable(L);
   lua_pushstring(L, type->name);
   lua_setfield(L, -2, "__name");
-  lua_newtable(L);
-  loop_register(L, loop, type->methods);
+  lua_pushvalue(L, -1);
   lua_setfield(L, -2, "__index");
-  if (type->metamethods) loop_register(L, loop, type->metamethods);
+  loop_register(L, loop, type->methods);
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, type) == LUA_TTABLE) { /* a finaliser has made one */
     lua_remove(L, -2);
     return;
@@ -23,7 +22,7 @@ static void push_metatable(lua_State *L, Loop *loop, const Class *type) {
 void *object_new(lua_State *L, Loop *loop, const Class *type, size_t size, int user_values) {
   void *object = lua_newuserdatauv(L, size, user_values);
   memset(object, 0, size);
-  push_metatable(L, loop, type);
+  class_push(L, loop, type);
   lua_setmetatable(L, -2);
   return object;
 }
@@ -47,10 +46,4 @@ void *object_check(lua_State *L, Loop *loop, int argument, const Class *type) {
   void *object = object_test(L, loop, argument, type);
   if (UNLIKELY(!object)) luaL_typeerror(L, argument, type->name);
   return object;
-}
-
-void class_push_methods(lua_State *L, Loop *loop, const Class *type) {
-  push_metatable(L, loop, type);
-  lua_getfield(L, -1, "__index");
-  lua_remove(L, -2);
 }

@@ -367,15 +367,16 @@ static int collect(lua_State *L, Loop *loop) {
   return 0;
 }
 
-static const Function methods[] = {
-    {"send", send, MUTATES},           {"try_send", try_send, READS},
-    {"receive", receive, READS},       {"try_receive", try_receive, READS},
-    {"close", close_channel, MUTATES}, {0}};
-static const Function metamethods[] = {{"__close", close_channel, MUTATES},
-                                       {"__len", length, READS},
-                                       {"__gc", collect, COLLECTS},
-                                       {0}};
-static const Class endpoint_class = {"worker channel", methods, metamethods};
+static const Function methods[] = {{"send", send, MUTATES},
+                                   {"try_send", try_send, READS},
+                                   {"receive", receive, READS},
+                                   {"try_receive", try_receive, READS},
+                                   {"close", close_channel, MUTATES},
+                                   {"__close", close_channel, MUTATES},
+                                   {"__len", length, READS},
+                                   {"__gc", collect, COLLECTS},
+                                   {0}};
+static const Class endpoint_class = {"worker channel", methods};
 
 SharedChannel *endpoint_channel(lua_State *L, Loop *loop, int index) {
   const Endpoint *endpoint = object_test(L, loop, index, &endpoint_class);

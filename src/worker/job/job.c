@@ -53,8 +53,7 @@ static void consider_sharing(lua_State *L, WorkerPool *pool, int first, const Me
   code_release(pool->code);
   pool->code = code;
   pool->code_function = function;
-  lua_pushvalue(L, first);
-  lua_setiuservalue(L, 1, SHARED_FUNCTION);
+  user_value_copy(L, 1, SHARED_FUNCTION, first);
 }
 
 /* The function is at `first`, and `count` arguments follow. */
@@ -87,8 +86,7 @@ void job_send(lua_State *L, Loop *loop, WorkerPool *pool, bool front) {
   job->promise = owner;
   owner->pool = pool;
   owner->job = job;
-  lua_pushvalue(L, 1);
-  lua_setiuservalue(L, -2, 1);
+  user_value_copy(L, -1, 1, 1);
   promise_pin(L, loop, &owner->promise, -1);
   list_append(&pool->unfinished, &owner->link);
   dispatch_add(pool, job, front);

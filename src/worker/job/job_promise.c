@@ -29,8 +29,7 @@ void local_job_new(lua_State *L, Loop *loop, int index, bool recurring) {
   LocalJob *job = job_promise_new(L, loop, &local_kind, sizeof *job, USER_VALUES);
   job->run = (Waiter){.owner = &job->head.promise};
   job->count = 0;
-  lua_pushvalue(L, index);
-  lua_setiuservalue(L, -2, FUNCTION);
+  user_value_copy(L, -1, FUNCTION, index);
   lua_replace(L, index);
   if (!recurring) return;
   lua_newtable(L);

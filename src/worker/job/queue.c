@@ -62,8 +62,7 @@ static int perform_first(lua_State *L, int status, lua_KContext unused) {
     job_return_to(L, index, 2);
     drop_first(L, loop, queue, 2);
     if (!job_can_begin(job)) continue;
-    lua_pushvalue(L, index);
-    lua_setiuservalue(L, 2, CURRENT);
+    user_value_copy(L, 2, CURRENT, index);
     return job_perform_in_task(L, loop);
   }
   return 0;
@@ -226,7 +225,7 @@ static const Function methods[] = {{"unfinished", list_unfinished, READS},
                                    {"run", current_run, READS},
                                    {"close", close_queue, MUTATES},
                                    {0}};
-const Class queue_class = {"worker", methods, NULL};
+const Class queue_class = {"worker", methods};
 
 /* Takes its PAUSE, or nil. */
 static int new_queue(lua_State *L, Loop *loop) {
@@ -238,8 +237,7 @@ static int new_queue(lua_State *L, Loop *loop) {
   queue->retry.run = start_next;
   queue->first = 1;
   queue->pauses = !lua_isnil(L, 1);
-  lua_pushvalue(L, 1);
-  lua_setiuservalue(L, 2, PAUSE);
+  user_value_copy(L, 2, PAUSE, 1);
   for (int value = JOBS; value <= GIVEN; value++) {
     table_push_new(L, value == GIVEN ? "k" : NULL);
     lua_setiuservalue(L, 2, value);

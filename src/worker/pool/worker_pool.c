@@ -325,9 +325,9 @@ static int collect(lua_State *L, Loop *loop) {
 static const Function methods[] = {{"unfinished", job_list_unfinished, READS},
                                    {"finish", end_pool, MUTATES},
                                    {"step", step_pool, MUTATES},
+                                   {"__gc", collect, COLLECTS},
                                    {0}};
-static const Function metamethods[] = {{"__gc", collect, COLLECTS}, {0}};
-const Class worker_pool_class = {"worker", methods, metamethods};
+const Class worker_pool_class = {"worker", methods};
 
 WorkerPool *worker_pool_check(lua_State *L, Loop *loop) {
   WorkerPool **holder = object_check(L, loop, 1, &worker_pool_class);
