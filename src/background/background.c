@@ -27,7 +27,6 @@ static int set_interrupts(Background *background, bool on) {
 void background_join(Background *background) {
   if (!background->joinable) return;
   Reactor *reactor = loop_reactor(background->loop);
-  background->stopping = true;
   state_lock_revoke(&background->lock, &background->ticket);
   reactor_publish(reactor, AT_ONCE);
   thread_join(background->thread);
@@ -70,7 +69,7 @@ static bool closes_beneath_a_call(const Background *background) {
 static void drain_host_threads(Background *background) {
   background->closed = true;
   loop_begin_closing(background->loop);
-  state_lock_yield(&background->lock);
+  state_lock_acquire(&background->lock, true);
   loop_set_owner(background->loop);
   state_lock_release(&background->lock);
 }
@@ -111,7 +110,11 @@ static Background *ensure_background(lua_State *L, Loop *loop) {
   background->loop = loop;
   background->waker = WAKER_CLOSED;
   state_lock_init(&background->lock, loop_reactor(loop)->watches.poller);
-  safe_points_init(&background->safe_points, loop, &background->lock, slot);
+  background->safe_points = (SafePoints){.loop = loop,
+                                         .lock = &background->lock,
+                                         .requested_at = NEVER,
+                                         .followed_slot = slot,
+                                         .lent_at = NEVER};
   loop_set(loop, &background_key, background);
   Driver *driver = loop_driver(loop);
   driver->block = background_block;
@@ -147,7 +150,6 @@ static int launch(Background *background, bool interrupt) {
   if (error) return error;
   turn_publish(loop);
   background->ticket = (Ticket){0};
-  background->stopping = false;
   error = set_interrupts(background, interrupt);
   if (!error) error = start_thread(background);
   if (error) {

@@ -23,8 +23,7 @@ typedef struct Background {
   SignalMask signal_mask;
   bool joinable;
   bool thread_has_lock; /* the loop thread holds the lock */
-  atomic_bool stopping;
-  Ticket ticket; /* the loop thread's */
+  Ticket ticket;        /* the loop thread's */
 
   List parked; /* threads that have let go of the lock in a blocked call */
   Waker waker; /* for the first of them */

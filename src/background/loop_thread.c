@@ -44,7 +44,7 @@ static bool acquire(Background *background, Pace *pace) {
   state_lock_request(lock, ticket);
   Nanos retry = FIRST_RETRY, waiting_since = NEVER;
   for (Nanos next = pace->main_until; !state_lock_wait(lock, ticket, next);) {
-    if (background->stopping) return false;
+    if (ticket->revoked) return false;
     if (main_code_takes_turns(background, pace)) {
       retry = FIRST_RETRY;
       waiting_since = NEVER;
@@ -77,18 +77,15 @@ static bool keep_working(Loop *loop, Turn *turn) {
   return background->parked && state_lock_begin_poll(lock);
 }
 
-/* Returns false while an error of a turn waits for main code. */
-static bool work(Background *background) {
-  Nanos stop_at = background->lock.contended ? clock_now() + SLICE : NEVER;
-  return turn_take_elsewhere(background->loop, &(Turn){.stop_at = stop_at, .again = keep_working});
-}
-
 /* Returns false, with the lock still held, in the child of a fork. */
-static bool work_with_signals(Background *background) {
+static bool work(Background *background) {
   Loop *loop = background->loop;
   /* Only while it has the lock: a handler may touch the Lua state, as that for Ctrl-C does. */
   thread_restore_signals(&background->signal_mask);
-  if (!work(background)) background_wake_parked(background, true);
+  Turn turn = {.stop_at = background->lock.contended ? clock_now() + SLICE : NEVER,
+               .again = keep_working};
+  /* An error of a turn waits for main code. */
+  if (!turn_take_elsewhere(loop, &turn)) background_wake_parked(background, true);
   if (loop_forked(loop)) return false;
   shutdown_stay_first(loop_state(loop), loop);
   thread_block_signals();
@@ -120,7 +117,7 @@ void *loop_thread_run(void *argument) {
     background->thread_has_lock = true;
     reactor_withdraw(reactor);
     Nanos paused_at = safe_points_served(&background->safe_points);
-    running = work_with_signals(background) && hand_back(background, &pace, paused_at);
+    running = work(background) && hand_back(background, &pace, paused_at);
   }
   return NULL;
 }

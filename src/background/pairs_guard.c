@@ -1,5 +1,6 @@
-#include "background/pairs_guard.h"
-
+/* Adding a key to a table upsets a traversal of it. So before tasks interrupt a `pairs` loop, its
+ * hidden `next` is replaced by an iterator over the keys that were still to come. Values are still
+ * read live, and keys that have been removed are skipped. */
 #include "background/safepoint.h"
 
 #include <string.h>

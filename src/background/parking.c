@@ -1,7 +1,7 @@
 /* How the threads that run main code let go of the state lock, and get it back. */
 #include "background/background.h"
 
-#include "background/stock/file_reader.h"
+#include "background/stock/stock.h"
 #include "platform/relay.h"
 
 /* A thread that has let go of the lock until its blocked call is over. */
@@ -87,7 +87,7 @@ void background_unlock(Background *background) {
 }
 
 bool background_lock(Background *background) {
-  state_lock_acquire(&background->lock);
+  state_lock_acquire(&background->lock, false);
   if (background->closed) {
     state_lock_release(&background->lock);
     return false;

@@ -1,7 +1,4 @@
-#include "background/safepoint.h"
-
 #include "background/background.h"
-#include "background/pairs_guard.h"
 
 #include <errno.h>
 
@@ -112,10 +109,8 @@ static void without_lock(SafePoints *points, lua_State *L, void (*wait)(void *),
     state_lock_release(points->lock);
     wait(argument);
     saved_errno = errno;
-    state_lock_acquire(points->lock);
-  } else {
-    state_lock_yield(points->lock);
   }
+  state_lock_acquire(points->lock, !wait);
   safe_points_arrive(points, generator);
   if (background_is_shared(points->loop) && points->interrupt) safe_points_follow(points, L);
   errno = saved_errno;
@@ -276,11 +271,6 @@ bool safe_points_wait(lua_State *L, Loop *loop, void (*wait)(void *), void *argu
 }
 
 /* Setting up */
-
-void safe_points_init(SafePoints *points, Loop *loop, StateLock *lock, int slot) {
-  *points = (SafePoints){
-      .loop = loop, .lock = lock, .requested_at = NEVER, .followed_slot = slot, .lent_at = NEVER};
-}
 
 int safe_points_enable(SafePoints *points) {
   points->interrupt = interrupt_open(on_interrupt, points);

@@ -13,6 +13,20 @@
 
 BEGIN_INTERNAL
 
+/* A *stall* is a time in which tasks are due, and main code does not let them in. The first that
+ * lasts long is reported on stderr, with where main code is and what to do about it. */
+typedef struct Stall {
+  atomic_bool busy; /* guards the next three; a signal handler takes it, so nobody waits for it */
+  Obstacle obstacle;
+  int line; /* 0 if the place is not known */
+  char file[LUA_IDSIZE];
+
+  atomic_bool reported;
+  char report[DESCRIPTION_SIZE]; /* written once, before `reported` is set */
+} Stall;
+
+#define STALL_TIMEOUT (5 * SECOND)
+
 /* The hook's progress with one request. It belongs to main code's thread. */
 typedef struct Search {
   const lua_State *hooked; /* where the last event was */
@@ -56,8 +70,6 @@ typedef struct SafePoints {
   Nanos lent_at; /* when main code stopped for the loop thread; NEVER if it has not */
 } SafePoints;
 
-void safe_points_init(SafePoints *points, Loop *loop, StateLock *lock, int slot);
-
 /* Returns 0 or an errno value. Call these on the loop thread, or while there is none. */
 int safe_points_enable(SafePoints *points);
 void safe_points_disable(SafePoints *points);
@@ -94,6 +106,16 @@ bool safe_points_request(SafePoints *points);
 /* For the loop thread, once it has the lock. Returns since when main code has been standing at a
  * safe point, or NEVER. */
 Nanos safe_points_served(SafePoints *points);
+
+/* stall.c */
+
+/* For main code's thread. The place is the first Lua frame of `co` from that level on; `co` may be
+ * NULL. It only reads the stack, and so suits a signal handler that has interrupted a system call.
+ */
+void stall_note(Stall *stall, Obstacle obstacle, lua_State *co, int level);
+
+/* For the loop thread. */
+void stall_report(Stall *stall);
 
 END_INTERNAL
 

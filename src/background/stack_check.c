@@ -1,8 +1,4 @@
-#include "background/stack_check.h"
 #include "background/background.h"
-
-#include "background/exclusive.h"
-#include "background/pairs_guard.h"
 
 /* Lua finds a level by counting from the top, so a look at every level takes quadratic time: about
  * 10 ms at this depth. */
@@ -28,6 +24,20 @@ typedef struct Walk {
 
 /* The frame's function is on top of L. Returns false to end the walk. */
 typedef bool Visitor(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame);
+
+/* `exclusive` only has to be on the stack, where check_c_frame finds it. */
+static int exclusive_ended(lua_State *L, int status, lua_KContext unused) {
+  (void)status, (void)unused;
+  return lua_gettop(L);
+}
+
+static int exclusive_call(lua_State *L, Loop *loop) {
+  check_callable(L, loop, 1);
+  lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, exclusive_ended);
+  return exclusive_ended(L, LUA_OK, 0);
+}
+
+INTERNAL const Function exclusive_functions[] = {{"exclusive", exclusive_call, READS}, {0}};
 
 static bool is_require(lua_State *L) {
   registry_push(L, &require_key);

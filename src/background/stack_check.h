@@ -3,7 +3,6 @@
 #define EVLOOP_BACKGROUND_STACK_CHECK_H
 
 #include "background/own_code.h"
-#include "background/stall.h"
 
 BEGIN_INTERNAL
 
@@ -15,6 +14,17 @@ typedef struct CallChain {
   lua_State *coroutines[MAX_COROUTINES];
   int count;
 } CallChain;
+
+/* What keeps tasks out. */
+typedef enum Obstacle {
+  IN_C_FUNCTION,
+  IN_LIBRARY,
+  IN_EXCLUSIVE,
+  IN_REQUIRE,
+  IN_TRAVERSAL,
+  IN_DEEP_STACK,
+  UNDER_FOREIGN_HOOK,
+} Obstacle;
 
 /* Why tasks may not run, and the outermost frame that is to blame. */
 typedef struct Refusal {
@@ -39,6 +49,21 @@ void stack_adopt(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain)
  * them, which is given up at `deadline`. Never raises. */
 bool stack_check(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain, Nanos deadline,
                  Refusal *refusal);
+
+/* pairs_guard.c */
+
+/* The stock `next`. */
+extern const RegistryKey next_key;
+
+/* Guards each such loop in one frame of `co`, which has two free slots. Returns 0, or the slot of a
+ * loop whose keys could not be listed by the deadline. May raise on L. */
+int pairs_guard(lua_State *L, lua_State *co, const lua_Debug *frame, Nanos deadline);
+
+/* For a line hook: whether L is still inside the loop at that slot of the frame at that depth. */
+bool pairs_goes_on(lua_State *L, const lua_Debug *top, int depth, int slot);
+
+/* Pushes a local of a frame of `co` onto L, and returns its name. With none, nil and NULL. */
+const char *frame_push_local(lua_State *L, lua_State *co, const lua_Debug *frame, int slot);
 
 END_INTERNAL
 

@@ -1,4 +1,4 @@
-#include "background/stall.h"
+#include "background/safepoint.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -74,21 +74,11 @@ void state_lock_release(StateLock *lock) {
   mutex_unlock(&lock->mutex);
 }
 
-static void spin_then_wait(StateLock *lock, Ticket *ticket) {
-  if (!thread_spin_until(&ticket->granted)) state_lock_wait(lock, ticket, NEVER);
-}
-
-void state_lock_acquire(StateLock *lock) {
+void state_lock_acquire(StateLock *lock, bool held) {
   Ticket ticket = {0};
   state_lock_request(lock, &ticket);
-  spin_then_wait(lock, &ticket);
-}
-
-void state_lock_yield(StateLock *lock) {
-  Ticket ticket = {0};
-  state_lock_request(lock, &ticket);
-  state_lock_release(lock);
-  spin_then_wait(lock, &ticket);
+  if (held) state_lock_release(lock);
+  if (!thread_spin_until(&ticket.granted)) state_lock_wait(lock, &ticket, NEVER);
 }
 
 bool state_lock_begin_poll(StateLock *lock) {

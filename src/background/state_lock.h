@@ -11,8 +11,8 @@ BEGIN_INTERNAL
 typedef struct Ticket {
   Link link;
   atomic_bool granted;
-  const Waker *waker; /* if set, the thread sleeps on it, and so a signal wakes it too */
-  bool revoked;       /* see state_lock_revoke */
+  const Waker *waker;  /* if set, the thread sleeps on it, and so a signal wakes it too */
+  atomic_bool revoked; /* see state_lock_revoke */
 } Ticket;
 
 typedef struct StateLock {
@@ -41,12 +41,10 @@ bool state_lock_wait(StateLock *lock, Ticket *ticket, Nanos deadline);
 /* For the holder: ends somebody's wait, and refuses that ticket from now on. */
 void state_lock_revoke(StateLock *lock, Ticket *ticket);
 
-/* Queues for the lock, and waits for as long as that takes. */
-void state_lock_acquire(StateLock *lock);
+/* Queues for the lock, and waits for as long as that takes. A caller that has `held` it until now
+ * lets those in the queue go first. */
+void state_lock_acquire(StateLock *lock, bool held);
 void state_lock_release(StateLock *lock);
-
-/* Lets those in the queue have the lock, and takes it back. */
-void state_lock_yield(StateLock *lock);
 
 /* The holder may sleep on the poller, if nobody wants the lock: whoever comes to want it wakes the
  * poller. Returns whether it may. */

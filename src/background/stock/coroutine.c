@@ -1,11 +1,12 @@
 /* The stock coroutine functions, which also tell the signal handler which coroutine is running.
- * `await` does not pass through them. */
+ * `await` does not pass through them. And debug.gethook, which hides a safe point's hook. */
+#include "background/safepoint.h"
 #include "background/stock/stock.h"
 #include "binding/versions.h"
 
 #include <lualib.h>
 
-enum { CREATE, RESUME, WRAP, CLOSE };
+enum { CREATE, RESUME, WRAP, CLOSE, GETHOOK };
 
 static int call_stock(lua_State *L, int which) { return coroutine_replacements[which].stock(L); }
 
@@ -97,9 +98,19 @@ static int close_coroutine(lua_State *L) {
   return count;
 }
 
+/* A signal may set the hook at any moment, so this looks at it after the stock function has. */
+static int gethook(lua_State *L) {
+  lua_State *co = lua_isthread(L, 1) ? lua_tothread(L, 1) : L;
+  int count = call_stock(L, GETHOOK);
+  if (!safe_points_owns_hook(lua_gethook(co))) return count;
+  luaL_pushfail(L);
+  return 1;
+}
+
 Replacement coroutine_replacements[] = {
     [CREATE] = {LUA_COLIBNAME, "create", .function = create},
     [RESUME] = {LUA_COLIBNAME, "resume", .function = resume},
     [WRAP] = {LUA_COLIBNAME, "wrap", .function = wrap},
     [CLOSE] = {LUA_COLIBNAME, "close", .function = close_coroutine},
+    [GETHOOK] = {LUA_DBLIBNAME, "gethook", .function = gethook},
     {0}};

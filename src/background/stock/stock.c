@@ -1,5 +1,4 @@
 #include "background/stock/stock.h"
-#include "background/background.h"
 
 #include "background/safepoint.h"
 #include "platform/line_editor.h"
@@ -10,8 +9,7 @@
 /* The set of library tables that hold replacements. */
 static const RegistryKey patched_tables_key = {"k"};
 
-static Replacement *const lists[] = {close_replacements, coroutine_replacements,
-                                     execute_replacements, hook_replacements, read_replacements};
+static Replacement *const lists[] = {child_replacements, coroutine_replacements, read_replacements};
 
 /* Runs the statement after it with each replacement as `entry`. */
 #define EACH_REPLACEMENT                                                                           \

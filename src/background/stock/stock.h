@@ -19,6 +19,12 @@ void stock_restore(lua_State *L, Loop *loop);
 /* The replacement of a stock function, or the other way round, or NULL. */
 lua_CFunction stock_counterpart(lua_CFunction function);
 
+struct FileReader;
+
+/* For the loop thread, which may have been the one to take Ctrl-C. Ends the wait for a file if the
+ * main coroutine's hook is new. */
+void file_reader_notice_hook(struct FileReader *reader, lua_Hook hook);
+
 /* For the files that define replacements. */
 
 typedef struct Replacement {
@@ -31,8 +37,7 @@ typedef struct Replacement {
 #define FILE_METHODS "__index"
 
 /* Each list ends with a NULL library. */
-extern Replacement close_replacements[], coroutine_replacements[], execute_replacements[],
-    hook_replacements[], read_replacements[];
+extern Replacement child_replacements[], coroutine_replacements[], read_replacements[];
 
 /* The state's loop, or NULL if a library has copied the function to a state that has none. */
 static inline Loop *stock_loop(lua_State *L) {

@@ -1,15 +1,17 @@
-/* Closing a pipe, with tasks running while it is flushed and its child process ends.
+/* os.execute and closing a pipe, with tasks running until the child process has ended.
  *
  * Only a file's own closing function knows whether to call pclose or fclose, and that needs a Lua
  * state. So it runs in a fresh one, on a copy of the file's handle, without the state lock. */
 #include "background/safepoint.h"
 #include "background/stock/stock.h"
 #include "platform/library.h"
+#include "platform/shell.h"
 #include "platform/stdio_input.h"
 
+#include <errno.h>
 #include <lualib.h>
 
-enum { IO_CLOSE, FILE_CLOSE, FILE_SCOPE_END };
+enum { IO_CLOSE, FILE_CLOSE, FILE_SCOPE_END, OS_EXECUTE };
 
 /* Where the io library keeps the default output file. */
 #define OUTPUT_KEY "_IO_output"
@@ -69,7 +71,7 @@ static bool is_from_io_library(lua_State *L, const luaL_Stream *stream) {
   plain &= lua_getiuservalue(L, 1, 1) == LUA_TNONE;
   lua_pop(L, 1);
   return plain && library_is_same((void (*)(void))stream->closef,
-                                  (void (*)(void))close_replacements[FILE_CLOSE].stock);
+                                  (void (*)(void))child_replacements[FILE_CLOSE].stock);
 }
 
 static bool is_standard(const FILE *file) {
@@ -94,22 +96,37 @@ static int io_close(lua_State *L) {
   if (lua_isnone(L, 1)) lua_getfield(L, LUA_REGISTRYINDEX, OUTPUT_KEY);
   Closing closing;
   if (close_beside_tasks(L, &closing)) return push_results(L, &closing);
-  return close_replacements[IO_CLOSE].stock(L);
+  return child_replacements[IO_CLOSE].stock(L);
 }
 
 static int file_close(lua_State *L) {
   Closing closing;
   if (close_beside_tasks(L, &closing)) return push_results(L, &closing);
-  return close_replacements[FILE_CLOSE].stock(L);
+  return child_replacements[FILE_CLOSE].stock(L);
 }
 
 static int file_scope_end(lua_State *L) {
   Closing closing;
-  return close_beside_tasks(L, &closing) ? 0 : close_replacements[FILE_SCOPE_END].stock(L);
+  return close_beside_tasks(L, &closing) ? 0 : child_replacements[FILE_SCOPE_END].stock(L);
 }
 
-Replacement close_replacements[] = {
+static void wait_for_shell(void *shell) { shell_wait(shell); }
+
+static int execute(lua_State *L) {
+  const char *command = luaL_optstring(L, 1, NULL);
+  Loop *loop = stock_loop_for_wait(L);
+  Shell shell;
+  if (!command || !loop || !shell_start(&shell, command))
+    return child_replacements[OS_EXECUTE].stock(L);
+  if (!safe_points_wait(L, loop, wait_for_shell, &shell)) shell_wait(&shell);
+  shell_finish(&shell);
+  errno = shell.error;
+  return luaL_execresult(L, shell.status);
+}
+
+Replacement child_replacements[] = {
     [IO_CLOSE] = {LUA_IOLIBNAME, "close", .function = io_close},
     [FILE_CLOSE] = {FILE_METHODS, "close", .function = file_close},
     [FILE_SCOPE_END] = {FILE_METATABLE, "__close", .function = file_scope_end},
+    [OS_EXECUTE] = {LUA_OSLIBNAME, "execute", .function = execute},
     {0}};
