@@ -29,18 +29,7 @@ static inline uint16_t *port_of(const Address *address) {
                                              : &((struct sockaddr_in *)any)->sin_port;
 }
 
-static inline void copy_address(Address *address, const struct addrinfo *info) {
-  memcpy(address->storage, info->ai_addr, info->ai_addrlen);
-  address->size = info->ai_addrlen;
-}
-
 static inline int result_of(int returned) { return returned == 0 ? 0 : last_error(); }
-
-static inline int close_on_error(int *fd, int error) {
-  if (error && *fd >= 0) socket_close(*fd);
-  if (error) *fd = -1;
-  return error;
-}
 
 static inline int set_option(int fd, int level, int name, int value) {
   return result_of(setsockopt(fd, level, name, (const char *)&value, sizeof value));

@@ -10,17 +10,11 @@ BEGIN_INTERNAL
  * and changes nothing, if there is no memory. */
 bool array_grow(void *array, size_t *capacity, size_t needed, size_t item_size);
 
-/* The same, with the new items set to zero. */
-bool array_grow_zeroed(void *array, size_t *capacity, size_t needed, size_t item_size);
-
 /* As ARRAY_RESERVE, for a buffer that input is about to fill. */
 bool buffer_reserve(char **bytes, size_t *capacity, size_t needed);
 
 #define ARRAY_RESERVE(items, capacity, needed)                                                     \
   ((needed) <= (capacity) || array_grow(&(items), &(capacity), (needed), sizeof *(items)))
-
-#define ARRAY_RESERVE_ZEROED(items, capacity, needed)                                              \
-  ((needed) <= (capacity) || array_grow_zeroed(&(items), &(capacity), (needed), sizeof *(items)))
 
 END_INTERNAL
 

@@ -23,7 +23,22 @@ double time_of_day(void) {
   return (double)now.tv_sec + (double)now.tv_usec / 1e6;
 }
 
-#if !IS_WINDOWS
+#if IS_WINDOWS
+
+#include "platform/windows/system.h"
+
+Nanos clock_now(void) {
+  LARGE_INTEGER ticks, rate;
+  QueryPerformanceCounter(&ticks);
+  QueryPerformanceFrequency(&rate);
+  /* In two parts, or the product would overflow. */
+  return ticks.QuadPart / rate.QuadPart * SECOND +
+         ticks.QuadPart % rate.QuadPart * SECOND / rate.QuadPart;
+}
+
+void clock_sleep(Nanos duration) { Sleep((DWORD)((duration + MILLISECOND - 1) / MILLISECOND)); }
+
+#else
 
 static Nanos read_clock(clockid_t clock) {
   struct timespec now;
@@ -33,6 +48,13 @@ static Nanos read_clock(clockid_t clock) {
 
 Nanos clock_now(void) { return read_clock(CLOCK_MONOTONIC); }
 
+void clock_sleep(Nanos duration) {
+  struct timespec time = clock_timespec(duration);
+  nanosleep(&time, NULL);
+}
+
+#endif
+
 Nanos clock_ceiling(void) {
 #if HAS_LINUX
   return read_clock(CLOCK_MONOTONIC_COARSE) + 50 * MILLISECOND; /* it lags by a tick or two */
@@ -40,10 +62,3 @@ Nanos clock_ceiling(void) {
   return clock_now();
 #endif
 }
-
-void clock_sleep(Nanos duration) {
-  struct timespec time = clock_timespec(duration);
-  nanosleep(&time, NULL);
-}
-
-#endif

@@ -50,6 +50,11 @@ bool file_is_special(const char *path) {
   return file_status(path, true, &status) == 0 && strcmp(status.type, "file") != 0;
 }
 
+int file_overwrite(const char *path, Slice content) {
+  int fd, error = file_open(path, FILE_UPDATE, &fd);
+  return error ? error : file_close_after(fd, file_write_all(fd, content));
+}
+
 int directory_list(const char *path, Bytes *names) {
   DIR *directory = opendir(path);
   if (!directory) return errno;

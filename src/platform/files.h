@@ -19,7 +19,7 @@ typedef struct Bytes {
   size_t size, capacity;
 } Bytes;
 
-typedef enum FileMode { FILE_READ, FILE_WRITE, FILE_APPEND, FILE_CREATE } FileMode;
+typedef enum FileMode { FILE_READ, FILE_WRITE, FILE_APPEND, FILE_CREATE, FILE_UPDATE } FileMode;
 
 int file_open(const char *path, FileMode mode, int *fd);
 

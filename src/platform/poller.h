@@ -4,7 +4,6 @@
 #define EVLOOP_PLATFORM_POLLER_H
 
 #include "platform/clock.h"
-#include "platform/waker.h"
 
 BEGIN_INTERNAL
 
@@ -20,6 +19,22 @@ typedef struct PollEvent {
   uint16_t tag;
   uint16_t events; /* an error or a hang-up counts as both IO_READ and IO_WRITE */
 } PollEvent;
+
+/* A descriptor that any thread, or a signal handler, can make readable. */
+typedef struct Waker {
+  int read_fd, write_fd;
+} Waker;
+
+#define WAKER_CLOSED ((Waker){-1, -1})
+
+/* Returns 0 or an errno value. */
+int waker_open(Waker *waker);
+void waker_close(Waker *waker);
+void waker_signal(const Waker *waker);
+void waker_clear(const Waker *waker);
+
+/* Sleeps until the waker is signalled, and clears it. False if a signal handler ran instead. */
+bool waker_wait(const Waker *waker);
 
 typedef struct Poller Poller;
 

@@ -7,8 +7,6 @@
 
 BEGIN_INTERNAL
 
-struct sigaction;
-
 typedef struct Subscription Subscription;
 
 /* Takes a name such as "TERM" or "SIGTERM". Returns 0 if there is no such signal. */
@@ -24,10 +22,6 @@ bool signal_can_be_watched(int number);
  * after unsubscribing. Returns 0 or an errno value. */
 int signal_subscribe(int number, Subscription **result, int *fd);
 void signal_unsubscribe(Subscription *subscription);
-
-/* As sigaction, with one of the two NULL, but for the handler that is set aside if there is one.
- * The library's lock is held. */
-void signal_swap_action(int number, const struct sigaction *action, struct sigaction *before);
 
 END_INTERNAL
 

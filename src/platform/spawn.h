@@ -1,9 +1,9 @@
-/* Child processes. No shell is involved, and a child gets no descriptor but its three standard
- * ones. */
+/* Child processes. A Command involves no shell, and its child gets no descriptor but the three
+ * standard ones. */
 #ifndef EVLOOP_PLATFORM_SPAWN_H
 #define EVLOOP_PLATFORM_SPAWN_H
 
-#include "platform/config.h"
+#include "platform/thread.h"
 
 BEGIN_INTERNAL
 
@@ -34,6 +34,25 @@ int spawn_reap(int pid, Exit *exit);
 
 /* Signal 0 only asks whether there is anybody. Returns 0 or an errno value. */
 int spawn_signal(int pid, bool whole_group, int signal);
+
+/* shell.c: C's `system`, in steps, for a process whose other threads go on meanwhile.
+ *
+ * `system` ignores SIGINT and SIGQUIT and later sets their old handlers again. Children that other
+ * threads start would ignore those signals for good, and a subscription that begins or ends in
+ * between would be undone. Here a handler that does nothing lies over the program's instead. */
+typedef struct Shell {
+  int pid;
+  int status, error; /* what `system` would return, and its errno or 0 */
+  bool muted[2];
+  SignalMask mask;
+} Shell;
+
+/* Returns false, with nothing left to undo, if the shell cannot be started. */
+bool shell_start(Shell *shell, const char *command);
+
+/* The same thread then calls these two. */
+void shell_wait(Shell *shell);
+void shell_finish(Shell *shell);
 
 END_INTERNAL
 

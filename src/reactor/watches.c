@@ -51,7 +51,9 @@ static void renew(Watches *watches, int fd) {
 }
 
 static bool attach(Watches *watches, Watch *watch) {
-  if (!ARRAY_RESERVE_ZEROED(watches->slots, watches->capacity, (size_t)watch->fd + 1)) return false;
+  size_t known = watches->capacity;
+  if (!ARRAY_RESERVE(watches->slots, watches->capacity, (size_t)watch->fd + 1)) return false;
+  while (known < watches->capacity) watches->slots[known++] = (WatchSlot){0};
   WatchSlot *slot = &watches->slots[watch->fd];
   if (slot->polled & IO_ONCE) renew(watches, watch->fd);
   list_append(&slot->watches, &watch->sharing);

@@ -5,7 +5,7 @@
 #include "background/safepoint.h"
 #include "background/stock/stock.h"
 #include "platform/library.h"
-#include "platform/shell.h"
+#include "platform/spawn.h"
 #include "platform/stdio_input.h"
 
 #include <errno.h>

@@ -3,7 +3,6 @@
 #include "background/background.h"
 #include "background/stock/stock.h"
 #include "platform/descriptor.h"
-#include "platform/input_wait.h"
 #include "platform/stdio_input.h"
 
 #include <ctype.h>

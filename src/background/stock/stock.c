@@ -1,7 +1,7 @@
 #include "background/stock/stock.h"
 
 #include "background/safepoint.h"
-#include "platform/line_editor.h"
+#include "platform/stdio_input.h"
 
 #include <lualib.h>
 #include <string.h>

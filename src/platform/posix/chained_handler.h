@@ -1,11 +1,8 @@
-/* An *chained* is a signal handler that lies over the program's own, and passes signals on to it.
- */
+/* A *chained handler* lies over the program's own signal handler, and passes signals on to it. */
 #ifndef EVLOOP_PLATFORM_POSIX_CHAINED_HANDLER_H
 #define EVLOOP_PLATFORM_POSIX_CHAINED_HANDLER_H
 
 #include "platform/config.h"
-
-#if !IS_WINDOWS
 
 #include <signal.h>
 
@@ -34,8 +31,10 @@ void chained_handler_lift(ChainedHandler *chained);
 /* For its handler. */
 void chained_handler_pass_on(const ChainedHandler *chained, siginfo_t *info, void *context);
 
-END_INTERNAL
+/* As sigaction, with one of the two NULL, but for the handler that is set aside if there is one.
+ * The library's lock is held. */
+void signal_swap_action(int number, const struct sigaction *action, struct sigaction *before);
 
-#endif
+END_INTERNAL
 
 #endif

@@ -74,10 +74,6 @@ static ssize_t write_without_waiting(int fd, const struct iovec *vectors, int co
   return pwritev2(fd, vectors, count, -1, RWF_NOWAIT);
 }
 
-static Transfer try_write(int fd, const Slice *slices, int count) {
-  return write_quietly(write_without_waiting, fd, slices, count);
-}
-
 #else
 
 Transfer descriptor_try_read(int fd, char *buffer, size_t size) {
@@ -85,9 +81,10 @@ Transfer descriptor_try_read(int fd, char *buffer, size_t size) {
   return -ENOTSUP;
 }
 
-static Transfer try_write(int fd, const Slice *slices, int count) {
-  (void)fd, (void)slices, (void)count;
-  return -ENOTSUP;
+static ssize_t write_without_waiting(int fd, const struct iovec *vectors, int count) {
+  (void)fd, (void)vectors, (void)count;
+  errno = ENOTSUP;
+  return -1;
 }
 
 #endif
@@ -101,7 +98,7 @@ Transfer shared_pipe_read(int fd, char *buffer, size_t size) {
 }
 
 Transfer shared_pipe_write(int fd, const Slice *slices, int count) {
-  Transfer written = try_write(fd, slices, count);
+  Transfer written = write_quietly(write_without_waiting, fd, slices, count);
   if (written >= 0 || written == -EAGAIN) return written;
   /* A pipe that is writable takes this much without blocking. */
   Slice part = {slices->data, slices->size < PIPE_BUF ? slices->size : PIPE_BUF};

@@ -27,7 +27,7 @@ static int open_with(const char *path, int flags, mode_t mode, int *fd) {
 
 int file_open(const char *path, FileMode mode, int *fd) {
   static const int flags[] = {O_RDONLY, O_WRONLY | O_CREAT | O_TRUNC, O_WRONLY | O_CREAT | O_APPEND,
-                              O_WRONLY | O_CREAT | O_EXCL};
+                              O_WRONLY | O_CREAT | O_EXCL, O_WRONLY};
   return open_with(path, flags[mode], 0666, fd);
 }
 
@@ -86,11 +86,6 @@ static int open_beside(const char *target, mode_t mode, char temporary[PATH_MAX]
     error = open_with(temporary, O_WRONLY | O_CREAT | O_EXCL, mode, fd);
   } while (error == EEXIST);
   return error;
-}
-
-int file_overwrite(const char *path, Slice content) {
-  int fd, error = open_with(path, O_WRONLY, 0, &fd);
-  return error ? error : file_close_after(fd, file_write_all(fd, content));
 }
 
 int file_replace(const char *path, Slice content, bool (*intact)(void *), void *argument) {

@@ -63,21 +63,18 @@ static void on_thread_end(void *unused) {
   library_unlock();
 }
 
-static void init_once(void) { pthread_key_create(&thread_end_key, on_thread_end); }
-
 static Interrupt *spare_record(void) {
   for (Interrupt *record = records; record; record = record->next)
     if (!record->open) return record;
   Interrupt *record = calloc(1, sizeof *record);
   if (!record) return NULL;
+  if (!records) pthread_key_create(&thread_end_key, on_thread_end);
   record->next = records;
   records = record;
   return record;
 }
 
 Interrupt *interrupt_open(InterruptAction *action, void *argument) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, init_once);
   library_lock();
   Interrupt *record = spare_record();
   if (record) {

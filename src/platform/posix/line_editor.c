@@ -1,10 +1,8 @@
-#include "platform/line_editor.h"
+#include "platform/stdio_input.h"
 
 #if HAS_THREADS
 
 #include "platform/library.h"
-#include "platform/stdio_input.h"
-#include "platform/thread.h"
 
 #include <dlfcn.h>
 #include <poll.h>
@@ -109,12 +107,5 @@ void line_editor_detach(const void *owner) {
   }
   library_unlock();
 }
-
-#else
-
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-
-void line_editor_attach(KeyWaiter *waiter, void *owner, const _Atomic uintptr_t *thread) {}
-void line_editor_detach(const void *owner) {}
 
 #endif

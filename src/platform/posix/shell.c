@@ -1,11 +1,9 @@
-#include "platform/shell.h"
+#include "platform/spawn.h"
 
 #if HAS_THREADS
 
 #include "platform/library.h"
 #include "platform/posix/chained_handler.h"
-#include "platform/signals.h"
-#include "platform/spawn.h"
 
 #include <errno.h>
 #include <spawn.h>

@@ -5,10 +5,8 @@
 #include "platform/address.h"
 #include "platform/poller.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <netinet/tcp.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/un.h>
 
@@ -107,21 +105,13 @@ int socket_duplicate(int fd, int *copy) {
   return *copy < 0 ? errno : 0;
 }
 
-#if HAS_LINUX
-#define UNSENT_REQUEST 0x894B /* SIOCOUTQNSD, which not every C library's headers have */
+#define UNSENT_REQUEST 0x894B /* Linux's SIOCOUTQNSD, which not every C library defines */
 
 size_t socket_undelivered(int fd, bool unacknowledged) {
   int count;
-  if (ioctl(fd, UNSENT_REQUEST, &count) || (unacknowledged && ioctl(fd, TIOCOUTQ, &count)))
-    return 0;
-  return (size_t)count;
+  if (!HAS_LINUX || ioctl(fd, UNSENT_REQUEST, &count)) return 0;
+  return unacknowledged && ioctl(fd, TIOCOUTQ, &count) ? 0 : (size_t)count;
 }
-#else
-size_t socket_undelivered(int fd, bool unacknowledged) {
-  (void)fd, (void)unacknowledged;
-  return 0;
-}
-#endif
 
 Transfer socket_receive(int fd, char *buffer, size_t size, Address *from) {
   socklen_t length = sizeof from->storage;
@@ -163,10 +153,6 @@ Transfer socket_send_last(int fd, const Slice *slices, int count) {
 #else
   return socket_send(fd, slices, count, NULL);
 #endif
-}
-
-bool socket_is_cut_off(Transfer sent) {
-  return sent == -ECONNRESET || sent == -ETIMEDOUT || sent == -EHOSTUNREACH || sent == -ENETUNREACH;
 }
 
 #endif

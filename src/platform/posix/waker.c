@@ -1,4 +1,4 @@
-#include "platform/waker.h"
+#include "platform/poller.h"
 
 #if !IS_WINDOWS
 

@@ -47,7 +47,7 @@ int descriptor_close(int fd) { return _close(fd) == 0 ? 0 : errno; }
 
 int file_open(const char *path, FileMode mode, int *fd) {
   static const int flags[] = {O_RDONLY, O_WRONLY | O_CREAT | O_TRUNC, O_WRONLY | O_CREAT | O_APPEND,
-                              O_WRONLY | O_CREAT | O_EXCL};
+                              O_WRONLY | O_CREAT | O_EXCL, O_WRONLY};
   *fd = _open(path, flags[mode] | O_BINARY | O_NOINHERIT, S_IREAD | S_IWRITE);
   if (*fd >= 0) return 0;
   return errno == EACCES && is_directory(path) ? EISDIR : errno;
@@ -61,11 +61,6 @@ Transfer file_read_cached(int fd, char *buffer, size_t size) {
 static int write_durably(int fd, Slice content) {
   int error = file_write_all(fd, content);
   return error || _commit(fd) == 0 ? error : errno;
-}
-
-int file_overwrite(const char *path, Slice content) {
-  int fd, error = file_open(path, FILE_WRITE, &fd);
-  return error ? error : file_close_after(fd, file_write_all(fd, content));
 }
 
 static int open_beside(const char *path, char temporary[TEMPORARY_PATH_SIZE], int *fd) {

@@ -38,10 +38,10 @@ void library_init(void) {
   library_unlock();
 }
 
-/* What a DLL knows as atexit runs only as DLLs are unloaded, when sockets may no longer work. So
- * this calls the C library's own. */
 bool library_is_same(void (*one)(void), void (*other)(void)) { return one == other; }
 
+/* What a DLL knows as atexit runs only as DLLs are unloaded, when sockets may no longer work. So
+ * this calls the C library's own. */
 bool library_at_exit(void (*handler)(void)) {
 #ifdef _UCRT
   FARPROC found = GetProcAddress(GetModuleHandleA("ucrtbase.dll"), "_crt_atexit");

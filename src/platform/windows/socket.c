@@ -118,9 +118,4 @@ Transfer socket_send_last(int fd, const Slice *slices, int count) {
   return socket_send(fd, slices, count, NULL);
 }
 
-bool socket_is_cut_off(Transfer sent) {
-  return sent == -ECONNRESET || sent == -ECONNABORTED || sent == -ENETRESET || sent == -ETIMEDOUT ||
-         sent == -EHOSTUNREACH || sent == -ENETUNREACH;
-}
-
 #endif

@@ -1,5 +1,4 @@
 /* select takes only sockets, so the waker is a connection on loopback. */
-#include "platform/waker.h"
 
 #if IS_WINDOWS
 

@@ -1,9 +1,20 @@
-/* The select back end. */
-#include "platform/poller.h"
-
-#if defined(EVLOOP_POLLER_SELECT) && !IS_WINDOWS
-
+/* The poll and select back ends. */
 #include "platform/poller/scan.h"
+
+#ifdef EVLOOP_POLLER_POLL
+
+const char poller_name[] = "poll";
+
+bool scan_accepts(int fd, size_t count) {
+  (void)fd, (void)count;
+  return true;
+}
+
+int scan(ScanEntry *entries, size_t count, Nanos deadline) {
+  return poll(entries, (nfds_t)count, clock_left_ms(deadline));
+}
+
+#elif defined(EVLOOP_POLLER_SELECT) && !IS_WINDOWS
 
 #include <errno.h>
 #include <fcntl.h>
