@@ -76,7 +76,6 @@ build = {
         "src/binding/errors.c",
         "src/binding/options.c",
         "src/binding/tables.c",
-        "src/embed/api.c",
         "src/embed/host.c",
         "src/embed/host_lock.c",
         "src/embed/posts.c",

@@ -60,7 +60,7 @@ static inline Loop *host_loop(const Host *host) {
   return loop && loop_takes_calls(loop) ? loop : NULL;
 }
 
-/* api.c: puts the table of functions that evloop.h describes in the registry. */
+/* Puts the table of functions that evloop.h describes in the registry. */
 void api_publish(lua_State *L);
 
 /* posts.c */

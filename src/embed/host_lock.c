@@ -40,28 +40,23 @@ static int return_coroutine(lua_State *L) {
 }
 
 static int start_thread(lua_State *L) {
-  Loop *loop = ((Host *)lua_touserdata(L, 1))->loop;
-  lua_pushinteger(L, background_share(L, loop));
-  return 1;
+  Host *host = lua_touserdata(L, 1);
+  int error = background_share(L, host->loop);
+  if (!error) host->background = background_retain(background_of(host->loop));
+  *(int *)lua_touserdata(L, 2) = error;
+  return 0;
 }
 
 /* Calls the function on the loop's own coroutine, which is idle whenever the lock changes hands.
- * Its arguments are the host and `co`. One value is left there: its result, or the error. */
-static bool call_protected(Host *host, lua_CFunction function, lua_State *co) {
+ * Returns the coroutine that it gives, or NULL. */
+static lua_State *call_protected(Host *host, lua_CFunction function, void *argument) {
   lua_State *L = loop_state(host->loop);
   lua_pushcfunction(L, function);
   lua_pushlightuserdata(L, host);
-  lua_pushlightuserdata(L, co);
-  return lua_pcall(L, 2, 1, 0) == LUA_OK;
-}
-
-/* Returns 0 or an errno value. */
-static int share(Host *host, Loop *loop) {
-  int error =
-      call_protected(host, start_thread, NULL) ? (int)lua_tointeger(loop_state(loop), -1) : ENOMEM;
-  lua_pop(loop_state(loop), 1);
-  if (!error) host->background = background_retain(background_of(loop));
-  return error;
+  lua_pushlightuserdata(L, argument);
+  lua_State *co = lua_pcall(L, 2, 1, 0) == LUA_OK ? lua_tothread(L, -1) : NULL;
+  lua_pop(L, 1);
+  return co;
 }
 
 int host_unlock(Host *host, lua_State *co) {
@@ -74,12 +69,12 @@ int host_unlock(Host *host, lua_State *co) {
   if (loop_runner(loop) != MAIN_CODE || loop_driver(loop)->wakeup_thread ||
       loop_in_finaliser(loop_state(loop), loop))
     return EBUSY;
-  int error = background_is_shared(loop) ? 0 : share(host, loop);
-  if (error) return error;
-  if (co) {
-    call_protected(host, return_coroutine, co);
-    lua_pop(loop_state(loop), 1);
+  if (!background_is_shared(loop)) {
+    int error = ENOMEM;
+    call_protected(host, start_thread, &error);
+    if (error) return error;
   }
+  if (co) call_protected(host, return_coroutine, co);
   shutdown_stay_first(loop_state(loop), loop);
   background_unlock(background_of(loop));
   return 0;
@@ -89,9 +84,7 @@ lua_State *host_lock(Host *host) {
   Background *background = host->background;
   if (!background || host_forked(host) || !background_lock(background)) return NULL;
   Loop *loop = host->loop;
-  lua_State *co =
-      call_protected(host, take_coroutine, NULL) ? lua_tothread(loop_state(loop), -1) : NULL;
-  lua_pop(loop_state(loop), 1);
+  lua_State *co = call_protected(host, take_coroutine, NULL);
   if (!co)
     background_unlock(background);
   else if (loop_driver(loop)->follow)

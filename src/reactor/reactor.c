@@ -86,12 +86,12 @@ static void sleep_on_poller(Reactor *reactor, Nanos deadline) {
 
 void reactor_poll(Reactor *reactor, Nanos limit) {
   Nanos deadline = limit == AT_ONCE ? AT_ONCE : earlier(limit, reactor_deadline(reactor));
-  if (deadline != NEVER && clock_left(deadline) == 0) {
-    reactor_peek(reactor);
-    return;
-  }
-  sleep_on_poller(reactor, deadline);
-  reactor_fetch_completions(reactor);
+  if (deadline == NEVER || clock_left(deadline) > 0)
+    sleep_on_poller(reactor, deadline);
+  else if ((reactor->watches.polled || reactor->saw_event) && !reactor->watches.ready)
+    watches_poll(&reactor->watches, AT_ONCE);
+  reactor->saw_event = false;
+  if (!reactor->completions) shared_queue_drain(&reactor->inbox->queue, &reactor->completions);
 }
 
 void reactor_coalesce(Reactor *reactor, Nanos now, size_t fired) {

@@ -62,18 +62,6 @@ static inline Nanos reactor_next_timer(const Reactor *reactor) {
 /* The deadline of the next thing to do; AT_ONCE if something is waiting to be taken out. */
 Nanos reactor_deadline(const Reactor *reactor);
 
-static inline void reactor_fetch_completions(Reactor *reactor) {
-  reactor->saw_event = false;
-  if (!reactor->completions) shared_queue_drain(&reactor->inbox->queue, &reactor->completions);
-}
-
-/* Finds what there is to do, without sleeping. */
-static inline void reactor_peek(Reactor *reactor) {
-  if ((reactor->watches.polled || reactor->saw_event) && !reactor->watches.ready)
-    watches_poll(&reactor->watches, AT_ONCE);
-  reactor_fetch_completions(reactor);
-}
-
 /* Sleeps until there is something to do, a signal comes, or `limit`. */
 void reactor_poll(Reactor *reactor, Nanos limit);
 

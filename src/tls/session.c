@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define REASON_SIZE 200
 #define RECORD_SIZE ((size_t)SSL3_RT_MAX_PLAIN_LENGTH)
 
 /* The most that one write encrypts, and the room that its records need beyond that. */
@@ -325,20 +326,20 @@ static bool set_up(Session *session, SSL_CTX *context, const char *host) {
          (!host || expect_host(ssl, host));
 }
 
-Layer *session_new(const LayerHost *core, SSL_CTX *context, SessionOptions options,
-                   char reason[REASON_SIZE]) {
-  Session *session = calloc(1, sizeof *session + options.protocols.size);
+Layer *session_new(const LayerHost *core, SSL_CTX *context, const char *host, Slice protocols,
+                   const char **reason) {
+  Session *session = calloc(1, sizeof *session + protocols.size);
   if (!session) {
-    snprintf(reason, REASON_SIZE, "%s", strerror(ENOMEM));
+    *reason = strerror(ENOMEM);
     return NULL;
   }
   session->layer.kind = &kind;
   session->core = core;
-  session->protocols_size = (unsigned)options.protocols.size;
-  memcpy(session->protocols, options.protocols.data, options.protocols.size);
+  session->protocols_size = (unsigned)protocols.size;
+  memcpy(session->protocols, protocols.data, protocols.size);
   clear_errors();
-  if (set_up(session, context, options.host)) return &session->layer;
-  snprintf(reason, REASON_SIZE, "%s", take_openssl_reason());
+  if (set_up(session, context, host)) return &session->layer;
+  *reason = take_openssl_reason();
   release(&session->layer);
   return NULL;
 }

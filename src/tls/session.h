@@ -12,16 +12,10 @@
 
 BEGIN_INTERNAL
 
-#define REASON_SIZE 200
-
-typedef struct SessionOptions {
-  const char *host; /* optional */
-  Slice protocols;  /* for ALPN, in its wire format */
-} SessionOptions;
-
-/* Returns NULL, with the reason, if it cannot. */
-Layer *session_new(const LayerHost *core, SSL_CTX *context, SessionOptions options,
-                   char reason[REASON_SIZE]);
+/* The host is optional, and the protocols are ALPN's, in its wire format. Returns NULL, with the
+ * reason, if it cannot. */
+Layer *session_new(const LayerHost *core, SSL_CTX *context, const char *host, Slice protocols,
+                   const char **reason);
 
 /* NULL if the layer is not a session. */
 SSL *session_ssl(const Layer *layer);
