@@ -181,7 +181,7 @@ static bool read_interrupt_option(lua_State *L, const Loop *loop) {
 /* Returns 0 or an errno value. */
 static int start(lua_State *L, Loop *loop, bool interrupt) {
   Background *background = ensure_background(L, loop);
-  safe_points_adopt_stack(&background->safe_points, L);
+  stack_adopt(L, &background->safe_points);
   if (interrupt) stock_replace(L, loop);
   /* A task on the loop thread takes back a stop that has not yet had its effect. */
   int error = background->thread_has_lock ? set_interrupts(background, interrupt)
@@ -192,9 +192,9 @@ static int start(lua_State *L, Loop *loop, bool interrupt) {
 }
 
 bool background_try_stop(Loop *loop) {
-  if (background_is_shared(loop) || (background_of(loop) && background_of(loop)->thread_has_lock))
-    return false;
-  if (background_of(loop)) stop(background_of(loop));
+  Background *background = background_of(loop);
+  if (background && (background->shared || background->thread_has_lock)) return false;
+  if (background) stop(background);
   return true;
 }
 

@@ -1,4 +1,4 @@
-#include "background/own_code.h"
+#include "background/stack_check.h"
 
 #include "platform/array.h"
 

@@ -90,17 +90,6 @@ void safe_points_offer(lua_State *L) {
   if (points) arm(L, points);
 }
 
-/* A host's other thread may be blocked on the main coroutine, which is then not part of this call.
- */
-static void find_chain(const SafePoints *points, lua_State *L, CallChain *chain) {
-  const Loop *loop = points->loop;
-  chain->count = 0;
-  if (!background_is_shared(loop) || !points->main_user || points->main_user == thread_identity())
-    call_chain_add(L, chain, loop_main(loop));
-  call_chain_add(L, chain, loop_in_task(loop) ? loop_task_coroutine(loop) : points->followed);
-  call_chain_add(L, chain, L);
-}
-
 /* Runs `wait` without the lock, and takes that back. */
 static void without_lock(SafePoints *points, lua_State *L, void (*wait)(void *), void *argument) {
   int saved_errno = errno;
@@ -194,9 +183,7 @@ static void try_to_lend(SafePoints *points, lua_State *L) {
     return;
   CallChain chain;
   Refusal refusal;
-  find_chain(points, L, &chain);
-  if (!stack_check(L, points->loop, &points->own, &chain, now + guard_time(points, now),
-                   &refusal)) {
+  if (!stack_check(L, points, now + guard_time(points, now), &chain, &refusal)) {
     on_refusal(points, L, &chain, &refusal, now);
   } else if (requester(L)) { /* a finaliser or a searcher may have stopped the thread */
     points->lent_at = now;
@@ -263,9 +250,7 @@ bool safe_points_wait(lua_State *L, Loop *loop, void (*wait)(void *), void *argu
   SafePoints *points = &background_of(loop)->safe_points;
   CallChain chain;
   Refusal refusal;
-  find_chain(points, L, &chain);
-  if (!stack_check(L, loop, &points->own, &chain, NEVER, &refusal) || !safe_points_enabled(loop))
-    return false;
+  if (!stack_check(L, points, NEVER, &chain, &refusal) || !safe_points_enabled(loop)) return false;
   without_lock(points, L, wait, argument);
   return true;
 }
@@ -284,13 +269,6 @@ void safe_points_disable(SafePoints *points) {
   points->requested_at = NEVER;
   points->search = (Search){0};
   disarm_all(points);
-}
-
-void safe_points_adopt_stack(SafePoints *points, lua_State *L) {
-  CallChain chain;
-  find_chain(points, L, &chain);
-  own_code_clear(&points->own);
-  stack_adopt(L, points->loop, &points->own, &chain);
 }
 
 void safe_points_follow(SafePoints *points, lua_State *L) {

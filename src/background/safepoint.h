@@ -74,9 +74,6 @@ typedef struct SafePoints {
 int safe_points_enable(SafePoints *points);
 void safe_points_disable(SafePoints *points);
 
-/* Makes own code of the files on the call stack, in place of all earlier ones. */
-void safe_points_adopt_stack(SafePoints *points, lua_State *L);
-
 /* Main code's thread calls the first before it lets go of the lock, and the second once it has it
  * again. In between it keeps the generator that it was running, which the first returns. */
 lua_State *safe_points_leave(SafePoints *points);

@@ -11,8 +11,7 @@ static const RegistryKey require_key, outer_requires_key;
 
 /* A walk over every frame of a chain, from the outermost to the innermost. */
 typedef struct Walk {
-  Loop *loop;
-  OwnCode *own;
+  SafePoints *points;
   const CallChain *chain;
   Nanos deadline;
   Refusal *refusal;
@@ -64,7 +63,9 @@ static bool chain_has(const CallChain *chain, const lua_State *co) {
   return false;
 }
 
-void call_chain_add(lua_State *L, CallChain *chain, lua_State *root) {
+/* Adds `root`, if it is in the middle of a call, and the coroutines that it has resumed, down to
+ * L. Does nothing once the chain has L. */
+static void call_chain_add(lua_State *L, CallChain *chain, lua_State *root) {
   if (chain_has(chain, L)) return;
   lua_Debug frame;
   for (lua_State *co = root; co && chain->count < MAX_COROUTINES; co = resumed_by(co)) {
@@ -72,6 +73,16 @@ void call_chain_add(lua_State *L, CallChain *chain, lua_State *root) {
     chain->coroutines[chain->count++] = co;
     if (co == L) return;
   }
+}
+
+/* The main coroutine is no part of this call if a host's other thread is blocked on it. */
+static void find_chain(const SafePoints *points, lua_State *L, CallChain *chain) {
+  const Loop *loop = points->loop;
+  chain->count = 0;
+  if (!background_is_shared(loop) || !points->main_user || points->main_user == thread_identity())
+    call_chain_add(L, chain, loop_main(loop));
+  call_chain_add(L, chain, loop_in_task(loop) ? loop_task_coroutine(loop) : points->followed);
+  call_chain_add(L, chain, L);
 }
 
 static bool refuse(Walk *walk, Obstacle obstacle) {
@@ -108,7 +119,7 @@ static bool walk_chain(lua_State *L, Walk *walk, Visitor *visit) {
 }
 
 static bool adopt_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame) {
-  if (!is_internal_source(L, frame)) own_code_add(L, walk->own, frame);
+  if (!is_internal_source(L, frame)) own_code_add(L, &walk->points->own, frame);
   if (!is_require(L)) return true;
   frame_push_local(L, co, frame, FIRST_ARGUMENT);
   lua_pushboolean(L, true);
@@ -119,10 +130,13 @@ static bool adopt_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *fram
   return true;
 }
 
-void stack_adopt(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain) {
+void stack_adopt(lua_State *L, SafePoints *points) {
+  CallChain chain;
+  find_chain(points, L, &chain);
+  own_code_clear(&points->own);
   lua_newtable(L);
   registry_set(L, &outer_requires_key);
-  Walk walk = {.loop = loop, .own = own, .chain = chain, .refusal = &(Refusal){0}};
+  Walk walk = {.points = points, .chain = &chain, .refusal = &(Refusal){0}};
   walk_chain(L, &walk, adopt_frame);
 }
 
@@ -140,17 +154,17 @@ static bool check_c_frame(lua_State *L, Walk *walk, lua_State *co, const lua_Deb
  * host calls that has started the thread from C, where there was no Lua file on the stack. */
 static bool is_entry_point(const Walk *walk, const lua_Debug *frame) {
   return !walk->has_seen_lua && !frame->istailcall &&
-         (frame->what[0] == 'm' || background_is_shared(walk->loop));
+         (frame->what[0] == 'm' || background_is_shared(walk->points->loop));
 }
 
 static bool check_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame) {
   if (frame->what[0] == 'C') return check_c_frame(L, walk, co, frame);
   bool internal = is_internal_source(L, frame);
-  if (!internal && is_entry_point(walk, frame)) own_code_add(L, walk->own, frame);
+  if (!internal && is_entry_point(walk, frame)) own_code_add(L, &walk->points->own, frame);
   walk->has_seen_lua = true;
   if (internal && !walk->in_internal) refuse(walk, IN_LIBRARY); /* unless own code follows */
   walk->in_internal = internal;
-  return internal || own_code_discover(L, walk->own, frame) || refuse(walk, IN_LIBRARY);
+  return internal || own_code_discover(L, &walk->points->own, frame) || refuse(walk, IN_LIBRARY);
 }
 
 static bool guard_frame(lua_State *L, Walk *walk, lua_State *co, lua_Debug *frame) {
@@ -166,9 +180,10 @@ static int check(lua_State *L) {
   return 1;
 }
 
-bool stack_check(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain, Nanos deadline,
+bool stack_check(lua_State *L, SafePoints *points, Nanos deadline, CallChain *chain,
                  Refusal *refusal) {
-  Walk walk = {.loop = loop, .own = own, .chain = chain, .deadline = deadline, .refusal = refusal};
+  find_chain(points, L, chain);
+  Walk walk = {.points = points, .chain = chain, .deadline = deadline, .refusal = refusal};
   if (!lua_checkstack(L, 2)) return refuse(&walk, IN_DEEP_STACK);
   lua_pushcfunction(L, check);
   lua_pushlightuserdata(L, &walk);

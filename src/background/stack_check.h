@@ -2,9 +2,40 @@
 #ifndef EVLOOP_BACKGROUND_STACK_CHECK_H
 #define EVLOOP_BACKGROUND_STACK_CHECK_H
 
-#include "background/own_code.h"
+#include "scheduler/driver.h"
 
 BEGIN_INTERNAL
+
+/* own_code.c: the program's *own code*: the Lua files in which main code may be interrupted. A file
+ * is known by its chunk name, so stripped code, which has none, is never own. */
+
+typedef struct OwnCode {
+  struct OwnFile *files;
+  size_t count, capacity;
+  bool has_modules;
+} OwnCode;
+
+/* Each frame has its "S" fields filled in. */
+bool own_code_has(const OwnCode *own, const lua_Debug *frame);
+void own_code_add(lua_State *L, OwnCode *own, const lua_Debug *frame);
+
+/* Adds the file of the function at `index`, if it is a Lua function. */
+void own_code_add_function(lua_State *L, OwnCode *own, int index);
+
+/* Raises unless the table at `index` lists only modules that `require` could find. */
+void own_code_check_modules(lua_State *L, int index, int argument);
+
+/* Adds those modules and their submodules, loaded yet or not. */
+void own_code_add_modules(lua_State *L, OwnCode *own, int index);
+
+/* As own_code_has, but also looks for the file among the modules that have been loaded since. It
+ * may raise, but runs no Lua function, which could re-enter the library that main code is in. */
+bool own_code_discover(lua_State *L, OwnCode *own, const lua_Debug *frame);
+
+/* Forgets every file and module. */
+void own_code_clear(OwnCode *own);
+
+/* stack_check.c */
 
 /* More than Lua's own limit on nested resumes. */
 #define MAX_COROUTINES 256
@@ -37,17 +68,15 @@ typedef struct Refusal {
 
 void stack_check_init(lua_State *L);
 
-/* Adds `root`, if it is in the middle of a call, and the coroutines that it has resumed, down to
- * L. Does nothing once the chain has L. */
-void call_chain_add(lua_State *L, CallChain *chain, lua_State *root);
+struct SafePoints;
 
-/* Makes own code of every file in the chain. Whole programs run beneath `require`, so the calls of
- * it that are under way will not keep tasks out. */
-void stack_adopt(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain);
+/* Makes own code of the files on the call stack, in place of all earlier ones. Whole programs run
+ * beneath `require`, so the calls of it that are under way will not keep tasks out. */
+void stack_adopt(lua_State *L, struct SafePoints *points);
 
-/* Returns whether tasks may run now; if so, each `pairs` loop in the chain has been made safe from
- * them, which is given up at `deadline`. Never raises. */
-bool stack_check(lua_State *L, Loop *loop, OwnCode *own, const CallChain *chain, Nanos deadline,
+/* Finds the chain, and returns whether tasks may run now; if so, each `pairs` loop in it has been
+ * made safe from them, which is given up at `deadline`. Never raises. */
+bool stack_check(lua_State *L, struct SafePoints *points, Nanos deadline, CallChain *chain,
                  Refusal *refusal);
 
 /* pairs_guard.c */

@@ -74,15 +74,12 @@ static bool is_from_io_library(lua_State *L, const luaL_Stream *stream) {
                                   (void (*)(void))child_replacements[FILE_CLOSE].stock);
 }
 
-static bool is_standard(const FILE *file) {
-  return file == stdin || file == stdout || file == stderr;
-}
-
 /* Returns false if the file at index 1 is left for the stock function to close, or to refuse. */
 static bool close_beside_tasks(lua_State *L, Closing *closing) {
   Loop *loop = stock_loop_for_wait(L);
   luaL_Stream *stream = loop ? luaL_testudata(L, 1, LUA_FILEHANDLE) : NULL;
-  if (!stream || !stream->closef || !stream->f || is_standard(stream->f)) return false;
+  if (!stream || !stream->closef || !stream->f) return false;
+  if (stream->f == stdin || stream->f == stdout || stream->f == stderr) return false;
   if (!stdio_can_block(stream->f) || !is_from_io_library(L, stream)) return false;
   *closing = (Closing){.stream = *stream};
   stream->closef = NULL; /* tasks find the file closed */

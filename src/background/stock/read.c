@@ -24,8 +24,7 @@ static const RegistryKey blocking_files_key = {"k"};
 
 #define CHUNK_SIZE ((size_t)LUAL_BUFFERSIZE)
 
-/* Waiting. It is done outside stdio, whose lock on the FILE would stop a task's io.popen or fflush.
- */
+/* Waiting is done outside stdio, whose lock on the FILE would stop a task's io.popen or fflush. */
 
 /* It lasts for one call from Lua, which keeps the file on its stack. */
 typedef struct FileReader {
