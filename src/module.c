@@ -3,7 +3,7 @@
 #include "embed/host.h"
 #include "io/stream/block.h"
 #include "io/stream/stream.h"
-#include "platform/relay.h"
+#include "platform/interrupt.h"
 
 /* Each is a list of functions, NAME_functions. */
 #define LIBRARIES(X)                                                                               \
@@ -15,7 +15,8 @@
   X(value_pool)                                                                                    \
   X(addresses)                                                                                     \
   X(bare_socket)                                                                                   \
-  X(connect) X(datagrams) X(files) X(host_names) X(layered) X(listener) X(process) X(readiness)    \
+  X(connect)                                                                                       \
+  X(datagrams) X(files) X(host_names) X(layered) X(listener) X(process) X(readiness)               \
       X(signal_watch) X(standard_streams) X(watcher) X(worker_pool) X(worker_thread) X(endpoint)   \
           X(queue) X(worker)
 #define DECLARE(name) extern INTERNAL const Function name##_functions[];

@@ -88,7 +88,7 @@ static bool work(Background *background) {
   if (!turn_take_elsewhere(loop, &turn)) background_wake_parked(background, true);
   if (loop_forked(loop)) return false;
   shutdown_stay_first(loop_state(loop), loop);
-  thread_block_signals();
+  thread_block_signals(NULL);
   return true;
 }
 

@@ -2,7 +2,7 @@
 #include "background/background.h"
 
 #include "background/stock/stock.h"
-#include "platform/relay.h"
+#include "platform/interrupt.h"
 
 /* A thread that has let go of the lock until its blocked call is over. */
 typedef struct Parked {

@@ -43,9 +43,8 @@ int socket_create(int family, bool datagrams, int *fd);
 
 void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]);
 
-/* Both take an error of getaddrinfo. */
-bool lookup_may_recover(int error);
-const char *lookup_failure(int error);
+/* Explains an error of getaddrinfo. */
+const char *lookup_failure(int error, bool *temporary);
 
 END_INTERNAL
 

@@ -60,6 +60,7 @@
 #define END_INTERNAL
 #define INTERNAL
 #define EXPORTED __declspec(dllexport)
+void *memmem(const void *start, size_t size, const void *sought, size_t width);
 #else
 #define BEGIN_INTERNAL _Pragma("GCC visibility push(hidden)")
 #define END_INTERNAL _Pragma("GCC visibility pop")

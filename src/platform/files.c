@@ -31,6 +31,11 @@ int file_read_whole(const char *path, size_t limit, Bytes *content) {
   return error;
 }
 
+Transfer file_read_cached(int fd, char *buffer, size_t size) {
+  Transfer count = descriptor_try_read(fd, buffer, size);
+  return count > 0 ? count : -EAGAIN; /* some kernels give 0 before the end */
+}
+
 int file_write_all(int fd, Slice content) {
   while (content.size > 0) {
     Transfer count = descriptor_write(fd, &content, 1);

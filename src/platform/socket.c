@@ -55,8 +55,7 @@ int host_name(char name[NAME_SIZE]) {
 const char *address_resolve(const char *name, Address **found, size_t *count, bool *temporary) {
   struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *list;
   int error = getaddrinfo(name, NULL, &hints, &list);
-  *temporary = lookup_may_recover(error);
-  if (error) return lookup_failure(error);
+  if (error) return lookup_failure(error, temporary);
   size_t room = 1;
   for (const struct addrinfo *info = list; info; info = info->ai_next) room++;
   *found = malloc(room * sizeof **found);
@@ -65,7 +64,7 @@ const char *address_resolve(const char *name, Address **found, size_t *count, bo
     copy_address(&(*found)[(*count)++], info);
   freeaddrinfo(list);
   *temporary = true;
-  return *found ? NULL : lookup_failure(EAI_MEMORY);
+  return *found ? NULL : lookup_failure(EAI_MEMORY, temporary);
 }
 
 void address_names(const Address *address, char host[NAME_SIZE], char service[NAME_SIZE]) {
@@ -82,8 +81,9 @@ int service_port(const char *service) {
 }
 
 static int close_on_error(int *fd, int error) {
-  if (error) socket_close(*fd);
-  if (error) *fd = -1;
+  if (!error) return 0;
+  socket_close(*fd);
+  *fd = -1;
   return error;
 }
 

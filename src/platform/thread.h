@@ -32,7 +32,7 @@ int thread_start(Thread *thread, void *(*body)(void *), void *argument, SignalMa
 
 /* Lua runs with the mask that the program chose, because its child processes inherit it. */
 void thread_restore_signals(const SignalMask *mask);
-void thread_block_signals(void);
+void thread_block_signals(SignalMask *before); /* which may be NULL */
 
 void thread_join(Thread thread);
 void thread_detach(Thread thread);

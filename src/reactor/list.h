@@ -52,14 +52,6 @@ static inline Link *list_pop(List *list) {
   return first;
 }
 
-/* Moves the links of `more` to the end of the list. */
-static inline void list_join(List *list, List more) {
-  if (!*list)
-    *list = more;
-  else
-    for (Link *link; (link = list_pop(&more));) list_append(list, link);
-}
-
 static inline Link *list_after(List list, const Link *link) {
   return link->next == list ? NULL : link->next;
 }

@@ -1,6 +1,6 @@
 #include "reactor/reactor.h"
 
-#include "platform/relay.h"
+#include "platform/interrupt.h"
 
 #include <errno.h>
 

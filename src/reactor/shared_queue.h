@@ -33,7 +33,10 @@ static inline void shared_queue_drain(SharedQueue *queue, List *list) {
   queue->items = NULL;
   queue->signalled = false;
   mutex_unlock(&queue->mutex);
-  list_join(list, items);
+  if (!*list)
+    *list = items;
+  else
+    while (items) list_append(list, list_pop(&items));
 }
 
 #endif

@@ -1,7 +1,6 @@
 #include "io/stream/input.h"
 
 #include "platform/array.h"
-#include "platform/search.h"
 
 #include <string.h>
 
@@ -26,8 +25,7 @@ static Cut cut_line(Input *input, const ReadSpec *spec, bool ended) {
 static Cut cut_until(Input *input, const ReadSpec *spec, bool ended) {
   const char *bytes = input_bytes(input);
   size_t size = input_size(input), width = spec->separator_size;
-  const char *at =
-      search_bytes(bytes + input->searched, size - input->searched, spec->separator, width);
+  const char *at = memmem(bytes + input->searched, size - input->searched, spec->separator, width);
   if (at) return found(spec, (size_t)(at - bytes), (size_t)(at - bytes) + width);
   input->searched = size < width ? 0 : size - width + 1;
   if (input->searched > spec->size) return (Cut){.verdict = CUT_PAST_LIMIT};

@@ -35,8 +35,8 @@ static int open_descriptors(Poller *poller) {
   poller->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
   if (poller->timer_fd < 0) return errno;
   int error = waker_open(&poller->waker);
-  if (error) return error;
-  error = control(poller, EPOLL_CTL_ADD, poller->timer_fd, EPOLLIN | EPOLLET, TIMER_KEY);
+  if (!error)
+    error = control(poller, EPOLL_CTL_ADD, poller->timer_fd, EPOLLIN | EPOLLET, TIMER_KEY);
   if (error) return error;
   return control(poller, EPOLL_CTL_ADD, poller->waker.read_fd, EPOLLIN | EPOLLET, WAKER_KEY);
 }

@@ -31,24 +31,14 @@ int file_open(const char *path, FileMode mode, int *fd) {
   return open_with(path, flags[mode], 0666, fd);
 }
 
-Transfer file_read_cached(int fd, char *buffer, size_t size) {
-  Transfer count = descriptor_try_read(fd, buffer, size);
-  return count > 0 ? count : -EAGAIN; /* some kernels give 0 before the end */
-}
-
-static void begin_sync(int fd) {
-#if HAS_LINUX
-  sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-#endif
-  (void)fd;
-}
-
 /* The disk works on one step while the next is copied. */
 static int write_durably(int fd, Slice content) {
   while (content.size > SYNC_STEP) {
     int error = file_write_all(fd, (Slice){content.data, SYNC_STEP});
     if (error) return error;
-    begin_sync(fd);
+#if HAS_LINUX
+    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+#endif
     content = (Slice){content.data + SYNC_STEP, content.size - SYNC_STEP};
   }
   int error = file_write_all(fd, content);

@@ -4,7 +4,6 @@
 
 #include "platform/library.h"
 #include "platform/posix/chained_handler.h"
-#include "platform/relay.h"
 #include "platform/sleep_probe.h"
 #include "platform/thread.h"
 

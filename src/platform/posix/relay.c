@@ -1,4 +1,4 @@
-#include "platform/relay.h"
+#include "platform/interrupt.h"
 
 #if !IS_WINDOWS
 

@@ -29,11 +29,10 @@ void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]) {
   if (length > 0) snprintf(text, ADDRESS_TEXT_SIZE, "%.*s", length, local->sun_path);
 }
 
-bool lookup_may_recover(int error) {
-  return error == EAI_AGAIN || error == EAI_SYSTEM || error == EAI_MEMORY;
+const char *lookup_failure(int error, bool *temporary) {
+  *temporary = error == EAI_AGAIN || error == EAI_SYSTEM || error == EAI_MEMORY;
+  return gai_strerror(error);
 }
-
-const char *lookup_failure(int error) { return gai_strerror(error); }
 
 #if HAS_LINUX
 #define NEW_SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)

@@ -20,18 +20,17 @@ void mutex_unlock(Mutex *mutex) { pthread_mutex_unlock(mutex); }
 #define STACK_BYTES ((size_t)8 << 20)
 #define SPIN_TIME (50 * MICROSECOND)
 
-static void block_signals(SignalMask *before) {
+void thread_block_signals(SignalMask *before) {
   sigset_t all;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, before);
 }
 
-void thread_block_signals(void) { block_signals(NULL); }
 void thread_restore_signals(const SignalMask *mask) { pthread_sigmask(SIG_SETMASK, mask, NULL); }
 
 int thread_start(Thread *thread, void *(*body)(void *), void *argument, SignalMask *mask) {
   SignalMask own;
-  block_signals(&own);
+  thread_block_signals(&own);
   if (mask) *mask = own;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
@@ -105,7 +104,7 @@ int thread_start(Thread *thread, void *(*body)(void *), void *argument, SignalMa
   return ENOSYS;
 }
 void thread_restore_signals(const SignalMask *mask) {}
-void thread_block_signals(void) {}
+void thread_block_signals(SignalMask *before) {}
 void thread_join(Thread thread) {}
 void thread_ensure(void (*body)(void *), void (*clean_up)(void *), void *argument) {}
 int thread_cores(void) { return 1; }

@@ -1,9 +1,10 @@
-/* What the Windows build lacks: standard streams, watching files, signals and child processes. Each
- * fails with ENOSYS, whose message says so. */
+/* What the Windows build lacks: standard streams, Unix sockets, watching files, signals and child
+ * processes. Each fails with ENOSYS, whose message says so. */
 #include "platform/errors.h"
 
 #if IS_WINDOWS
 
+#include "platform/address.h"
 #include "platform/notify.h"
 #include "platform/signals.h"
 #include "platform/spawn.h"
@@ -14,6 +15,12 @@ int descriptor_of_file(FILE *file) { return -1; }
 int descriptor_open_standard(int standard, int *fd, DescriptorType *type) { return ENOSYS; }
 Transfer shared_pipe_read(int fd, char *buffer, size_t size) { return -ENOSYS; }
 Transfer shared_pipe_write(int fd, const Slice *slices, int count) { return -ENOSYS; }
+Transfer descriptor_try_read(int fd, char *buffer, size_t size) { return -ENOSYS; }
+
+int address_from_path(Address *address, const char *path, size_t length) { return ENOSYS; }
+void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]) {}
+int socket_duplicate(int fd, int *copy) { return ENOSYS; }
+size_t socket_undelivered(int fd, bool unacknowledged) { return 0; }
 
 int notifier_open(Notifier *notifier, const char *path, int *fd) { return ENOSYS; }
 void notifier_close(Notifier *notifier, int fd) {}

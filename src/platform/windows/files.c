@@ -53,11 +53,6 @@ int file_open(const char *path, FileMode mode, int *fd) {
   return errno == EACCES && is_directory(path) ? EISDIR : errno;
 }
 
-Transfer file_read_cached(int fd, char *buffer, size_t size) {
-  (void)fd, (void)buffer, (void)size;
-  return -EAGAIN;
-}
-
 static int write_durably(int fd, Slice content) {
   int error = file_write_all(fd, content);
   return error || _commit(fd) == 0 ? error : errno;

@@ -1,4 +1,4 @@
-/* The module in the process, and what a host's threads need. */
+/* The module in the process, what a host's threads need, and what the C library lacks. */
 #include "platform/library.h"
 
 #if IS_WINDOWS
@@ -36,6 +36,14 @@ void library_init(void) {
                        (const char *)&library_forks, &self);
   }
   library_unlock();
+}
+
+void *memmem(const void *start, size_t size, const void *sought, size_t width) {
+  for (const char *bytes = start, *end = bytes + size; (size_t)(end - bytes) >= width; bytes++) {
+    bytes = memchr(bytes, *(const char *)sought, (size_t)(end - bytes) - width + 1);
+    if (!bytes || memcmp(bytes, sought, width) == 0) return (void *)bytes;
+  }
+  return NULL;
 }
 
 bool library_is_same(void (*one)(void), void (*other)(void)) { return one == other; }

@@ -8,20 +8,10 @@
 /* While there is any room, Windows takes all that one send offers, however much that is. */
 #define LARGEST_TRANSFER ((size_t)1 << 20)
 
-int address_from_path(Address *address, const char *path, size_t length) {
-  (void)address, (void)path, (void)length;
-  return ENOSYS;
-}
-
-void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]) {
-  (void)address, (void)text;
-}
-
-bool lookup_may_recover(int error) { return error == EAI_AGAIN || error == EAI_MEMORY; }
-
 /* Not gai_strerror, whose one buffer the next look-up overwrites. */
-const char *lookup_failure(int error) {
-  return lookup_may_recover(error) ? "Temporary failure in name resolution" : "Name not known";
+const char *lookup_failure(int error, bool *temporary) {
+  *temporary = error == EAI_AGAIN || error == EAI_MEMORY;
+  return *temporary ? "Temporary failure in name resolution" : "Name not known";
 }
 
 static int prepare(SOCKET made, bool datagrams, int *fd) {
@@ -70,16 +60,6 @@ int socket_accept(int listener, int *fd) {
 }
 
 int socket_close(int fd) { return result_of(closesocket(fd)); }
-
-int socket_duplicate(int fd, int *copy) {
-  (void)fd, (void)copy;
-  return ENOSYS;
-}
-
-size_t socket_undelivered(int fd, bool unacknowledged) {
-  (void)fd, (void)unacknowledged;
-  return 0;
-}
 
 /* Windows says ECONNRESET of an earlier datagram that nobody took, even if there is no peer. */
 static Transfer receive_datagram(int fd, char *buffer, int size, Address *from) {

@@ -1,6 +1,6 @@
 /* Making and closing the loop, and what other layers may know of it. */
 #include "platform/errors.h"
-#include "platform/relay.h"
+#include "platform/interrupt.h"
 #include "scheduler/diagnostics/diagnostics.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Errors that end the script. `lua` keeps its message handler in the bottom frame of the main
  * coroutine, and it runs only for errors that nothing catches. A wrapper takes its place there,
  * adds to its report, and lets the tasks clean up if the error is a Ctrl-C. */
-#include "platform/relay.h"
+#include "platform/interrupt.h"
 #include "scheduler/diagnostics/diagnostics.h"
 
 #include <string.h>

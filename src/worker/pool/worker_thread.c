@@ -2,7 +2,7 @@
  * the loop that it runs, and perform.c the steps of that. */
 #include "worker/pool/worker_pool.h"
 
-#include "platform/relay.h"
+#include "platform/interrupt.h"
 
 #include <errno.h>
 #include <lualib.h>
@@ -164,7 +164,7 @@ void worker_thread_end(void *argument) {
   WorkerPool *pool = worker->pool;
   if (pool->forks != library_forks) return; /* a job has forked, and this is the child */
   close_state(worker);
-  thread_block_signals();
+  thread_block_signals(NULL);
   if (pool->interrupts) relay_release();
   mutex_lock(&pool->mutex);
   if (worker->job) list_prepend(&worker->recurring, &worker->job->completion.link);
