@@ -1,9 +1,9 @@
 /* select takes only sockets, so the waker is a connection on loopback. */
+#include "platform/poller.h"
 
 #if IS_WINDOWS
 
 #include "platform/address.h"
-#include "platform/poller.h"
 
 #define CONNECT_TIMEOUT (5 * SECOND)
 
