@@ -1,5 +1,6 @@
 local ev = require "evloop"
 local helpers = require "spec.support.helpers"
+local programs = require "spec.support.programs"
 local sync = require "evloop.sync"
 
 local await, sleep, failure_of = ev.await, ev.sleep, helpers.failure_of
@@ -30,7 +31,7 @@ local function borrow(pool)
 end
 
 describe("a pool", function()
-  helpers.each_mode(function()
+  helpers.each_mode(function(mode)
     it("makes a value only when somebody waits and none is spare", function()
       local pool, log = numbers()
       pool:acquire()
@@ -75,6 +76,30 @@ describe("a pool", function()
       task:cancel()
       assert.equal(3, borrow(pool))
       assert.same({ 1, 2 }, log.closed)
+    end)
+
+    it("closes the value of a task that is closed for ignoring its cancellation", function()
+      local stdout = programs.output(
+        [[
+          ev.on_error(function() end)
+          local made, holding = 0, ev.promise()
+          local pool = require("evloop.sync").pool {
+            size = 1,
+            create = function() made = made + 1 return made end,
+            close = function(value) ev.await(ev.sleep(1)) print("closed", value) end,
+          }
+          local task = ev.spawn(function()
+            local _ <close> = ev.await(pool:acquire())
+            holding:resolve()
+            while true do pcall(ev.await, ev.sleep(60000)) end
+          end)
+          ev.await(holding)
+          task:cancel()
+          print("lent", ev.await(pool:acquire()).value)
+        ]],
+        mode
+      )
+      assert.equal("closed\t1\nlent\t2\n", stdout)
     end)
 
     it("takes back what a failed combinator acquired", function()

@@ -1,6 +1,6 @@
 /* Pools of connections and the like. A pool has `size` places. A value fills one from the moment
  * that `create` is called for it until `close` has returned. Both run as tasks. */
-#include "scheduler/task.h"
+#include "scheduler/driver.h"
 
 #define DEFAULT_SIZE 10
 #define DEFAULT_IDLE (60 * SECOND)
@@ -213,9 +213,11 @@ static int end_lease(lua_State *L, Loop *loop, bool reuse) {
 static int release(lua_State *L, Loop *loop) { return end_lease(L, loop, true); }
 static int discard(lua_State *L, Loop *loop) { return end_lease(L, loop, false); }
 
+/* A task that is closed by force is cut short too, though its handlers are given no error. */
 static int close_lease(lua_State *L, Loop *loop) {
   const Lease *lease = object_check(L, loop, 1, &lease_class);
-  return lease->pool ? end_lease(L, loop, lua_isnoneornil(L, 2)) : 0;
+  bool reuse = lua_isnoneornil(L, 2) && loop_runner(loop) != CLEAN_UP;
+  return lease->pool ? end_lease(L, loop, reuse) : 0;
 }
 
 static int index_lease(lua_State *L, Loop *loop) {
