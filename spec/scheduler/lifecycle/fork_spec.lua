@@ -83,6 +83,27 @@ describe("after a fork #unix", function()
       assert.equal("true\nexit\t7\n", stdout)
     end)
 
+    it("a channel goes on after the child has collected one of its endpoints", function()
+      local stdout = output [[
+        ev.event_loop_stop()
+        local channel = require("evloop.worker").channel()
+        channel:try_send(channel)
+        local other = channel:try_receive()
+        other:try_receive() -- which asks to be told of the next message
+        finish(sys.fork(), function()
+          other = nil
+          collectgarbage()
+          collectgarbage()
+          local litter = {} -- overwrites the memory that the endpoint had
+          for i = 1, 4000 do litter[i] = ("x"):rep(100 + i % 200) end
+          channel:try_send "message"
+          ev.await(ev.sleep(1))
+          print(channel:try_receive())
+        end)
+      ]]
+      assert.equal("message\nexit\t7\n", stdout)
+    end)
+
     it("a loop thread that is running keeps the child out", function()
       local stdout = output [[
         local threaded = ev.event_loop_running()

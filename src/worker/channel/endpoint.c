@@ -349,7 +349,12 @@ static int close_channel(lua_State *L, Loop *loop) {
 
 static int collect(lua_State *L, Loop *loop) {
   Endpoint *endpoint = object_check(L, loop, 1, &endpoint_class);
-  if (loop_forked(loop)) return 0;
+  if (loop_forked(loop)) { /* no mutex is safe to take, but the child may yet renew the loop */
+    if (endpoint->channel) endpoint->notifier->endpoint = NULL;
+    endpoint->channel = NULL;
+    endpoint->waits = false;
+    return 0;
+  }
   if (endpoint->reminder) shared_channels_remind(endpoint->reminder);
   if (!endpoint->channel) return 0;
   LIST_EACH(link, endpoint->senders.requests)
