@@ -1,7 +1,6 @@
 /* The entry point of evloop.core, the C module beneath lua/evloop/. */
 #include "background/stack_check.h"
 #include "embed/host.h"
-#include "io/stream/block.h"
 #include "io/stream/stream.h"
 #include "platform/interrupt.h"
 
@@ -15,10 +14,9 @@
   X(value_pool)                                                                                    \
   X(addresses)                                                                                     \
   X(bare_socket)                                                                                   \
-  X(connect)                                                                                       \
-  X(datagrams) X(files) X(host_names) X(layered) X(listener) X(process) X(readiness)               \
-      X(signal_watch) X(standard_streams) X(watcher) X(worker_pool) X(worker_thread) X(endpoint)   \
-          X(queue) X(worker)
+  X(datagrams)                                                                                     \
+  X(files) X(layered) X(connections) X(process) X(readiness) X(signal_watch) X(transports)         \
+      X(watcher) X(worker_pool) X(worker_thread) X(endpoint) X(queue) X(worker)
 #define DECLARE(name) extern INTERNAL const Function name##_functions[];
 #define REGISTER(name) loop_register(L, loop, name##_functions);
 
@@ -32,7 +30,6 @@ static const luaL_Reg binding_functions[] = {{"error", error_new_from_lua},
 static Loop *make_loop(lua_State *L) {
   Loop *loop = loop_create(L);
   stack_check_init(L);
-  blocks_init(L, loop);
   relay_offer_home();
   loop_open(L, loop);
   return loop;

@@ -269,8 +269,7 @@ end
 ---@param handler fun(stream: evloop.Stream)
 ---@return evloop.Promise
 function Listener:serve(handler)
-  options.refuse("serve", type(self) ~= "userdata", "listener expected; call it with a colon")
-  core.check_listener(self)
+  options.check_self("serve", self, Listener)
   options.refuse("serve", type(handler) ~= "function", "function expected, got " .. type(handler))
   return core.group(accept_all, self, handler)
 end

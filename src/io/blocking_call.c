@@ -12,21 +12,18 @@ typedef struct CallPromise {
 
 static void release(BlockingCall *op) {
   if (op->fd >= 0) descriptor_close(op->fd);
-  free(op->memory);
+  free(op->bytes.data);
   free(op);
 }
 
 /* Takes the call, as a light userdata. Returns its results, or raises its error. */
 static int push_results(lua_State *L, Loop *loop) {
   BlockingCall *op = lua_touserdata(L, 1);
-  int count = BLOCKING_FAILED;
-  if (op->error)
-    error_push_errno(L, op->error,
-                     lua_pushfstring(L, "cannot %s %s", op->kind->kind.name, op->subject));
-  else
-    count = op->kind->push ? op->kind->push(L, loop, op) : 0;
-  if (count >= 0) return count;
-  error_set_path(L, op->path);
+  op->loop = loop;
+  if (!op->error) return op->kind->push ? op->kind->push(L, op) : 0;
+  error_push_errno(L, op->error,
+                   lua_pushfstring(L, "cannot %s %s", op->kind->kind.name, op->subject));
+  if (!op->kind->is_lookup) error_set_path(L, op->subject);
   return lua_error(L);
 }
 
@@ -51,7 +48,7 @@ static void report(Call *call) {
 static void deliver(Loop *loop, Completion *completion) {
   BlockingCall *op = CONTAINER_OF(completion, BlockingCall, call.completion);
   if (!loop) report(&op->call);
-  if (loop && op->borrowed_anchor) anchor_drop(loop_state(loop), loop, op->borrowed_anchor);
+  if (loop && op->anchor) anchor_drop(loop_state(loop), loop, op->anchor);
   if (!loop || !op->promise) {
     release(op);
     return;
@@ -77,41 +74,44 @@ static void work(Call *call) {
   op->kind->work(op);
 }
 
-void *blocking_new(lua_State *L, Loop *loop, const BlockingKind *kind, size_t size,
-                   const char *subject, Slice data) {
-  CallPromise *promise = promise_new(L, loop, &kind->kind, sizeof *promise, 1);
-  promise->op = NULL;
-  anchor_reserve(L, loop);
+/* The result, the subject and the data follow the call in its block. */
+static BlockingCall *new_call(const BlockingKind *kind, const char *subject, Slice data) {
   size_t subject_size = strlen(subject) + 1;
-  BlockingCall *op = malloc(size + subject_size + data.size + 1);
-  if (!op) raise_no_memory(L);
-  memset(op, 0, size);
-  op->subject = memcpy((char *)op + size, subject, subject_size);
+  BlockingCall *op = malloc(sizeof *op + kind->result_size + subject_size + data.size + 1);
+  if (!op) return NULL;
+  *op = (BlockingCall){.call = {.completion.deliver = deliver, .work = work, .report = report},
+                       .kind = kind,
+                       .fd = -1};
+  op->call.changes_files = kind->changes_files;
+  op->result = memset(op + 1, 0, kind->result_size);
+  op->subject = memcpy((char *)op->result + kind->result_size, subject, subject_size);
   char *copy = op->subject + subject_size;
   if (data.size) memcpy(copy, data.data, data.size);
   copy[data.size] = '\0';
   op->data = (Slice){copy, data.size};
-  op->call.completion.deliver = deliver;
-  op->call.work = work;
-  op->call.report = report;
-  op->call.changes_files = kind->changes_files;
-  op->kind = kind;
+  return op;
+}
+
+int blocking_start(lua_State *L, Loop *loop, const BlockingKind *kind, const char *subject,
+                   size_t setting, Slice data) {
+  CallPromise *promise = promise_new(L, loop, &kind->kind, sizeof *promise, 1);
+  promise->op = NULL;
+  anchor_reserve(L, loop);
+  BlockingCall *op = promise->op = new_call(kind, subject, data);
+  if (!op) raise_no_memory(L);
   op->promise = promise;
-  op->fd = -1;
-  return promise->op = op;
-}
-
-void blocking_borrow(lua_State *L, Loop *loop, BlockingCall *op, int index) {
-  op->borrowed.data = lua_tolstring(L, index, &op->borrowed.size);
-  op->borrowed_anchor = anchor_new(L, loop, index);
+  op->setting = setting;
   op->inbox = loop_reactor(loop)->inbox; /* the thread pool holds it */
-}
-
-void blocking_submit(lua_State *L, Loop *loop, BlockingCall *op) {
-  promise_pin(L, loop, &op->promise->promise, -1);
+  if (kind->borrows) {
+    op->data.data = lua_tolstring(L, 2, &op->data.size);
+    op->anchor = anchor_new(L, loop, 2);
+  }
+  promise_pin(L, loop, &promise->promise, -1);
   loop_set_owner(loop);
   int error = reactor_submit(loop_reactor(loop), &op->call);
-  if (!error) return;
-  op->error = error;
-  inbox_post(loop_reactor(loop)->inbox, &op->call.completion);
+  if (error) {
+    op->error = error;
+    inbox_post(op->inbox, &op->call.completion);
+  }
+  return 1;
 }

@@ -3,7 +3,7 @@
 #ifndef EVLOOP_IO_BLOCKING_CALL_H
 #define EVLOOP_IO_BLOCKING_CALL_H
 
-#include "platform/descriptor.h"
+#include "platform/files.h"
 #include "scheduler/operation.h"
 
 BEGIN_INTERNAL
@@ -12,39 +12,34 @@ typedef struct BlockingCall {
   Call call;
   const struct BlockingKind *kind;
   struct CallPromise *promise; /* NULL once that has settled; only for the loop */
+  Loop *loop;                  /* only for `push` */
   char *subject;               /* a path or a name */
-  const char *path;            /* the same if it is a path, for errors */
+  size_t setting;              /* such as a limit, a mode or a flag */
   Slice data;                  /* with a NUL after it */
-
-  /* A Lua string that is borrowed instead of copied. It is gone once the inbox has closed. */
-  Slice borrowed;
-  int borrowed_anchor;
+  int anchor;                  /* of borrowed data, which is gone once the inbox has closed */
   Inbox *inbox;
 
   /* Set by the work. What is still here when the call ends is freed. */
-  int error;
-  void *memory;
-  int fd;
+  int error, fd;
+  Bytes bytes;
+  void *result; /* the kind's `result_size` bytes, all zeros at first */
 } BlockingCall;
-
-#define BLOCKING_FAILED (-1)
 
 typedef struct BlockingKind {
   Kind kind; /* its name is also the verb of its errors: "cannot NAME subject" */
   bool changes_files;
+  bool is_lookup; /* the subject is not a path */
+  bool borrows;   /* the data is the Lua string at index 2, which is not copied */
+  size_t result_size;
   void (*work)(BlockingCall *op);
-  /* Optional. Unless the work has set `error`, pushes the results and returns their number; or
-   * pushes an error and returns BLOCKING_FAILED. */
-  int (*push)(lua_State *L, Loop *loop, BlockingCall *op);
+  /* Optional. Unless the work has set `error`, pushes the results and returns their number. What it
+   * raises rejects the promise. */
+  int (*push)(lua_State *L, BlockingCall *op);
 } BlockingKind;
 
-/* Pushes the promise, and returns its call of `size` bytes. Submit it before anything raises. */
-void *blocking_new(lua_State *L, Loop *loop, const BlockingKind *kind, size_t size,
-                   const char *subject, Slice data);
-
-/* Has a new call borrow the string at `index`. It cannot fail. */
-void blocking_borrow(lua_State *L, Loop *loop, BlockingCall *op, int index);
-void blocking_submit(lua_State *L, Loop *loop, BlockingCall *op);
+/* Submits a call, pushes its promise, and returns 1. */
+int blocking_start(lua_State *L, Loop *loop, const BlockingKind *kind, const char *subject,
+                   size_t setting, Slice data);
 
 PromiseCallback blocking_settled, blocking_describe;
 

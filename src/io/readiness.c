@@ -1,6 +1,6 @@
 /* readable and writable: promises for descriptors that belong to other libraries. */
-#include "io/watch.h"
 #include "platform/descriptor.h"
+#include "scheduler/operation.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -3,8 +3,7 @@
 #ifndef EVLOOP_IO_SOURCE_H
 #define EVLOOP_IO_SOURCE_H
 
-#include "io/stream/block.h"
-#include "io/watch.h"
+#include "scheduler/operation.h"
 
 BEGIN_INTERNAL
 

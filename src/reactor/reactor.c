@@ -44,6 +44,7 @@ void reactor_close(Reactor *reactor, bool forked) {
   poller_close(reactor->watches.poller);
   watches_free(&reactor->watches);
   timers_free(&reactor->timers);
+  while (reactor->blocks.count) free(block_take(&reactor->blocks));
 }
 
 bool reactor_renew(Reactor *reactor) {

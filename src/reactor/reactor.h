@@ -6,6 +6,7 @@
 #ifndef EVLOOP_REACTOR_REACTOR_H
 #define EVLOOP_REACTOR_REACTOR_H
 
+#include "reactor/block.h"
 #include "reactor/thread_pool.h"
 #include "reactor/timers.h"
 #include "reactor/watches.h"
@@ -15,6 +16,7 @@ BEGIN_INTERNAL
 typedef struct Reactor {
   Timers timers;
   Watches watches;
+  Blocks blocks;
   Inbox *inbox;
   ThreadPool *pool; /* NULL until the first call */
   List completions; /* taken from the inbox and not yet delivered */

@@ -21,6 +21,8 @@ typedef struct Loop Loop;
 /* A loop begins with its reactor. */
 static inline Reactor *loop_reactor(const Loop *loop) { return (Reactor *)loop; }
 
+static inline Blocks *blocks_of(const Loop *loop) { return &loop_reactor(loop)->blocks; }
+
 static inline Nanos loop_deadline(const Loop *loop, Nanos duration) {
   return time_after(reactor_now(loop_reactor(loop)), duration);
 }
@@ -391,6 +393,20 @@ void handle_set_busy(Loop *loop, Handle *handle, bool busy);
 
 /* The handle after `previous`, the oldest if that is NULL, and NULL at the end. */
 Handle *handle_next(const Loop *loop, const Handle *previous);
+
+/* Sets the interest in a descriptor. Returns false if the poller refuses it: then no event will
+ * come, and the owner fails its waiting operations with the watch's `error`. */
+static inline bool io_watch(Loop *loop, Watch *watch, unsigned events) {
+  if (events == watch->wanted) return true;
+  int error = watch_set(&loop_reactor(loop)->watches, watch, events);
+  if (error) watch->error = error;
+  return !error;
+}
+
+/* Call it before closing the descriptor. The child of a fork shares its parent's poller. */
+static inline void io_unwatch(Loop *loop, Watch *watch) {
+  if (!loop_forked(loop)) watch_stop(&loop_reactor(loop)->watches, watch);
+}
 
 /* Says that the calling thread has the state, and so must finish the loop's work if it exits. */
 void loop_set_owner(Loop *loop);

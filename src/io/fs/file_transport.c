@@ -24,15 +24,11 @@ typedef struct FileCall {
   char data[];
 } FileCall;
 
-static void read_block(Call *call) {
+static void transfer(Call *call) {
   FileCall *file = (FileCall *)call;
-  file->result = descriptor_read(file->fd, file->data, file->size);
-  file->done = true;
-}
-
-static void write_block(Call *call) {
-  FileCall *file = (FileCall *)call;
-  file->result = descriptor_write(file->fd, &(Slice){file->data, file->size}, 1);
+  file->result = call->changes_files
+                     ? descriptor_write(file->fd, &(Slice){file->data, file->size}, 1)
+                     : descriptor_read(file->fd, file->data, file->size);
   file->done = true;
 }
 
@@ -47,16 +43,17 @@ static void deliver(Loop *loop, Completion *completion) {
   stream_on_io(loop_state(loop), loop, file->stream, 0);
 }
 
-static FileCall *new_call(Stream *stream, void (*work)(Call *), size_t size) {
+/* Starts to write the first `size` bytes of the slices, or to read that many if there are none. */
+static Transfer submit(Loop *loop, Stream *stream, const Slice *slices, size_t size) {
   FileCall *file = malloc(sizeof *file + size);
-  if (!file) return NULL;
+  if (!file) return -ENOMEM;
   *file = (FileCall){.stream = stream, .fd = stream->watch.fd, .size = size};
-  file->call.completion.deliver = deliver;
-  file->call.work = work;
-  return file;
-}
-
-static Transfer submit(Loop *loop, Stream *stream, FileCall *file) {
+  file->call =
+      (Call){.completion.deliver = deliver, .work = transfer, .changes_files = slices != NULL};
+  for (size_t filled = 0, part; slices && filled < size; slices++, filled += part) {
+    part = slices->size < size - filled ? slices->size : size - filled;
+    memcpy(file->data + filled, slices->data, part);
+  }
   int error = reactor_submit(loop_reactor(loop), &file->call);
   if (error)
     free(file);
@@ -79,9 +76,7 @@ static Transfer read_file(Loop *loop, Stream *stream, char *buffer, size_t size)
   FileCall *file = stream->state;
   if (!file) {
     Transfer count = file_read_cached(stream->watch.fd, buffer, size);
-    if (count != -EAGAIN) return count;
-    file = new_call(stream, read_block, READ_SIZE);
-    return file ? submit(loop, stream, file) : -ENOMEM;
+    return count == -EAGAIN ? submit(loop, stream, NULL, READ_SIZE) : count;
   }
   if (!file->done) return -EAGAIN;
   Transfer count = file->result - (Transfer)file->handed_over;
@@ -101,15 +96,7 @@ static Transfer write_file(Loop *loop, Stream *stream, const Slice *slices, int 
     return result;
   }
   size_t total = slices_size(slices, count);
-  file = new_call(stream, write_block, total < WRITE_SIZE ? total : WRITE_SIZE);
-  if (!file) return -ENOMEM;
-  for (size_t filled = 0; filled < file->size; slices++) {
-    size_t size = slices->size < file->size - filled ? slices->size : file->size - filled;
-    memcpy(file->data + filled, slices->data, size);
-    filled += size;
-  }
-  file->call.changes_files = true;
-  return submit(loop, stream, file);
+  return submit(loop, stream, slices, total < WRITE_SIZE ? total : WRITE_SIZE);
 }
 
 static int close_file(Stream *stream) {

@@ -1,5 +1,4 @@
 /* The functions beneath evloop.fs. Each but `file_stamp` is one call on the thread pool. */
-#include "platform/files.h"
 #include "io/blocking_call.h"
 #include "io/stream/stream.h"
 
@@ -9,53 +8,28 @@
 
 #define READ_LIMIT ((lua_Integer)1 << 30)
 
-typedef struct FileWork {
-  BlockingCall op;
-  size_t setting; /* a limit, a mode or a flag */
-  size_t size;    /* of `memory` */
-  FileStatus status;
-} FileWork;
-
-/* The first argument is the path. */
-static int submit(lua_State *L, Loop *loop, const BlockingKind *kind, size_t setting, Slice data) {
-  FileWork *work = blocking_new(L, loop, kind, sizeof *work, check_text(L, 1), data);
-  work->setting = setting;
-  work->op.path = work->op.subject;
-  blocking_submit(L, loop, &work->op);
-  return 1;
-}
-
 static bool flag_option(lua_State *L, const char *name, bool fallback) {
   if (lua_isnoneornil(L, 2)) return fallback;
   check_option_names(L, 2, (const char *const[]){name, NULL});
   return push_option(L, 2, name, LUA_TBOOLEAN) ? lua_toboolean(L, -1) : fallback;
 }
 
-static void keep_bytes(FileWork *work, Bytes bytes) {
-  work->op.memory = bytes.data;
-  work->size = bytes.size;
-}
-
 static void do_read(BlockingCall *op) {
-  FileWork *work = (FileWork *)op;
-  Bytes content = {0};
-  int error = file_read_whole(op->subject, work->setting, &content);
-  keep_bytes(work, content);
+  int error = file_read_whole(op->subject, op->setting, &op->bytes);
   if (error == EFBIG)
-    work->size = SIZE_MAX;
+    op->bytes.size = SIZE_MAX;
   else
     op->error = error;
 }
 
-static int push_content(lua_State *L, Loop *loop, BlockingCall *op) {
-  (void)loop;
-  const FileWork *work = (FileWork *)op;
-  if (work->size == SIZE_MAX) {
+static int push_content(lua_State *L, BlockingCall *op) {
+  if (op->bytes.size == SIZE_MAX) {
     error_push(L, "limit", "cannot read %s: it is larger than the limit of %I bytes", op->subject,
-               (lua_Integer)work->setting);
-    return BLOCKING_FAILED;
+               (lua_Integer)op->setting);
+    error_set_path(L, op->subject);
+    return lua_error(L);
   }
-  lua_pushlstring(L, op->memory, work->size);
+  lua_pushlstring(L, op->bytes.data, op->bytes.size);
   return 1;
 }
 
@@ -63,8 +37,8 @@ static int read_file(lua_State *L, Loop *loop) {
   static const BlockingKind kind = {BLOCKING_KIND("read"), .work = do_read, .push = push_content};
   lua_Integer limit =
       lua_isnoneornil(L, 2) ? READ_LIMIT : check_in_range(L, 2, "the limit", 0, LUA_MAXINTEGER);
-  return submit(L, loop, &kind, (uint64_t)limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2,
-                (Slice){0});
+  return blocking_start(L, loop, &kind, check_text(L, 1),
+                        (uint64_t)limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2, (Slice){0});
 }
 
 static bool state_is_open(void *op) {
@@ -76,41 +50,36 @@ static bool state_is_open(void *op) {
 
 /* A write to a pipe may outlast the state and cannot be taken back, so it gets a copy. */
 static int overwrite_with_copy(BlockingCall *op) {
-  op->memory = malloc(op->borrowed.size + 1);
-  if (!op->memory) return ENOMEM;
+  op->bytes.data = malloc(op->data.size + 1);
+  if (!op->bytes.data) return ENOMEM;
   if (!inbox_lock_open(op->inbox)) return ETIMEDOUT;
-  memcpy(op->memory, op->borrowed.data, op->borrowed.size);
+  memcpy(op->bytes.data, op->data.data, op->data.size);
   inbox_unlock(op->inbox);
-  return file_overwrite(op->subject, (Slice){op->memory, op->borrowed.size});
+  return file_overwrite(op->subject, (Slice){op->bytes.data, op->data.size});
 }
 
 static void do_write(BlockingCall *op) {
-  op->error = file_is_special(op->subject)
-                  ? overwrite_with_copy(op)
-                  : file_replace(op->subject, op->borrowed, state_is_open, op);
+  op->error = file_is_special(op->subject) ? overwrite_with_copy(op)
+                                           : file_replace(op->subject, op->data, state_is_open, op);
 }
 
 static int write_file(lua_State *L, Loop *loop) {
-  static const BlockingKind kind = {BLOCKING_KIND("write"), .changes_files = true,
+  static const BlockingKind kind = {BLOCKING_KIND("write"), .changes_files = true, .borrows = true,
                                     .work = do_write};
   luaL_checkstring(L, 2);
-  BlockingCall *op = blocking_new(L, loop, &kind, sizeof *op, check_text(L, 1), (Slice){0});
-  op->path = op->subject;
-  blocking_borrow(L, loop, op, 2);
-  blocking_submit(L, loop, op);
-  return 1;
+  return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
 }
 
 static void do_open(BlockingCall *op) {
-  op->error = file_open(op->subject, (FileMode)((FileWork *)op)->setting, &op->fd);
+  op->error = file_open(op->subject, (FileMode)op->setting, &op->fd);
 }
 
-static int push_stream(lua_State *L, Loop *loop, BlockingCall *op) {
-  bool reads = ((FileWork *)op)->setting == FILE_READ;
-  Stream *stream = stream_new(L, loop);
-  stream->path = lua_pushstring(L, op->path);
+static int push_stream(lua_State *L, BlockingCall *op) {
+  Stream *stream = stream_new(L, op->loop);
+  stream->path = lua_pushstring(L, op->subject);
   lua_setiuservalue(L, -2, STREAM_LABEL);
-  stream_attach(loop, stream, &file_transport, op->fd, reads ? IO_READ : IO_WRITE);
+  stream_attach(op->loop, stream, &file_transport, op->fd,
+                op->setting == FILE_READ ? IO_READ : IO_WRITE);
   op->fd = -1;
   return 1;
 }
@@ -118,12 +87,12 @@ static int push_stream(lua_State *L, Loop *loop, BlockingCall *op) {
 static int open_file(lua_State *L, Loop *loop) {
   static const BlockingKind kind = {BLOCKING_KIND("open"), .work = do_open, .push = push_stream};
   static const char *const modes[] = {"r", "w", "a", "x", "rb", "wb", "ab", "xb", NULL};
-  return submit(L, loop, &kind, (size_t)luaL_checkoption(L, 2, "r", modes) % 4, (Slice){0});
+  return blocking_start(L, loop, &kind, check_text(L, 1),
+                        (size_t)luaL_checkoption(L, 2, "r", modes) % 4, (Slice){0});
 }
 
 static void do_stat(BlockingCall *op) {
-  FileWork *work = (FileWork *)op;
-  op->error = file_status(op->subject, work->setting, &work->status);
+  op->error = file_status(op->subject, op->setting, op->result);
 }
 
 static void set_integer(lua_State *L, const char *name, lua_Integer value) {
@@ -131,9 +100,8 @@ static void set_integer(lua_State *L, const char *name, lua_Integer value) {
   lua_setfield(L, -2, name);
 }
 
-static int push_status(lua_State *L, Loop *loop, BlockingCall *op) {
-  (void)loop;
-  const FileStatus *status = &((FileWork *)op)->status;
+static int push_status(lua_State *L, BlockingCall *op) {
+  const FileStatus *status = op->result;
   lua_createtable(L, 0, 5);
   lua_pushstring(L, status->type);
   lua_setfield(L, -2, "type");
@@ -146,40 +114,38 @@ static int push_status(lua_State *L, Loop *loop, BlockingCall *op) {
 }
 
 static int stat_file(lua_State *L, Loop *loop) {
-  static const BlockingKind kind = {BLOCKING_KIND("stat"), .work = do_stat, .push = push_status};
-  return submit(L, loop, &kind, flag_option(L, "follow", true), (Slice){0});
+  static const BlockingKind kind = {BLOCKING_KIND("stat"), .result_size = sizeof(FileStatus),
+                                    .work = do_stat, .push = push_status};
+  const char *path = check_text(L, 1);
+  return blocking_start(L, loop, &kind, path, flag_option(L, "follow", true), (Slice){0});
 }
 
 static int compare_names(const void *a, const void *b) {
   return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-/* Leaves `memory` with the names, and after them a sorted list of `setting` pointers. */
+/* Leaves `bytes` with the names, and after them a sorted list of `setting` pointers. */
 static void do_list(BlockingCall *op) {
-  FileWork *work = (FileWork *)op;
-  Bytes names = {0};
-  op->error = directory_list(op->subject, &names);
-  keep_bytes(work, names);
-  for (size_t i = 0; i < names.size; i++) work->setting += names.data[i] == '\0';
-  if (op->error || !work->setting) return;
-  work->size = (names.size / sizeof(char *) + 1) * sizeof(char *);
-  char *name = realloc(names.data, work->size + work->setting * sizeof(char *));
+  Bytes *names = &op->bytes;
+  op->error = directory_list(op->subject, names);
+  for (size_t i = 0; i < names->size; i++) op->setting += names->data[i] == '\0';
+  if (op->error || !op->setting) return;
+  names->size = (names->size / sizeof(char *) + 1) * sizeof(char *);
+  char *name = realloc(names->data, names->size + op->setting * sizeof(char *));
   if (!name) {
     op->error = ENOMEM;
     return;
   }
-  op->memory = name;
-  char **list = (char **)(void *)(name + work->size);
-  for (size_t i = 0; i < work->setting; i++, name += strlen(name) + 1) list[i] = name;
-  qsort(list, work->setting, sizeof *list, compare_names);
+  names->data = name;
+  char **list = (char **)(void *)(name + names->size);
+  for (size_t i = 0; i < op->setting; i++, name += strlen(name) + 1) list[i] = name;
+  qsort(list, op->setting, sizeof *list, compare_names);
 }
 
-static int push_names(lua_State *L, Loop *loop, BlockingCall *op) {
-  (void)loop;
-  const FileWork *work = (FileWork *)op;
-  lua_createtable(L, (int)work->setting, 0);
-  for (size_t i = 0; i < work->setting; i++) {
-    lua_pushstring(L, ((char **)(void *)((char *)op->memory + work->size))[i]);
+static int push_names(lua_State *L, BlockingCall *op) {
+  lua_createtable(L, (int)op->setting, 0);
+  for (size_t i = 0; i < op->setting; i++) {
+    lua_pushstring(L, ((char **)(void *)(op->bytes.data + op->bytes.size))[i]);
     lua_rawseti(L, -2, (lua_Integer)i + 1);
   }
   return 1;
@@ -187,11 +153,11 @@ static int push_names(lua_State *L, Loop *loop, BlockingCall *op) {
 
 static int list_directory(lua_State *L, Loop *loop) {
   static const BlockingKind kind = {BLOCKING_KIND("list"), .work = do_list, .push = push_names};
-  return submit(L, loop, &kind, 0, (Slice){0});
+  return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
 }
 
 static void do_mkdir(BlockingCall *op) {
-  op->error = directory_make((char *)op->data.data, ((FileWork *)op)->setting);
+  op->error = directory_make((char *)op->data.data, op->setting);
 }
 
 /* The work cuts its copy of the path up, while the loop may be showing the other. */
@@ -199,7 +165,8 @@ static int make_directory(lua_State *L, Loop *loop) {
   static const BlockingKind kind = {BLOCKING_KIND("mkdir"), .changes_files = true,
                                     .work = do_mkdir};
   const char *path = check_text(L, 1);
-  return submit(L, loop, &kind, flag_option(L, "parents", false), (Slice){path, strlen(path)});
+  return blocking_start(L, loop, &kind, path, flag_option(L, "parents", false),
+                        (Slice){path, strlen(path)});
 }
 
 static void do_rename(BlockingCall *op) { op->error = file_rename(op->subject, op->data.data); }
@@ -208,7 +175,7 @@ static int rename_file(lua_State *L, Loop *loop) {
   static const BlockingKind kind = {BLOCKING_KIND("rename"), .changes_files = true,
                                     .work = do_rename};
   const char *to = check_text(L, 2);
-  return submit(L, loop, &kind, 0, (Slice){to, strlen(to)});
+  return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){to, strlen(to)});
 }
 
 static void do_remove(BlockingCall *op) { op->error = file_remove(op->subject); }
@@ -216,7 +183,7 @@ static void do_remove(BlockingCall *op) { op->error = file_remove(op->subject); 
 static int remove_file(lua_State *L, Loop *loop) {
   static const BlockingKind kind = {BLOCKING_KIND("remove"), .changes_files = true,
                                     .work = do_remove};
-  return submit(L, loop, &kind, 0, (Slice){0});
+  return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
 }
 
 /* A string that changes when the file does; none if there is no file. It skips the thread pool. */

@@ -7,21 +7,16 @@
 
 typedef struct Watcher {
   Source source;
-  bool over; /* the directory is gone */
   Notifier notifier;
   char path[];
 } Watcher;
 
-static const SourceKind watcher_kind;
-
 static int peek(lua_State *L, Loop *loop, Source *source) {
   (void)loop;
-  Watcher *watcher = (Watcher *)source;
   Change change;
-  int error = notifier_peek(&watcher->notifier, source->watch.fd, &change);
+  int error = notifier_peek(&((Watcher *)source)->notifier, source->watch.fd, &change);
   if (error) return -error;
-  watcher->over = !change.event[0];
-  if (watcher->over) {
+  if (!change.event[0]) { /* the directory is gone, and every request gets nil from now on */
     lua_pushnil(L);
     return 1;
   }
@@ -34,9 +29,8 @@ static int peek(lua_State *L, Loop *loop, Source *source) {
 }
 
 static void consume(lua_State *L, Loop *loop, Source *source) {
-  (void)L, (void)loop;
-  Watcher *watcher = (Watcher *)source;
-  if (!watcher->over) notifier_advance(&watcher->notifier);
+  (void)loop;
+  if (!lua_isnil(L, -1)) notifier_advance(&((Watcher *)source)->notifier);
 }
 
 static void release(Loop *loop, Source *source) {

@@ -1,4 +1,7 @@
+/* Addresses, and looking up names: of this host, of addresses and of services. */
 #include "io/net/addresses.h"
+
+#include "io/blocking_call.h"
 
 #include <string.h>
 
@@ -7,16 +10,17 @@ static void write_label(char label[ADDRESS_LABEL_SIZE], const char *host, int po
   snprintf(label, ADDRESS_LABEL_SIZE, format, host, port);
 }
 
-int address_check(lua_State *L, int argument, Address *address, char label[ADDRESS_LABEL_SIZE]) {
+AddressArgument address_check(lua_State *L, int argument) {
+  AddressArgument given = {0};
   const char *host = check_text(L, argument);
-  if (lua_isnoneornil(L, argument + 1)) {
-    write_label(label, host, -1);
-    return address_from_path(address, host, strlen(host));
-  }
-  int port = (int)check_in_range(L, argument + 1, "the port", 0, UINT16_MAX);
-  write_label(label, host, port);
-  luaL_argcheck(L, address_from_ip(address, host, port), argument, "IP address expected");
-  return 0;
+  bool is_path = lua_isnoneornil(L, argument + 1);
+  int port = is_path ? -1 : (int)check_in_range(L, argument + 1, "the port", 0, UINT16_MAX);
+  write_label(given.label, host, port);
+  if (is_path)
+    given.error = address_from_path(&given.address, host, strlen(host));
+  else
+    luaL_argcheck(L, address_from_ip(&given.address, host, port), argument, "IP address expected");
+  return given;
 }
 
 int address_push(lua_State *L, const Address *address) {
@@ -49,4 +53,92 @@ static int is_ip(lua_State *L, Loop *loop) {
   return 1;
 }
 
-INTERNAL const Function addresses_functions[] = {{"is_ip", is_ip, ALWAYS}, {0}};
+static int own_name(lua_State *L, Loop *loop) {
+  (void)loop;
+  char name[NAME_SIZE];
+  int error = host_name(name);
+  if (error) return raise_errno(L, error, "cannot get the host's name");
+  lua_pushstring(L, name);
+  return 1;
+}
+
+#define LOOKUP_KIND(Result)                                                                        \
+  BLOCKING_KIND("resolve"), .is_lookup = true, .result_size = sizeof(Result)
+
+/* The addresses are in the call's `bytes`. */
+typedef struct Found {
+  size_t count;
+  const char *failure;
+  bool temporary;
+} Found;
+
+static void look_up(BlockingCall *op) {
+  Found *found = op->result;
+  Address *addresses = NULL;
+  found->failure = address_resolve(op->subject, &addresses, &found->count, &found->temporary);
+  op->bytes.data = (char *)addresses;
+}
+
+static int push_found(lua_State *L, BlockingCall *op) {
+  const Found *found = op->result;
+  if (found->failure) {
+    error_push(L, found->temporary ? "EAI_AGAIN" : "EAI_NONAME", "cannot resolve %s: %s",
+               op->subject, found->failure);
+    return lua_error(L);
+  }
+  lua_createtable(L, (int)found->count, 0);
+  for (size_t i = 0; i < found->count; i++) {
+    lua_pop(L, address_push(L, (const Address *)(void *)op->bytes.data + i) - 1);
+    lua_rawseti(L, -2, (lua_Integer)i + 1);
+  }
+  return 1;
+}
+
+static int resolve_name(lua_State *L, Loop *loop) {
+  static const BlockingKind kind = {LOOKUP_KIND(Found), .work = look_up, .push = push_found};
+  return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
+}
+
+typedef struct Names {
+  char host[NAME_SIZE], service[NAME_SIZE];
+} Names;
+
+static void find_names(BlockingCall *op) {
+  Names *names = op->result;
+  address_names(memcpy(&(Address){0}, op->data.data, op->data.size), names->host, names->service);
+}
+
+static int push_names(lua_State *L, BlockingCall *op) {
+  lua_pushstring(L, ((Names *)op->result)->host);
+  lua_pushstring(L, ((Names *)op->result)->service);
+  return 2;
+}
+
+/* Takes an IP address and a port, and gives a promise of their names. */
+static int names_of(lua_State *L, Loop *loop) {
+  static const BlockingKind kind = {LOOKUP_KIND(Names), .work = find_names, .push = push_names};
+  luaL_checktype(L, 2, LUA_TNUMBER);
+  AddressArgument of = address_check(L, 1);
+  return blocking_start(L, loop, &kind, of.label, 0, (Slice){(char *)&of.address, sizeof(Address)});
+}
+
+static void find_port(BlockingCall *op) { *(int *)op->result = service_port(op->subject); }
+
+static int push_port(lua_State *L, BlockingCall *op) {
+  int port = *(int *)op->result;
+  if (port >= 0) lua_pushinteger(L, port);
+  return port >= 0;
+}
+
+/* Gives a promise of the port, or of nothing. */
+static int port_of_service(lua_State *L, Loop *loop) {
+  static const BlockingKind kind = {LOOKUP_KIND(int), .work = find_port, .push = push_port};
+  return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
+}
+
+INTERNAL const Function addresses_functions[] = {{"is_ip", is_ip, ALWAYS},
+                                                 {"host_name", own_name, READS},
+                                                 {"resolve_name", resolve_name, MUTATES},
+                                                 {"address_names", names_of, MUTATES},
+                                                 {"service_port", port_of_service, MUTATES},
+                                                 {0}};

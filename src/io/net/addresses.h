@@ -9,9 +9,14 @@ BEGIN_INTERNAL
 
 #define ADDRESS_LABEL_SIZE (ADDRESS_TEXT_SIZE + 16)
 
-/* Reads an IP address and the port after it, or a path if there is no port. Returns 0 or an errno
- * value, and writes a label such as "[::1]:80" in either case. */
-int address_check(lua_State *L, int argument, Address *address, char label[ADDRESS_LABEL_SIZE]);
+typedef struct AddressArgument {
+  Address address;
+  int error;                      /* an errno value, if a path cannot be an address */
+  char label[ADDRESS_LABEL_SIZE]; /* such as "[::1]:80" */
+} AddressArgument;
+
+/* Reads an IP address and the port after it, or a path if there is no port. */
+AddressArgument address_check(lua_State *L, int argument);
 
 /* Pushes a host and a port, or a path, and returns how many values that is. */
 int address_push(lua_State *L, const Address *address);

@@ -4,7 +4,6 @@
 #include "io/net/addresses.h"
 #include "io/source.h"
 #include "io/stream/stream.h"
-#include "platform/socket.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -42,10 +41,8 @@ static int push_outcome(lua_State *L, int error, const char *action) {
 
 static int apply(lua_State *L, Loop *loop, int (*step)(int fd, const Address *address),
                  const char *action) {
-  Address address;
-  char label[ADDRESS_LABEL_SIZE];
-  int error = address_check(L, 2, &address, label);
-  if (!error) error = step(check_descriptor(L, loop), &address);
+  AddressArgument given = address_check(L, 2);
+  int error = given.error ? given.error : step(check_descriptor(L, loop), &given.address);
   return error ? raise_errno(L, error, action) : push_outcome(L, 0, action);
 }
 
@@ -104,11 +101,10 @@ static int try_receive(lua_State *L, Loop *loop) {
 static int try_send(lua_State *L, Loop *loop) {
   Slice data;
   data.data = luaL_checklstring(L, 2, &data.size);
-  Address to;
-  char label[ADDRESS_LABEL_SIZE];
   bool addressed = !lua_isnoneornil(L, 3);
-  Transfer sent = addressed ? -address_check(L, 3, &to, label) : 0;
-  if (sent == 0) sent = socket_send(check_descriptor(L, loop), &data, 1, addressed ? &to : NULL);
+  AddressArgument to = addressed ? address_check(L, 3) : (AddressArgument){0};
+  if (to.error) return raise_errno(L, to.error, "cannot send");
+  Transfer sent = socket_send(check_descriptor(L, loop), &data, 1, addressed ? &to.address : NULL);
   return push_outcome(L, sent < 0 ? (int)-sent : 0, "cannot send");
 }
 

@@ -48,36 +48,32 @@ static int try_send(lua_State *L, Loop *loop) {
   const Source *source = object_check(L, loop, 1, &datagrams_kind.type);
   Slice data;
   data.data = luaL_checklstring(L, 2, &data.size);
-  Address to;
-  char label[ADDRESS_LABEL_SIZE] = "the peer";
   bool addressed = !lua_isnoneornil(L, 3);
   if (addressed) luaL_checktype(L, 4, LUA_TNUMBER);
-  if (addressed) address_check(L, 3, &to, label);
+  AddressArgument to = addressed ? address_check(L, 3) : (AddressArgument){.label = "the peer"};
   if (!source_is_open(source)) {
     error_push(L, "closed", "cannot send: the socket is closed");
     promise_wrap(L, loop, REJECTED);
     return 1;
   }
-  Transfer sent = socket_send(source->watch.fd, &data, 1, addressed ? &to : NULL);
+  Transfer sent = socket_send(source->watch.fd, &data, 1, addressed ? &to.address : NULL);
   if (sent == -EAGAIN) return 0;
   if (sent >= 0) {
     promise_push_done(L, loop);
   } else {
-    error_push_errno(L, (int)-sent, lua_pushfstring(L, "cannot send to %s", label));
+    error_push_errno(L, (int)-sent, lua_pushfstring(L, "cannot send to %s", to.label));
     promise_wrap(L, loop, REJECTED);
   }
   return 1;
 }
 
 static int set_peer(lua_State *L, Loop *loop) {
-  Address peer;
-  char label[ADDRESS_LABEL_SIZE] = "nobody";
   bool has_peer = !lua_isnoneornil(L, 2);
   if (has_peer) luaL_checktype(L, 3, LUA_TNUMBER);
-  if (has_peer) address_check(L, 2, &peer, label);
+  AddressArgument to = has_peer ? address_check(L, 2) : (AddressArgument){.label = "nobody"};
   const Source *source = source_check_open(L, loop, &datagrams_kind);
-  int error = socket_set_peer(source->watch.fd, has_peer ? &peer : NULL);
-  return error ? raise_errno(L, error, lua_pushfstring(L, "cannot connect to %s", label)) : 0;
+  int error = socket_set_peer(source->watch.fd, has_peer ? &to.address : NULL);
+  return error ? raise_errno(L, error, lua_pushfstring(L, "cannot connect to %s", to.label)) : 0;
 }
 
 static const Function methods[] = {
@@ -92,15 +88,13 @@ static const SourceKind datagrams_kind = {SOURCE_KIND("udp", "socket", methods),
 
 /* Takes an IP address, a port, and whether to share the port and to allow broadcasts. */
 static int open_udp(lua_State *L, Loop *loop) {
-  Address where;
-  char label[ADDRESS_LABEL_SIZE];
   luaL_checktype(L, 2, LUA_TNUMBER);
-  address_check(L, 1, &where, label);
+  AddressArgument where = address_check(L, 1);
   SocketOptions options = {
       .datagrams = true, .reuse_port = lua_toboolean(L, 3), .broadcast = lua_toboolean(L, 4)};
   Source *source = source_new(L, loop, &datagrams_kind, sizeof(Datagrams));
-  int fd, error = socket_bind(&where, options, &fd);
-  if (error) return raise_errno(L, error, lua_pushfstring(L, "cannot bind to %s", label));
+  int fd, error = socket_bind(&where.address, options, &fd);
+  if (error) return raise_errno(L, error, lua_pushfstring(L, "cannot bind to %s", where.label));
   source_attach(loop, source, fd);
   return 1;
 }

@@ -4,7 +4,6 @@
 #include "platform/errors.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 int stream_shutdown(lua_State *L, Loop *loop) {
   Stream *stream = stream_check_writable(L, loop);
@@ -25,10 +24,9 @@ static void check_progress(Loop *loop, Timer *timer) {
   lua_State *L = loop_state(loop);
   Stream *stream = CONTAINER_OF(timer, Stream, drain_timer);
   anchor_push(L, stream->anchor);
-  stream_flush_queue_now(L, loop,
-                         stream); /* the poller only tells of room once there is a lot of it */
-  if (stream->ending == CLOSING && !stream->has_deadline &&
-      stream->output.sent > stream->sent_at_timer) {
+  /* The poller only tells of room once there is a lot of it. */
+  stream_flush_queue_now(L, loop, stream);
+  if (stream->ending == CLOSING && stream->output.sent > stream->sent_at_timer) {
     stream->sent_at_timer = stream->output.sent;
     timer->deadline = loop_deadline(loop, EXIT_TIMEOUT);
     timer_start(loop_reactor(loop), timer);
@@ -41,12 +39,10 @@ static void check_progress(Loop *loop, Timer *timer) {
 
 static void limit_draining(lua_State *L, Loop *loop, Stream *stream, Nanos deadline) {
   if (deadline == NEVER || (deadline == AT_ONCE && timer_running(&stream->drain_timer))) return;
-  stream->has_deadline = deadline != AT_ONCE;
-  stream->sent_at_timer = stream->output.sent;
+  stream->sent_at_timer = deadline == AT_ONCE ? stream->output.sent : UINT64_MAX;
   stream->drain_timer.fire = check_progress;
   timer_stop(loop_reactor(loop), &stream->drain_timer);
-  stream->drain_timer.deadline =
-      stream->has_deadline ? deadline : loop_deadline(loop, EXIT_TIMEOUT);
+  stream->drain_timer.deadline = deadline == AT_ONCE ? loop_deadline(loop, EXIT_TIMEOUT) : deadline;
   if (!timer_start(loop_reactor(loop), &stream->drain_timer)) raise_no_memory(L);
 }
 

@@ -86,15 +86,8 @@ static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   }
 }
 
-static void start_lingering(Loop *loop, Lingerer *lingerer) {
-  static const HandleKind kind = {
-      .name = "closing socket", .internal = true, .finish = finish, .abandon = release};
-  handle_add(loop, &lingerer->handle, &kind);
-  lingerer->handle.permanent = true;
-  socket_shutdown(lingerer->watch.fd);
-  if (!io_watch(loop, &lingerer->watch, IO_READ) || !schedule_check(loop, lingerer))
-    release(loop, &lingerer->handle);
-}
+static const HandleKind lingerer_kind = {
+    .name = "closing socket", .internal = true, .finish = finish, .abandon = release};
 
 /* The input of a socket that is only for writing, as stdout may be, is somebody else's. */
 void stream_linger(Loop *loop, const Stream *stream) {
@@ -109,5 +102,9 @@ void stream_linger(Loop *loop, const Stream *stream) {
     return;
   }
   *lingerer = first;
-  start_lingering(loop, lingerer);
+  handle_add(loop, &lingerer->handle, &lingerer_kind);
+  lingerer->handle.permanent = true;
+  socket_shutdown(lingerer->watch.fd);
+  if (!io_watch(loop, &lingerer->watch, IO_READ) || !schedule_check(loop, lingerer))
+    release(loop, &lingerer->handle);
 }

@@ -3,7 +3,6 @@
 #include "io/net/addresses.h"
 
 #include <errno.h>
-#include <stdio.h>
 
 #define ENEVER_OPENED 100004
 

@@ -8,14 +8,12 @@
 #define EVLOOP_IO_STREAM_STREAM_H
 
 #include "io/stream/input.h"
-#include "io/stream/origins.h"
-#include "io/stream/output.h"
-#include "io/watch.h"
+#include "platform/descriptor.h"
 #include "scheduler/task.h"
 
 BEGIN_INTERNAL
 
-struct Stream;
+typedef struct Stream Stream;
 
 /* The transport has its own words for what went wrong. */
 #define ETRANSPORT 100002
@@ -30,23 +28,34 @@ typedef struct Transport {
   HandleKind kind; /* see STREAM_KIND */
   bool is_socket;
   bool is_file; /* it cannot be polled, and may grow after its end */
-  Transfer (*read)(Loop *loop, struct Stream *stream, char *buffer, size_t size);
-  Transfer (*write)(Loop *loop, struct Stream *stream, const Slice *slices, int count);
+  Transfer (*read)(Loop *loop, Stream *stream, char *buffer, size_t size);
+  Transfer (*write)(Loop *loop, Stream *stream, const Slice *slices, int count);
   /* These return 0 or an errno value, and wait by `write_needs`. */
-  int (*open)(lua_State *L, struct Stream *stream); /* optional: a handshake's next step */
-  int (*shutdown)(struct Stream *stream);           /* if there is none, shutting down closes */
-  int (*close)(struct Stream *stream);              /* always frees everything */
+  int (*open)(lua_State *L, Stream *stream); /* optional: a handshake's next step */
+  int (*shutdown)(Stream *stream);           /* if there is none, shutting down closes */
+  int (*close)(Stream *stream);              /* always frees everything */
   /* For a file: waits for `write` to have a chance, without the loop. */
-  bool (*block)(struct Stream *stream, Nanos deadline);
+  bool (*block)(Stream *stream, Nanos deadline);
   /* Optional: sends what must precede an orderly close. Returns false if that must wait. */
-  bool (*prepare_close)(struct Stream *stream);
+  bool (*prepare_close)(Stream *stream);
   /* For ETRANSPORT: gives the code, and returns the message. */
-  const char *(*explain)(struct Stream *stream, const char **code);
+  const char *(*explain)(Stream *stream, const char **code);
 } Transport;
 
 /* `shared_pipe_transport` is for a pipe that blocks, and whose flags other processes share. */
 extern const Transport tcp_transport, unix_transport, pipe_transport, shared_pipe_transport,
     terminal_transport, file_transport;
+
+/* The queue of bytes to be written. Small pieces are copied together. A large string is not copied,
+ * but anchored until it has been sent. */
+typedef struct Output {
+  List chunks;
+  uint64_t added, sent; /* since the stream was opened */
+} Output;
+
+static inline size_t output_size(const Output *output) {
+  return (size_t)(output->added - output->sent);
+}
 
 /* What a drain waits for. See drain.c. */
 typedef enum DrainGoal {
@@ -63,7 +72,7 @@ typedef enum Ending { STAYS_OPEN, SHUTTING_DOWN, SHUT_DOWN, CLOSING, CLOSED } En
  * second is a file's path, or what the errors of `open` start with. */
 enum { STREAM_FAILURE = 1, STREAM_LABEL, STREAM_VALUES = STREAM_LABEL };
 
-typedef struct Stream {
+struct Stream {
   Handle handle;
   const Transport *transport;
   void *state; /* the transport's */
@@ -95,9 +104,8 @@ typedef struct Stream {
   bool from_handler;  /* the on_error handler has asked for some of what is queued */
   bool write_blocked; /* a write would block */
   Timer drain_timer;
-  bool has_deadline;
-  uint64_t sent_at_timer;
-} Stream;
+  uint64_t sent_at_timer; /* sending more earns more time; UINT64_MAX if the deadline is fixed */
+};
 
 extern const Class stream_class;
 
@@ -150,14 +158,19 @@ extern const WaitQueueKind stream_reader_queue;
 /* Lets the readers take what there is for them. */
 void stream_serve_readers(lua_State *L, Loop *loop, Stream *stream);
 
-int stream_read(lua_State *L, Loop *loop);
-int stream_read_exactly(lua_State *L, Loop *loop);
-int stream_read_line(lua_State *L, Loop *loop);
-int stream_read_until(lua_State *L, Loop *loop);
-int stream_read_all(lua_State *L, Loop *loop);
-int stream_lines(lua_State *L, Loop *loop);
+LoopFunction stream_read, stream_read_exactly, stream_read_line, stream_read_until, stream_read_all,
+    stream_lines;
 
 /* write.c */
+
+/* Gives the first of the queued bytes, and returns the number of slices. */
+int output_peek(const Output *output, Slice slices[MAX_SLICES]);
+
+/* Drops bytes from the front. L is NULL when the state is closing. */
+void output_advance(lua_State *L, Loop *loop, Output *output, size_t size);
+
+/* Drops all of it, as if it had never been added. */
+void output_discard(lua_State *L, Loop *loop, Output *output);
 
 /* Sends what it can, and settles what that fulfils. A stream that has output is anchored. */
 void stream_flush_queue(lua_State *L, Loop *loop, Stream *stream);
@@ -176,8 +189,7 @@ bool stream_refuses(lua_State *L, Loop *loop, Stream *stream, Ending most);
 
 Stream *stream_check_writable(lua_State *L, Loop *loop);
 
-int stream_write(lua_State *L, Loop *loop);
-int stream_flush(lua_State *L, Loop *loop);
+LoopFunction stream_write, stream_flush;
 
 /* drain.c */
 
@@ -201,7 +213,7 @@ size_t stream_abort(lua_State *L, Loop *loop, Stream *stream);
  * goes on for as long as the peer keeps taking bytes. */
 void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline);
 
-int stream_shutdown(lua_State *L, Loop *loop);
+LoopFunction stream_shutdown;
 
 /* linger.c. For a stream that has given all its output to the system, and is about to be closed.
  * It runs no Lua code, and what lingers does not keep the loop alive. */

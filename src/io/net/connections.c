@@ -1,4 +1,4 @@
-/* Listening sockets. */
+/* The two ways to get a connected socket: listening, and connecting to one address. */
 #include "io/net/addresses.h"
 #include "io/source.h"
 #include "io/stream/stream.h"
@@ -13,8 +13,6 @@ typedef struct Listener {
   char path[ADDRESS_LABEL_SIZE]; /* of a Unix socket */
   FileStatus file;               /* what was made there */
 } Listener;
-
-static const SourceKind listener_kind;
 
 static int peek(lua_State *L, Loop *loop, Source *source) {
   Listener *listener = (Listener *)source;
@@ -70,18 +68,16 @@ static const SourceKind listener_kind = {SOURCE_KIND("listener", "listener", met
 
 /* Takes an IP address and a port, or a path and nil; and whether to share the port. */
 static int listen_on(lua_State *L, Loop *loop) {
-  Address where;
-  char label[ADDRESS_LABEL_SIZE];
-  int fd, error = address_check(L, 1, &where, label);
+  AddressArgument where = address_check(L, 1);
   SocketOptions options = {.reuse_port = lua_toboolean(L, 3)};
   bool has_path = lua_isnoneornil(L, 2);
   Listener *listener = source_new(L, loop, &listener_kind, sizeof *listener);
-  if (!error) error = socket_bind(&where, options, &fd);
-  if (error) return raise_errno(L, error, lua_pushfstring(L, "cannot listen on %s", label));
+  int fd, error = where.error ? where.error : socket_bind(&where.address, options, &fd);
+  if (error) return raise_errno(L, error, lua_pushfstring(L, "cannot listen on %s", where.label));
   listener->accepted = -1;
   if (has_path) {
-    memcpy(listener->path, label, sizeof label);
-    file_status(label, false, &listener->file);
+    memcpy(listener->path, where.label, sizeof where.label);
+    file_status(where.label, false, &listener->file);
   }
   source_attach(loop, &listener->source, fd);
   return 1;
@@ -92,12 +88,27 @@ static int listener_methods(lua_State *L, Loop *loop) {
   return 1;
 }
 
-static int check_listener(lua_State *L, Loop *loop) {
-  object_check(L, loop, 1, &listener_kind.type);
-  return 0;
+/* Takes an IP address and a port, or a path. Returns a promise of the stream, or nothing if the
+ * path's listener has no room for another connection yet. */
+static int connect_to(lua_State *L, Loop *loop) {
+  AddressArgument to = address_check(L, 1);
+  const Transport *transport = lua_isnoneornil(L, 2) ? &unix_transport : &tcp_transport;
+  const char *action = lua_pushfstring(L, "cannot connect to %s", to.label);
+  Stream *stream = stream_new(L, loop);
+  user_value_copy(L, -1, STREAM_LABEL, -2);
+  int fd, error = to.error ? to.error : socket_connect(&to.address, &fd);
+  if (error == EAGAIN && transport == &unix_transport) return 0;
+  if (error) {
+    error_push_errno(L, error, action);
+    promise_wrap(L, loop, REJECTED);
+    return 1;
+  }
+  stream_attach(loop, stream, transport, fd, IO_READ | IO_WRITE);
+  stream_open(L, loop, stream);
+  return 1;
 }
 
-INTERNAL const Function listener_functions[] = {{"listen", listen_on, READS},
-                                                {"listener_methods", listener_methods, ALWAYS},
-                                                {"check_listener", check_listener, READS},
-                                                {0}};
+INTERNAL const Function connections_functions[] = {{"connect", connect_to, MUTATES},
+                                                   {"listen", listen_on, READS},
+                                                   {"listener_methods", listener_methods, ALWAYS},
+                                                   {0}};

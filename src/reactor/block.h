@@ -1,9 +1,9 @@
 /* Blocks of memory for buffers. An idle stream holds none, and each loop has a couple spare, so a
  * busy one seldom allocates. */
-#ifndef EVLOOP_IO_STREAM_BLOCK_H
-#define EVLOOP_IO_STREAM_BLOCK_H
+#ifndef EVLOOP_REACTOR_BLOCK_H
+#define EVLOOP_REACTOR_BLOCK_H
 
-#include "scheduler/operation.h"
+#include "platform/config.h"
 
 #include <stdlib.h>
 
@@ -15,13 +15,6 @@ typedef struct Blocks {
   size_t count;
   void *spare[2];
 } Blocks;
-
-extern LoopKey blocks_key;
-
-static inline Blocks *blocks_of(const Loop *loop) { return loop_get(loop, &blocks_key); }
-
-/* Call it before loop_open, so that the spare blocks outlast the handles that give them. */
-void blocks_init(lua_State *L, Loop *loop);
 
 /* Returns NULL if there is no memory. */
 static inline void *block_take(Blocks *blocks) {
