@@ -9,6 +9,9 @@ core.internal_code()
 
 local await = core.await
 
+-- Lua seeds a state from its address and the second, which one worker after another may share.
+math.randomseed(math.floor(core.now() * 1e6), tonumber(("%p"):format(_G):match "%x+$", 16))
+
 core.worker_adopt(worker.current()[1])
 
 -- So that a generator can await, and can be stopped if it spins.

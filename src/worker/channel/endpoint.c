@@ -388,8 +388,7 @@ SharedChannel *endpoint_channel(lua_State *L, Loop *loop, int index) {
   return endpoint ? endpoint->channel : NULL;
 }
 
-/* With no channel, it makes one. */
-static void push_endpoint(lua_State *L, Loop *loop, SharedChannel *channel, lua_Integer capacity) {
+void endpoint_push(lua_State *L, Loop *loop, SharedChannel *channel, lua_Integer capacity) {
   static const WaitQueueKind receiving = {.source = "worker channel",
                                           .serve = receive_one,
                                           .on_demand = on_demand,
@@ -411,12 +410,8 @@ static void push_endpoint(lua_State *L, Loop *loop, SharedChannel *channel, lua_
   endpoint->channel = channel;
 }
 
-void endpoint_push(lua_State *L, Loop *loop, SharedChannel *channel) {
-  push_endpoint(L, loop, channel, 0);
-}
-
 static int new_channel(lua_State *L, Loop *loop) {
-  push_endpoint(L, loop, NULL,
+  endpoint_push(L, loop, NULL,
                 lua_isnoneornil(L, 1) ? LUA_MAXINTEGER
                                       : check_in_range(L, 1, "the capacity", 0, LUA_MAXINTEGER));
   return 1;

@@ -41,9 +41,10 @@ void shared_channels_remind(uint64_t reminder);
 void shared_channels_retain(const Message *message);
 void shared_channels_release(Message *message);
 
-/* endpoint.c. The first returns NULL if the value is not an endpoint. */
+/* endpoint.c. The first returns NULL if the value is not an endpoint. With no channel, the second
+ * makes one of that capacity. */
 SharedChannel *endpoint_channel(lua_State *L, Loop *loop, int index);
-void endpoint_push(lua_State *L, Loop *loop, SharedChannel *channel);
+void endpoint_push(lua_State *L, Loop *loop, SharedChannel *channel, lua_Integer capacity);
 
 END_INTERNAL
 

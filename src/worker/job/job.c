@@ -23,7 +23,7 @@ void job_withdraw(lua_State *L, Loop *loop, Promise *promise) {
   WorkerPool *pool = owner->pool;
   if (!link_in_use(&owner->link)) return;
   list_remove(&pool->unfinished, &owner->link);
-  if (UNLIKELY(pool->closing) && !pool->workers && pool->loop) worker_pool_update_soon(pool);
+  if (UNLIKELY(pool->closing) && !pool->workers && pool->loop) worker_pool_update_in(pool, 0);
   if (!job) return;
   owner->job = NULL;
   job->promise = NULL;
@@ -38,6 +38,58 @@ void job_withdraw(lua_State *L, Loop *loop, Promise *promise) {
 }
 
 static const Kind job_kind = {.name = "job", .traits = UNDER_WAY, .on_settle = job_withdraw};
+
+/* Takes the job and its promise. Returns the number of results, and the one or a list of them. */
+static int unpack_outcome(lua_State *L, Loop *loop) {
+  const Job *job = lua_touserdata(L, 1);
+  if (!job->message) {
+    error_push(L, "closed", "the worker was lost while it had this job");
+    return lua_error(L);
+  }
+  int count = message_unpack(L, loop, job->message, 0, 0);
+  if (!job->failed) {
+    if (count > 1) values_pack(L, count);
+    lua_pushinteger(L, count);
+    lua_insert(L, -2);
+    return 2;
+  }
+  lua_pushliteral(L, "on a worker, ");
+  lua_insert(L, -2);
+  if (lua_rawlen(L, -1) > 0) {
+    lua_concat(L, 2);
+    trace_set(L, 2, lua_gettop(L) - 1);
+  } else {
+    lua_pop(L, 2);
+  }
+  return lua_error(L);
+}
+
+/* Settles the owner's promise with the outcome, and frees the job. */
+static void deliver_outcome(Loop *loop, Completion *completion) {
+  Job *job = CONTAINER_OF(completion, Job, completion);
+  if (!loop || !job->promise) {
+    job_free(job);
+    return;
+  }
+  lua_State *L = loop_state(loop);
+  int top = lua_gettop(L), status = LUA_OK;
+  Promise *promise = job_promise(job);
+  job->promise->job = NULL;
+  promise_push(L, promise);
+  int count = job->failed ? -1 : message_push_scalars(L, job->message, 0);
+  if (count < 0 || count > 1) {
+    lua_pushlightuserdata(L, job);
+    lua_pushvalue(L, top + 1);
+    status = loop_pcall(L, loop, unpack_outcome, 2, 2);
+    count = status == LUA_OK ? (int)lua_tointeger(L, -2) : 1;
+  }
+  job_free(job);
+  if (count <= 1)
+    promise_settle(L, loop, promise, status == LUA_OK ? FULFILLED : REJECTED, count);
+  else if (promise_pending(promise))
+    promise_fulfil_packed(L, loop, promise);
+  lua_settop(L, top);
+}
 
 /* Sending. The pool's object is at index 1. */
 
@@ -65,7 +117,7 @@ static Job *pack_job(lua_State *L, Loop *loop, WorkerPool *pool, int first, int 
   Message *message = message_pack(L, loop, packing);
   if (!shares) consider_sharing(L, pool, first, message);
   Job *job = (Job *)(void *)message - 1;
-  *job = (Job){.completion.deliver = outcome_deliver, .message = message};
+  *job = (Job){.completion.deliver = deliver_outcome, .message = message};
   if (shares) job->code = code_retain(pool->code);
   return job;
 }

@@ -1,4 +1,7 @@
-#include "worker/job/job_function.h"
+/* A job's function on the worker's side. Its upvalues are copies, so a change to them would be
+ * lost, and is looked for after the job. The same check lets the next job with the very same
+ * function and upvalues use this copy again, which spares loading it. */
+#include "worker/pool/worker_pool.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -70,6 +70,74 @@ static void start_own(lua_State *L, WorkerThread *worker) {
 
 /* Finishing */
 
+static void set_outcome(Job *job, Message *message, bool failed) {
+  if (message != job->message) message_free(job->message);
+  job->message = message;
+  job->failed = failed;
+}
+
+/* Takes the fulfilled promise. Returns whether the job goes on. */
+static int pack_results(lua_State *L, Loop *loop) {
+  WorkerThread *worker = worker_of_loop(loop);
+  Job *job = worker->job;
+  if (worker->record) {
+    anchor_push(L, worker->record);
+    job_function_check(L, 2);
+    lua_pop(L, 1);
+  }
+  int count = promise_push_values(L, lua_touserdata(L, 1), 1);
+  Recurrence recurrence = job->recurring ? job_recurrence(L, 2, count) : RECURRENCE_DONE;
+  if (recurrence == RECURRENCE_WRONG) return lua_error(L);
+  Packing packing = {2 + job->recurring, count - job->recurring, .noun = "result %d"};
+  if (job->message->is_tail && !job->message->channel_count) packing.spent = job->message;
+  if (recurrence == RECURRENCE_DONE) set_outcome(job, message_pack(L, loop, packing), false);
+  lua_pushboolean(L, recurrence == RECURRENCE_CONTINUE);
+  return 1;
+}
+
+/* Takes an error and a traceback. */
+static int pack_failure(lua_State *L, Loop *loop) {
+  Message *message = message_pack(L, loop, (Packing){1, 2, .noun = "the error"});
+  set_outcome(worker_of_loop(loop)->job, message, true);
+  return 0;
+}
+
+/* Has an error and a traceback on top. One that cannot be copied is replaced by the reason. */
+static void fail_job(lua_State *L, WorkerThread *worker) {
+  set_outcome(worker->job, NULL, true);
+  for (int attempt = 0; attempt < 2; attempt++) {
+    lua_pushvalue(L, -2);
+    lua_pushvalue(L, -2);
+    if (loop_pcall(L, worker->loop, pack_failure, 2, 0) == LUA_OK) return;
+    lua_pushliteral(L, "; the error was: ");
+    error_push_text(L, -4);
+    lua_concat(L, 3);
+    lua_replace(L, -3);
+  }
+}
+
+/* The job's promise is on top. If that is pending, `reason` is the index of why it never will end.
+ * Returns whether the job goes on. */
+static bool record_outcome(lua_State *L, WorkerThread *worker, int reason) {
+  Loop *loop = worker->loop;
+  int index = lua_gettop(L);
+  const Promise *promise = lua_touserdata(L, index);
+  if (promise_state(promise) == FULFILLED) {
+    lua_pushvalue(L, index);
+    if (loop_pcall(L, loop, pack_results, 1, 1) == LUA_OK) return lua_toboolean(L, -1);
+    lua_pushliteral(L, "");
+  } else if (promise_state(promise) == REJECTED) {
+    promise_push_first(L, promise, index);
+    trace_push_failure(L, index);
+  } else {
+    promise_cancel(L, loop, index);
+    lua_pushvalue(L, reason);
+    lua_pushliteral(L, "");
+  }
+  fail_job(L, worker);
+  return false;
+}
+
 static void drop(lua_State *L, Loop *loop, int *anchor) {
   if (*anchor) anchor_drop(L, loop, *anchor);
   *anchor = 0;
@@ -97,7 +165,7 @@ static void finish_job(lua_State *L, WorkerThread *worker, int reason) {
   Promise *promise = lua_touserdata(L, -1);
   bool goes_on = false;
   if (!job->cancelled) {
-    goes_on = outcome_record(L, worker, reason);
+    goes_on = record_outcome(L, worker, reason);
   } else if (promise_pending(promise)) {
     promise_cancel(L, loop, lua_gettop(L));
   } else if (promise_state(promise) == REJECTED) {

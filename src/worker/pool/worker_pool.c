@@ -29,15 +29,13 @@ void worker_pool_release(WorkerPool *pool) {
   free(pool);
 }
 
-static void update_in(WorkerPool *pool, Nanos delay) {
+void worker_pool_update_in(WorkerPool *pool, Nanos delay) {
   Nanos deadline = loop_deadline(pool->loop, delay);
   if (timer_running(&pool->timer) && pool->timer.deadline <= deadline) return;
   timer_stop(loop_reactor(pool->loop), &pool->timer);
   pool->timer.deadline = deadline;
   timer_start(loop_reactor(pool->loop), &pool->timer);
 }
-
-void worker_pool_update_soon(WorkerPool *pool) { update_in(pool, 0); }
 
 /* Stopping. The mutex is held for these. */
 
@@ -46,7 +44,7 @@ void worker_pool_stop_job(WorkerPool *pool, WorkerThread *worker) {
   worker->stop_since = clock_now();
   worker->must_stop = true;
   worker_notify(worker);
-  update_in(pool, SIGNAL_INTERVAL);
+  worker_pool_update_in(pool, SIGNAL_INTERVAL);
 }
 
 static void detach_worker(WorkerPool *pool, WorkerThread *worker) {
@@ -135,7 +133,7 @@ void worker_pool_update(lua_State *L, Loop *loop, WorkerPool *pool) {
   if (left > 0) return;
   /* A job that a worker has taken comes back by itself, and may still be in the inbox. The timer
    * has this done again if memory runs out on the way. */
-  if (pool->queue || pool->closers) update_in(pool, SIGNAL_INTERVAL);
+  if (pool->queue || pool->closers) worker_pool_update_in(pool, SIGNAL_INTERVAL);
   while (pool->queue) {
     error_push(L, "closed", "the worker could not start: %s", failure);
     promise_reject(L, loop, job_promise(CONTAINER_OF(pool->queue, Job, completion.link)));
@@ -166,7 +164,7 @@ static void step_unattended(WorkerPool *pool) {
     if (pool->collected || worker_of(link)->stop_since != NEVER)
       worker_thread_step(worker_of(link));
   }
-  if (pool->collected) update_in(pool, SIGNAL_INTERVAL);
+  if (pool->collected) worker_pool_update_in(pool, SIGNAL_INTERVAL);
 }
 
 static void on_timer(Loop *loop, Timer *timer) {
@@ -175,7 +173,7 @@ static void on_timer(Loop *loop, Timer *timer) {
   mutex_lock(&pool->mutex);
   Nanos delay = signal_stopping(pool);
   mutex_unlock(&pool->mutex);
-  if (delay != NEVER) update_in(pool, delay);
+  if (delay != NEVER) worker_pool_update_in(pool, delay);
   worker_pool_update(loop_state(loop), loop, pool);
 }
 
@@ -317,7 +315,7 @@ static int collect(lua_State *L, Loop *loop) {
   *holder = NULL;
   pool->collected = true;
   if (pool->loop) tell_to_end(pool, false);
-  if (pool->loop && (!HAS_THREADS || !pool->workers)) worker_pool_update_soon(pool);
+  if (pool->loop && (!HAS_THREADS || !pool->workers)) worker_pool_update_in(pool, 0);
   worker_pool_release(pool);
   return 0;
 }

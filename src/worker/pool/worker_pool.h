@@ -3,21 +3,37 @@
  * that owns the pool steps them while it is idle.
  *
  * worker_pool.c and job.c have what the owner does, and worker_thread.c and perform.c what a
- * worker does. A job goes out through dispatch.c, and comes back as a completion,
- * packed by outcome.c. Workers share no Lua value with the owner, so they never need its lock. */
+ * worker does. A job goes out through dispatch.c, and comes back as a completion. Workers share no
+ * Lua value with the owner, so they never need its lock. */
 #ifndef EVLOOP_WORKER_POOL_WORKER_POOL_H
 #define EVLOOP_WORKER_POOL_WORKER_POOL_H
 
 #include "platform/interrupt.h"
 #include "platform/library.h"
 #include "scheduler/driver.h"
-#include "worker/job/job_function.h"
 #include "worker/job/job_promise.h"
+#include "worker/serialize/message.h"
 
 BEGIN_INTERNAL
 
 /* How long a job may take to stop, apart from its clean-up, before its worker is detached. */
 #define STOP_TIMEOUT (500 * MILLISECOND)
+
+/* *Code* is a packed function that has no upvalue but _ENV. Many jobs share it, so that it is not
+ * copied for each. It is counted, for any thread. */
+typedef struct Code {
+  atomic_size_t references;
+  Message *message; /* the rest of this block */
+} Code;
+
+#define MAX_COPIES 8
+
+typedef struct Copies {
+  int anchors[MAX_COPIES];
+  int next;
+  Code *code; /* the last that a job came with; it is held */
+  int code_anchor;
+} Copies;
 
 typedef struct Job {
   Completion completion; /* its link also serves in the queues */
@@ -129,7 +145,7 @@ _Noreturn void worker_refuse(lua_State *L);
 /* Joins the workers that have ended, and replaces them or concludes the pool's end, which may free
  * it. */
 void worker_pool_update(lua_State *L, Loop *loop, WorkerPool *pool);
-void worker_pool_update_soon(WorkerPool *pool);
+void worker_pool_update_in(WorkerPool *pool, Nanos delay);
 
 /* The mutex is held for these three. */
 void worker_pool_stop_job(WorkerPool *pool, WorkerThread *worker);
@@ -157,12 +173,20 @@ int job_list_unfinished(lua_State *L, Loop *loop);
  * can begin. Leaves the job on top. */
 void job_send(lua_State *L, Loop *loop, WorkerPool *pool, bool front);
 
-/* outcome.c. The job's promise in the worker's state is on top. If that is pending, `reason` is the
- * index of why it never will end. Returns whether the job goes on. */
-bool outcome_record(lua_State *L, WorkerThread *worker, int reason);
+/* job_function.c. Makes Code from a job's message. Returns NULL if its function is not such, or
+ * there is no memory. */
+Code *code_new(const Message *message);
+Code *code_retain(Code *code);
+void code_release(Code *code); /* NULL is allowed */
 
-/* Settles the owner's promise with the outcome, and frees the job. */
-void outcome_deliver(Loop *loop, Completion *completion);
+/* Pushes the function, from `code` if there is one, and the arguments. Returns the number of those.
+ * If the copy has to be checked, `*record` gets an anchor for that. With no `record`, the function
+ * is the job's own, and is not kept. */
+int job_function_push(lua_State *L, Loop *loop, Code *code, const Message *message, Copies *copies,
+                      int *record);
+
+/* Raises if anything in the copy whose record is at the absolute `index` has changed. */
+void job_function_check(lua_State *L, int index);
 
 /* worker_thread.c. Starting returns 0 or an errno value. */
 int worker_thread_start(WorkerPool *pool);

@@ -79,21 +79,11 @@ static void adopt_environment(lua_State *L, WorkerThread *worker) {
   copy_fields(L, 3, 5);
 }
 
-/* Lua seeds a state from its address and the second, which one worker after another may share. */
-static void seed_random_numbers(lua_State *L, const WorkerThread *worker) {
-  lua_getglobal(L, LUA_MATHLIBNAME);
-  lua_getfield(L, -1, "randomseed");
-  lua_pushinteger(L, clock_now());
-  lua_pushinteger(L, (lua_Integer)(uintptr_t)worker);
-  lua_call(L, 2, 0);
-}
-
 /* Returns the function that advances the worker. */
 static int set_up(lua_State *L) {
   WorkerThread *worker = lua_touserdata(L, 1);
   WorkerPool *pool = worker->pool;
   luaL_openlibs(L);
-  seed_random_numbers(L, worker);
   lua_gc(L, LUA_GCGEN, 0, 0); /* as `lua` does; most of what a job makes dies with it */
   luaL_requiref(L, "evloop.core", luaopen_evloop_core, false);
   Loop *loop = worker->loop = loop_find(L);

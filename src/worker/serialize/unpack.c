@@ -98,12 +98,49 @@ static void push_named(Unpacker *unpacker) {
 static void push_channel(Unpacker *unpacker) {
   uint32_t place = TAKE(unpacker, uint32_t);
   if (place >= unpacker->message->channel_count) damaged(unpacker);
-  endpoint_push(unpacker->L, unpacker->loop, unpacker->message->channels[place]);
+  endpoint_push(unpacker->L, unpacker->loop, unpacker->message->channels[place], 0);
 }
 
-static void push_rare(Unpacker *unpacker, Tag tag) {
+/* Returns false if the tag is not that of a scalar. */
+ALWAYS_INLINE bool push_scalar(Unpacker *unpacker, Tag tag) {
   lua_State *L = unpacker->L;
   switch (tag) {
+  case TAG_NIL:
+    lua_pushnil(L);
+    break;
+  case TAG_FALSE:
+  case TAG_TRUE:
+    lua_pushboolean(L, tag == TAG_TRUE);
+    break;
+  case TAG_BYTE:
+    lua_pushinteger(L, TAKE(unpacker, uint8_t));
+    break;
+  case TAG_INTEGER:
+    lua_pushinteger(L, TAKE(unpacker, lua_Integer));
+    break;
+  case TAG_FLOAT:
+    lua_pushnumber(L, TAKE(unpacker, lua_Number));
+    break;
+  default:
+    return false;
+  }
+  return true;
+}
+
+static void push_tagged(Unpacker *unpacker, Tag tag) {
+  if (push_scalar(unpacker, tag)) return;
+  lua_State *L = unpacker->L;
+  switch (tag) {
+  case TAG_SHORT_STRING:
+  case TAG_STRING:
+    push_text(unpacker, tag);
+    break;
+  case TAG_TABLE:
+    push_table(unpacker);
+    break;
+  case TAG_REFERENCE:
+    push_numbered(unpacker);
+    break;
   case TAG_POINTER:
     lua_pushlightuserdata(L, TAKE(unpacker, void *));
     break;
@@ -137,50 +174,6 @@ static void push_rare(Unpacker *unpacker, Tag tag) {
     break;
   default:
     damaged(unpacker);
-  }
-}
-
-/* Returns false if the tag is not that of a scalar. */
-ALWAYS_INLINE bool push_scalar(Unpacker *unpacker, Tag tag) {
-  lua_State *L = unpacker->L;
-  switch (tag) {
-  case TAG_NIL:
-    lua_pushnil(L);
-    break;
-  case TAG_FALSE:
-  case TAG_TRUE:
-    lua_pushboolean(L, tag == TAG_TRUE);
-    break;
-  case TAG_BYTE:
-    lua_pushinteger(L, TAKE(unpacker, uint8_t));
-    break;
-  case TAG_INTEGER:
-    lua_pushinteger(L, TAKE(unpacker, lua_Integer));
-    break;
-  case TAG_FLOAT:
-    lua_pushnumber(L, TAKE(unpacker, lua_Number));
-    break;
-  default:
-    return false;
-  }
-  return true;
-}
-
-static void push_tagged(Unpacker *unpacker, Tag tag) {
-  if (push_scalar(unpacker, tag)) return;
-  switch (tag) {
-  case TAG_SHORT_STRING:
-  case TAG_STRING:
-    push_text(unpacker, tag);
-    break;
-  case TAG_TABLE:
-    push_table(unpacker);
-    break;
-  case TAG_REFERENCE:
-    push_numbered(unpacker);
-    break;
-  default:
-    push_rare(unpacker, tag);
   }
 }
 
