@@ -5,18 +5,14 @@
 #include "platform/interrupt.h"
 
 /* Each is a list of functions, NAME_functions. */
-#define LIBRARIES(X)                                                                               \
-  X(background)                                                                                    \
-  X(exclusive)                                                                                     \
-  X(api)                                                                                           \
-  X(channel)                                                                                       \
-  X(semaphore)                                                                                     \
-  X(value_pool)                                                                                    \
-  X(addresses)                                                                                     \
-  X(bare_socket)                                                                                   \
-  X(datagrams)                                                                                     \
-  X(files) X(layered) X(connections) X(process) X(readiness) X(signal_watch) X(transports)         \
-      X(watcher) X(worker_pool) X(worker_thread) X(endpoint) X(queue) X(worker)
+/* clang-format off */
+#define LIBRARIES(X) \
+  X(addresses) X(api) X(await) X(background) X(bare_socket) X(blocking) X(channel) X(combinator) \
+  X(connections) X(context) X(datagrams) X(endpoint) X(exclusive) X(failure) X(files) X(group) \
+  X(inspection) X(internal_code) X(layered) X(map) X(process) X(promise) X(queue) X(readiness) \
+  X(semaphore) X(signal_watch) X(sleep) X(task) X(time_limit) X(timeout) X(transports) \
+  X(value_pool) X(watcher) X(when_settled) X(worker) X(worker_pool) X(worker_thread)
+/* clang-format on */
 #define DECLARE(name) extern INTERNAL const Function name##_functions[];
 #define REGISTER(name) loop_register(L, loop, name##_functions);
 
@@ -50,7 +46,8 @@ EXPORTED int luaopen_evloop_core(lua_State *L) {
   api_publish(L);
   layered_publish(L);
   lua_newtable(L);
-  scheduler_register(L, loop);
+  generator_push_library(L, loop);
+  lua_setfield(L, -2, "coroutine");
   LIBRARIES(REGISTER)
   luaL_setfuncs(L, binding_functions, 0);
   push_build(L);

@@ -14,9 +14,11 @@ Loop *loop_find(lua_State *L);
 Loop *loop_create(lua_State *L);
 void loop_open(lua_State *L, Loop *loop);
 
-/* Adds functions to the table on top; the second adds the scheduler's own. */
+/* Adds functions to the table on top. */
 void loop_register(lua_State *L, Loop *loop, const Function *functions);
-void scheduler_register(lua_State *L, Loop *loop);
+
+/* Pushes evloop.coroutine. */
+void generator_push_library(lua_State *L, Loop *loop);
 
 /* Whether it is neither closed nor in the child of a fork. */
 bool loop_takes_calls(const Loop *loop);

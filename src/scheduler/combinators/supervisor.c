@@ -80,10 +80,8 @@ void supervisor_review(lua_State *L, Loop *loop, Supervisor *supervisor) {
   Promise *promise = &supervisor->promise;
   if (supervisor->children || supervisor->busy || !promise_pending(promise)) return;
   if (supervisor->failed) {
-    promise_push(L, promise);
-    lua_getiuservalue(L, -1, FIRST_FAILURE);
+    promise_push_user_value(L, promise, FIRST_FAILURE);
     promise_settle_like(L, loop, promise);
-    lua_pop(L, 1);
   } else if (promise->flags & CANCELLED) {
     promise_reject_cancelled(L, loop, promise);
   } else {

@@ -28,8 +28,7 @@ static void reweigh(lua_State *L, Loop *loop, Promise *promise) {
   promise->flags ^= WEAK;
   liveness_count(loop, promise);
   EACH_INPUT(input, L, promise) {
-    if (!link_in_use(&input->link)) continue;
-    promise_visit_anchored(L, loop, input->on, reweigh);
+    if (link_in_use(&input->link)) promise_visit_anchored(L, loop, input->on, reweigh);
   }
 }
 
@@ -48,8 +47,7 @@ void liveness_left(lua_State *L, Loop *loop, const Waiter *waiter) {
 void promise_unref(lua_State *L, Loop *loop, Promise *promise) {
   promise->flags |= promise->anchor ? UNREFERENCED : UNREFERENCED | WEAK;
   loop->used.unref = true;
-  if (!promise->anchor) return;
-  promise_visit_anchored(L, loop, promise, reweigh);
+  if (promise->anchor) promise_visit_anchored(L, loop, promise, reweigh);
 }
 
 bool promise_is_weak(const Promise *promise) { return promise->flags & WEAK; }

@@ -92,26 +92,6 @@ bool loop_renew(lua_State *L, Loop *loop) {
   return true;
 }
 
-#define LIBRARIES(X)                                                                               \
-  X(await)                                                                                         \
-  X(blocking)                                                                                      \
-  X(combinator)                                                                                    \
-  X(context)                                                                                       \
-  X(failure)                                                                                       \
-  X(group)                                                                                         \
-  X(inspection)                                                                                    \
-  X(internal_code) X(map) X(promise) X(sleep) X(task) X(time_limit) X(timeout) X(when_settled)
-#define DECLARE(name) extern INTERNAL const Function name##_functions[];
-#define REGISTER(name) loop_register(L, loop, name##_functions);
-
-LIBRARIES(DECLARE)
-
-void scheduler_register(lua_State *L, Loop *loop) {
-  LIBRARIES(REGISTER)
-  generator_push_library(L, loop);
-  lua_setfield(L, -2, "coroutine");
-}
-
 int loop_refuse(lua_State *L, const Loop *loop) {
   if (loop_forked(loop))
     return luaL_error(L, "evloop cannot be used in the child of a fork: its loop is the parent's");

@@ -161,7 +161,7 @@ void promise_postpone(lua_State *L, Loop *loop, PromiseCallback *callback) {
   visits->postponed_end += 2;
 }
 
-/* Replaces nothing with the first postponed promise, and returns its callback. */
+/* Pushes the first postponed promise, and returns its callback. */
 static PromiseCallback *take_postponed(lua_State *L, Loop *loop) {
   Visits *visits = &loop->visits;
   anchor_reserve(L, loop);

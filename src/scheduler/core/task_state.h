@@ -145,8 +145,6 @@ void context_set_values_of(lua_State *L, int index);
 
 /* generator.c */
 
-void generator_push_library(lua_State *L, Loop *loop);
-
 /* The generator that a coroutine will resume when its task goes on, if any. */
 lua_State *generator_inside(lua_State *co);
 
