@@ -206,6 +206,20 @@ describe("a pool", function()
       ev.run()
     end)
 
+    it("lends no value that has expired while main code was busy", function()
+      local pool, log = numbers { idle = 5 }
+      ev.exclusive(function()
+        borrow(pool)
+        local expiry = ev.now() + 5
+        repeat
+        until ev.now() > expiry
+        assert.equal(2, borrow(pool))
+      end)
+      pool:close()
+      ev.run()
+      assert.same({ 1, 2 }, log.closed)
+    end)
+
     it("closes spare values when it is closed, and lent ones as they come back", function()
       local pool, log = numbers { size = 2 }
       local leases = await(ev.await_all { pool:acquire(), pool:acquire() })

@@ -28,6 +28,26 @@ describe("a program with workers", function()
       return programs.expect_status(status, programs.run(DEFINITIONS .. source, mode))
     end
 
+    it("kills those of a task that is closed for ignoring its cancellation", function()
+      local stdout = run(
+        0,
+        [[
+          ev.on_error(function() end)
+          for _, thread in ipairs { true, false } do
+            local job
+            local task = ev.spawn(function()
+              local w <close> = worker.current():create_worker { thread = thread }
+              job = w:work(function() require("evloop").await(require("evloop").sleep(60000)) end)
+              while true do pcall(ev.await, ev.sleep(60000)) end
+            end)
+            task:cancel()
+            print((select(2, pcall(ev.await, job))).code)
+          end
+        ]]
+      )
+      assert.equal("cancelled\ncancelled\n", stdout)
+    end)
+
     it("ends quietly if they are idle", function()
       local stdout, stderr =
         run(0, "POOL = worker.pool(3); print(ev.await(POOL:work(math.abs, -1)))")

@@ -68,7 +68,8 @@ typedef enum CallMode {
   READS,
   /* The same, and it also runs once the loop is closed, or in the child of a fork. */
   ALWAYS,
-  /* A __gc that only frees its own object. It waits for any calls that finalisers have made. */
+  /* A __gc that only frees its own object. It waits for any calls that finalisers have made,
+   * and for one on that object which it has interrupted. */
   COLLECTS,
 } CallMode;
 
@@ -252,6 +253,10 @@ int await_promise(lua_State *L, Loop *loop, Promise *promise);
  * is possible. A failure is raised unless it has been seen already or would replace that error. Use
  * as `return await_closing(...)`. */
 int await_closing(lua_State *L, Loop *loop);
+
+/* For a __close metamethod, with its error argument at `index`: whether the variable's scope ends
+ * by an error, or because its task is being closed, for which Lua passes no error. */
+bool scope_is_cut_short(lua_State *L, const Loop *loop, int index);
 
 /* Whether an await that is ready would simply return here, so that a caller may do without it. */
 bool await_can_skip(lua_State *L, const Loop *loop);

@@ -1,6 +1,6 @@
 /* Pools of connections and the like. A pool has `size` places. A value fills one from the moment
  * that `create` is called for it until `close` has returned. Both run as tasks. */
-#include "scheduler/driver.h"
+#include "scheduler/task.h"
 
 #define DEFAULT_SIZE 10
 #define DEFAULT_IDLE (60 * SECOND)
@@ -79,27 +79,38 @@ static void push_spare(lua_State *L, ValuePool *pool, int index, bool newest) {
   if (pool->first == pool->end) pool->first = pool->end = 1;
 }
 
-/* Closes what has expired, and sets the timer for the rest. That keeps no loop alive. */
-static void expire(Loop *loop, Timer *timer) {
-  lua_State *L = loop_state(loop);
-  ValuePool *pool = CONTAINER_OF(timer, ValuePool, timer);
-  anchor_push(L, pool->anchor);
-  int index = lua_gettop(L);
-  anchor_drop(L, loop, pool->anchor);
-  pool->anchor = 0;
-  for (; pool->first < pool->end; lua_settop(L, index)) {
+/* Closes the spare values that have expired, and returns when the next one will. */
+static Nanos close_expired(lua_State *L, Loop *loop, ValuePool *pool, int index) {
+  while (pool->first < pool->end) {
     lua_getiuservalue(L, index, SPARE);
     lua_rawgeti(L, -1, 2 * pool->first - 1);
-    timer->deadline = lua_tointeger(L, -1);
-    if (timer->deadline > loop_deadline(loop, 0)) {
-      pool->anchor = anchor_new(L, loop, index);
-      if (!timer_start(loop_reactor(loop), timer)) raise_no_memory(L);
-      break;
-    }
+    Nanos expiry = lua_tointeger(L, -1);
+    lua_pop(L, 2);
+    if (expiry > loop_deadline(loop, 0)) return expiry;
     push_spare(L, pool, index, false);
     task_queue(loop, new_closing(L, loop, index));
   }
-  lua_settop(L, index - 1);
+  return NEVER;
+}
+
+static void on_timer(Loop *loop, Timer *timer);
+
+/* The timer keeps no loop alive. */
+static void set_timer(lua_State *L, Loop *loop, ValuePool *pool, int index, Nanos expiry) {
+  if (expiry == NEVER || timer_running(&pool->timer)) return;
+  if (!pool->anchor) pool->anchor = anchor_new(L, loop, index);
+  pool->timer = (Timer){.deadline = expiry, .fire = on_timer};
+  if (!timer_start(loop_reactor(loop), &pool->timer)) raise_no_memory(L);
+}
+
+static void on_timer(Loop *loop, Timer *timer) {
+  lua_State *L = loop_state(loop);
+  ValuePool *pool = CONTAINER_OF(timer, ValuePool, timer);
+  anchor_push(L, pool->anchor);
+  anchor_drop(L, loop, pool->anchor);
+  pool->anchor = 0;
+  set_timer(L, loop, pool, lua_gettop(L), close_expired(L, loop, pool, lua_gettop(L)));
+  lua_pop(L, 1);
 }
 
 /* Pops a value that is fit to be lent again. The caller serves the acquirers. */
@@ -116,10 +127,7 @@ static void keep(lua_State *L, Loop *loop, ValuePool *pool, int index) {
   lua_rawseti(L, -2, 2 * pool->end);
   pool->end++;
   lua_pop(L, 1);
-  if (expiry == NEVER || timer_running(&pool->timer)) return;
-  if (!pool->anchor) pool->anchor = anchor_new(L, loop, index);
-  pool->timer = (Timer){.deadline = expiry, .fire = expire};
-  if (!timer_start(loop_reactor(loop), &pool->timer)) raise_no_memory(L);
+  set_timer(L, loop, pool, index, expiry);
 }
 
 /* Errands */
@@ -213,11 +221,9 @@ static int end_lease(lua_State *L, Loop *loop, bool reuse) {
 static int release(lua_State *L, Loop *loop) { return end_lease(L, loop, true); }
 static int discard(lua_State *L, Loop *loop) { return end_lease(L, loop, false); }
 
-/* A task that is closed by force is cut short too, though its handlers are given no error. */
 static int close_lease(lua_State *L, Loop *loop) {
   const Lease *lease = object_check(L, loop, 1, &lease_class);
-  bool reuse = lua_isnoneornil(L, 2) && loop_runner(loop) != CLEAN_UP;
-  return lease->pool ? end_lease(L, loop, reuse) : 0;
+  return lease->pool ? end_lease(L, loop, !scope_is_cut_short(L, loop, 2)) : 0;
 }
 
 static int index_lease(lua_State *L, Loop *loop) {
@@ -243,8 +249,22 @@ static const Class lease_class = {"lease", lease_methods};
 
 /* Pools */
 
+/* The timer cannot fire while main code is busy. */
+static void on_wait(lua_State *L, Loop *loop, Promise *promise) {
+  promise_push_user_value(L, promise, 2);
+  close_expired(L, loop, lua_touserdata(L, -1), lua_gettop(L));
+  lua_pop(L, 1);
+  request_on_wait(L, loop, promise);
+}
+
 static int acquire(lua_State *L, Loop *loop) {
-  static const Kind kind = REQUEST_KIND("acquire", 0);
+  static const Kind kind = {.name = "acquire",
+                            .traits = PASSIVE | TAKES,
+                            .on_wait = on_wait,
+                            .on_poll = request_on_poll,
+                            .on_abandon = request_on_leave,
+                            .on_settle = request_on_leave,
+                            REQUEST_CALLBACKS};
   ValuePool *pool = object_check(L, loop, 1, &pool_class);
   request_new(L, loop, &kind, sizeof(Request), &pool->acquirers);
   return 1;

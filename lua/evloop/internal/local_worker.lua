@@ -62,7 +62,7 @@ end
 ---@param err any
 function LocalWorker:__close(err)
   options.check_self("__close", self, LocalWorker)
-  core.await_closing(err == nil and self:close() or self:kill(), err)
+  core.await_closing(core.is_cut_short(err) and self:kill() or self:close(), err)
 end
 
 return LocalWorker

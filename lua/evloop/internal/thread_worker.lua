@@ -115,7 +115,7 @@ end
 ---@param err any
 function ThreadWorker:__close(err)
   options.check_self("__close", self, ThreadWorker)
-  core.await_closing(finish(self, err ~= nil), err)
+  core.await_closing(finish(self, core.is_cut_short(err)), err)
 end
 
 function ThreadWorker:map(t, fn)

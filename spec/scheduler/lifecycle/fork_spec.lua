@@ -15,7 +15,8 @@ local DEFINITIONS = [[
   end
 ]]
 
-describe("after a fork #unix", function()
+-- A finaliser that calls evloop, as those of the checked build do, leaves the parent with a task.
+describe("after a fork #unix #unchecked", function()
   helpers.each_mode(function(mode)
     local function output(source)
       return (programs.output(DEFINITIONS .. source, mode))
@@ -51,7 +52,7 @@ describe("after a fork #unix", function()
       assert.equal(expected .. "exit\t7\nexit\t7\nafter directory\n", stdout)
     end)
 
-    it("a loop thread that a task has stopped does not count #unchecked", function()
+    it("a loop thread that a task has stopped does not count", function()
       local stdout = output [[
         ev.await(ev.sleep(5):next(ev.event_loop_stop))
         finish(sys.fork(), function() print(ev.await(ev.spawn(math.abs, -1))) end)

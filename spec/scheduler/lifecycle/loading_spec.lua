@@ -39,7 +39,7 @@ describe("loading evloop and using it cooperatively", function()
     assert_untouched "listing { sys.dispositions()[1], table.unpack(sys.dispositions(), 3) }"
   end)
 
-  it("leaves SIGINT alone until there is a task or a wait #unix", function()
+  it("leaves SIGINT alone until there is a task or a wait #unix #unchecked", function()
     assert_untouched("listing(sys.dispositions())", true)
   end)
 

@@ -1,6 +1,7 @@
 /* For libFuzzer: any bytes either unpack or raise, and what unpacks can be packed and unpacked
  * again. Lua itself trusts its binary chunks, and an address is an address, so neither is fuzzed.
  */
+#include "scheduler/driver.h"
 #include "worker/serialize/message.h"
 
 #include <lualib.h>

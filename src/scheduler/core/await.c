@@ -171,6 +171,15 @@ static int await_closing_from_lua(lua_State *L, Loop *loop) {
   return await_closing(L, loop);
 }
 
+bool scope_is_cut_short(lua_State *L, const Loop *loop, int index) {
+  return !lua_isnoneornil(L, index) || loop->running.who == CLEAN_UP;
+}
+
+static int is_cut_short(lua_State *L, Loop *loop) {
+  lua_pushboolean(L, scope_is_cut_short(L, loop, 1));
+  return 1;
+}
+
 void await_init(lua_State *L, Loop *loop) {
   lua_newuserdatauv(L, 0, 0);
   lua_createtable(L, 0, 1);
@@ -184,5 +193,6 @@ void await_init(lua_State *L, Loop *loop) {
 
 INTERNAL const Function await_functions[] = {{"await", await_value, READS},
                                              {"shield", shield, READS},
+                                             {"is_cut_short", is_cut_short, ALWAYS},
                                              {"await_closing", await_closing_from_lua, READS},
                                              {0}};

@@ -14,6 +14,8 @@ typedef struct LateCall {
   Deferred deferred;
 } LateCall;
 
+static int enter(lua_State *L);
+
 Loop *loop_of(lua_State *L) { return ((Entry *)lua_touserdata(L, lua_upvalueindex(1)))->loop; }
 
 bool loop_in_finaliser(lua_State *L, const Loop *loop) {
@@ -64,6 +66,17 @@ static int put_off_collection(lua_State *L, Loop *loop) {
   return 0;
 }
 
+/* Whether the finaliser has interrupted a call of the module's on its object, which is at index 1.
+ * The finaliser of the object's owner can have brought that back into use. */
+static bool interrupts_own_call(lua_State *L) {
+  lua_Debug frame;
+  if (!lua_getstack(L, 1, &frame) || !lua_getinfo(L, "f", &frame)) return false;
+  bool found =
+      lua_tocfunction(L, -1) == enter && lua_getlocal(L, &frame, 1) && lua_rawequal(L, 1, -1);
+  lua_settop(L, 1);
+  return found;
+}
+
 void loop_admit(lua_State *L, Loop *loop) {
   if (UNLIKELY(loop->gate != library_forks)) {
     if (!loop_takes_calls(loop) && !loop_renew(L, loop)) loop_refuse(L, loop);
@@ -77,7 +90,8 @@ void loop_admit(lua_State *L, Loop *loop) {
 
 static int enter_carefully(lua_State *L, const Entry *entry) {
   Loop *loop = entry->loop;
-  if (entry->mode == COLLECTS && has_late_calls(loop) && loop_in_finaliser(L, loop))
+  if (entry->mode == COLLECTS && loop_in_finaliser(L, loop) &&
+      (has_late_calls(loop) || (loop->phase == LOOP_OPEN && interrupts_own_call(L))))
     return put_off_collection(L, loop);
   if (entry->mode == MUTATES && loop_forked(loop)) loop_admit(L, loop);
   if (entry->mode == MUTATES && loop_takes_calls(loop) && loop_in_finaliser(L, loop)) {
@@ -92,6 +106,7 @@ static int enter(lua_State *L) {
   const Entry *entry = lua_touserdata(L, lua_upvalueindex(1));
   Loop *loop = entry->loop;
   if (UNLIKELY(loop->gate != library_forks || (loop->driver.follow && !loop->running.task) ||
+               entry->mode == COLLECTS ||
                (entry->mode == MUTATES && lua_gc(L, LUA_GCISRUNNING) < 0)))
     return enter_carefully(L, entry);
   return entry->function(L, loop);
