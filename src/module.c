@@ -33,8 +33,7 @@ static Loop *make_loop(lua_State *L) {
 
 static void push_build(lua_State *L) {
   lua_createtable(L, 0, 2);
-  lua_pushstring(L, poller_name);
-  lua_setfield(L, -2, "poller");
+  table_set_string(L, "poller", poller_name);
   lua_pushboolean(L, HAS_THREADS);
   lua_setfield(L, -2, "threads");
 }

@@ -1,5 +1,6 @@
 #include "binding/errors.h"
 
+#include "binding/tables.h"
 #include "platform/errors.h"
 
 #include <stdarg.h>
@@ -27,8 +28,7 @@ void error_push_metatable(lua_State *L) {
 
 void error_push(lua_State *L, const char *code, const char *format, ...) {
   lua_createtable(L, 0, 2);
-  lua_pushstring(L, code);
-  lua_setfield(L, -2, "code");
+  table_set_string(L, "code", code);
   va_list arguments;
   va_start(arguments, format);
   if (!lua_pushvfstring(L, format, arguments)) raise_no_memory(L); /* Lua 5.5 does not raise */
@@ -48,10 +48,7 @@ void error_push_errno(lua_State *L, int error, const char *action) {
   error_push(L, code, "%s: %s", action, errno_text(error));
 }
 
-void error_set_path(lua_State *L, const char *path) {
-  lua_pushstring(L, path);
-  lua_setfield(L, -2, "path");
-}
+void error_set_path(lua_State *L, const char *path) { table_set_string(L, "path", path); }
 
 int raise_errno(lua_State *L, int error, const char *action) {
   error_push_errno(L, error, action);

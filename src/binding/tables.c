@@ -4,8 +4,7 @@ void table_push_new(lua_State *L, const char *mode) {
   lua_newtable(L);
   if (!mode) return;
   lua_createtable(L, 0, 1);
-  lua_pushstring(L, mode);
-  lua_setfield(L, -2, "__mode");
+  table_set_string(L, "__mode", mode);
   lua_setmetatable(L, -2);
 }
 
@@ -37,8 +36,7 @@ void values_pack(lua_State *L, int count) {
   lua_createtable(L, count, 1);
   lua_insert(L, -count - 1);
   for (int i = count; i > 0; i--) lua_rawseti(L, -i - 1, i);
-  lua_pushinteger(L, count);
-  lua_setfield(L, -2, "n");
+  table_set_integer(L, "n", count);
 }
 
 int values_unpack(lua_State *L) {
@@ -99,8 +97,7 @@ static void mark_holes(lua_State *L, lua_Integer count) {
     int type = lua_rawgeti(L, -1, i);
     lua_pop(L, 1);
     if (type != LUA_TNIL) continue;
-    lua_pushinteger(L, count);
-    lua_setfield(L, -2, "n");
+    table_set_integer(L, "n", count);
     return;
   }
 }

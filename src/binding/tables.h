@@ -9,6 +9,10 @@ BEGIN_INTERNAL
 /* Pushes an empty table. `mode` is its __mode, or NULL. */
 void table_push_new(lua_State *L, const char *mode);
 
+/* These set a field of the table on top. [-0, +0, m] */
+#define table_set_string(L, name, value) (lua_pushstring(L, value), lua_setfield(L, -2, name))
+#define table_set_integer(L, name, value) (lua_pushinteger(L, value), lua_setfield(L, -2, name))
+
 /* The address of a static one names a value in the registry. If that is a table, it is made on
  * first use, with this __mode. */
 typedef struct RegistryKey {

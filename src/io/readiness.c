@@ -21,11 +21,10 @@ static void fail(lua_State *L, Loop *loop, Promise *promise) {
 
 static void conclude(lua_State *L, Loop *loop, Readiness *readiness, unsigned events) {
   if (events & IO_BROKEN) readiness->watch.error = EBADF;
-  if (readiness->watch.error) {
+  if (readiness->watch.error)
     promise_visit_anchored(L, loop, &readiness->promise, fail);
-  } else if (events) {
+  else if (events)
     promise_fulfil(L, loop, &readiness->promise, 0);
-  }
 }
 
 static void on_event(Loop *loop, Watch *watch, unsigned events) {
@@ -56,8 +55,7 @@ static void stop(lua_State *L, Loop *loop, Promise *promise) {
 
 static void describe(lua_State *L, Loop *loop, Promise *promise) {
   (void)loop;
-  const Readiness *readiness = (Readiness *)promise;
-  lua_pushfstring(L, "descriptor %d", readiness->watch.fd);
+  lua_pushfstring(L, "descriptor %d", ((Readiness *)promise)->watch.fd);
 }
 
 #define KIND(title)                                                                                \

@@ -29,6 +29,7 @@ void *source_new(lua_State *L, Loop *loop, const SourceKind *kind, size_t size) 
   Source *source = object_new(L, loop, &kind->type, size, 1);
   lua_pushlightuserdata(L, &source_mark);
   lua_setiuservalue(L, -2, 1);
+  source->loop = loop;
   source->queue.kind = &kind->queue;
   source->watch = (Watch){.fd = -1, .fire = on_event};
   return source;
@@ -58,7 +59,7 @@ bool source_serve(lua_State *L, Loop *loop, Request *request) {
     wait_queue_reject_all(L, loop, &source->queue);
     return true;
   }
-  int count = kind->peek(L, loop, source);
+  int count = kind->peek(L, source);
   if (count == -EAGAIN && !source->watch.error) return false;
   if (count < 0) {
     error_push_errno(L, count == -EAGAIN ? source->watch.error : -count, kind->action);
@@ -66,7 +67,7 @@ bool source_serve(lua_State *L, Loop *loop, Request *request) {
     return promise_reject(L, loop, &request->promise);
   }
   if (count > 1) values_pack(L, count);
-  if (kind->consume) kind->consume(L, loop, source);
+  if (kind->consume) kind->consume(L, source);
   return count > 1 ? promise_fulfil_packed(L, loop, &request->promise)
                    : promise_fulfil(L, loop, &request->promise, count);
 }
@@ -75,7 +76,7 @@ void source_release(Loop *loop, Source *source) {
   if (!source_is_open(source)) return;
   io_unwatch(loop, &source->watch);
   handle_remove(loop, &source->handle);
-  kind_of(source)->release(loop, source);
+  kind_of(source)->release(source);
   source->watch.fd = -1;
 }
 

@@ -9,6 +9,7 @@ BEGIN_INTERNAL
 
 typedef struct Source {
   Handle handle;
+  Loop *loop;
   WaitQueue queue;
   Watch watch;       /* its descriptor is -1 while the source is closed */
   const char *path;  /* of a watcher, for errors */
@@ -23,11 +24,11 @@ typedef struct SourceKind {
   Kind request;
   /* Pushes the next result and returns the number of its values, or returns minus an errno value.
    * It must give the same result again until `consume` is called. */
-  int (*peek)(lua_State *L, Loop *loop, Source *source);
+  int (*peek)(lua_State *L, Source *source);
   /* Has that result on top. NULL if a result only tells of readiness. */
-  void (*consume)(lua_State *L, Loop *loop, Source *source);
+  void (*consume)(lua_State *L, Source *source);
   /* Closes the descriptor, and frees all else. */
-  void (*release)(Loop *loop, Source *source);
+  void (*release)(Source *source);
   /* Optional. Has a result on top that was given back, and that nobody can take any more. */
   void (*discard)(lua_State *L, Loop *loop);
   const char *action; /* for errors: "cannot accept" */

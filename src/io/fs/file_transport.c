@@ -44,7 +44,7 @@ static void deliver(Loop *loop, Completion *completion) {
 }
 
 /* Starts to write the first `size` bytes of the slices, or to read that many if there are none. */
-static Transfer submit(Loop *loop, Stream *stream, const Slice *slices, size_t size) {
+static Transfer submit(Stream *stream, const Slice *slices, size_t size) {
   FileCall *file = malloc(sizeof *file + size);
   if (!file) return -ENOMEM;
   *file = (FileCall){.stream = stream, .fd = stream->watch.fd, .size = size};
@@ -54,7 +54,7 @@ static Transfer submit(Loop *loop, Stream *stream, const Slice *slices, size_t s
     part = slices->size < size - filled ? slices->size : size - filled;
     memcpy(file->data + filled, slices->data, part);
   }
-  int error = reactor_submit(loop_reactor(loop), &file->call);
+  int error = reactor_submit(loop_reactor(stream->loop), &file->call);
   if (error)
     free(file);
   else
@@ -72,11 +72,11 @@ static void retire(Stream *stream) {
     file->stream = NULL;
 }
 
-static Transfer read_file(Loop *loop, Stream *stream, char *buffer, size_t size) {
+static Transfer read_file(Stream *stream, char *buffer, size_t size) {
   FileCall *file = stream->state;
   if (!file) {
     Transfer count = file_read_cached(stream->watch.fd, buffer, size);
-    return count == -EAGAIN ? submit(loop, stream, NULL, READ_SIZE) : count;
+    return count == -EAGAIN ? submit(stream, NULL, READ_SIZE) : count;
   }
   if (!file->done) return -EAGAIN;
   Transfer count = file->result - (Transfer)file->handed_over;
@@ -87,7 +87,7 @@ static Transfer read_file(Loop *loop, Stream *stream, char *buffer, size_t size)
   return count;
 }
 
-static Transfer write_file(Loop *loop, Stream *stream, const Slice *slices, int count) {
+static Transfer write_file(Stream *stream, const Slice *slices, int count) {
   FileCall *file = stream->state;
   if (file) {
     if (!file->done) return -EAGAIN;
@@ -96,7 +96,7 @@ static Transfer write_file(Loop *loop, Stream *stream, const Slice *slices, int 
     return result;
   }
   size_t total = slices_size(slices, count);
-  return submit(loop, stream, slices, total < WRITE_SIZE ? total : WRITE_SIZE);
+  return submit(stream, slices, total < WRITE_SIZE ? total : WRITE_SIZE);
 }
 
 static int close_file(Stream *stream) {
@@ -107,7 +107,7 @@ static int close_file(Stream *stream) {
   return in_use ? 0 : descriptor_close(stream->watch.fd);
 }
 
-static bool block(Stream *stream, Nanos deadline) {
+bool file_wait_for_call(const Stream *stream, Nanos deadline) {
   const FileCall *file = stream->state;
   while (file && !file->done && clock_left(deadline) > 0) clock_sleep(100 * MICROSECOND);
   return !file || file->done;
@@ -117,5 +117,4 @@ const Transport file_transport = {.kind = STREAM_KIND("file"),
                                   .is_file = true,
                                   .read = read_file,
                                   .write = write_file,
-                                  .close = close_file,
-                                  .block = block};
+                                  .close = close_file};

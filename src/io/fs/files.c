@@ -95,21 +95,15 @@ static void do_stat(BlockingCall *op) {
   op->error = file_status(op->subject, op->setting, op->result);
 }
 
-static void set_integer(lua_State *L, const char *name, lua_Integer value) {
-  lua_pushinteger(L, value);
-  lua_setfield(L, -2, name);
-}
-
 static int push_status(lua_State *L, BlockingCall *op) {
   const FileStatus *status = op->result;
   lua_createtable(L, 0, 5);
-  lua_pushstring(L, status->type);
-  lua_setfield(L, -2, "type");
+  table_set_string(L, "type", status->type);
   lua_pushnumber(L, status->modified);
   lua_setfield(L, -2, "modified");
-  set_integer(L, "size", status->size);
-  set_integer(L, "mode", status->mode);
-  set_integer(L, "inode", status->inode);
+  table_set_integer(L, "size", status->size);
+  table_set_integer(L, "mode", status->mode);
+  table_set_integer(L, "inode", status->inode);
   return 1;
 }
 

@@ -11,8 +11,7 @@ typedef struct Watcher {
   char path[];
 } Watcher;
 
-static int peek(lua_State *L, Loop *loop, Source *source) {
-  (void)loop;
+static int peek(lua_State *L, Source *source) {
   Change change;
   int error = notifier_peek(&((Watcher *)source)->notifier, source->watch.fd, &change);
   if (error) return -error;
@@ -21,20 +20,16 @@ static int peek(lua_State *L, Loop *loop, Source *source) {
     return 1;
   }
   lua_createtable(L, 0, 2);
-  lua_pushstring(L, change.name);
-  lua_setfield(L, -2, "name");
-  lua_pushstring(L, change.event);
-  lua_setfield(L, -2, "event");
+  table_set_string(L, "name", change.name);
+  table_set_string(L, "event", change.event);
   return 1;
 }
 
-static void consume(lua_State *L, Loop *loop, Source *source) {
-  (void)loop;
+static void consume(lua_State *L, Source *source) {
   if (!lua_isnil(L, -1)) notifier_advance(&((Watcher *)source)->notifier);
 }
 
-static void release(Loop *loop, Source *source) {
-  (void)loop;
+static void release(Source *source) {
   notifier_close(&((Watcher *)source)->notifier, source->watch.fd);
 }
 

@@ -17,19 +17,17 @@ typedef struct Bare {
 static const SourceKind bare_kind;
 
 /* Its requests only learn that there is something to take. */
-static int peek(lua_State *L, Loop *loop, Source *source) {
-  (void)L, (void)loop;
+static int peek(lua_State *L, Source *source) {
+  (void)L;
   return descriptor_probe(source->watch.fd, IO_READ, AT_ONCE) ? 0 : -EAGAIN;
 }
 
-static void release(Loop *loop, Source *source) {
-  (void)loop;
+static void release(Source *source) {
   if (!((Bare *)source)->given_away) socket_close(source->watch.fd);
 }
 
 static int check_descriptor(lua_State *L, Loop *loop) {
-  const Source *source = source_check_open(L, loop, &bare_kind);
-  return source->watch.fd;
+  return ((Source *)source_check_open(L, loop, &bare_kind))->watch.fd;
 }
 
 static int push_outcome(lua_State *L, int error, const char *action) {

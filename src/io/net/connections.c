@@ -14,18 +14,19 @@ typedef struct Listener {
   FileStatus file;               /* what was made there */
 } Listener;
 
-static int peek(lua_State *L, Loop *loop, Source *source) {
+static int peek(lua_State *L, Source *source) {
   Listener *listener = (Listener *)source;
   int error = listener->accepted < 0 ? socket_accept(source->watch.fd, &listener->accepted) : 0;
   if (error) return -error;
-  stream_new(L, loop);
+  stream_new(L, source->loop);
   return 1;
 }
 
-static void consume(lua_State *L, Loop *loop, Source *source) {
+static void consume(lua_State *L, Source *source) {
   Listener *listener = (Listener *)source;
-  stream_attach(loop, lua_touserdata(L, -1), listener->path[0] ? &unix_transport : &tcp_transport,
-                listener->accepted, IO_READ | IO_WRITE);
+  stream_attach(source->loop, lua_touserdata(L, -1),
+                listener->path[0] ? &unix_transport : &tcp_transport, listener->accepted,
+                IO_READ | IO_WRITE);
   listener->accepted = -1;
 }
 
@@ -39,9 +40,9 @@ static void remove_socket_file(const Listener *listener) {
     file_remove(listener->path);
 }
 
-static void release(Loop *loop, Source *source) {
+static void release(Source *source) {
   Listener *listener = (Listener *)source;
-  if (listener->path[0] && !loop_forked(loop)) remove_socket_file(listener);
+  if (listener->path[0] && !loop_forked(source->loop)) remove_socket_file(listener);
   if (listener->accepted >= 0) socket_close(listener->accepted);
   socket_close(source->watch.fd);
 }

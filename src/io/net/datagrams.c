@@ -13,14 +13,14 @@ typedef struct Datagrams {
 
 static const SourceKind datagrams_kind;
 
-static int peek(lua_State *L, Loop *loop, Source *source) {
+static int peek(lua_State *L, Source *source) {
   Datagrams *socket = (Datagrams *)source;
   if (!socket->received) {
-    char *block = block_take(blocks_of(loop));
+    char *block = block_take(blocks_of(source->loop));
     if (!block) return -ENOMEM;
     Transfer size = socket_receive(source->watch.fd, block, BLOCK_SIZE, &socket->sender);
     if (size < 0) {
-      block_give(blocks_of(loop), block);
+      block_give(blocks_of(source->loop), block);
       return (int)size;
     }
     socket->received = block;
@@ -30,15 +30,15 @@ static int peek(lua_State *L, Loop *loop, Source *source) {
   return 1 + address_push(L, &socket->sender);
 }
 
-static void consume(lua_State *L, Loop *loop, Source *source) {
+static void consume(lua_State *L, Source *source) {
   (void)L;
   Datagrams *socket = (Datagrams *)source;
-  if (socket->received) block_give(blocks_of(loop), socket->received);
+  if (socket->received) block_give(blocks_of(source->loop), socket->received);
   socket->received = NULL;
 }
 
-static void release(Loop *loop, Source *source) {
-  consume(NULL, loop, source);
+static void release(Source *source) {
+  consume(NULL, source);
   socket_close(source->watch.fd);
 }
 
@@ -51,19 +51,15 @@ static int try_send(lua_State *L, Loop *loop) {
   bool addressed = !lua_isnoneornil(L, 3);
   if (addressed) luaL_checktype(L, 4, LUA_TNUMBER);
   AddressArgument to = addressed ? address_check(L, 3) : (AddressArgument){.label = "the peer"};
-  if (!source_is_open(source)) {
-    error_push(L, "closed", "cannot send: the socket is closed");
-    promise_wrap(L, loop, REJECTED);
-    return 1;
-  }
-  Transfer sent = socket_send(source->watch.fd, &data, 1, addressed ? &to.address : NULL);
-  if (sent == -EAGAIN) return 0;
-  if (sent >= 0) {
-    promise_push_done(L, loop);
-  } else {
+  if (source_is_open(source)) {
+    Transfer sent = socket_send(source->watch.fd, &data, 1, addressed ? &to.address : NULL);
+    if (sent >= 0) promise_push_done(L, loop);
+    if (sent >= 0 || sent == -EAGAIN) return sent >= 0;
     error_push_errno(L, (int)-sent, lua_pushfstring(L, "cannot send to %s", to.label));
-    promise_wrap(L, loop, REJECTED);
+  } else {
+    error_push(L, "closed", "cannot send: the socket is closed");
   }
+  promise_wrap(L, loop, REJECTED);
   return 1;
 }
 

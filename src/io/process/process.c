@@ -302,14 +302,6 @@ static void start_watching(Loop *loop, Process *process) {
   schedule_poll(loop, process);
 }
 
-/* Pushes a closed stream for each pipe, and nil for each other standard descriptor. */
-static void push_streams(lua_State *L, Loop *loop, const Command *command, Stream *streams[3]) {
-  for (int i = 0; i < 3; i++) {
-    streams[i] = command->wiring[i] == WIRE_PIPE ? stream_new(L, loop) : NULL;
-    if (!streams[i]) lua_pushnil(L);
-  }
-}
-
 /* Pushes the C version of a list of strings, which is valid for as long as that list is. */
 static char **push_vector(lua_State *L, int argument) {
   luaL_checktype(L, argument, LUA_TTABLE);
@@ -340,7 +332,10 @@ static int spawn_process(lua_State *L, Loop *loop) {
   int index = lua_gettop(L), pipes[3];
   lua_pushnil(L);
   Stream *streams[3];
-  push_streams(L, loop, &command, streams);
+  for (int i = 0; i < 3; i++) {
+    streams[i] = command.wiring[i] == WIRE_PIPE ? stream_new(L, loop) : NULL;
+    if (!streams[i]) lua_pushnil(L);
+  }
   *process = (Process){.own_group = command.own_group,
                        .watch = {.fd = -1, .fire = on_event},
                        .timer.fire = on_timer,

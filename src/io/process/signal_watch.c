@@ -20,24 +20,23 @@ static bool has_arrived(SignalWatch *watch) {
   return watch->arrived;
 }
 
-static int peek(lua_State *L, Loop *loop, Source *source) {
-  (void)loop;
+static int peek(lua_State *L, Source *source) {
   SignalWatch *watch = (SignalWatch *)source;
   if (!has_arrived(watch)) return -EAGAIN;
   lua_pushstring(L, signal_name(watch->number));
   return 1;
 }
 
-static void consume(lua_State *L, Loop *loop, Source *source) {
-  (void)L, (void)loop;
+static void consume(lua_State *L, Source *source) {
+  (void)L;
   ((SignalWatch *)source)->arrived = false;
 }
 
 /* One that came just before is kept, for a `wait` that is awaited again. */
-static void release(Loop *loop, Source *source) {
+static void release(Source *source) {
   SignalWatch *watch = (SignalWatch *)source;
   signal_unsubscribe(watch->subscription);
-  if (!loop_forked(loop)) has_arrived(watch);
+  if (!loop_forked(source->loop)) has_arrived(watch);
   descriptor_close(source->watch.fd);
 }
 

@@ -41,7 +41,6 @@ static void limit_draining(lua_State *L, Loop *loop, Stream *stream, Nanos deadl
   if (deadline == NEVER || (deadline == AT_ONCE && timer_running(&stream->drain_timer))) return;
   stream->sent_at_timer = deadline == AT_ONCE ? stream->output.sent : UINT64_MAX;
   stream->drain_timer.fire = check_progress;
-  timer_stop(loop_reactor(loop), &stream->drain_timer);
   stream->drain_timer.deadline = deadline == AT_ONCE ? loop_deadline(loop, EXIT_TIMEOUT) : deadline;
   if (!timer_start(loop_reactor(loop), &stream->drain_timer)) raise_no_memory(L);
 }
@@ -91,7 +90,7 @@ size_t stream_abort(lua_State *L, Loop *loop, Stream *stream) {
 }
 
 static bool wait_for_room(Stream *stream, Nanos deadline) {
-  if (stream->transport->is_file) return stream->transport->block(stream, deadline);
+  if (stream->transport->is_file) return file_wait_for_call(stream, deadline);
   return descriptor_probe(stream->watch.fd, stream->write_needs, deadline) != 0;
 }
 

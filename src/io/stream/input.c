@@ -65,10 +65,11 @@ void input_consume(Blocks *blocks, Input *input, size_t size) {
   if (input->start == input->end) input_free(blocks, input);
 }
 
-static bool move_to(Blocks *blocks, Input *input, char *data, size_t capacity) {
+/* Moves the bytes to `start` in new memory. Returns false if that is NULL. */
+static bool move_to(Blocks *blocks, Input *input, char *data, size_t start, size_t capacity) {
   if (!data) return false;
-  Input moved = {data, 0, input_size(input), capacity, input->searched};
-  memcpy(data, input_bytes(input), moved.end);
+  Input moved = {data, start, start + input_size(input), capacity, input->searched};
+  memcpy(data + start, input_bytes(input), input_size(input));
   input_free(blocks, input);
   *input = moved;
   return true;
@@ -78,11 +79,7 @@ char *input_restore(Blocks *blocks, Input *input, size_t size) {
   if (size == 0) return NULL;
   if (input->start < size) { /* with room for as much again, as more may follow */
     size_t held = input_size(input), start = 2 * size + held, capacity = start + held;
-    char *data = malloc(capacity);
-    if (!data) return NULL;
-    memcpy(data + start, input_bytes(input), held);
-    input_free(blocks, input);
-    *input = (Input){.data = data, .start = start, .end = capacity, .capacity = capacity};
+    if (!move_to(blocks, input, malloc(capacity), start, capacity)) return NULL;
   }
   input->start -= size;
   input->searched = 0;
@@ -92,11 +89,12 @@ char *input_restore(Blocks *blocks, Input *input, size_t size) {
 void input_shrink(Blocks *blocks, Input *input) {
   size_t size = input_size(input);
   if (input->capacity >= BLOCK_SIZE && size > 0 && size <= SMALL_REST)
-    move_to(blocks, input, malloc(size), size);
+    move_to(blocks, input, malloc(size), 0, size);
 }
 
 bool input_reserve(Blocks *blocks, Input *input) {
-  if (input->capacity < BLOCK_SIZE) return move_to(blocks, input, block_take(blocks), BLOCK_SIZE);
+  if (input->capacity < BLOCK_SIZE)
+    return move_to(blocks, input, block_take(blocks), 0, BLOCK_SIZE);
   if (input->capacity - input->end >= MIN_ROOM) return true;
   /* Moving the bytes down pays only if it frees at least as much as it moves. */
   if (input->start >= input_size(input)) {

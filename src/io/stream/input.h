@@ -3,7 +3,7 @@
 #ifndef EVLOOP_IO_STREAM_INPUT_H
 #define EVLOOP_IO_STREAM_INPUT_H
 
-#include "reactor/block.h"
+#include "reactor/reactor.h"
 
 #include <string.h>
 

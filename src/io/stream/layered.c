@@ -10,7 +10,6 @@
 _Static_assert(ELAYER == ETRANSPORT, "a layer's errors are passed on as they are");
 
 struct Carrier {
-  Loop *loop;
   Stream *stream;
   const Transport *beneath;
   Layer *layer;
@@ -23,7 +22,7 @@ static Transfer receive(Carrier *carrier, char *buffer, size_t size) {
   if (carrier->blocked) return -EAGAIN;
   Stream *stream = carrier->stream;
   stream->read_blocked = false;
-  Transfer count = carrier->beneath->read(carrier->loop, stream, buffer, size);
+  Transfer count = carrier->beneath->read(stream, buffer, size);
   carrier->blocked = stream->read_blocked || count == -EAGAIN;
   carrier->received |= count != -EAGAIN;
   stream->read_blocked = false;
@@ -31,7 +30,7 @@ static Transfer receive(Carrier *carrier, char *buffer, size_t size) {
 }
 
 static Transfer send_bytes(Carrier *carrier, const char *bytes, size_t size) {
-  return carrier->beneath->write(carrier->loop, carrier->stream, &(Slice){bytes, size}, 1);
+  return carrier->beneath->write(carrier->stream, &(Slice){bytes, size}, 1);
 }
 
 static Layer *begin_call(Stream *stream) {
@@ -48,7 +47,7 @@ static uint8_t events_for(const Layer *layer, uint8_t fallback) {
 }
 
 /* No event will announce what the one direction has received on behalf of the other. */
-static Transfer read_layer(Loop *loop, Stream *stream, char *buffer, size_t size) {
+static Transfer read_layer(Stream *stream, char *buffer, size_t size) {
   const Carrier *carrier = stream->state;
   Layer *layer = begin_call(stream);
   Transfer count = layer->kind->read(layer, buffer, size);
@@ -56,17 +55,17 @@ static Transfer read_layer(Loop *loop, Stream *stream, char *buffer, size_t size
   stream->read_blocked = layer->waits_for != 0;
   if (carrier->received && stream->write_blocked && stream->write_needs & IO_READ) {
     stream->write_blocked = false;
-    deferred_add(loop, &stream->deferred);
+    deferred_add(stream->loop, &stream->deferred);
   }
   return count;
 }
 
-static Transfer write_layer(Loop *loop, Stream *stream, const Slice *slices, int count) {
+static Transfer write_layer(Stream *stream, const Slice *slices, int count) {
   const Carrier *carrier = stream->state;
   Layer *layer = begin_call(stream);
   Transfer sent = layer->kind->write(layer, slices, count);
   stream->write_needs = events_for(layer, IO_WRITE);
-  if (carrier->received && stream->readers.wanted) deferred_add(loop, &stream->deferred);
+  if (carrier->received && stream->readers.wanted) deferred_add(stream->loop, &stream->deferred);
   return sent;
 }
 
@@ -78,7 +77,7 @@ static int send_plain_text(lua_State *L, Carrier *carrier) {
     uint64_t left = carrier->plain_until - output->sent;
     Transfer sent = send_bytes(carrier, slices->data, left < slices->size ? left : slices->size);
     if (sent < 0) return (int)-sent;
-    output_advance(L, carrier->loop, output, (size_t)sent);
+    output_advance(L, carrier->stream->loop, output, (size_t)sent);
   }
   return 0;
 }
@@ -187,8 +186,7 @@ static int add_layer(lua_State *L, Loop *loop) {
   }
   Carrier *carrier = malloc(sizeof *carrier);
   if (!carrier) raise_no_memory(L);
-  *carrier = (Carrier){.loop = loop,
-                       .stream = stream,
+  *carrier = (Carrier){.stream = stream,
                        .beneath = stream->transport,
                        .layer = *box,
                        .plain_until = stream->output.added};

@@ -28,10 +28,10 @@ static bool fill(Loop *loop, Stream *stream) {
   Input *input = &stream->input;
   if (stream->watch.error && stream->read_blocked) stream->read_error = stream->watch.error;
   if (stream->read_blocked || stream->read_error) return stream->read_error != 0;
-  Transfer count = input_reserve(blocks_of(loop), input)
-                       ? stream->transport->read(loop, stream, input->data + input->end,
-                                                 input->capacity - input->end)
-                       : -ENOMEM;
+  Transfer count =
+      input_reserve(blocks_of(loop), input)
+          ? stream->transport->read(stream, input->data + input->end, input->capacity - input->end)
+          : -ENOMEM;
   if (count > 0) input->end += (size_t)count;
   if (input_size(input) == 0) input_free(blocks_of(loop), input);
   if (count == -EAGAIN) stream->read_blocked = true;

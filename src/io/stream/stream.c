@@ -70,9 +70,7 @@ FLATTEN void stream_on_io(lua_State *L, Loop *loop, Stream *stream, unsigned eve
   push_stream(L, stream);
   if (!stream->read_needs || events & stream->read_needs) stream->read_blocked = false;
   if (!stream->write_needs || events & stream->write_needs) stream->write_blocked = false;
-  if (stream->opening) {
-    promise_visit_anchored(L, loop, stream->opening, continue_opening);
-  }
+  if (stream->opening) promise_visit_anchored(L, loop, stream->opening, continue_opening);
   if (!stream->opening) {
     if (stream->anchor) stream_flush_queue(L, loop, stream);
     stream_serve_readers(L, loop, stream);
@@ -107,6 +105,7 @@ static void on_deferred(lua_State *L, Loop *loop, Deferred *deferred) {
 
 Stream *stream_new(lua_State *L, Loop *loop) {
   Stream *stream = object_new(L, loop, &stream_class, sizeof *stream, STREAM_VALUES);
+  stream->loop = loop;
   stream->ending = CLOSED;
   stream->readers.kind = &stream_reader_queue;
   stream->deferred.run = on_deferred;

@@ -28,14 +28,12 @@ typedef struct Transport {
   HandleKind kind; /* see STREAM_KIND */
   bool is_socket;
   bool is_file; /* it cannot be polled, and may grow after its end */
-  Transfer (*read)(Loop *loop, Stream *stream, char *buffer, size_t size);
-  Transfer (*write)(Loop *loop, Stream *stream, const Slice *slices, int count);
+  Transfer (*read)(Stream *stream, char *buffer, size_t size);
+  Transfer (*write)(Stream *stream, const Slice *slices, int count);
   /* These return 0 or an errno value, and wait by `write_needs`. */
   int (*open)(lua_State *L, Stream *stream); /* optional: a handshake's next step */
   int (*shutdown)(Stream *stream);           /* if there is none, shutting down closes */
   int (*close)(Stream *stream);              /* always frees everything */
-  /* For a file: waits for `write` to have a chance, without the loop. */
-  bool (*block)(Stream *stream, Nanos deadline);
   /* Optional: sends what must precede an orderly close. Returns false if that must wait. */
   bool (*prepare_close)(Stream *stream);
   /* For ETRANSPORT: gives the code, and returns the message. */
@@ -74,6 +72,7 @@ enum { STREAM_FAILURE = 1, STREAM_LABEL, STREAM_VALUES = STREAM_LABEL };
 
 struct Stream {
   Handle handle;
+  Loop *loop; /* for the transport */
   const Transport *transport;
   void *state; /* the transport's */
   Watch watch;
@@ -214,6 +213,9 @@ size_t stream_abort(lua_State *L, Loop *loop, Stream *stream);
 void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline);
 
 LoopFunction stream_shutdown;
+
+/* file_transport.c. Waits for a write to have a chance, without the loop. */
+bool file_wait_for_call(const Stream *stream, Nanos deadline);
 
 /* linger.c. For a stream that has given all its output to the system, and is about to be closed.
  * It runs no Lua code, and what lingers does not keep the loop alive. */

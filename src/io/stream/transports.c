@@ -10,8 +10,7 @@ static Transfer note_short_read(Stream *stream, Transfer count, size_t size) {
   return count;
 }
 
-static Transfer read_socket(Loop *loop, Stream *stream, char *buffer, size_t size) {
-  (void)loop;
+static Transfer read_socket(Stream *stream, char *buffer, size_t size) {
   Transfer count = socket_receive(stream->watch.fd, buffer, size, NULL);
   return count == 0 ? -stream->connection_error : note_short_read(stream, count, size);
 }
@@ -23,8 +22,7 @@ static bool ends_tcp_output(const Stream *stream, const Slice *slices, int count
          slices_size(slices, count) == output_size(&stream->output);
 }
 
-static Transfer write_socket(Loop *loop, Stream *stream, const Slice *slices, int count) {
-  (void)loop;
+static Transfer write_socket(Stream *stream, const Slice *slices, int count) {
   Transfer sent = ends_tcp_output(stream, slices, count)
                       ? socket_send_last(stream->watch.fd, slices, count)
                       : socket_send(stream->watch.fd, slices, count, NULL);
@@ -51,23 +49,19 @@ static int close_socket(Stream *stream) { return socket_close(stream->watch.fd);
 const Transport tcp_transport = SOCKET_TRANSPORT("tcp");
 const Transport unix_transport = SOCKET_TRANSPORT("unix");
 
-static Transfer read_pipe(Loop *loop, Stream *stream, char *buffer, size_t size) {
-  (void)loop;
+static Transfer read_pipe(Stream *stream, char *buffer, size_t size) {
   return note_short_read(stream, descriptor_read(stream->watch.fd, buffer, size), size);
 }
 
-static Transfer write_pipe(Loop *loop, Stream *stream, const Slice *slices, int count) {
-  (void)loop;
+static Transfer write_pipe(Stream *stream, const Slice *slices, int count) {
   return descriptor_write(stream->watch.fd, slices, count);
 }
 
-static Transfer read_shared(Loop *loop, Stream *stream, char *buffer, size_t size) {
-  (void)loop;
+static Transfer read_shared(Stream *stream, char *buffer, size_t size) {
   return shared_pipe_read(stream->watch.fd, buffer, size);
 }
 
-static Transfer write_shared(Loop *loop, Stream *stream, const Slice *slices, int count) {
-  (void)loop;
+static Transfer write_shared(Stream *stream, const Slice *slices, int count) {
   return shared_pipe_write(stream->watch.fd, slices, count);
 }
 

@@ -30,17 +30,14 @@ static Chunk *append_chunk(lua_State *L, Output *output, void *memory, size_t si
   return chunk;
 }
 
-static Chunk *append_block(lua_State *L, Loop *loop, Output *output) {
-  Chunk *chunk = append_chunk(L, output, block_take(blocks_of(loop)), BLOCK_SIZE);
-  chunk->is_block = true;
-  return chunk;
-}
-
 static Chunk *chunk_with_room(lua_State *L, Loop *loop, Output *output, size_t size) {
-  if (!output->chunks) return append_block(L, loop, output);
-  Chunk *last = CONTAINER_OF(output->chunks->previous, Chunk, link);
-  if (last->room >= size) return last;
-  if (!last->anchor) return append_block(L, loop, output);
+  Chunk *last = output->chunks ? CONTAINER_OF(output->chunks->previous, Chunk, link) : NULL;
+  if (last && last->room >= size) return last;
+  if (!last || !last->anchor) {
+    last = append_chunk(L, output, block_take(blocks_of(loop)), BLOCK_SIZE);
+    last->is_block = true;
+    return last;
+  }
   /* Between large strings there is seldom more than a header, which is not worth a block. */
   size_t bytes = sizeof(Chunk) + size + 256;
   return append_chunk(L, output, malloc(bytes), bytes);
@@ -124,8 +121,7 @@ static void fail(lua_State *L, Loop *loop, Stream *stream) {
   Promise *failure = promise_new_plain(L, loop);
   if (stream->from_handler) failure_blame_handler(failure);
   stream_push_error(L, stream, stream->write_error, "cannot write");
-  lua_pushinteger(L, (lua_Integer)output_size(&stream->output));
-  lua_setfield(L, -2, "undelivered");
+  table_set_integer(L, "undelivered", (lua_Integer)output_size(&stream->output));
   promise_pin(L, loop, failure, -2);
   lua_insert(L, -3);
   lua_setiuservalue(L, -2, STREAM_FAILURE);
@@ -141,7 +137,7 @@ int stream_send(lua_State *L, Loop *loop, Stream *stream) {
     if (writes == MAX_WRITES_IN_A_ROW && stream->write_needs == IO_WRITE) return EAGAIN;
     Slice slices[MAX_SLICES];
     int count = output_peek(&stream->output, slices);
-    Transfer sent = stream->transport->write(loop, stream, slices, count);
+    Transfer sent = stream->transport->write(stream, slices, count);
     if (sent < 0) return (int)-sent;
     output_advance(L, loop, &stream->output, (size_t)sent);
   }

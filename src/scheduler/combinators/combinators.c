@@ -89,8 +89,7 @@ static void entry_first_value(lua_State *L, const Promise *input) {
 static void entry_record(lua_State *L, const Promise *input) {
   int index = lua_gettop(L);
   lua_createtable(L, 0, 3);
-  lua_pushstring(L, input && input->state == REJECTED ? "rejected" : "fulfilled");
-  lua_setfield(L, -2, "status");
+  table_set_string(L, "status", input && input->state == REJECTED ? "rejected" : "fulfilled");
   if (!input) lua_pushvalue(L, index);
   values_pack(L, input ? promise_push_values(L, input, index) : 1);
   lua_rawgeti(L, -1, 1);

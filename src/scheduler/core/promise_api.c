@@ -158,8 +158,7 @@ void promise_api_init(lua_State *L, Loop *loop) {
   lua_setfield(L, -2, "__index");
   loop_push_function(L, loop, promise_tostring, ALWAYS, 0);
   lua_setfield(L, -2, "__tostring");
-  lua_pushliteral(L, "promise");
-  lua_setfield(L, -2, "__name");
+  table_set_string(L, "__name", "promise");
   loop->promise_metatable = lua_topointer(L, -1);
   slot_set(L, loop, SLOT_PROMISE_METATABLE);
   promise_new_plain(L, loop)->state = FULFILLED;

@@ -12,8 +12,7 @@ static void add_record(lua_State *L, const char *type) {
   lua_insert(L, -3);
   lua_setfield(L, -3, "promise");
   lua_setfield(L, -2, "text");
-  lua_pushstring(L, type);
-  lua_setfield(L, -2, "type");
+  table_set_string(L, "type", type);
   lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
 }
 

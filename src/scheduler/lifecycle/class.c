@@ -6,8 +6,7 @@ void class_push(lua_State *L, Loop *loop, const Class *type) {
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, type) == LUA_TTABLE) return;
   lua_pop(L, 1);
   lua_newtable(L);
-  lua_pushstring(L, type->name);
-  lua_setfield(L, -2, "__name");
+  table_set_string(L, "__name", type->name);
   lua_pushvalue(L, -1);
   lua_setfield(L, -2, "__index");
   loop_register(L, loop, type->methods);

@@ -41,9 +41,8 @@ static int create_task(lua_State *L, Loop *loop) {
 
 /* The promise on top is what the worker is on from now. `task` is the same if it is to start. */
 static void set_task(lua_State *L, WorkerThread *worker, Task *task) {
-  Loop *loop = worker->loop;
-  worker->task = anchor_new(L, loop, -1);
-  if (task) task_start(L, loop, task);
+  worker->task = anchor_new(L, worker->loop, -1);
+  if (task) task_start(L, worker->loop, task);
 }
 
 /* Pushes the job's promise. If `init_failed`, the promise at index 1 stands for it. */
@@ -60,12 +59,6 @@ static void start_job(lua_State *L, WorkerThread *worker, bool init_failed) {
     promise_wrap(L, loop, REJECTED);
   failure_observe(L, loop, -1);
   set_task(L, worker, task);
-}
-
-/* Pushes the task of a run of the jobs that the worker has given itself. */
-static void start_own(lua_State *L, WorkerThread *worker) {
-  anchor_push(L, worker->queue_anchor);
-  set_task(L, worker, queue_push_run(L, worker->loop, lua_gettop(L)));
 }
 
 /* Finishing */
@@ -229,7 +222,10 @@ static int perform(lua_State *L, Loop *loop) {
     lua_pushliteral(L, "performed");
     return 1;
   }
-  if (result == FOUND_OWN) start_own(L, worker);
+  if (result == FOUND_OWN) { /* a run of the jobs that the worker has given itself */
+    anchor_push(L, worker->queue_anchor);
+    set_task(L, worker, queue_push_run(L, loop, lua_gettop(L)));
+  }
   if (result == FOUND_NOTHING) push_idle_wait(L, worker);
   lua_pushstring(L, words[result]);
   lua_pushvalue(L, -2);

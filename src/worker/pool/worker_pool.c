@@ -32,7 +32,6 @@ void worker_pool_release(WorkerPool *pool) {
 void worker_pool_update_in(WorkerPool *pool, Nanos delay) {
   Nanos deadline = loop_deadline(pool->loop, delay);
   if (timer_running(&pool->timer) && pool->timer.deadline <= deadline) return;
-  timer_stop(loop_reactor(pool->loop), &pool->timer);
   pool->timer.deadline = deadline;
   timer_start(loop_reactor(pool->loop), &pool->timer);
 }
