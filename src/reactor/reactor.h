@@ -38,7 +38,7 @@ static inline void block_give(Blocks *blocks, void *block) {
 /* A block that stays a spare, and so is only good until the next is taken; or NULL. */
 static inline char *block_scratch(Blocks *blocks) {
   char *block = block_take(blocks);
-  if (block) block_give(blocks, block);
+  if (block) blocks->spare[blocks->count++] = block;
   return block;
 }
 

@@ -30,14 +30,17 @@ static Chunk *append_chunk(lua_State *L, Output *output, void *memory, size_t si
   return chunk;
 }
 
+static Chunk *append_block(lua_State *L, Loop *loop, Output *output) {
+  Chunk *chunk = append_chunk(L, output, block_take(blocks_of(loop)), BLOCK_SIZE);
+  chunk->is_block = true;
+  return chunk;
+}
+
 static Chunk *chunk_with_room(lua_State *L, Loop *loop, Output *output, size_t size) {
-  Chunk *last = output->chunks ? CONTAINER_OF(output->chunks->previous, Chunk, link) : NULL;
-  if (last && last->room >= size) return last;
-  if (!last || !last->anchor) {
-    last = append_chunk(L, output, block_take(blocks_of(loop)), BLOCK_SIZE);
-    last->is_block = true;
-    return last;
-  }
+  if (!output->chunks) return append_block(L, loop, output);
+  Chunk *last = CONTAINER_OF(output->chunks->previous, Chunk, link);
+  if (last->room >= size) return last;
+  if (!last->anchor) return append_block(L, loop, output);
   /* Between large strings there is seldom more than a header, which is not worth a block. */
   size_t bytes = sizeof(Chunk) + size + 256;
   return append_chunk(L, output, malloc(bytes), bytes);
