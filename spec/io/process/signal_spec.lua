@@ -13,6 +13,7 @@ helpers.each_mode(function(mode)
   local dispositions, descriptors
 
   before_each(function()
+    await(ev.sleep(0)) -- the first wait adds evloop's handler for Ctrl-C
     collectgarbage()
     dispositions, descriptors = sys.dispositions(), sys.descriptor_count()
   end)
