@@ -158,9 +158,10 @@ describe("an interrupted traversal", function()
       local ticker <close> = busy.ticker()
       local in_a_row, deadline = 0, busy.deadline()
       while in_a_row < 5 and sys.now() < deadline do
-        local before = ticker.count
+        local before, long_enough = ticker.count, sys.now() + 30
         for _ in pairs(t) do
-          sys.now()
+          repeat -- the loop thread needs a processor during the loop, however busy the machine is
+          until sys.now() > long_enough
         end
         in_a_row = ticker.count > before and in_a_row + 1 or 0
       end

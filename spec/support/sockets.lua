@@ -95,6 +95,11 @@ end
 local function closing_owned(declare)
   return function(mode)
     busted.describe("", function()
+      -- A socket that an earlier spec has dropped would be listed until it is collected.
+      busted.setup(function()
+        collectgarbage()
+        collectgarbage()
+      end)
       -- In a task, so that no stream sees its peer go before it is closed itself.
       busted.after_each(helpers.in_task(close_owned))
       declare(mode)

@@ -14,6 +14,12 @@
 
 #define NOBODY ((uintptr_t)0)
 
+#if HAS_LINUX
+#define SENT_BY_THREAD(info) ((info)->si_code == SI_TKILL)
+#else
+#define SENT_BY_THREAD(info) false
+#endif
+
 /* A handler can take no lock, so records are reused but never freed or unlinked. */
 struct Interrupt {
   Interrupt *next;
@@ -41,6 +47,8 @@ static void on_signal(int number, siginfo_t *info, void *context) {
   const Interrupt *sender = NULL;
   for (Interrupt *record = records; record; record = record->next) {
     uintptr_t self = thread_identity();
+    /* The handler of an earlier signal may have taken this one's mark. */
+    if (!sender && record->probed == self && SENT_BY_THREAD(info)) sender = record;
     if (!atomic_compare_exchange_strong(&record->signalled, &self, NOBODY)) continue;
     sender = record;
     if (record->target == self)
