@@ -5,8 +5,9 @@
 
 #include <stdlib.h>
 
-/* A turn's time is checked only between batches. */
-#define BATCH_SIZE 64
+/* Allocating and freeing a batch on two threads costs as much as dozens of posts do. */
+#define BATCH_SIZE 1024
+#define POSTS_PER_CLOCK_READ 64
 
 /* See expect_more. */
 #define MIN_BURST 3
@@ -24,6 +25,7 @@ static int run_batch(lua_State *L, Loop *loop) {
     Post post = batch->posts[batch->next++];
     lua_settop(L, 0);
     post.callback(L, post.data);
+    if (batch->next % POSTS_PER_CLOCK_READ == 0 && clock_left(turn_stop_at(loop)) == 0) break;
   }
   return 0;
 }
