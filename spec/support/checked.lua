@@ -15,11 +15,14 @@ local function expect(holds, complaint)
   end
 end
 
+-- The module as the finaliser last saw it: a spec may unload it before the calls are made.
+local last_core
+
 -- `timeout` asks this for its promise before it allocates anything.
 local pause = setmetatable({}, {
   __await = function()
     checked[PAUSED] = 1
-    return loaded["evloop.core"].await_all {}
+    return last_core.await_all {}
   end,
 })
 
@@ -54,6 +57,7 @@ end
 
 function checked.__gc()
   local core = loaded["evloop.core"]
+  last_core = core or last_core
   if not core then
     checked.renew_budget()
   -- A loop that has closed, or is that of the parent process, refuses the first call.

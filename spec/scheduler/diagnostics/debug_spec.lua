@@ -34,7 +34,8 @@ local HANG = [[
   return task
 ]]
 
-describe("the listing of handles", function()
+-- The checked build's finalisers leave tasks of their own in any listing.
+describe("the listing of handles #unchecked", function()
   helpers.each_mode(function()
     after_each(debug.reset)
 
@@ -44,7 +45,7 @@ describe("the listing of handles", function()
       assert.equal(ev.event_loop_running() and 1 or 0, #debug.handles())
     end)
 
-    it("says where a task waits, and for what #unchecked", function()
+    it("says where a task waits, and for what", function()
       local task = app(HANG)
       assert.equal(
         "[R--] task @ waits at app:3 for receive @, spawned at app:2\n"
