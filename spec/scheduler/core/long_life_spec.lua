@@ -25,9 +25,11 @@ describe("an endless tail call of an async function", function()
     while progress.rounds < rounds do
       await(ev.sleep(0))
     end
-    collectgarbage()
-    collectgarbage()
-    return collectgarbage "count"
+    return ev.exclusive(function() -- or the loop thread makes garbage before it is counted
+      collectgarbage()
+      collectgarbage()
+      return collectgarbage "count"
+    end)
   end
 
   helpers.each_mode(function()
