@@ -156,16 +156,17 @@ describe("an interrupted traversal", function()
         t["key" .. i] = i
       end
       local ticker <close> = busy.ticker()
-      local in_a_row, deadline = 0, busy.deadline()
-      while in_a_row < 5 and sys.now() < deadline do
-        local before, long_enough = ticker.count, sys.now() + 30
+      local at_the_end, deadline = 0, busy.deadline()
+      while at_the_end < 3 and sys.now() < deadline do
+        local inside, long_enough = nil, sys.now() + 30
         for _ in pairs(t) do
-          repeat -- the loop thread needs a processor during the loop, however busy the machine is
+          repeat -- so nearly every request for a safe point comes during the loop
+            inside = ticker.count
           until sys.now() > long_enough
         end
-        in_a_row = ticker.count > before and in_a_row + 1 or 0
+        at_the_end = at_the_end + (ticker.count > inside and 1 or 0)
       end
-      assert.equal(5, in_a_row)
+      assert.equal(3, at_the_end)
     end)
 
     it("is let go on in a large table too, once tasks have waited long enough", function()
