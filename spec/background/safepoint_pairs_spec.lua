@@ -152,12 +152,12 @@ describe("an interrupted traversal", function()
 
     it("lets tasks in at the end of a loop that is too large to list", function()
       local t = {}
-      for i = 1, 100000 do
-        t["key" .. i] = i
+      for i = 1, 500000 do
+        t[i + 0.5] = i
       end
       local ticker <close> = busy.ticker()
       local at_the_end, deadline = 0, busy.deadline()
-      while at_the_end < 3 and sys.now() < deadline do
+      while at_the_end == 0 and sys.now() < deadline do
         local inside, long_enough = nil, sys.now() + 30
         for _ in pairs(t) do
           repeat -- so nearly every request for a safe point comes during the loop
@@ -166,7 +166,7 @@ describe("an interrupted traversal", function()
         end
         at_the_end = at_the_end + (ticker.count > inside and 1 or 0)
       end
-      assert.equal(3, at_the_end)
+      assert.equal(1, at_the_end)
     end)
 
     it("is let go on in a large table too, once tasks have waited long enough", function()

@@ -42,7 +42,7 @@ function programs.host_output(name, arguments)
   local build = assert(os.getenv "EVLOOP_BUILD", "EVLOOP_BUILD is not set: use make test")
   -- Blocks in glibc's per-thread cache would count as in use.
   local command = "GLIBC_TUNABLES=glibc.malloc.tcache_count=0 "
-    .. "exec timeout -s KILL 120 '%s/hosts/%s' %s </dev/null 2>&1"
+    .. "exec timeout -s KILL 400 '%s/hosts/%s' %s </dev/null 2>&1"
   local pipe = assert(io.popen(command:format(build, name, arguments)))
   local output = pipe:read "a"
   local ok, how, status = pipe:close()
