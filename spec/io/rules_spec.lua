@@ -36,7 +36,7 @@ local SOURCES = {
       end,
       tonumber
   end,
-  ["a watcher"] = function(directory)
+  ["a watcher #unix"] = function(directory)
     local watcher = own(fs.watch(directory / "."))
     return function()
       return watcher:receive()
@@ -213,7 +213,7 @@ describe("a file error has the path", function()
       assert.equal(path, failure_of(fs.watch, path).path)
     end)
 
-    it("for limits, streams and watchers", function()
+    it("for limits, streams and watchers #unix", function()
       local directory <close> = folder()
       local path = directory / "file"
       await(fs.write_file(path, "four"))
