@@ -214,9 +214,11 @@ void sleep_probe_resume_call(const SleepProbe *probe, void *context) {
                         call.arguments[2] - result);
     RESULT(machine) = result + (rest > 0 ? rest : 0);
   } else if (was_cut_short(machine)) {
-    /* It works until the handler returns, and gives EINTR again for a call that it cannot resume.
-     */
-    pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
+    /* restart_syscall gives EINTR for a call that it cannot resume, and once any handler has
+     * returned. So a second SIGURG has to wait. */
+    sigset_t mask = ((ucontext_t *)context)->uc_sigmask;
+    sigaddset(&mask, SIGURG);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
     result = syscall(SYS_restart_syscall);
     RESULT(machine) = result < 0 ? -errno : result;
   }
