@@ -7,7 +7,7 @@ local CALLS = os.getenv "EVLOOP_SANITIZE" == "thread" and { "nanosleep", "poll" 
 
 describe("with a task due every millisecond, #threads #linux", function()
   for _, call in ipairs(CALLS) do
-    it("none of 1,000 sleeps in " .. call .. " is cut short #prompt_signals", function()
+    it("none of 1,000 sleeps in " .. call .. " is cut short", function()
       local source = [[
         ev.every(1, function() end):unref()
         sys.sleep_in(%q, 1)

@@ -52,10 +52,6 @@ function has.threads_after_fork()
   return os.getenv "EVLOOP_SANITIZE" ~= "thread"
 end
 
---- ThreadSanitizer puts off the handler of a signal that comes during another's, so that one can no
---- longer finish the system call that it has cut short.
-has.prompt_signals = has.threads_after_fork
-
 function has.no_threads()
   return not has.threads()
 end
