@@ -94,16 +94,20 @@ local net = {}
 ---@type fun(name: string): evloop.Promise
 net.resolve = core.resolve_name
 
----Awaits the look-up of a name, and prefers IPv4, which more peers can reach.
+---Awaits the look-up of a name. It prefers IPv4, which more peers can reach, unless the address is
+---for a socket that has only IPv6.
 ---@param host string
+---@param socket? evloop.Udp
 ---@return string
-local function one_address(host)
+local function one_address(host, socket)
   if core.is_ip(host) then
     return host
   end
   local addresses = await(net.resolve(host))
+  local open, own = pcall(Udp.address, socket)
+  local only_ipv6 = open and own ~= "::" and own:find(":", 1, true) ~= nil
   for _, address in ipairs(addresses) do
-    if not address:find(":", 1, true) then
+    if (address:find(":", 1, true) ~= nil) == only_ipv6 then
       return address
     end
   end
@@ -190,7 +194,11 @@ function net.connect(host, port)
     options.refuse("connect", type(host) ~= "string", "host or table expected, got " .. type(host))
   end
   options.check_port("connect", port, 1)
-  if type(hosts) == "string" and core.is_ip(hosts) then
+  for _, address in ipairs(type(hosts) == "table" and hosts or {}) do
+    local is_ip = options.pass_on("connect", core.is_ip, address)
+    options.refuse("connect", not is_ip, ("IP address expected, got '%s'"):format(address))
+  end
+  if type(hosts) == "string" and options.pass_on("connect", core.is_ip, hosts) then
     return core.connect(hosts, port)
   end
   local task = core.spawn_for_caller(connect_to_any, hosts, port)
@@ -211,9 +219,10 @@ function net.listen(where)
   )
   if where.path then
     options.refuse("listen", where.host or where.port, "give a path, or a host and a port")
-    return core.listen(where.path)
+    return (options.pass_on("listen", core.listen, where.path))
   end
   options.check_port("listen", where.port or 0, 0)
+  options.pass_on("listen", core.is_ip, where.host or "")
   return core.listen(one_address(where.host or "127.0.0.1"), where.port or 0, where.reuse_port)
 end
 
@@ -287,6 +296,7 @@ function net.udp(where)
     { host = "string", port = "number", reuse_port = "boolean", broadcast = "boolean" }
   )
   options.check_port("udp", where.port or 0, 0)
+  options.pass_on("udp", core.is_ip, where.host or "")
   local host = one_address(where.host or "127.0.0.1")
   return core.udp(host, where.port or 0, where.reuse_port, where.broadcast)
 end
@@ -298,7 +308,7 @@ end
 ---@param port? integer
 ---@return evloop.Promise
 local function send_when_possible(socket, data, host, port)
-  host = host and one_address(host)
+  host = host and one_address(host, socket)
   while true do
     local sent = core.udp_try_send(socket, data, host, port)
     if sent then
@@ -314,11 +324,13 @@ end
 ---@param port? integer
 ---@return evloop.Promise
 function Udp:send(data, host, port)
+  options.check_self("send", self, Udp)
   options.check_type("send", 1, data, "string")
   if host ~= nil then
     options.check_port("send", port, 1)
   end
-  local sent = (host == nil or core.is_ip(host)) and core.udp_try_send(self, data, host, port)
+  local is_known = host == nil or options.pass_on("send", core.is_ip, host)
+  local sent = is_known and core.udp_try_send(self, data, host, port)
     or core.spawn_for_caller(send_when_possible, self, data, host, port)
   return sent
 end
@@ -328,7 +340,12 @@ end
 ---@param port? integer
 ---@return nil
 function Udp:connect(host, port)
-  core.udp_set_peer(self, host and one_address(host), port)
+  options.check_self("connect", self, Udp)
+  if host ~= nil then
+    options.pass_on("connect", core.is_ip, host)
+    options.check_port("connect", port, 0)
+  end
+  core.udp_set_peer(self, host and one_address(host, self), port)
 end
 
 return net

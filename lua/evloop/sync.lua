@@ -1,4 +1,7 @@
 local core = require "evloop.core"
+local checks = require "evloop.internal.options"
+
+core.internal_code()
 
 ---A queue of messages between tasks. It can be closed with `<close>`, and `#` counts its messages.
 ---@class evloop.Channel
@@ -73,7 +76,7 @@ end
 ---@return evloop.Pool
 function sync.pool(options)
   local create, close
-  local pool = core.pool(options, function()
+  local pool = checks.pass_on("pool", core.pool, options, function()
     local value, reason = create()
     if core.is_promise(value) then
       value, reason = core.await(value)

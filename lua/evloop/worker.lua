@@ -121,8 +121,7 @@ end
 ---@return evloop.WorkerPool
 function worker.pool(size, settings)
   size = size or math.min(core.cores(), MAX_THREADS)
-  local fits = math.type(size) and size >= 1 and size <= MAX_THREADS and size % 1 == 0
-  options.refuse("pool", not fits, "the size must be a whole number from 1 to " .. MAX_THREADS)
+  options.pass_on("pool", core.check_range, size, "the size", 1, MAX_THREADS)
   options.check("pool", settings or {}, { init = "function" })
   return ThreadWorker.new(size, settings and settings.init)
 end

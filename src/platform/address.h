@@ -44,7 +44,7 @@ int socket_create(int family, bool datagrams, int *fd);
 void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]);
 
 /* Explains an error of getaddrinfo. */
-const char *lookup_failure(int error, bool *temporary);
+LookupFailure lookup_failure(int error);
 
 END_INTERNAL
 

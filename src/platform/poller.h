@@ -52,7 +52,7 @@ void poller_close(Poller *poller);
 int poller_set(Poller *poller, int fd, uint16_t tag, unsigned before, unsigned after);
 
 /* Sleeps until an event, a wake-up, a signal or the deadline. Returns the number of events, which
- * stay valid until the next call. */
+ * stay valid until the next call, or a negated errno value. */
 int poller_wait(Poller *poller, Nanos deadline, const PollEvent **events);
 
 /* A descriptor that is readable whenever a wait would end at once, or -1 if there is none. */

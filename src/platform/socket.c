@@ -52,10 +52,11 @@ int host_name(char name[NAME_SIZE]) {
   return result_of(gethostname(name, NAME_SIZE - 1));
 }
 
-const char *address_resolve(const char *name, Address **found, size_t *count, bool *temporary) {
+LookupFailure address_resolve(const char *name, Address **found, size_t *count) {
   struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *list;
+  errno = 0;
   int error = getaddrinfo(name, NULL, &hints, &list);
-  if (error) return lookup_failure(error, temporary);
+  if (error) return lookup_failure(error);
   size_t room = 1;
   for (const struct addrinfo *info = list; info; info = info->ai_next) room++;
   *found = malloc(room * sizeof **found);
@@ -63,8 +64,7 @@ const char *address_resolve(const char *name, Address **found, size_t *count, bo
   for (const struct addrinfo *info = list; info && *found; info = info->ai_next)
     copy_address(&(*found)[(*count)++], info);
   freeaddrinfo(list);
-  *temporary = true;
-  return *found ? NULL : lookup_failure(EAI_MEMORY, temporary);
+  return *found ? (LookupFailure){0} : lookup_failure(EAI_MEMORY);
 }
 
 void address_names(const Address *address, char host[NAME_SIZE], char service[NAME_SIZE]) {

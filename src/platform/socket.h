@@ -34,8 +34,14 @@ int host_name(char name[NAME_SIZE]);
 void address_names(const Address *address, char host[NAME_SIZE], char service[NAME_SIZE]);
 int service_port(const char *service);
 
-/* This too. It gives a list to free(), or returns a message that says why there is none. */
-const char *address_resolve(const char *name, Address **found, size_t *count, bool *temporary);
+typedef struct LookupFailure {
+  const char *message; /* NULL if there is none */
+  bool temporary;
+  int error; /* an errno value, if the fault was this system's */
+} LookupFailure;
+
+/* This blocks too. It gives a list to free(), or says why there is none. */
+LookupFailure address_resolve(const char *name, Address **found, size_t *count);
 
 /* A stream socket also listens. */
 int socket_bind(const Address *address, SocketOptions options, int *fd);

@@ -7,17 +7,26 @@
 
 typedef struct WatchSlot {
   List watches;
-  uint8_t polled; /* the interest that the poller has */
-  uint16_t tag;   /* tells this file's events from those of an earlier one with its number */
+  int readers, writers, foreign; /* how many of them want something, and are of each sort */
+  uint8_t polled;                /* the interest that the poller has */
+  uint16_t tag; /* tells this file's events from those of an earlier one with its number */
 } WatchSlot;
 
 static unsigned interest_of(const WatchSlot *slot) {
-  unsigned interest = 0;
-  LIST_EACH(link, slot->watches) {
-    const Watch *watch = CONTAINER_OF(link, Watch, sharing);
-    if (watch->wanted) interest |= watch->wanted | (watch->foreign ? IO_ONCE : 0);
-  }
-  return interest;
+  return (slot->readers ? IO_READ : 0) | (slot->writers ? IO_WRITE : 0) |
+         (slot->foreign ? IO_ONCE : 0);
+}
+
+static void count(WatchSlot *slot, const Watch *watch, int change) {
+  if (watch->wanted & IO_READ) slot->readers += change;
+  if (watch->wanted & IO_WRITE) slot->writers += change;
+  if (watch->wanted && watch->foreign) slot->foreign += change;
+}
+
+static void set_wanted(Watches *watches, Watch *watch, unsigned wanted) {
+  count(&watches->slots[watch->fd], watch, -1);
+  watch->wanted = (uint8_t)wanted;
+  count(&watches->slots[watch->fd], watch, 1);
 }
 
 static int tell_poller(Watches *watches, int fd, unsigned interest) {
@@ -33,7 +42,7 @@ static int tell_poller(Watches *watches, int fd, unsigned interest) {
 
 static void queue(Watches *watches, Watch *watch, unsigned events) {
   watch->found |= events;
-  if (watch->foreign || events & IO_BROKEN) watch->wanted = 0;
+  if (watch->foreign || events & IO_BROKEN) set_wanted(watches, watch, 0);
   if (!link_in_use(&watch->queued)) list_append(&watches->ready, &watch->queued);
 }
 
@@ -64,10 +73,10 @@ static bool attach(Watches *watches, Watch *watch) {
 int watch_set(Watches *watches, Watch *watch, unsigned wanted) {
   if (!link_in_use(&watch->sharing) && !attach(watches, watch)) return ENOMEM;
   WatchSlot *slot = &watches->slots[watch->fd];
-  watch->wanted = (uint8_t)wanted;
+  set_wanted(watches, watch, wanted);
   if (!watch->foreign && !(wanted & ~slot->polled)) return 0;
   int error = tell_poller(watches, watch->fd, interest_of(slot));
-  if (error) watch->wanted = 0;
+  if (error) set_wanted(watches, watch, 0);
   return error;
 }
 
@@ -77,7 +86,8 @@ void watch_stop(Watches *watches, Watch *watch) {
   list_remove(&slot->watches, &watch->sharing);
   list_discard(&watches->ready, &watch->queued);
   watches->foreign -= watch->foreign;
-  watch->wanted = watch->found = 0;
+  set_wanted(watches, watch, 0);
+  watch->found = 0;
   if (interest_of(slot) != slot->polled) renew(watches, watch->fd);
 }
 

@@ -32,6 +32,7 @@ typedef struct Watches {
   size_t polled;  /* descriptors that the poller knows */
   size_t foreign; /* foreign watches in use */
   List ready;
+  int error; /* of the last wait on the poller, until somebody takes it */
 } Watches;
 
 /* Sets the interest: IO_READ, IO_WRITE, both or 0. Returns 0 or poller_set's error. */
@@ -48,6 +49,7 @@ static inline void watches_poll(Watches *watches, Nanos deadline) {
   const PollEvent *events;
   int count = poller_wait(watches->poller, deadline, &events);
   if (count > 0) watches_dispatch(watches, events, count);
+  if (UNLIKELY(count < 0)) watches->error = -count;
 }
 
 /* Takes the next queued watch, with its events. */

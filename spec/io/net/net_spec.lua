@@ -219,6 +219,27 @@ describe("a UDP socket", function()
       assert.equal("hello", (await(receiver:receive())))
     end)
 
+    it("sends to the address of its own family, where a name has both", function()
+      local resolve = net.resolve
+      finally(function()
+        net.resolve = resolve
+      end)
+      for host, listed_first in pairs {
+        ["::1"] = has_ipv6() and "127.0.0.1" or nil,
+        ["127.0.0.1"] = "::1",
+      } do
+        function net.resolve()
+          return { listed_first, host }
+        end
+        local sender, receiver = own(net.udp { host = host }), own(net.udp { host = host })
+        await(sender:send("by name", "localhost", port_of(receiver)))
+        assert.equal("by name", (await(receiver:receive())))
+        sender:connect("localhost", port_of(receiver))
+        await(sender:send "to the peer")
+        assert.equal("to the peer", (await(receiver:receive())))
+      end
+    end)
+
     it("hears only its peer while it has one, and keeps its port afterwards", function()
       local socket, peer, stranger = own(net.udp()), own(net.udp()), own(net.udp())
       local host, port = socket:address()

@@ -68,22 +68,24 @@ static int own_name(lua_State *L, Loop *loop) {
 /* The addresses are in the call's `bytes`. */
 typedef struct Found {
   size_t count;
-  const char *failure;
-  bool temporary;
+  LookupFailure failure;
 } Found;
 
 static void look_up(BlockingCall *op) {
   Found *found = op->result;
   Address *addresses = NULL;
-  found->failure = address_resolve(op->subject, &addresses, &found->count, &found->temporary);
+  found->failure = address_resolve(op->subject, &addresses, &found->count);
   op->bytes.data = (char *)addresses;
 }
 
 static int push_found(lua_State *L, BlockingCall *op) {
   const Found *found = op->result;
-  if (found->failure) {
-    error_push(L, found->temporary ? "EAI_AGAIN" : "EAI_NONAME", "cannot resolve %s: %s",
-               op->subject, found->failure);
+  LookupFailure failure = found->failure;
+  if (failure.error)
+    return raise_errno(L, failure.error, lua_pushfstring(L, "cannot resolve %s", op->subject));
+  if (failure.message) {
+    error_push(L, failure.temporary ? "EAI_AGAIN" : "EAI_NONAME", "cannot resolve %s: %s",
+               op->subject, failure.message);
     return lua_error(L);
   }
   lua_createtable(L, (int)found->count, 0);

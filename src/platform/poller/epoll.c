@@ -89,7 +89,7 @@ int poller_wait(Poller *poller, Nanos deadline, const PollEvent **events) {
   if (deadline > AT_ONCE && deadline < poller->alarm) set_alarm(poller, deadline);
   struct epoll_event ready[BATCH];
   int found = epoll_wait(poller->fd, ready, BATCH, deadline > AT_ONCE ? -1 : 0);
-  int count = 0;
+  int count = found < 0 && errno != EINTR ? -errno : 0;
   for (int i = 0; i < found; i++) {
     if (ready[i].data.u64 == TIMER_KEY)
       poller->alarm = NEVER;

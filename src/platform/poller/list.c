@@ -100,7 +100,8 @@ int poller_set(Poller *poller, int fd, uint16_t tag, unsigned before, unsigned a
 
 int poller_wait(Poller *poller, Nanos deadline, const PollEvent **events) {
   *events = poller->events;
-  if (scan(poller->entries, poller->count, deadline) <= 0) return 0;
+  int found = scan(poller->entries, poller->count, deadline);
+  if (found <= 0) return found < 0 && errno != EINTR ? -errno : 0;
   if (poller->entries[0].revents) waker_clear(&poller->waker);
   int count = 0;
   for (size_t i = 1; i < poller->count; i++) {

@@ -29,9 +29,11 @@ void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]) {
   if (length > 0) snprintf(text, ADDRESS_TEXT_SIZE, "%.*s", length, local->sun_path);
 }
 
-const char *lookup_failure(int error, bool *temporary) {
-  *temporary = error == EAI_AGAIN || error == EAI_SYSTEM || error == EAI_MEMORY;
-  return gai_strerror(error);
+/* glibc calls a name unknown if it had no descriptor with which to look for it. */
+LookupFailure lookup_failure(int error) {
+  int cause = error == EAI_SYSTEM || errno == EMFILE || errno == ENFILE ? errno : 0;
+  return (LookupFailure){gai_strerror(error), error == EAI_AGAIN || error == EAI_SYSTEM,
+                         error == EAI_MEMORY ? ENOMEM : cause};
 }
 
 #if HAS_LINUX
@@ -91,10 +93,21 @@ int socket_set_peer(int fd, const Address *address) {
   return connect(fd, raw(address), address->size) == 0 ? 0 : errno;
 }
 
+/* Linux passes on the network errors of the new connection, which say nothing of the next one. */
+static bool is_fault_of_connection(int error) {
+#ifdef ENONET
+  if (error == ENONET) return true;
+#endif
+  return error == ECONNABORTED || error == EPROTO || error == ENETDOWN || error == ENOPROTOOPT ||
+         error == EHOSTDOWN || error == EHOSTUNREACH || error == ENETUNREACH;
+}
+
 int socket_accept(int listener, int *fd) {
-  do *fd = accept_next(listener);
-  while (*fd < 0 && (errno == EINTR || errno == ECONNABORTED || errno == EPROTO));
-  return *fd < 0 ? errno : 0;
+  /* EOPNOTSUPP is among those errors, but is also what a socket that cannot listen always says. */
+  for (int unsupported = 0; (*fd = accept_next(listener)) < 0;)
+    if (errno == EOPNOTSUPP ? ++unsupported > 8 : errno != EINTR && !is_fault_of_connection(errno))
+      return errno;
+  return 0;
 }
 
 int socket_close(int fd) { return descriptor_close(fd); }
@@ -112,14 +125,22 @@ size_t socket_undelivered(int fd, bool unacknowledged) {
   return unacknowledged && ioctl(fd, TIOCOUTQ, &count) ? 0 : (size_t)count;
 }
 
+static ssize_t receive_from(int fd, char *buffer, size_t size, Address *from) {
+  struct msghdr message = {.msg_name = from->storage,
+                           .msg_namelen = sizeof from->storage,
+                           .msg_iov = &(struct iovec){buffer, size},
+                           .msg_iovlen = 1};
+  ssize_t count = recvmsg(fd, &message, MSG_DONTWAIT);
+  from->size = message.msg_namelen;
+  if (count < 0 || !(message.msg_flags & MSG_TRUNC)) return count;
+  errno = EMSGSIZE;
+  return -1;
+}
+
 Transfer socket_receive(int fd, char *buffer, size_t size, Address *from) {
-  socklen_t length = sizeof from->storage;
   ssize_t count;
-  do
-    count =
-        recvfrom(fd, buffer, size, MSG_DONTWAIT, from ? raw(from) : NULL, from ? &length : NULL);
+  do count = from ? receive_from(fd, buffer, size, from) : recv(fd, buffer, size, MSG_DONTWAIT);
   while (count < 0 && errno == EINTR);
-  if (from) from->size = length;
   return count < 0 ? -errno : count;
 }
 

@@ -9,9 +9,10 @@
 #define LARGEST_TRANSFER ((size_t)1 << 20)
 
 /* Not gai_strerror, whose one buffer the next look-up overwrites. */
-const char *lookup_failure(int error, bool *temporary) {
-  *temporary = error == EAI_AGAIN || error == EAI_MEMORY;
-  return *temporary ? "Temporary failure in name resolution" : "Name not known";
+LookupFailure lookup_failure(int error) {
+  bool temporary = error == EAI_AGAIN;
+  return (LookupFailure){temporary ? "Temporary failure in name resolution" : "Name not known",
+                         temporary, error == EAI_MEMORY ? ENOMEM : 0};
 }
 
 static int prepare(SOCKET made, bool datagrams, int *fd) {

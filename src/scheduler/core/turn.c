@@ -28,6 +28,10 @@ static void poll_reactor(Loop *loop, const Turn *turn) {
     reactor_poll_virtually(&loop->reactor, limit, loop->outstanding == 0);
   else
     reactor_poll(&loop->reactor, limit);
+  int error = loop->reactor.watches.error;
+  if (!UNLIKELY(error)) return;
+  loop->reactor.watches.error = 0;
+  raise_errno(loop->co, error, "cannot wait for events");
 }
 
 static void wake_yielded(Loop *loop) {
