@@ -48,6 +48,23 @@ describe("a program with workers", function()
       assert.equal("cancelled\ncancelled\n", stdout)
     end)
 
+    it("reports the failure of a job that is cancelled before that arrives #threads", function()
+      local stdout = run(
+        0,
+        [[
+          ev.event_loop_stop()
+          ev.on_error(print)
+          local w, news = worker.current():create_worker(), worker.channel()
+          local job = w:work(function() error("too late", 0) end)
+          w:work(function() news:send(true) end)
+          repeat until #news > 0 -- without a turn, so the first outcome stays on its way
+          job:cancel()
+          ev.run()
+        ]]
+      )
+      assert.matches("^too late", stdout)
+    end)
+
     it("ends quietly if they are idle", function()
       local stdout, stderr =
         run(0, "POOL = worker.pool(3); print(ev.await(POOL:work(math.abs, -1)))")

@@ -64,9 +64,24 @@ static int unpack_outcome(lua_State *L, Loop *loop) {
   return lua_error(L);
 }
 
+/* For a job that was cancelled when it had failed already. Takes the job. */
+static int report_failure(lua_State *L, Loop *loop) {
+  Promise *stand_in = promise_new_plain(L, loop);
+  lua_pushvalue(L, 1);
+  lua_pushvalue(L, 2);
+  loop_pcall(L, loop, unpack_outcome, 2, 0);
+  promise_pin(L, loop, stand_in, 2);
+  promise_reject(L, loop, stand_in);
+  return 0;
+}
+
 /* Settles the owner's promise with the outcome, and frees the job. */
 static void deliver_outcome(Loop *loop, Completion *completion) {
   Job *job = CONTAINER_OF(completion, Job, completion);
+  if (loop && !job->promise && job->failed && job->message) {
+    lua_pushlightuserdata(loop_state(loop), job);
+    if (loop_pcall(loop_state(loop), loop, report_failure, 1, 0)) lua_pop(loop_state(loop), 1);
+  }
   if (!loop || !job->promise) {
     job_free(job);
     return;
