@@ -4,7 +4,7 @@ local core = require "evloop.core"
 ---@class evloop.SignalWatch
 ---A promise of the signal's name, once for each time that it has come.
 ---@field receive fun(self: evloop.SignalWatch): evloop.Promise
----Brings the earlier handler back.
+---Brings the earlier handler back, which gets a signal that nobody has received.
 ---@field close fun(self: evloop.SignalWatch)
 ---Stops the watch from keeping the loop alive, and returns it.
 ---@field unref fun(self: evloop.SignalWatch): evloop.SignalWatch
@@ -14,7 +14,7 @@ local core = require "evloop.core"
 local signal = {}
 
 ---A promise of the next such signal after this call. The earlier handler comes back once the
----promise settles or loses its last waiter.
+---promise settles or loses its last waiter, and gets a signal that nobody has received.
 ---@type fun(name: string): evloop.Promise
 signal.wait = core.wait_for_signal
 

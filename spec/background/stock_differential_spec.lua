@@ -212,6 +212,7 @@ describe("a replaced stock function is like the original: #threads", function()
       end
       local watcher = require("evloop.signal").watch "USR1"
       read_with_signal "sleep 0.5; echo a"
+      require("evloop").await(watcher:receive())
       watcher:close()
       sys.handle_signal("USR1", "plain")
       read_with_signal "while kill -0 $PPID; do sleep 0.05; done 2>/dev/null"

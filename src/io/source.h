@@ -66,7 +66,7 @@ void source_abandon(Loop *loop, Handle *handle);
 #define SOURCE_KIND(title, noun, methods)                                                          \
   .type = {(title), (methods)}, .handle.name = (title), .handle.describe = source_describe,        \
   .handle.abort = source_abort, .handle.abandon = source_abandon,                                  \
-  .queue = {.source = (noun), .serve = source_serve, .on_demand = source_on_demand}
+  .queue.source = (noun), .queue.serve = source_serve, .queue.on_demand = source_on_demand
 
 END_INTERNAL
 

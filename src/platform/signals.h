@@ -1,5 +1,6 @@
 /* Signals, by name, and as bytes on a pipe. While a signal has subscribers, in any state of the
- * process, its earlier handler is set aside. */
+ * process, its earlier handler is set aside. A signal that none of them takes is raised again when
+ * the last one leaves. */
 #ifndef EVLOOP_PLATFORM_SIGNALS_H
 #define EVLOOP_PLATFORM_SIGNALS_H
 
@@ -22,6 +23,11 @@ bool signal_can_be_watched(int number);
  * after unsubscribing. Returns 0 or an errno value. */
 int signal_subscribe(int number, Subscription **result, int *fd);
 void signal_unsubscribe(Subscription *subscription);
+
+/* Says that a waiter has the signal. That stands for all of its number that have come so far, which
+ * the system might have merged as well. Returns a ticket with which to undo it. */
+unsigned signal_take(int number);
+void signal_give_back(int number, unsigned ticket);
 
 END_INTERNAL
 

@@ -35,6 +35,10 @@ int spawn_reap(int pid, Exit *exit);
 /* Signal 0 only asks whether there is anybody. Returns 0 or an errno value. */
 int spawn_signal(int pid, bool whole_group, int signal);
 
+/* Whether a group is known to hold only zombies, which the system counts as members until their
+ * parent reaps them. A container's first process often never does. */
+bool spawn_group_has_ended(int group);
+
 /* shell.c: C's `system`, in steps, for a process whose other threads go on meanwhile.
  *
  * `system` ignores SIGINT and SIGQUIT and later sets their old handlers again. Children that other

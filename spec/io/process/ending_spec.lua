@@ -67,6 +67,17 @@ helpers.each_mode(function(mode)
       end)
     end)
 
+    it("does not wait for the zombies of its group #linux", function()
+      -- The member's parent leaves the group, and never reaps it.
+      local child, parent =
+        start([[(sleep 30 & exec setsid sh -c 'echo $$; exec sleep 30') & wait]], true)
+      local began = ev.now()
+      await(child:close())
+      local took = ev.now() - began
+      assert(os.execute("kill " .. parent))
+      assert.is_true(took < 2000)
+    end)
+
     it("passes a signal to its whole group, also after its own end", function()
       local child, member = start("sleep 30 & echo $!", true)
       assert.same({ code = 0 }, await(child:wait()))

@@ -70,6 +70,20 @@ helpers.each_mode(function(mode)
       assert.equal("", output_of { "env", clear_env = true })
     end)
 
+    it("runs a script without #! with the shell, by its path or from PATH", function()
+      local dir <close> = folder()
+      dir:shell "mkdir bin other && touch other/script"
+      dir:put("bin/script", 'echo "$#:$1"')
+      dir:shell "chmod +x bin/script"
+      assert.equal("2:a b\n", output_of { "bin/script", "a b", "c", cwd = dir.path })
+      local source = [[
+        local run = require("evloop.process").run
+        io.write(require("evloop").await(run { "script", "-x" }).stdout)
+      ]]
+      local env = { PATH = ("%s/none:%s/other:%s/bin:"):gsub("%%s", dir.path) .. os.getenv "PATH" }
+      assert.equal("1:-x\n", output_of { os.getenv "EVLOOP_LUA", "-e", source, env = env })
+    end)
+
     it("rejects for a missing program", function()
       assert.equal("ENOENT", failure_of(process.run { "evloop-no-such-program" }).code)
     end)

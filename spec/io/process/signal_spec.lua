@@ -63,6 +63,83 @@ helpers.each_mode(function(mode)
     end)
   end)
 
+  describe("a signal that no waiter receives #unix", function()
+    it("goes to the earlier handler once, however the waiting ends", function()
+      local source = [[
+        sys.handle_signal("USR1", "plain")
+        local expected = 0
+        local function expect(more)
+          expected = expected + more
+          require("spec.support.system").eventually(function()
+            return sys.signals_counted() >= expected
+          end)
+          assert(sys.signals_counted() == expected, debug.traceback())
+        end
+        local function take_and_give_back(promise)
+          local failing = ev.timeout(ev.sleep(20000), 5)
+          assert(not pcall(ev.await, ev.await_all { promise, failing }))
+        end
+
+        local wait = signal.wait "USR1"
+        sys.raise "USR1"
+        wait:cancel()
+        expect(1)
+
+        wait = signal.wait "USR1"
+        sys.raise "USR1"
+        take_and_give_back(wait)
+        expect(1)
+        assert(not pcall(ev.await, ev.timeout(wait, 5)))
+
+        local watch = signal.watch "USR1"
+        sys.raise "USR1"
+        take_and_give_back(watch:receive())
+        expect(0)
+        watch:close()
+        expect(1)
+
+        watch = signal.watch "USR1"
+        sys.raise "USR1"
+        watch = nil
+        collectgarbage()
+        expect(1)
+
+        -- Each of the rest is received by somebody.
+        watch = signal.watch "USR1"
+        sys.raise "USR1"
+        take_and_give_back(watch:receive())
+        ev.await(watch:receive())
+        sys.raise "USR1"
+        wait = signal.wait "USR1"
+        watch:close()
+        ev.await(wait)
+
+        watch, wait = signal.watch "USR1", signal.wait "USR1"
+        local other = signal.wait "USR1"
+        sys.raise "USR1"
+        ev.await(wait)
+        take_and_give_back(other)
+        watch:close()
+        expect(0)
+      ]]
+      programs.output(SIGNAL .. source, mode)
+    end)
+
+    it("ends the process if it is TERM, and its wait loses a race", function()
+      local source = [[
+        local ev, signal = require "evloop", require "evloop.signal"
+        local work = ev.spawn(function()
+          ev.await(ev.sleep(5))
+          os.execute "kill -TERM $PPID"
+        end)
+        ev.await(ev.first { signal.wait "TERM", work })
+        ev.await(ev.sleep(20000))
+      ]]
+      local command = { os.getenv "EVLOOP_LUA", "-e", source }
+      assert.equal("TERM", await(require("evloop.process").run(command)).signal)
+    end)
+  end)
+
   describe("signal.watch #unix", function()
     it("gives each signal to each watch, and loses none to a time-out", function()
       local first <close>, second = signal.watch "USR1", signal.watch "USR1"
@@ -124,7 +201,7 @@ helpers.each_mode(function(mode)
         ev.spawn(ev.await, kept:receive()):unref()
         ev.await(ev.spawn(coroutine.yield))
       ]]
-      assert.equal("0\n1\n2\n", (programs.output(SIGNAL .. source, mode)))
+      assert.equal("0\n2\n3\n", (programs.output(SIGNAL .. source, mode)))
     end)
 
     it("leaves a later handler in place, until another watch is made", function()

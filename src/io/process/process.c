@@ -62,6 +62,11 @@ static void send_term(Process *process) {
   send_signal(process, signal_number("CONT"));
 }
 
+/* Such a group is still killed, in case a member was born during the search. */
+static bool only_zombies_remain(const Process *process) {
+  return process->reaped && is_running(process) && spawn_group_has_ended(process->pid);
+}
+
 /* Returns whether there is nothing left to wait for. */
 static bool poll_child(Process *process) {
   if (!process->reaped) {
@@ -70,7 +75,7 @@ static bool poll_child(Process *process) {
     if (process->reaped) process->error = error;
   }
   if (process->reaped) send_signal(process, 0);
-  if (in_grace(process) && clock_now() >= process->kill_at) {
+  if (in_grace(process) && (clock_now() >= process->kill_at || only_zombies_remain(process))) {
     send_signal(process, signal_number("KILL"));
     process->kill_at = NEVER;
   }

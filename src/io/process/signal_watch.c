@@ -11,32 +11,41 @@ typedef struct SignalWatch {
   Subscription *subscription;
   int number;
   char label[16];
-  bool arrived; /* one has been read, and not yet taken */
+  size_t arrived;  /* how many have been read or given back, and not yet taken */
+  unsigned ticket; /* for the one that was taken last */
 } SignalWatch;
 
-static bool has_arrived(SignalWatch *watch) {
-  char byte;
-  if (!watch->arrived) watch->arrived = descriptor_read(watch->source.watch.fd, &byte, 1) == 1;
-  return watch->arrived;
+static SignalWatch *watch_of(Promise *promise) {
+  return CONTAINER_OF(((Request *)promise)->queue, SignalWatch, source.queue);
 }
 
 static int peek(lua_State *L, Source *source) {
   SignalWatch *watch = (SignalWatch *)source;
-  if (!has_arrived(watch)) return -EAGAIN;
+  char byte;
+  if (!watch->arrived) watch->arrived = descriptor_read(source->watch.fd, &byte, 1) == 1;
+  if (!watch->arrived) return -EAGAIN;
   lua_pushstring(L, signal_name(watch->number));
   return 1;
 }
 
 static void consume(lua_State *L, Source *source) {
   (void)L;
-  ((SignalWatch *)source)->arrived = false;
+  SignalWatch *watch = (SignalWatch *)source;
+  watch->arrived--;
+  watch->ticket = signal_take(watch->number);
 }
 
-/* One that came just before is kept, for a `wait` that is awaited again. */
+static void give_back(lua_State *L, Loop *loop, Request *request) {
+  (void)L, (void)loop;
+  SignalWatch *watch = watch_of(&request->promise);
+  if (source_is_open(&watch->source)) watch->arrived++;
+  signal_give_back(watch->number, watch->ticket);
+}
+
 static void release(Source *source) {
   SignalWatch *watch = (SignalWatch *)source;
+  watch->arrived = 0;
   signal_unsubscribe(watch->subscription);
-  if (!loop_forked(source->loop)) has_arrived(watch);
   descriptor_close(source->watch.fd);
 }
 
@@ -44,7 +53,8 @@ static const Function methods[] = {{"receive", source_request, MUTATES}, SOURCE_
 
 static const SourceKind signal_kind = {SOURCE_KIND("signal", "signal watch", methods),
                                        .request = REQUEST_KIND("receive", EXTERNAL | UNHURRIED),
-                                       .peek = peek,
+                                       .queue.give_back = give_back,
+.peek = peek,
                                        .consume = consume,
                                        .release = release,
                                        .action = "cannot watch a signal"};
@@ -74,10 +84,6 @@ static int watch_signal(lua_State *L, Loop *loop) {
 
 /* `wait` is the one request of a watch of its own, which is open only while the request is queued.
  * So after it has lost a race, Ctrl-C works as it did before. */
-
-static SignalWatch *watch_of(Promise *promise) {
-  return CONTAINER_OF(((Request *)promise)->queue, SignalWatch, source.queue);
-}
 
 static void wait_begin(lua_State *L, Loop *loop, Promise *promise) {
   if (!source_is_open(&watch_of(promise)->source)) subscribe(loop, watch_of(promise));

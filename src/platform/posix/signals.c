@@ -51,32 +51,85 @@ struct Subscription {
   Subscription *next;
   atomic_int number; /* 0 while it is spare */
   atomic_int users;  /* handlers that may be about to write to `fd` */
+  atomic_uint told;  /* the count of arrivals when `fd` was last written to */
   int fd;
   pid_t process;
 };
 
 static Subscription *_Atomic records;
 
-/* The library's lock guards the making and ending of subscriptions, and these. */
+/* The library's lock guards the making and ending of subscriptions, and all here that is not atomic. */
 static struct {
   int subscribers;
   struct sigaction earlier;
+  atomic_bool restored;  /* the earlier handler has been brought back */
+  atomic_uint arrivals;  /* counts the signals */
+  atomic_uint delivered; /* that count when one was last taken, or raised again */
+  int takers;            /* how many waiters took that one */
 } slots[NSIG];
 
-static void on_signal(int number) {
-  int saved_errno = errno;
-  for (Subscription *record = records; record; record = record->next) {
-    record->users++;
-    /* A forked child shares the pipe, and its signals are not the parent's. */
-    if (record->number == number && record->process == getpid()) (void)!write(record->fd, "", 1);
-    record->users--;
-  }
-  errno = saved_errno;
-}
+static void on_signal(int number);
 
 static bool is_handled_here(int number) {
   struct sigaction current;
   return sigaction(number, NULL, &current) == 0 && current.sa_handler == on_signal;
+}
+
+/* Returns whether any signal had not been. */
+static bool mark_delivered(int number) {
+  unsigned arrivals = slots[number].arrivals;
+  return atomic_exchange(&slots[number].delivered, arrivals) != arrivals;
+}
+
+/* A forked child shares the pipe, and its signals are not the parent's. */
+static bool is_subscribed(const Subscription *record, int number) {
+  return record->number == number && record->process == getpid();
+}
+
+static void on_signal(int number) {
+  int saved_errno = errno;
+  unsigned arrivals = ++slots[number].arrivals;
+  for (Subscription *record = records; record; record = record->next) {
+    record->users++;
+    if (is_subscribed(record, number)) {
+      record->told = arrivals;
+      (void)!write(record->fd, "", 1);
+    }
+    record->users--;
+  }
+  /* Another thread may have ended the last subscription since this handler was called. */
+  if (slots[number].restored && !is_handled_here(number) && mark_delivered(number))
+    kill(getpid(), number);
+  errno = saved_errno;
+}
+
+/* Hands a signal that nobody has taken to those who subscribed after it came, or with no subscriber
+ * raises it again. Releases the lock first, as the earlier handler may do anything. */
+static void pass_on_and_unlock(int number) {
+  unsigned arrivals = slots[number].arrivals;
+  for (Subscription *record = records; record; record = record->next) {
+    if (slots[number].delivered != arrivals && is_subscribed(record, number) &&
+        atomic_exchange(&record->told, arrivals) != arrivals)
+      (void)!write(record->fd, "", 1);
+  }
+  bool again = !slots[number].subscribers && mark_delivered(number);
+  library_unlock();
+  if (again) kill(getpid(), number);
+}
+
+unsigned signal_take(int number) {
+  library_lock();
+  if (mark_delivered(number)) slots[number].takers = 0;
+  slots[number].takers++;
+  unsigned ticket = slots[number].delivered;
+  library_unlock();
+  return ticket;
+}
+
+void signal_give_back(int number, unsigned ticket) {
+  library_lock();
+  if (ticket == slots[number].delivered && --slots[number].takers == 0) slots[number].delivered--;
+  pass_on_and_unlock(number);
 }
 
 void signal_swap_action(int number, const struct sigaction *action, struct sigaction *before) {
@@ -90,7 +143,9 @@ void signal_swap_action(int number, const struct sigaction *action, struct sigac
 
 /* If somebody has replaced our handler meanwhile, theirs stays. */
 static void restore_handler(int number) {
-  if (is_handled_here(number)) sigaction(number, &slots[number].earlier, NULL);
+  if (!is_handled_here(number)) return;
+  sigaction(number, &slots[number].earlier, NULL);
+  slots[number].restored = true;
 }
 
 /* The child has no loop to take its signals, so it gets the earlier handlers back. */
@@ -98,6 +153,7 @@ static void after_fork(void) {
   for (int number = 1; number < NSIG; number++) {
     if (slots[number].subscribers) restore_handler(number);
     slots[number].subscribers = 0;
+    mark_delivered(number);
   }
   for (Subscription *record = records; record; record = record->next) record->users = 0;
 }
@@ -122,7 +178,9 @@ static int subscribe(int number, Subscription **result, int *fd) {
   descriptor_unblock(fds[1]);
   record->fd = fds[1];
   record->process = getpid();
+  record->told = slots[number].delivered;
   record->number = number;
+  slots[number].restored = false;
   struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
   sigemptyset(&action.sa_mask);
   slots[number].subscribers++;
@@ -149,7 +207,7 @@ void signal_unsubscribe(Subscription *subscription) {
   subscription->number = 0;
   while (subscription->users > 0) sched_yield();
   close(subscription->fd);
-  library_unlock();
+  pass_on_and_unlock(number);
 }
 
 static bool is_function(const struct sigaction *action) {

@@ -7,9 +7,12 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -81,6 +84,41 @@ static int wire(Actions *actions, int standard, Wiring wiring, int *ours, int *t
   return error ? error : posix_spawn_file_actions_adddup2(actions, *theirs, standard);
 }
 
+static int start_with_shell(const Command *command, char *script, const Actions *actions,
+                            const posix_spawnattr_t *attributes, pid_t *child) {
+  size_t count = 1;
+  while (command->arguments[count]) count++;
+  char **words = (char **)calloc(count + 3, sizeof *words);
+  if (!words) return ENOMEM;
+  words[0] = (char *)"/bin/sh";
+  words[1] = (char *)"--";
+  words[2] = script;
+  for (size_t i = 1; i < count; i++) words[i + 2] = command->arguments[i];
+  int error = posix_spawn(child, words[0], actions, attributes, words, command->environment);
+  free((void *)words);
+  return error;
+}
+
+/* execvp gives a file of no known format to the shell. posix_spawnp does not, nor does it say which
+ * file it found, so this tries the same ones again. */
+static int start_script(const Command *command, const Actions *actions,
+                        const posix_spawnattr_t *attributes, pid_t *child) {
+  char *name = command->arguments[0], file[PATH_MAX];
+  if (strchr(name, '/')) return start_with_shell(command, name, actions, attributes, child);
+  const char *rest = getenv("PATH");
+  if (!rest) rest = "/usr/local/bin:/bin:/usr/bin";
+  do {
+    int length = (int)strcspn(rest, ":");
+    int size = snprintf(file, sizeof file, "%.*s%s/%s", length, rest, length ? "" : ".", name);
+    rest += length;
+    if (size >= (int)sizeof file) continue;
+    int error = posix_spawn(child, file, actions, attributes, command->arguments, command->environment);
+    if (error == ENOEXEC) return start_with_shell(command, file, actions, attributes, child);
+    if (!error) return 0;
+  } while (*rest++);
+  return ENOEXEC;
+}
+
 static int start(const Command *command, const Actions *actions, int *pid) {
   posix_spawnattr_t attributes;
   int error = posix_spawnattr_init(&attributes);
@@ -95,6 +133,7 @@ static int start(const Command *command, const Actions *actions, int *pid) {
   pid_t child = 0;
   error = posix_spawnp(&child, command->arguments[0], actions, &attributes, command->arguments,
                        command->environment);
+  if (error == ENOEXEC) error = start_script(command, actions, &attributes, &child);
   posix_spawnattr_destroy(&attributes);
   *pid = child;
   return error;
@@ -140,5 +179,42 @@ int spawn_reap(int pid, Exit *exit) {
 int spawn_signal(int pid, bool whole_group, int signal) {
   return kill(whole_group ? -pid : pid, signal) == 0 ? 0 : errno;
 }
+
+#if HAS_LINUX
+
+/* A process whose first thread has ended shows as a zombie, while its other threads run. */
+static bool is_zombie(int pid) {
+  char text[4096];
+  snprintf(text, sizeof text, "/proc/%d/status", pid);
+  int fd = open(text, O_RDONLY | O_CLOEXEC);
+  if (fd < 0) return false;
+  ssize_t length = read(fd, text, sizeof text - 1);
+  close(fd);
+  text[length > 0 ? length : 0] = '\0';
+  return strstr(text, "\nState:\tZ") && strstr(text, "\nThreads:\t1\n");
+}
+
+bool spawn_group_has_ended(int group) {
+  DIR *directory = opendir("/proc");
+  if (!directory) return false;
+  bool ended = false;
+  for (const struct dirent *entry; (entry = readdir(directory));) {
+    int pid = (int)strtol(entry->d_name, NULL, 10);
+    if (pid <= 0 || getpgid(pid) != group) continue;
+    ended = is_zombie(pid);
+    if (!ended) break;
+  }
+  closedir(directory);
+  return ended;
+}
+
+#else
+
+bool spawn_group_has_ended(int group) {
+  (void)group;
+  return false;
+}
+
+#endif
 
 #endif

@@ -34,11 +34,14 @@ const char *signal_name(int number) { return NULL; }
 bool signal_can_be_watched(int number) { return true; }
 int signal_subscribe(int number, Subscription **result, int *fd) { return ENOSYS; }
 void signal_unsubscribe(Subscription *subscription) {}
+unsigned signal_take(int number) { return 0; }
+void signal_give_back(int number, unsigned ticket) {}
 
 char **spawn_environment(void) { return NULL; }
 int spawn_child(const Command *command, int *pid, int pipes[3]) { return ENOSYS; }
 int spawn_exit_descriptor(int pid) { return -1; }
 int spawn_reap(int pid, Exit *exit) { return ENOSYS; }
+bool spawn_group_has_ended(int group) { return false; }
 int spawn_signal(int pid, bool whole_group, int signal) { return ENOSYS; }
 
 #endif
