@@ -87,6 +87,11 @@ function has.terminal()
   return has.unix() and output_of "script -qec true /dev/null" == ""
 end
 
+-- Mounts in a private namespace, through util-linux's `unshare`.
+function has.mounts()
+  return has.unix() and output_of "unshare -rm true" == ""
+end
+
 -- No finalisers but the spec's own: see checked.lua.
 function has.unchecked()
   return not checked

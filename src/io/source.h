@@ -65,8 +65,8 @@ void source_abandon(Loop *loop, Handle *handle);
 /* `title` names the class and the handle, and `noun` is what messages call it. */
 #define SOURCE_KIND(title, noun, methods)                                                          \
   .type = {(title), (methods)}, .handle.name = (title), .handle.describe = source_describe,        \
-  .handle.abort = source_abort, .handle.abandon = source_abandon,                                  \
-  .queue.source = (noun), .queue.serve = source_serve, .queue.on_demand = source_on_demand
+  .handle.abort = source_abort, .handle.abandon = source_abandon, .queue.source = (noun),          \
+  .queue.serve = source_serve, .queue.on_demand = source_on_demand
 
 END_INTERNAL
 

@@ -9,20 +9,20 @@ BEGIN_INTERNAL
 
 #define HAS_NOTIFY HAS_LINUX
 
-typedef struct Notifier {
-  char only[256]; /* the one name of interest, if a file is watched */
-  int feed;       /* the pipe's other end */
-  size_t start, end;
-  _Alignas(8) char events[4096];
-} Notifier;
-
 typedef struct Change {
   char name[256];
   char event[16]; /* "created", "changed", "removed" or "overflow"; empty once the watch is over */
 } Change;
 
-/* Watches a directory, or a file by way of its directory, since editors replace what they save.
- * Returns 0 or an errno value. */
+typedef struct Notifier {
+  struct Subject *subject; /* with HAS_NOTIFY: what is watched */
+  int feed;                /* without: the pipe's other end */
+  bool has_change;
+  Change change;
+} Notifier;
+
+/* Watches the directory or the file that a path names, now and after any link on the way has
+ * changed. Returns 0 or an errno value. */
 int notifier_open(Notifier *notifier, const char *path, int *fd);
 void notifier_close(Notifier *notifier, int fd);
 

@@ -53,6 +53,31 @@ local function survey_file(path)
   return (mark or fingerprint(directory .. ".", true)) and { [name] = mark }
 end
 
+---The leading parts of a path that are links.
+---@param path string
+---@return string[]
+local function links_in(path)
+  local links = {}
+  for stop in path:gmatch "[^/]+()" do
+    local part = path:sub(1, stop - 1)
+    local status = unless_missing(core.stat_file(part, { follow = false }))
+    links[#links + 1] = status and status.type == "link" and part or nil
+  end
+  return links
+end
+
+---Whether one of the links is missing from its directory, and so may be about to be made again.
+---@param links string[]
+---@return boolean
+local function awaits_link(links)
+  for _, link in ipairs(links) do
+    if not fingerprint(link, false) then
+      return fingerprint(link:match "^(.-)[^/]*$" .. ".", true) ~= nil
+    end
+  end
+  return false
+end
+
 ---@param weak evloop.Watcher[]
 ---@return boolean
 local function is_open(weak)
@@ -98,13 +123,12 @@ end
 
 ---A look that fails, as for want of a descriptor, is made up for by the next.
 ---@param weak evloop.Watcher[]
----@param survey fun(path: string): table<string, string>?
----@param path string
+---@param survey fun(): table<string, string>?
 ---@param before table<string, string>?
-local function poll(weak, survey, path, before)
+local function poll(weak, survey, before)
   while before and is_open(weak) do
     await(core.sleep(INTERVAL_MS))
-    local looked, now = pcall(survey, path)
+    local looked, now = pcall(survey)
     if looked then
       report_differences(weak, before, now or {})
       before = now
@@ -118,7 +142,11 @@ end
 ---@param path string
 return function(watcher, path)
   local is_directory = await(core.stat_file(path)).type == "directory"
-  local survey = is_directory and survey_directory or survey_file
+  local look, links = is_directory and survey_directory or survey_file, links_in(path)
+  local function survey()
+    -- A link may have come back between the first look and the question.
+    return look(path) or awaits_link(links) and {} or look(path)
+  end
   local weak = setmetatable({ watcher }, { __mode = "v" })
-  core.spawn(poll, weak, survey, path, survey(path)):unref()
+  core.spawn(poll, weak, survey, survey()):unref()
 end

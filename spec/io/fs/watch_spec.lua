@@ -12,6 +12,82 @@ local function next_change(watcher)
   return change and change.event .. " " .. change.name
 end
 
+--- Skips other changes, as one step may give several.
+local function expect_change(watcher, pattern)
+  repeat
+  until assert(next_change(watcher), "the watch is over"):find(pattern)
+end
+
+describe("fs.watch #unix", function()
+  it("follows a file through links that are switched, removed and made again", function()
+    local dir <close> = folder()
+    dir:shell "mkdir v1 v2 && touch v1/real v2/real && ln -s v1 now && ln -s now/real app"
+    local watcher <close> = fs.watch(dir / "app")
+    dir:shell "ln -s v2 new && mv -T new now && rm -r v1"
+    assert.equal("changed app", next_change(watcher))
+    dir:put("v2/real", "more", "a")
+    assert.equal("changed app", next_change(watcher))
+    dir:shell "rm app"
+    assert.equal("removed app", next_change(watcher))
+    dir:shell 'ln -s "$PWD/v2/../v2/real" app'
+    assert.equal("created app", next_change(watcher))
+    dir:shell "touch plain && mv plain app"
+    assert.matches("^c%a+ app$", next_change(watcher))
+    dir:put("v2/real", "no longer watched", "a")
+    dir:shell "rm app"
+    assert.equal("removed app", next_change(watcher))
+  end)
+
+  it("follows a directory through a link, and ends when the directory is gone", function()
+    local dir <close> = folder()
+    dir:shell "mkdir v1 v2 && touch v2/first && ln -s v1 now"
+    local watcher <close> = fs.watch(dir / "now")
+    dir:shell "rm now"
+    assert.equal("timeout", failure_of(ev.timeout(watcher:receive(), 300)).code)
+    dir:shell "ln -s v2 now"
+    assert.equal(helpers.portable and "created first" or "overflow ", next_change(watcher))
+    dir:shell "touch v1/old && mkdir v2/new"
+    assert.equal("created new", next_change(watcher))
+    dir:shell "rm -r v2"
+    expect_change(watcher, "^removed")
+    expect_change(watcher, "^removed")
+    assert.is_nil(next_change(watcher))
+  end)
+
+  it("tells of a change to a mounted file #mounts", function()
+    local dir <close> = folder()
+    dir:shell "mkdir host guest && touch host/source guest/app"
+    local source = dir:script [[
+      local ev, fs = require "evloop", require "evloop.fs"
+      local watcher <close> = fs.watch(dir .. "/guest/app")
+      for _, command in ipairs { "echo x >>%s/host/source", "chmod 700 %s/guest/app" } do
+        assert(os.execute(command:format(dir)))
+        local change = ev.await(ev.timeout(watcher:receive(), 20000))
+        print(change.event, change.name)
+      end
+    ]]
+    local script = 'mount --bind "$0/host/source" "$0/guest/app" && exec "$@"'
+    local lua = os.getenv "EVLOOP_LUA"
+    local command = { "unshare", "-rm", "sh", "-c", script, dir.path, lua, "-e", source }
+    local result = await(require("evloop.process").run(command))
+    assert.same({ code = 0, stdout = ("changed\tapp\n"):rep(2), stderr = "" }, result)
+  end)
+
+  it("can be opened and closed more often than the system has instances #threads", function()
+    local dir <close> = folder()
+    local source = [[
+      local fs, before = require "evloop.fs", sys.descriptor_count()
+      for _ = 1, 150 do
+        fs.watch(dir):close()
+      end
+      require("spec.support.system").eventually(function()
+        return sys.descriptor_count() <= before
+      end)
+    ]]
+    assert.same({ "", "" }, { programs.output(dir:script(source)) })
+  end)
+end)
+
 helpers.each_mode(function(mode)
   describe("fs.watch #unix", function()
     it("tells of entries that are created, changed and removed, and then of the end", function()
@@ -89,10 +165,12 @@ helpers.each_mode(function(mode)
         local fs, before = require "evloop.fs", sys.descriptor_count()
         fs.watch(dir)
         collectgarbage()
-        print(sys.descriptor_count() - before)
+        require("spec.support.system").eventually(function()
+          return sys.descriptor_count() == before
+        end)
         kept = fs.watch(dir)
       ]]
-      assert.same({ "0\n", "" }, { programs.output(dir:script(source), mode) })
+      assert.same({ "", "" }, { programs.output(dir:script(source), mode) })
     end)
   end)
 end)

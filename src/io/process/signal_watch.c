@@ -54,7 +54,7 @@ static const Function methods[] = {{"receive", source_request, MUTATES}, SOURCE_
 static const SourceKind signal_kind = {SOURCE_KIND("signal", "signal watch", methods),
                                        .request = REQUEST_KIND("receive", EXTERNAL | UNHURRIED),
                                        .queue.give_back = give_back,
-.peek = peek,
+                                       .peek = peek,
                                        .consume = consume,
                                        .release = release,
                                        .action = "cannot watch a signal"};
@@ -86,8 +86,14 @@ static int watch_signal(lua_State *L, Loop *loop) {
  * So after it has lost a race, Ctrl-C works as it did before. */
 
 static void wait_begin(lua_State *L, Loop *loop, Promise *promise) {
-  if (!source_is_open(&watch_of(promise)->source)) subscribe(loop, watch_of(promise));
-  request_on_wait(L, loop, promise);
+  SignalWatch *watch = watch_of(promise);
+  int error = source_is_open(&watch->source) ? 0 : subscribe(loop, watch);
+  if (!error) {
+    request_on_wait(L, loop, promise);
+    return;
+  }
+  error_push_errno(L, error, signal_kind.action);
+  promise_reject(L, loop, promise);
 }
 
 static void wait_end(lua_State *L, Loop *loop, Promise *promise) {

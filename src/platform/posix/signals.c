@@ -58,7 +58,8 @@ struct Subscription {
 
 static Subscription *_Atomic records;
 
-/* The library's lock guards the making and ending of subscriptions, and all here that is not atomic. */
+/* The library's lock guards the making and ending of subscriptions, and all here that is not
+ * atomic. */
 static struct {
   int subscribers;
   struct sigaction earlier;
@@ -75,7 +76,7 @@ static bool is_handled_here(int number) {
   return sigaction(number, NULL, &current) == 0 && current.sa_handler == on_signal;
 }
 
-/* Returns whether any signal had not been. */
+/* Returns whether a signal was still undelivered. */
 static bool mark_delivered(int number) {
   unsigned arrivals = slots[number].arrivals;
   return atomic_exchange(&slots[number].delivered, arrivals) != arrivals;

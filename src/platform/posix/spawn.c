@@ -112,7 +112,8 @@ static int start_script(const Command *command, const Actions *actions,
     int size = snprintf(file, sizeof file, "%.*s%s/%s", length, rest, length ? "" : ".", name);
     rest += length;
     if (size >= (int)sizeof file) continue;
-    int error = posix_spawn(child, file, actions, attributes, command->arguments, command->environment);
+    int error =
+        posix_spawn(child, file, actions, attributes, command->arguments, command->environment);
     if (error == ENOEXEC) return start_with_shell(command, file, actions, attributes, child);
     if (!error) return 0;
   } while (*rest++);
