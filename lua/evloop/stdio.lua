@@ -3,6 +3,7 @@ local core = require "evloop.core"
 core.internal_code()
 
 local DESCRIPTORS = { stdin = 0, stdout = 1, stderr = 2 }
+local SIBLINGS = { stdout = "stderr", stderr = "stdout" }
 
 ---The standard streams, be they terminals, pipes or files. Each is opened when it is first used, on
 ---a descriptor of its own, and does not share the buffers of Lua's `io` library.
@@ -14,7 +15,8 @@ local stdio = {}
 
 return setmetatable(stdio, {
   __index = function(_, name)
-    local stream = DESCRIPTORS[name] and core.open_standard(DESCRIPTORS[name])
+    local stream = DESCRIPTORS[name]
+      and core.open_standard(DESCRIPTORS[name], rawget(stdio, SIBLINGS[name]))
     stdio[name] = stream
     return stream
   end,

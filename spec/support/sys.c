@@ -16,6 +16,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
@@ -130,6 +131,16 @@ static int sys_socketpair(lua_State *L) {
   int pair[2];
   checked(L, socketpair(AF_UNIX, SOCK_STREAM, 0, pair), "socketpair");
   return push_nonblocking_pair(L, pair);
+}
+
+/* terminal() returns the master and the slave of a new pseudo-terminal. Both block. */
+static int sys_terminal(lua_State *L) {
+  int master = (int)checked(L, posix_openpt(O_RDWR | O_NOCTTY), "posix_openpt");
+  checked(L, grantpt(master), "grantpt");
+  checked(L, unlockpt(master), "unlockpt");
+  lua_pushinteger(L, master);
+  lua_pushinteger(L, checked(L, open(ptsname(master), O_RDWR | O_NOCTTY), "open"));
+  return 2;
 }
 
 /* read(fd) returns some bytes, "" at the end of input, or nil if it would block. */
@@ -368,6 +379,7 @@ int luaopen_sys(lua_State *L) {
       {"now", sys_now},
       {"pipe", sys_pipe},
       {"socketpair", sys_socketpair},
+      {"terminal", sys_terminal},
       {"read", sys_read},
       {"write", sys_write},
       {"close", sys_close},

@@ -158,11 +158,4 @@ describe("the pool", function()
     assert.equal("", stderr)
     assert.equal("0\tclosed\n", stdout)
   end)
-
-  it("gives up on a change that is stuck as the state closes, and says so #threads", function()
-    local dir <close> = folder()
-    dir:shell "mkfifo fifo"
-    local _, stderr = programs.output(dir:script(FS .. 'fs.write_file(dir .. "/fifo", "x")'))
-    assert.matches("1 change(s) to files had not ended", stderr, 1, true)
-  end)
 end)

@@ -25,9 +25,18 @@ static inline size_t slices_size(const Slice *slices, int count) {
 /* A count of bytes, or minus an errno value. */
 typedef ptrdiff_t Transfer;
 
-typedef enum DescriptorType { TYPE_FILE, TYPE_PIPE, TYPE_SOCKET, TYPE_TERMINAL } DescriptorType;
+typedef enum DescriptorType {
+  TYPE_FILE,
+  TYPE_PIPE,
+  TYPE_SOCKET,
+  TYPE_TERMINAL,
+  TYPE_SHARED_TERMINAL
+} DescriptorType;
 
 int descriptor_of_file(FILE *file);
+
+/* Whether both lead to the same file, pipe, socket or terminal. */
+bool descriptor_same_file(int one, int other);
 
 /* Waits until the deadline at most: which of IO_READ and IO_WRITE hold, or IO_BROKEN. */
 unsigned descriptor_probe(int fd, unsigned interest, Nanos deadline);
@@ -51,7 +60,7 @@ int descriptor_unblock(int fd);
 int pipe_open(int fds[2]);
 
 /* Gives a descriptor of our own for standard input, output or error. A terminal is opened anew, so
- * that it can be unblocked without other processes noticing. */
+ * that it can be unblocked without other processes noticing; if it cannot be, it is shared. */
 int descriptor_open_standard(int standard, int *fd, DescriptorType *type);
 
 END_INTERNAL

@@ -1,5 +1,7 @@
 #include "reactor/thread_pool.h"
 
+#include "platform/library.h"
+
 #include <stdlib.h>
 
 /* Enough that a few slow name look-ups do not hold up the files. */
@@ -21,6 +23,30 @@ struct ThreadPool {
   bool closing, spinning;
   PoolThread threads[MAX_THREADS];
 };
+
+/* How many changes the exit of the process waits for. Those that come once it has begun do not
+ * count, or a thread that never stops making them would keep the process from ending. */
+static atomic_size_t exit_changes;
+static atomic_uint exit_forks;
+static atomic_bool exiting;
+
+/* The child of a fork has none of its parent's threads. */
+static void forget_parent(void) {
+  if (exit_forks == library_forks) return;
+  library_lock();
+  if (exit_forks != library_forks) {
+    exit_changes = 0;
+    exiting = false;
+    exit_forks = library_forks;
+  }
+  library_unlock();
+}
+
+void thread_pool_finish_all(void) {
+  forget_parent();
+  exiting = true;
+  while (exit_changes > 0) clock_sleep(MILLISECOND);
+}
 
 static void init(ThreadPool *pool, Inbox *inbox) {
   *pool = (ThreadPool){.inbox = inbox, .references = 1};
@@ -53,6 +79,7 @@ static void unlock_and_release(ThreadPool *pool) {
 }
 
 static void post_back(ThreadPool *pool, Call *call) {
+  if (call->delays_exit) exit_changes--;
   if (!inbox_post(pool->inbox, &call->completion))
     call->completion.deliver(NULL, &call->completion);
 }
@@ -128,6 +155,8 @@ int thread_pool_submit(ThreadPool *pool, Call *call) {
   call->pool = pool;
   call->deliver = call->completion.deliver;
   call->completion.deliver = deliver_call;
+  call->delays_exit = false;
+  forget_parent();
   if (!HAS_THREADS) {
     call->work(call);
     post_back(pool, call);
@@ -142,21 +171,17 @@ int thread_pool_submit(ThreadPool *pool, Call *call) {
     return error;
   }
   pool->changes += call->changes_files;
+  call->delays_exit = call->changes_files && !exiting;
+  if (call->delays_exit) exit_changes++;
   if (++pool->queued > pool->spinning) condition_wake_one(&pool->has_work);
   shared_queue_push_and_unlock(&pool->queue, &call->completion.link);
   return 0;
 }
 
-size_t thread_pool_finish(ThreadPool *pool, Nanos timeout) {
+void thread_pool_finish(ThreadPool *pool) {
   mutex_lock(&pool->queue.mutex);
-  for (Nanos end = clock_now() + timeout; pool->changes && clock_left(end) > 0;) {
-    size_t before = pool->changes;
-    condition_wait(&pool->progress, &pool->queue.mutex, end);
-    if (pool->changes < before) end = clock_now() + timeout;
-  }
-  size_t left = pool->changes;
+  while (pool->changes) condition_wait(&pool->progress, &pool->queue.mutex, NEVER);
   mutex_unlock(&pool->queue.mutex);
-  return left;
 }
 
 void thread_pool_close(ThreadPool *pool) {

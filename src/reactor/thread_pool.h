@@ -22,6 +22,7 @@ typedef struct Call {
   /* Set by the pool. The second is the `deliver` that the completion had. */
   ThreadPool *pool;
   void (*deliver)(struct Loop *loop, Completion *completion);
+  bool delays_exit;
 } Call;
 
 /* Returns NULL if there is no memory. */
@@ -30,9 +31,11 @@ ThreadPool *thread_pool_open(Inbox *inbox);
 /* Returns 0, or an errno value if there is no thread and none can be started. */
 int thread_pool_submit(ThreadPool *pool, Call *call);
 
-/* Waits until no call that changes files is left, or none has ended for `timeout`. Returns how
- * many are left. */
-size_t thread_pool_finish(ThreadPool *pool, Nanos timeout);
+/* Waits until no call that changes files is left. */
+void thread_pool_finish(ThreadPool *pool);
+
+/* As the process exits: the same for the calls that have been given to any pool so far. */
+void thread_pool_finish_all(void);
 
 /* Runs `report` for each call among these completions, which stay in their list. */
 void thread_pool_report(List completions);

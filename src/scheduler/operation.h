@@ -413,6 +413,10 @@ static inline void io_unwatch(Loop *loop, Watch *watch) {
   if (!loop_forked(loop)) watch_stop(&loop_reactor(loop)->watches, watch);
 }
 
+/* Sets what is called after the handles have finished: with the loop as that ends, and with NULL,
+ * for the loops of all threads, as the process exits. */
+void exiting_set_flush(void (*flush)(Loop *loop));
+
 /* Says that the calling thread has the state, and so must finish the loop's work if it exits. */
 void loop_set_owner(Loop *loop);
 

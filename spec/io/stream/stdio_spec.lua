@@ -115,6 +115,78 @@ describe("stdio #unix", function()
       assert.matches("No space left on device", output)
     end)
 
+    it("fails the script whose awaited write is refused", function()
+      local output = shell("LUA >/dev/full; echo $?", [[await(stdio.stdout:write "x")]], mode)
+      assert.matches("No space left on device.*\n1\n$", output)
+    end)
+
+    it("settles a write of main code only when the system has all of it", function()
+      local source = [[
+        local sys = require "sys"
+        local far, near = sys.pipe()
+        sys.dup2(near, 1)
+        while sys.write(1, ("x"):rep(4096)) do end
+        local writing = stdio.stdout:write "y"
+        io.stderr:write(writing:state())
+        sys.close(far)
+        io.stderr:write(" ", select(2, pcall(await, writing)).code)
+      ]]
+      assert.equal("pending EPIPE", shell("LUA", source, mode))
+    end)
+
+    it("keeps the order of stdout and stderr", function()
+      local source = [[
+        ev.spawn(function()
+          for i = 1, 600 do
+            local stream = i % 3 == 0 and stdio.stderr or stdio.stdout
+            stream:write(i, (" "):rep(i % 50 == 1 and 100000 or 0), "\n")
+          end
+        end)
+      ]]
+      local expected = shell("seq 600", "")
+      for _, ending in ipairs { "", "ev.run()" } do
+        local command = "LUA 2>&1 | { sleep 0.05; tr -d ' '; }"
+        assert.equal(expected, shell(command, source .. ending, mode))
+        assert.equal(expected, shell("LUA >FILE 2>&1; tr -d ' ' <FILE", source .. ending, mode))
+      end
+    end)
+
+    it("shows a prompt of io.write before it waits", function()
+      local source = [[
+        local sys = require "sys"
+        local input, output = sys.pipe(), { sys.pipe() }
+        sys.dup2(input, 0)
+        sys.dup2(output[2], 1)
+        io.write "name? "
+        pcall(await, ev.timeout(stdio.stdin:read_line(), 1))
+        io.stderr:write(tostring(sys.read(output[1])))
+      ]]
+      assert.equal("name? ", shell("LUA", source, mode))
+    end)
+
+    it("reads a terminal again after Ctrl-D", function()
+      local source = [[
+        local sys = require "sys"
+        local master, slave = sys.terminal()
+        sys.dup2(slave, 0)
+        sys.write(master, "one\n\4two\n\4")
+        for _ = 1, 4 do print(await(stdio.stdin:read_line())) end
+      ]]
+      assert.equal("one\nnil\ntwo\nnil\n", shell("LUA", source, mode))
+    end)
+
+    it("writes to the master of a pseudo-terminal", function()
+      local source = [[
+        local sys = require "sys"
+        local master, slave = sys.terminal()
+        sys.dup2(slave, 0)
+        sys.dup2(master, 1)
+        await(stdio.stdout:write "typed\n")
+        io.stderr:write(await(ev.timeout(stdio.stdin:read_line(), 20000)))
+      ]]
+      assert.equal("typed", shell("LUA", source, mode))
+    end)
+
     it("goes one way, and leaves the standard descriptor open when it is closed", function()
       local source = [[
         print(select(2, pcall(stdio.stdin.write, stdio.stdin, "x")):match "only for %a+")

@@ -107,10 +107,13 @@ static int close_file(Stream *stream) {
   return in_use ? 0 : descriptor_close(stream->watch.fd);
 }
 
-bool file_wait_for_call(const Stream *stream, Nanos deadline) {
-  const FileCall *file = stream->state;
-  while (file && !file->done && clock_left(deadline) > 0) clock_sleep(100 * MICROSECOND);
-  return !file || file->done;
+Transfer file_claim_written(Stream *stream) {
+  FileCall *file = stream->state;
+  if (!file || !file->call.changes_files) return 0;
+  if (!file->done) return -EAGAIN;
+  Transfer result = file->result;
+  if (result > 0) file->result = 0;
+  return result;
 }
 
 const Transport file_transport = {.kind = STREAM_KIND("file"),

@@ -90,15 +90,12 @@ size_t stream_abort(lua_State *L, Loop *loop, Stream *stream) {
 }
 
 static bool wait_for_room(Stream *stream, Nanos deadline) {
-  if (stream->transport->is_file) return file_wait_for_call(stream, deadline);
   return descriptor_probe(stream->watch.fd, stream->write_needs, deadline) != 0;
 }
 
 void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   Stream *stream = CONTAINER_OF(handle, Stream, handle);
-  if (stream->opening) return;
-  /* A call on the thread pool takes a moment, even if a stuck peer has used up the time-out. */
-  if (stream->transport->is_file && stream->output.chunks) *give_up_at = clock_now() + EXIT_TIMEOUT;
+  if (stream->opening || stream->output.is_shared) return; /* see final_flush.c */
   int error;
   for (bool last_try = false;; last_try = !wait_for_room(stream, *give_up_at)) {
     uint64_t before = stream->output.sent;

@@ -85,7 +85,7 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
     reader->end_delivered = stream->end_delivered;
     if (whole || cut.verdict == CUT_END) {
       stream->end_delivered = true;
-      if (stream->transport->is_file) stream->at_end = false;
+      if (stream->transport->is_file || stream->transport->is_terminal) stream->at_end = false;
     }
   }
   return promise_settle(L, loop, &reader->request.promise, state, 1);

@@ -31,6 +31,7 @@ void stream_push_closed(lua_State *L, const Stream *stream, const char *message)
 void stream_watch(Loop *loop, Stream *stream) {
   if (stream->ending == CLOSED) return;
   bool reader_waits = stream->readers.wanted && stream->read_blocked && !stream->opening;
+  if (UNLIKELY(stream->is_standard) && reader_waits) fflush(stdout); /* it may hold a prompt */
   unsigned wanted =
       (reader_waits ? stream->read_needs : 0) | (stream->write_blocked ? stream->write_needs : 0);
   if (!io_watch(loop, &stream->watch, wanted)) deferred_add(loop, &stream->deferred);
@@ -122,12 +123,16 @@ void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int f
   stream->can_write = directions & IO_WRITE;
   stream->ending = STAYS_OPEN;
   handle_add(loop, &stream->handle, &transport->kind);
+  if (!transport->is_socket || stream->is_standard) final_flush_add(stream);
 }
 
 int stream_release(Loop *loop, Stream *stream) {
   if (stream->ending == CLOSED) return 0;
   stream->ending = CLOSED;
   stream->write_blocked = false;
+  final_flush_remove(stream);
+  if (stream->sibling) stream->sibling->sibling = NULL;
+  stream->sibling = NULL;
   io_unwatch(loop, &stream->watch);
   timer_stop(loop_reactor(loop), &stream->drain_timer);
   timer_stop(loop_reactor(loop), &stream->next_turn);

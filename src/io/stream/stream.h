@@ -9,6 +9,7 @@
 
 #include "io/stream/input.h"
 #include "platform/descriptor.h"
+#include "platform/thread.h"
 #include "scheduler/task.h"
 
 BEGIN_INTERNAL
@@ -27,7 +28,8 @@ typedef struct Stream Stream;
 typedef struct Transport {
   HandleKind kind; /* see STREAM_KIND */
   bool is_socket;
-  bool is_file; /* it cannot be polled, and may grow after its end */
+  bool is_file;     /* it cannot be polled, and may grow after its end */
+  bool is_terminal; /* more may be typed after the end */
   Transfer (*read)(Stream *stream, char *buffer, size_t size);
   Transfer (*write)(Stream *stream, const Slice *slices, int count);
   /* These return 0 or an errno value, and wait by `write_needs`. */
@@ -40,16 +42,43 @@ typedef struct Transport {
   const char *(*explain)(Stream *stream, const char **code);
 } Transport;
 
-/* `shared_pipe_transport` is for a pipe that blocks, and whose flags other processes share. */
-extern const Transport tcp_transport, unix_transport, pipe_transport, shared_pipe_transport,
-    terminal_transport, file_transport;
+extern const Transport tcp_transport, unix_transport, pipe_transport, terminal_transport,
+    file_transport;
 
 /* The queue of bytes to be written. Small pieces are copied together. A large string is not copied,
  * but anchored until it has been sent. */
 typedef struct Output {
   List chunks;
   uint64_t added, sent; /* since the stream was opened */
+  /* stdout and stderr, if they lead to one place. Neither overtakes the other's bytes. */
+  struct Output *partner;
+
+  /* A thread that exits may send a shared output: see final_flush.c. The mutex then guards all of
+   * this, and the transport's writes, though the owner may read without it what only it changes. */
+  bool is_shared, given_up;
+  Mutex mutex;
+  uint64_t flushed; /* how far that thread has got */
 } Output;
+
+static inline void output_lock(Output *output) {
+  if (output->is_shared) mutex_lock(&output->mutex);
+}
+
+static inline void output_unlock(Output *output) {
+  if (output->is_shared) mutex_unlock(&output->mutex);
+}
+
+/* How many bytes the system has. The output is locked. */
+static inline uint64_t output_position(const Output *output) {
+  return output->flushed > output->sent ? output->flushed : output->sent;
+}
+
+/* Guarded by the library's lock. */
+typedef struct FinalFlush {
+  Link link;
+  bool has_target;
+  uint64_t target;
+} FinalFlush;
 
 static inline size_t output_size(const Output *output) {
   return (size_t)(output->added - output->sent);
@@ -78,7 +107,8 @@ struct Stream {
   Watch watch;
   const char *path; /* of a file, for errors; STREAM_LABEL keeps it alive */
   uint8_t read_needs, write_needs;
-  bool can_read, can_write;
+  bool can_read, can_write, is_standard;
+  Stream *sibling; /* of stdout, stderr; and the reverse */
   Ending ending;
   int anchor;
   Deferred deferred;
@@ -96,6 +126,7 @@ struct Stream {
   bool at_end, end_delivered;
 
   Output output;
+  FinalFlush final;
   List drains[DRAIN_GOALS]; /* those that are awaited, the lowest target first */
   Ending reached;           /* SHUT_DOWN or CLOSED, once the output has got there in good order */
   int write_error;
@@ -162,7 +193,8 @@ LoopFunction stream_read, stream_read_exactly, stream_read_line, stream_read_unt
 
 /* write.c */
 
-/* Gives the first of the queued bytes, and returns the number of slices. */
+/* Gives the first of the queued bytes, and returns the number of slices: 0 if the partner's bytes
+ * have to go first. */
 int output_peek(const Output *output, Slice slices[MAX_SLICES]);
 
 /* Drops bytes from the front. L is NULL when the state is closing. */
@@ -214,8 +246,16 @@ void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline
 
 LoopFunction stream_shutdown;
 
-/* file_transport.c. Waits for a write to have a chance, without the loop. */
-bool file_wait_for_call(const Stream *stream, Nanos deadline);
+/* final_flush.c. For any stream but a socket that is not a standard one. */
+void final_flush_add(Stream *stream);
+void final_flush_remove(Stream *stream);
+
+/* standard.c. Sends what the sibling has queued, so that it comes first. */
+void standard_before_write(lua_State *L, Loop *loop, const Stream *stream);
+
+/* file_transport.c. Takes the result of the write that is on the thread pool: 0 if there is none,
+ * and -EAGAIN until it has ended. The output is locked. */
+Transfer file_claim_written(Stream *stream);
 
 /* linger.c. For a stream that has given all its output to the system, and is about to be closed.
  * It runs no Lua code, and what lingers does not keep the loop alive. */

@@ -1,4 +1,4 @@
-/* The transports of sockets and pipes, and the choice of one for a standard descriptor. */
+/* The transports of sockets and pipes. */
 #include "io/stream/stream.h"
 
 #include "platform/socket.h"
@@ -57,38 +57,7 @@ static Transfer write_pipe(Stream *stream, const Slice *slices, int count) {
   return descriptor_write(stream->watch.fd, slices, count);
 }
 
-static Transfer read_shared(Stream *stream, char *buffer, size_t size) {
-  return shared_pipe_read(stream->watch.fd, buffer, size);
-}
-
-static Transfer write_shared(Stream *stream, const Slice *slices, int count) {
-  return shared_pipe_write(stream->watch.fd, slices, count);
-}
-
 static int close_pipe(Stream *stream) { return descriptor_close(stream->watch.fd); }
 
 const Transport pipe_transport = {
     .kind = STREAM_KIND("pipe"), .read = read_pipe, .write = write_pipe, .close = close_pipe};
-
-const Transport terminal_transport = {
-    .kind = STREAM_KIND("tty"), .read = read_pipe, .write = write_pipe, .close = close_pipe};
-
-const Transport shared_pipe_transport = {
-    .kind = STREAM_KIND("pipe"), .read = read_shared, .write = write_shared, .close = close_pipe};
-
-static int open_standard(lua_State *L, Loop *loop) {
-  static const Transport *const transports[] = {[TYPE_FILE] = &file_transport,
-                                                [TYPE_PIPE] = &shared_pipe_transport,
-                                                [TYPE_SOCKET] = &unix_transport,
-                                                [TYPE_TERMINAL] = &terminal_transport};
-  int fd, standard = (int)check_in_range(L, 1, "the descriptor", 0, 2);
-  Stream *stream = stream_new(L, loop);
-  DescriptorType type;
-  int error = descriptor_open_standard(standard, &fd, &type);
-  if (error) return raise_errno(L, error, "cannot open a standard stream");
-  stream_attach(loop, stream, transports[type], fd, standard == 0 ? IO_READ : IO_WRITE);
-  stream->handle.permanent = true;
-  return 1;
-}
-
-INTERNAL const Function transports_functions[] = {{"open_standard", open_standard, READS}, {0}};

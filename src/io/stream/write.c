@@ -20,13 +20,21 @@ typedef struct Chunk {
   size_t room; /* after `rest` */
   int anchor;  /* of a large string; 0 if the bytes follow the chunk */
   bool is_block;
+  uint64_t after; /* it waits until the partner has sent this much */
 } Chunk;
+
+static uint64_t partner_size(const Output *output) {
+  return output->partner ? output->partner->added : 0;
+}
 
 static Chunk *append_chunk(lua_State *L, Output *output, void *memory, size_t size) {
   if (!memory) raise_no_memory(L);
   Chunk *chunk = memory;
   *chunk = (Chunk){.rest.data = (char *)(chunk + 1), .room = size - sizeof *chunk};
+  chunk->after = partner_size(output);
+  output_lock(output);
   list_append(&output->chunks, &chunk->link);
+  output_unlock(output);
   return chunk;
 }
 
@@ -39,9 +47,10 @@ static Chunk *append_block(lua_State *L, Loop *loop, Output *output) {
 static Chunk *chunk_with_room(lua_State *L, Loop *loop, Output *output, size_t size) {
   if (!output->chunks) return append_block(L, loop, output);
   Chunk *last = CONTAINER_OF(output->chunks->previous, Chunk, link);
-  if (last->room >= size) return last;
-  if (!last->anchor) return append_block(L, loop, output);
-  /* Between large strings there is seldom more than a header, which is not worth a block. */
+  bool follows = last->after >= partner_size(output);
+  if (last->room >= size && follows) return last;
+  if (!last->anchor && follows) return append_block(L, loop, output);
+  /* Between large strings, or the partner's bytes, there is seldom enough to be worth a block. */
   size_t bytes = sizeof(Chunk) + size + 256;
   return append_chunk(L, output, malloc(bytes), bytes);
 }
@@ -55,20 +64,36 @@ static void output_add(lua_State *L, Loop *loop, Output *output, int index) {
     int anchor = anchor_new(L, loop, index);
     Chunk *chunk = append_chunk(L, output, malloc(sizeof *chunk), sizeof *chunk);
     chunk->anchor = anchor;
+    output_lock(output);
     chunk->rest = (Slice){text, size};
   } else {
     Chunk *chunk = chunk_with_room(L, loop, output, size);
+    output_lock(output);
     memcpy((char *)chunk->rest.data + chunk->rest.size, text, size);
     chunk->rest.size += size;
     chunk->room -= size;
   }
   output->added += size;
+  output_unlock(output);
+}
+
+static bool must_wait(const Chunk *chunk, const Output *partner) {
+  return partner && !partner->given_up && output_position(partner) < chunk->after &&
+         output_position(partner) < partner->added;
 }
 
 int output_peek(const Output *output, Slice slices[MAX_SLICES]) {
   int count = 0;
+  size_t skip = (size_t)(output_position(output) - output->sent);
   LIST_EACH(link, output->chunks) {
-    slices[count++] = CONTAINER_OF(link, Chunk, link)->rest;
+    const Chunk *chunk = CONTAINER_OF(link, Chunk, link);
+    if (UNLIKELY(skip >= chunk->rest.size)) {
+      skip -= chunk->rest.size;
+      continue;
+    }
+    if (must_wait(chunk, output->partner)) break;
+    slices[count++] = (Slice){chunk->rest.data + skip, chunk->rest.size - skip};
+    skip = 0;
     if (count == MAX_SLICES) break;
   }
   return count;
@@ -93,9 +118,12 @@ void output_advance(lua_State *L, Loop *loop, Output *output, size_t size) {
 }
 
 void output_discard(lua_State *L, Loop *loop, Output *output) {
-  uint64_t sent = output->sent;
+  bool locks = !loop_forked(loop); /* a thread of the parent's may have had the mutex */
+  if (locks) output_lock(output);
+  uint64_t sent = output_position(output);
   output_advance(L, loop, output, output_size(output));
   output->added = output->sent = sent;
+  if (locks) output_unlock(output);
 }
 
 void stream_anchor(lua_State *L, Loop *loop, Stream *stream) {
@@ -135,16 +163,32 @@ static void fail(lua_State *L, Loop *loop, Stream *stream) {
   promise_reject(L, loop, failure);
 }
 
-int stream_send(lua_State *L, Loop *loop, Stream *stream) {
-  for (int writes = 0; stream->output.chunks; writes++) {
-    if (writes == MAX_WRITES_IN_A_ROW && stream->write_needs == IO_WRITE) return EAGAIN;
+static int send_some(lua_State *L, Loop *loop, Stream *stream) {
+  Output *output = &stream->output;
+  Transfer sent = (Transfer)(output_position(output) - output->sent);
+  if (sent == 0) {
     Slice slices[MAX_SLICES];
-    int count = output_peek(&stream->output, slices);
-    Transfer sent = stream->transport->write(stream, slices, count);
-    if (sent < 0) return (int)-sent;
-    output_advance(L, loop, &stream->output, (size_t)sent);
+    int count = output_peek(output, slices);
+    sent = count ? stream->transport->write(stream, slices, count) : -EAGAIN;
+    if (!count && !stream->write_needs) stream_retry_next_turn(loop, stream);
   }
+  if (sent < 0) return (int)-sent;
+  output_advance(L, loop, output, (size_t)sent);
   return 0;
+}
+
+int stream_send(lua_State *L, Loop *loop, Stream *stream) {
+  int error = 0;
+  for (int writes = 0; !error && stream->output.chunks; writes++) {
+    if (writes == MAX_WRITES_IN_A_ROW &&
+        (stream->write_needs ? stream->write_needs == IO_WRITE
+                             : stream_retry_next_turn(loop, stream)))
+      return EAGAIN;
+    output_lock(&stream->output);
+    error = send_some(L, loop, stream);
+    output_unlock(&stream->output);
+  }
+  return error;
 }
 
 static int end_output(Loop *loop, Stream *stream) {
@@ -222,6 +266,7 @@ int stream_write(lua_State *L, Loop *loop) {
   int top = lua_gettop(L);
   for (int i = 2; i <= top; i++) luaL_checkstring(L, i);
   if (stream_refuses(L, loop, stream, STAYS_OPEN)) return 1;
+  if (UNLIKELY(stream->is_standard)) standard_before_write(L, loop, stream);
   stream_anchor(L, loop, stream);
   deferred_add(loop, &stream->deferred);
   uint64_t before = stream->output.added;
@@ -233,7 +278,9 @@ int stream_write(lua_State *L, Loop *loop) {
     stream_flush_queue_now(L, loop, stream);
     if (!stream->readers.wanted && !stream->watch.error) deferred_remove(loop, &stream->deferred);
   }
-  return push_drained(L, loop, stream, HIGH_WATER, DRAIN_ROOM);
+  /* A script's last write must be able to fail it. */
+  size_t left = stream->is_standard && !loop_in_task(loop) ? 0 : HIGH_WATER;
+  return push_drained(L, loop, stream, left, DRAIN_ROOM);
 }
 
 int stream_flush(lua_State *L, Loop *loop) {

@@ -9,11 +9,18 @@
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 int descriptor_of_file(FILE *file) { return fileno(file); }
+
+bool descriptor_same_file(int one, int other) {
+  struct stat a, b;
+  return fstat(one, &a) == 0 && fstat(other, &b) == 0 && a.st_dev == b.st_dev &&
+         a.st_ino == b.st_ino;
+}
 
 unsigned descriptor_probe(int fd, unsigned interest, Nanos deadline) {
   if (fd < 0) return IO_BROKEN;
@@ -125,9 +132,10 @@ int pipe_open(int fds[2]) {
 #endif
 }
 
+/* The name of a pseudo-terminal's master is that of the device which makes new ones. */
 static int reopen_terminal(int standard) {
   char path[PATH_MAX];
-  if (ttyname_r(standard, path, sizeof path) != 0) return -1;
+  if (ttyname_r(standard, path, sizeof path) != 0 || strstr(path, "/ptm")) return -1;
   return open(path, (standard == 0 ? O_RDONLY : O_WRONLY) | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 }
 
@@ -138,9 +146,10 @@ int descriptor_open_standard(int standard, int *fd, DescriptorType *type) {
   *type = TYPE_TERMINAL;
   if (terminal && (*fd = reopen_terminal(standard)) >= 0) return 0;
   /* After su, a terminal may be ours to use but not to open. It is then polled as a pipe is. */
-  *type = terminal || S_ISFIFO(status.st_mode) ? TYPE_PIPE
-          : S_ISSOCK(status.st_mode)           ? TYPE_SOCKET
-                                               : TYPE_FILE;
+  *type = terminal                   ? TYPE_SHARED_TERMINAL
+          : S_ISFIFO(status.st_mode) ? TYPE_PIPE
+          : S_ISSOCK(status.st_mode) ? TYPE_SOCKET
+                                     : TYPE_FILE;
   *fd = fcntl(standard, F_DUPFD_CLOEXEC, 3);
   return *fd < 0 ? errno : 0;
 }

@@ -12,6 +12,7 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 int descriptor_of_file(FILE *file) { return -1; }
+bool descriptor_same_file(int one, int other) { return false; }
 int descriptor_open_standard(int standard, int *fd, DescriptorType *type) { return ENOSYS; }
 Transfer shared_pipe_read(int fd, char *buffer, size_t size) { return -ENOSYS; }
 Transfer shared_pipe_write(int fd, const Slice *slices, int count) { return -ENOSYS; }

@@ -55,7 +55,7 @@ typedef struct Agenda {
 } Agenda;
 
 typedef struct Failures {
-  Timer timer;
+  Timer timer, report_timer;
   size_t unobserved;
   uint64_t printed;
   Nanos look_tick; /* see uncaught_prepare */

@@ -1,7 +1,5 @@
 #include "scheduler/diagnostics/diagnostics.h"
 
-#include <stdio.h>
-
 #define GRACE (2 * SECOND)
 
 /* Each look goes through all of the failures, so a flood of them is looked at in batches. */
@@ -108,11 +106,10 @@ static void take_failures(lua_State *L, Loop *loop, Nanos until) {
 /* Pops an error and a traceback. */
 static void print_failure(lua_State *L, Loop *loop) {
   const char *traceback = lua_tostring(L, -1);
-  fprintf(stderr, "evloop: unobserved failure: %s\n%s%s", error_push_text(L, -2), traceback,
-          *traceback ? "\n" : "");
-  fflush(stderr);
+  reports_print(loop, lua_pushfstring(L, "evloop: unobserved failure: %s\n%s%s",
+                                      error_push_text(L, -2), traceback, *traceback ? "\n" : ""));
   loop->failures.printed++;
-  lua_pop(L, 3);
+  lua_pop(L, 4);
 }
 
 /* The index is negative. */

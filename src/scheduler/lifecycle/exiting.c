@@ -1,12 +1,20 @@
 /* os.exit runs no finaliser, so nothing would send the bytes that are still queued. An atexit
- * handler finishes the work of each loop whose state the exiting thread has. */
+ * handler finishes the work of each loop whose state the exiting thread has, and then the output
+ * and the changes to files of all the others. */
 #include "scheduler/diagnostics/diagnostics.h"
-
-#include <stdio.h>
 
 /* Guarded by the library's lock. */
 static List loops;
 static bool registered;
+
+static void (*_Atomic flush_output)(Loop *loop);
+
+void exiting_set_flush(void (*flush)(Loop *loop)) { flush_output = flush; }
+
+static void finish_output(Loop *loop) {
+  reports_finish();
+  if (flush_output) flush_output(loop);
+}
 
 void exiting_finish(Loop *loop) {
   Nanos give_up_at = clock_now() + EXIT_TIMEOUT;
@@ -14,8 +22,8 @@ void exiting_finish(Loop *loop) {
     Handle *handle = CONTAINER_OF(link, Handle, link);
     if (handle->kind->finish) handle->kind->finish(loop, handle, &give_up_at);
   }
-  size_t left = loop->reactor.pool ? thread_pool_finish(loop->reactor.pool, EXIT_TIMEOUT) : 0;
-  if (left) fprintf(stderr, "evloop: %zu change(s) to files had not ended in time\n", left);
+  finish_output(loop);
+  if (loop->reactor.pool) thread_pool_finish(loop->reactor.pool);
 }
 
 static Loop *take_own_loop(void) {
@@ -53,6 +61,8 @@ static void on_exit_call(void) {
     exiting_finish(loop);
     report_failed_calls(&loop->reactor);
   }
+  finish_output(NULL);
+  thread_pool_finish_all();
 }
 
 void exiting_register(Loop *loop) {
