@@ -42,7 +42,7 @@ include mk/lua.mk
 # Debian packages that each goal needs. redis-tools holds the Redis server, without its service.
 BUILD_PACKAGES := gcc libc6-dev pkgconf lua5.4 liblua5.4-dev
 TEST_PACKAGES := $(BUILD_PACKAGES) lua-busted lua-dkjson lua-luassert lua-penlight curl procps \
-  redis-tools wrk
+  acl attr redis-tools wrk
 BENCH_PACKAGES := $(BUILD_PACKAGES) lua-luv lua-cqueues lua-cjson lua-dkjson wrk \
   $(if $(BUSTED_SETUP),lua-busted)
 ROCK_PACKAGES := $(BUILD_PACKAGES) luarocks git zip unzip

@@ -120,6 +120,7 @@ build = {
         "src/platform/posix/library.c",
         "src/platform/posix/line_editor.c",
         "src/platform/posix/relay.c",
+        "src/platform/posix/replace.c",
         "src/platform/posix/shell.c",
         "src/platform/posix/signals.c",
         "src/platform/posix/socket.c",

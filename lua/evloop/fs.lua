@@ -31,7 +31,8 @@ local fs = {}
 ---@type fun(path: string, limit?: integer): evloop.Promise
 fs.read_file = core.read_file
 
----Replaces a file as one step: a reader finds the old content or the new, never a part.
+---Replaces a file as one step: a reader finds the old content or the new, never a part. What
+---cannot be replaced faithfully, such as a mounted file or `/dev/stdout`, is written in place.
 ---@type fun(path: string, content: string): evloop.Promise
 fs.write_file = core.write_file
 

@@ -87,9 +87,15 @@ function has.terminal()
   return has.unix() and output_of "script -qec true /dev/null" == ""
 end
 
--- Mounts in a private namespace, through util-linux's `unshare`.
+-- A private mount namespace, through util-linux's `unshare`.
 function has.mounts()
-  return has.unix() and output_of "unshare -rm true" == ""
+  return has.unix() and output_of "unshare -rm mount --bind /dev/null /dev/null" == ""
+end
+
+-- Access lists and extended attributes on temporary files.
+function has.attributes()
+  local probe = "(f=$(mktemp); setfacl -m u:1:r $f; setfattr -n user.a $f; rm $f)"
+  return has.linux() and output_of(probe) == ""
 end
 
 -- No finalisers but the spec's own: see checked.lua.

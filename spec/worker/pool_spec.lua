@@ -35,10 +35,10 @@ helpers.each_mode(function(mode)
         end
       end)
 
-      it("a thread that is stuck opening a FIFO does not hold it up #threads", function()
+      it("a call that waits for a FIFO does not hold it up #threads", function()
         local dir <close> = folder()
         dir:shell "mkfifo fifo"
-        local source = 'fs.open(dir .. "/fifo"); ev.await(ev.sleep(20)); '
+        local source = 'fs.read_file(dir .. "/fifo"); ev.await(ev.sleep(20)); '
         local _, stderr = programs.output(dir:script(FS .. source .. ending), mode)
         assert.equal("", stderr)
       end)
@@ -88,19 +88,15 @@ helpers.each_mode(function(mode)
     end
   )
 
-  it("never makes a call that was cancelled while it waited for a thread #threads", function()
+  it("never makes a call that was cancelled while it waited for its turn #threads", function()
     local dir <close> = folder()
-    local stuck = {}
-    dir:shell "mkfifo $(seq 16)"
-    for i = 1, 16 do
-      stuck[i] = fs.read_file(dir / i)
-    end
-    local removal = fs.remove(dir:put("file", "kept"))
-    assert.equal("timeout", failure_of(ev.timeout(removal, 10)).code)
-    for i = 1, 16 do
-      dir:put(i, "")
-    end
-    await(ev.await_all(stuck))
+    dir:shell "mkfifo fifo"
+    local stuck = fs.write_file(dir / "fifo", "first")
+    local renaming = fs.rename(dir:put("file", "kept"), dir / "fifo")
+    assert.equal("timeout", failure_of(ev.timeout(renaming, 10)).code)
+    assert.equal("first", await(fs.read_file(dir / "fifo")))
+    await(stuck)
+    await(fs.remove(dir / "fifo"))
     assert.equal("kept", await(fs.read_file(dir / "file")))
   end)
 end)
@@ -141,18 +137,18 @@ describe("the pool", function()
     end
   )
 
-  it("leaves a stuck thread to end by itself after the state has closed #threads", function()
+  it("leaves no thread or descriptor of a call that waits as the state closes #threads", function()
     local dir <close> = folder()
     dir:shell "mkfifo fifo"
     local stdout, stderr = programs.output(dir:script [[
+      local sys = require "sys"
+      local threads = os.getenv "EVLOOP_SANITIZE" == "thread" and 2 or 1
       last = setmetatable({}, { __gc = function()
-        local sys = require "sys"
-        local threads, descriptors = sys.thread_count(), sys.descriptor_count()
-        assert(io.open(dir .. "/fifo", "w")):close()
-        while sys.thread_count() == threads do sys.sleep(1) end
-        print(sys.descriptor_count() - descriptors, select(2, pcall(ev.now)).code)
+        while sys.thread_count() > threads do sys.sleep(1) end
+        local open = io.popen("ls -l /proc/$PPID/fd"):read "a"
+        print(select(2, open:gsub("/fifo", "")), select(2, pcall(ev.now)).code)
       end })
-      require("evloop.fs").open(dir .. "/fifo")
+      require("evloop.fs").read_file(dir .. "/fifo")
       ev.await(ev.spawn(function() ev.await(ev.sleep(200)) end))
     ]])
     assert.equal("", stderr)

@@ -2,6 +2,7 @@
 
 #include "platform/errors.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -69,6 +70,13 @@ void blocking_describe(lua_State *L, Loop *loop, Promise *promise) {
   lua_pushstring(L, ((CallPromise *)promise)->op->subject);
 }
 
+void blocking_end_or_wait(BlockingCall *op, int error, unsigned events) {
+  if (error == EAGAIN)
+    op->call.wait = (FileWait){.fd = op->fd, .events = events};
+  else
+    op->error = error;
+}
+
 static void work(Call *call) {
   BlockingCall *op = CONTAINER_OF(call, BlockingCall, call);
   op->kind->work(op);
@@ -101,7 +109,8 @@ int blocking_start(lua_State *L, Loop *loop, const BlockingKind *kind, const cha
   if (!op) raise_no_memory(L);
   op->promise = promise;
   op->setting = setting;
-  op->inbox = loop_reactor(loop)->inbox; /* the thread pool holds it */
+  if (kind->claims > 0) call_claim(&op->call, subject);
+  if (kind->claims > 1) call_claim(&op->call, op->data.data);
   if (kind->borrows) {
     op->data.data = lua_tolstring(L, 2, &op->data.size);
     op->anchor = anchor_new(L, loop, 2);
@@ -111,7 +120,7 @@ int blocking_start(lua_State *L, Loop *loop, const BlockingKind *kind, const cha
   int error = reactor_submit(loop_reactor(loop), &op->call);
   if (error) {
     op->error = error;
-    inbox_post(op->inbox, &op->call.completion);
+    inbox_post(loop_reactor(loop)->inbox, &op->call.completion);
   }
   return 1;
 }

@@ -16,8 +16,7 @@ typedef struct BlockingCall {
   char *subject;               /* a path or a name */
   size_t setting;              /* such as a limit, a mode or a flag */
   Slice data;                  /* with a NUL after it */
-  int anchor;                  /* of borrowed data, which is gone once the inbox has closed */
-  Inbox *inbox;
+  int anchor;                  /* of borrowed data */
 
   /* Set by the work. What is still here when the call ends is freed. */
   int error, fd;
@@ -28,8 +27,9 @@ typedef struct BlockingCall {
 typedef struct BlockingKind {
   Kind kind; /* its name is also the verb of its errors: "cannot NAME subject" */
   bool changes_files;
+  int claims;     /* how many paths it changes: the subject, and then the data */
   bool is_lookup; /* the subject is not a path */
-  bool borrows;   /* the data is the Lua string at index 2, which is not copied */
+  bool borrows;   /* the data is the Lua string at index 2, not copied; needs `changes_files` */
   size_t result_size;
   void (*work)(BlockingCall *op);
   /* Optional. Unless the work has set `error`, pushes the results and returns their number. What it
@@ -40,6 +40,10 @@ typedef struct BlockingKind {
 /* Submits a call, pushes its promise, and returns 1. */
 int blocking_start(lua_State *L, Loop *loop, const BlockingKind *kind, const char *subject,
                    size_t setting, Slice data);
+
+/* For the work: sets `error`, unless that is EAGAIN. Then the work runs again once `fd` has one of
+ * the events, or after a while if there is no `fd` yet. */
+void blocking_end_or_wait(BlockingCall *op, int error, unsigned events);
 
 PromiseCallback blocking_settled, blocking_describe;
 

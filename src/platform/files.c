@@ -5,30 +5,56 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
+
+#define FNV_BASIS 14695981039346656037U
+#define FNV_PRIME 1099511628211U
+
+static bool is_separator(char c) { return c == '/' || (IS_WINDOWS && c == '\\'); }
+
+/* It goes from the last name to the first, so that ".." can strike out the one before it. */
+static uint64_t hash_names(uint64_t hash, const char *path, size_t *struck) {
+  for (size_t end = strlen(path), start; end > 0; end = start ? start - 1 : 0) {
+    for (start = end; start > 0 && !is_separator(path[start - 1]);) start--;
+    size_t length = end - start;
+    if (length <= 2 && strncmp(path + start, "..", length) == 0) {
+      *struck += length == 2;
+    } else if (*struck) {
+      --*struck;
+    } else {
+      for (size_t i = start; i < end; i++) hash = (hash ^ (unsigned char)path[i]) * FNV_PRIME;
+      hash = (hash ^ '/') * FNV_PRIME;
+    }
+  }
+  return hash;
+}
+
+uint64_t path_hash(const char *path) {
+  char directory[PATH_MAX];
+  size_t struck = 0;
+  uint64_t hash = hash_names(FNV_BASIS, path, &struck);
+  if (!is_separator(*path) && getcwd(directory, sizeof directory))
+    hash = hash_names(hash, directory, &struck);
+  return hash | 1;
+}
 
 /* The size is only a hint: the file may grow, and those under /proc claim to be empty. */
-static int read_rest(int fd, size_t limit, Bytes *content) {
+int file_read_rest(int fd, size_t limit, Bytes *content) {
   struct stat status;
   if (fstat(fd, &status) != 0) return errno;
   size_t expected = S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
-  for (size_t needed = expected ? expected + 1 : 4096;; needed = content->size + 1) {
+  for (size_t needed = expected ? expected + 1 : content->size + 4096;;
+       needed = content->size + 1) {
     if (expected > limit || content->size > limit) return EFBIG;
     if (!buffer_reserve(&content->data, &content->capacity, needed)) return ENOMEM;
-    Transfer count =
-        descriptor_read(fd, content->data + content->size, content->capacity - content->size);
+    Transfer count = (S_ISFIFO(status.st_mode) ? fifo_read : descriptor_read)(
+        fd, content->data + content->size, content->capacity - content->size);
     if (count <= 0) return (int)-count;
     content->size += (size_t)count;
   }
-}
-
-int file_read_whole(const char *path, size_t limit, Bytes *content) {
-  int fd, error = file_open(path, FILE_READ, &fd);
-  if (error) return error;
-  error = read_rest(fd, limit, content);
-  descriptor_close(fd);
-  return error;
 }
 
 Transfer file_read_cached(int fd, char *buffer, size_t size) {
@@ -48,16 +74,6 @@ int file_write_all(int fd, Slice content) {
 int file_close_after(int fd, int error) {
   int close_error = descriptor_close(fd);
   return error ? error : close_error;
-}
-
-bool file_is_special(const char *path) {
-  FileStatus status;
-  return file_status(path, true, &status) == 0 && strcmp(status.type, "file") != 0;
-}
-
-int file_overwrite(const char *path, Slice content) {
-  int fd, error = file_open(path, FILE_UPDATE, &fd);
-  return error ? error : file_close_after(fd, file_write_all(fd, content));
 }
 
 int directory_list(const char *path, Bytes *names) {

@@ -7,6 +7,11 @@
 /* Enough that a few slow name look-ups do not hold up the files. */
 #define MAX_THREADS 16
 
+#define CLAIM_BUCKETS 512
+
+/* No event tells that a FIFO has got a reader, or that a call which waits has been cancelled. */
+#define POLL_INTERVAL (10 * MILLISECOND)
+
 typedef struct PoolThread {
   struct ThreadPool *pool;
   Thread thread;
@@ -20,7 +25,10 @@ struct ThreadPool {
   Condition has_work, progress;
   size_t queued, changes; /* calls that wait; calls that change files and have not ended */
   int count, idle, references;
-  bool closing, spinning;
+  bool closing, spinning, polling;
+  List waiting; /* calls with a `wait`, but for those that are being polled */
+  Nanos polled_at;
+  List claims[CLAIM_BUCKETS];
   PoolThread threads[MAX_THREADS];
 };
 
@@ -84,21 +92,116 @@ static void post_back(ThreadPool *pool, Call *call) {
     call->completion.deliver(NULL, &call->completion);
 }
 
-/* The mutex is held. One thread spins for a moment first, as the next call often comes at once.
- * Returns NULL when the pool closes. */
+void call_claim(Call *call, const char *path) {
+  uint64_t key = path_hash(path);
+  if (key != call->claims[0].key) call->claims[call->claims[0].key != 0].key = key;
+}
+
+/* From here to run_thread, the mutex is held. */
+
+static List *bucket_of(ThreadPool *pool, const Claim *claim) {
+  return &pool->claims[(claim->key >> 32) % CLAIM_BUCKETS];
+}
+
+static void add_claim(ThreadPool *pool, Call *call, Claim *claim) {
+  List *bucket = bucket_of(pool, claim);
+  LIST_EACH(link, *bucket) {
+    Claim *latest = CONTAINER_OF(link, Claim, link);
+    if (latest->key != claim->key) continue;
+    latest->successor = call;
+    call->predecessors++;
+    list_remove(bucket, link);
+    break;
+  }
+  list_append(bucket, &claim->link);
+}
+
+static void enqueue(ThreadPool *pool, Call *call) {
+  pool->queued++;
+  list_append(&pool->queue.items, &call->completion.link);
+}
+
+static void drop_claims(ThreadPool *pool, Call *call) {
+  for (Claim *claim = call->claims; claim < call->claims + COUNT_OF(call->claims); claim++) {
+    list_discard(bucket_of(pool, claim), &claim->link);
+    if (claim->successor && --claim->successor->predecessors == 0) enqueue(pool, claim->successor);
+    claim->successor = NULL;
+  }
+}
+
+/* To open a FIFO changes nothing, so no change has to wait until that has a reader. */
+static void add_waiting(ThreadPool *pool, Call *call) {
+  if (!call->changes_files) drop_claims(pool, call);
+  list_append(&pool->waiting, &call->completion.link);
+}
+
+static void end_call(ThreadPool *pool, Call *call) {
+  drop_claims(pool, call);
+  pool->changes -= call->changes_files;
+  if (call->changes_files) condition_wake_all(&pool->progress);
+  post_back(pool, call);
+}
+
+static Call *call_of(Link *link) { return CONTAINER_OF(link, Call, completion.link); }
+
+static bool needs_poller(const ThreadPool *pool) { return pool->waiting && !pool->polling; }
+
+/* Unlocks the mutex while it polls. */
+static void poll_waiting(ThreadPool *pool, Nanos timeout) {
+  List calls = pool->waiting;
+  FileWait *first = NULL;
+  LIST_EACH(link, calls) {
+    call_of(link)->wait.next = first;
+    first = &call_of(link)->wait;
+  }
+  pool->waiting = NULL;
+  pool->polling = true;
+  pool->idle--;
+  mutex_unlock(&pool->queue.mutex);
+  file_wait_any(first, clock_now() + timeout);
+  mutex_lock(&pool->queue.mutex);
+  pool->idle++;
+  pool->polling = false;
+  pool->polled_at = clock_now();
+  for (Link *link; (link = list_pop(&calls));) {
+    Call *call = call_of(link);
+    if (call->wait.ready || call->skip || pool->closing)
+      enqueue(pool, call);
+    else
+      list_append(&pool->waiting, link);
+  }
+}
+
+/* One thread spins for a moment first, as the next call often comes at once. Returns NULL when the
+ * pool closes. */
 static Call *next_call(ThreadPool *pool) {
-  if (!pool->queue.items && !pool->closing && !pool->spinning) {
+  /* A queue that is never empty must not starve the calls that wait. */
+  if (needs_poller(pool) && clock_now() - pool->polled_at >= POLL_INTERVAL) poll_waiting(pool, 0);
+  if (!pool->queue.items && !pool->closing && !pool->spinning && !needs_poller(pool)) {
     pool->spinning = true;
     mutex_unlock(&pool->queue.mutex);
     thread_spin_until(&pool->queue.signalled);
     mutex_lock(&pool->queue.mutex);
     pool->spinning = false;
   }
-  while (!pool->queue.items && !pool->closing)
-    condition_wait(&pool->has_work, &pool->queue.mutex, NEVER);
+  while (!pool->queue.items && (!pool->closing || needs_poller(pool))) {
+    if (needs_poller(pool))
+      poll_waiting(pool, POLL_INTERVAL);
+    else
+      condition_wait(&pool->has_work, &pool->queue.mutex, NEVER);
+  }
   Link *link = list_pop(&pool->queue.items);
   shared_queue_signal(&pool->queue, pool->queue.items || pool->closing);
-  return link ? CONTAINER_OF(link, Call, completion.link) : NULL;
+  return link ? call_of(link) : NULL;
+}
+
+static int add_thread(ThreadPool *pool);
+
+/* A thread that takes a call may be gone for long, so it finds another for the work it leaves. */
+static void hand_over(ThreadPool *pool) {
+  if (pool->closing || (!pool->queued && !needs_poller(pool))) return;
+  if (pool->idle == 0 && pool->count < MAX_THREADS) add_thread(pool);
+  condition_wake_one(&pool->has_work);
 }
 
 static void *run_thread(void *argument) {
@@ -109,15 +212,19 @@ static void *run_thread(void *argument) {
     pool->queued--;
     pool->idle--;
     self->busy = true;
+    bool closing = pool->closing;
+    hand_over(pool);
     mutex_unlock(&pool->queue.mutex);
-    if (!call->skip) call->work(call);
+    call->wait.events = 0;
+    if (!call->skip && !closing) call->work(call);
     mutex_lock(&pool->queue.mutex);
     /* With the mutex held, so that whoever hears of it finds this thread idle. */
     self->busy = false;
     pool->idle++;
-    pool->changes -= call->changes_files;
-    if (call->changes_files) condition_wake_all(&pool->progress);
-    post_back(pool, call);
+    if (call->wait.events)
+      add_waiting(pool, call);
+    else
+      end_call(pool, call);
   }
   unlock_and_release(pool);
   return NULL;
@@ -158,7 +265,10 @@ int thread_pool_submit(ThreadPool *pool, Call *call) {
   call->delays_exit = false;
   forget_parent();
   if (!HAS_THREADS) {
-    call->work(call);
+    for (call->work(call); call->wait.events; call->work(call)) {
+      file_wait_any(&call->wait, clock_now() + POLL_INTERVAL);
+      call->wait.events = 0;
+    }
     post_back(pool, call);
     return 0;
   }
@@ -173,6 +283,12 @@ int thread_pool_submit(ThreadPool *pool, Call *call) {
   pool->changes += call->changes_files;
   call->delays_exit = call->changes_files && !exiting;
   if (call->delays_exit) exit_changes++;
+  for (size_t i = 0; i < COUNT_OF(call->claims) && call->claims[i].key; i++)
+    add_claim(pool, call, &call->claims[i]);
+  if (call->predecessors) {
+    mutex_unlock(&pool->queue.mutex);
+    return 0;
+  }
   if (++pool->queued > pool->spinning) condition_wake_one(&pool->has_work);
   shared_queue_push_and_unlock(&pool->queue, &call->completion.link);
   return 0;
@@ -190,8 +306,7 @@ void thread_pool_close(ThreadPool *pool) {
   mutex_lock(&pool->queue.mutex);
   pool->closing = true;
   shared_queue_signal(&pool->queue, true);
-  for (Link *link; (link = list_pop(&pool->queue.items));)
-    post_back(pool, CONTAINER_OF(link, Call, completion.link));
+  for (Link *link; (link = list_pop(&pool->queue.items));) end_call(pool, call_of(link));
   for (int i = 0; i < pool->count; i++) {
     if (pool->threads[i].busy)
       thread_detach(pool->threads[i].thread);

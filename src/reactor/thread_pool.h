@@ -1,15 +1,25 @@
 /* The thread pool makes the calls that cannot be polled: those on files, and name look-ups. Threads
  * start as they are needed, and each finished call comes back through the inbox. A call never
  * touches the Lua state, so one that is stuck may outlive it. In a build without threads, the call
- * is made on the spot. */
+ * is made on the spot.
+ *
+ * Calls that claim the same path run one after another, in the order in which they came. A call
+ * that has to wait for a FIFO or a terminal gives its thread up, and one thread polls for all. */
 #ifndef EVLOOP_REACTOR_THREAD_POOL_H
 #define EVLOOP_REACTOR_THREAD_POOL_H
 
+#include "platform/files.h"
 #include "reactor/inbox.h"
 
 BEGIN_INTERNAL
 
 typedef struct ThreadPool ThreadPool;
+
+typedef struct Claim {
+  uint64_t key;           /* 0 if there is no claim */
+  Link link;              /* in the pool's table, while it is the latest with its key */
+  struct Call *successor; /* the call that made the next one */
+} Claim;
 
 typedef struct Call {
   Completion completion; /* its link also serves in the pool's queue */
@@ -18,12 +28,18 @@ typedef struct Call {
   void (*report)(struct Call *call);
   bool changes_files; /* closing the state waits for it */
   atomic_bool skip;   /* nobody wants it any more; if it has not begun, it is only posted back */
+  Claim claims[2];
+  FileWait wait; /* if the work sets its events, it is run again after that wait */
 
-  /* Set by the pool. The second is the `deliver` that the completion had. */
+  /* Set by the pool. The last is the `deliver` that the completion had. */
+  int predecessors;
   ThreadPool *pool;
   void (*deliver)(struct Loop *loop, Completion *completion);
   bool delays_exit;
 } Call;
+
+/* Before the call is submitted, for two paths at most. */
+void call_claim(Call *call, const char *path);
 
 /* Returns NULL if there is no memory. */
 ThreadPool *thread_pool_open(Inbox *inbox);

@@ -105,7 +105,7 @@ helpers.each_mode(function()
       return await(fs.open(dir / "fifo")), writer
     end
 
-    it("keeps what a read that timed out brings #threads", function()
+    it("keeps what a read that timed out brings #unix", function()
       local dir <close> = folder()
       local reader <close>, writer = open_fifo(dir)
       assert.equal("timeout", failure_of(ev.timeout(reader:read_line(), 10)).code)
@@ -113,24 +113,45 @@ helpers.each_mode(function()
       assert.equal("late", await(reader:read_line()))
     end)
 
-    it(
-      "can be closed while a read is stuck, and lets go of the descriptor after it #threads",
-      function()
-        local dir <close> = folder()
-        collectgarbage()
-        local before = sys.descriptor_count()
-        local reader, writer = open_fifo(dir)
-        local reading = ev.spawn(failure_of, reader:read())
-        await(ev.sleep(10))
-        await(reader:close())
-        assert.equal("closed", await(reading).code)
-        assert.equal("mine", await(fs.read_file(dir:put("file", "mine"))))
-        writer:close()
-        system.eventually(function()
-          return sys.descriptor_count() <= before
-        end)
-      end
-    )
+    it("takes no bytes from a FIFO once it is closed #unix", function()
+      local dir <close> = folder()
+      local reader, writer <close> = open_fifo(dir)
+      local reading = ev.spawn(failure_of, reader:read())
+      await(ev.sleep(10))
+      await(reader:close())
+      assert.equal("closed", await(reading).code)
+      writer:write "for the next\n"
+      local second <close> = await(fs.open(dir / "fifo"))
+      assert.equal("for the next", await(second:read_line()))
+    end)
+
+    it("finds the end of a FIFO only after that has had a writer #unix", function()
+      local dir <close> = folder()
+      dir:shell "mkfifo fifo"
+      local reader <close> = await(fs.open(dir / "fifo"))
+      local reading = reader:read_all()
+      assert.equal("pending", reading:state())
+      local writer = await(fs.open(dir / "fifo", "w"))
+      local content = ("x"):rep(300000)
+      writer:write(content)
+      assert.is_true(content == await(ev.await_all { reading, writer:close() })[1])
+    end)
+
+    it("lets the loop turn during a large read of a cached file #unix", function()
+      local dir <close> = folder()
+      local size = 64 << 20
+      local file <close> = await(fs.open(dir:put("file", ("x"):rep(size))))
+      local turns = ev.run(function()
+        local reading, count = ev.spawn(await, file:read_exactly(size)), 0
+        while reading:state() == "pending" do
+          count = count + 1
+          await(ev.sleep(0))
+        end
+        assert.equal(size, #await(reading))
+        return count
+      end)
+      assert.is_true(turns >= 3, turns)
+    end)
   end)
 end)
 

@@ -86,6 +86,60 @@ helpers.each_mode(function(mode)
       assert.equal("fifo", await(fs.stat(dir / "fifo")).type)
     end)
 
+    it("keeps access lists and extended attributes, and adds none #attributes", function()
+      local dir <close> = folder()
+      dir:shell "touch listed plain && setfacl -m u:1:rw listed && setfattr -n user.a -v b listed"
+      dir:shell "setfacl -d -m u:2:rw ."
+      local show = "getfacl listed plain && getfattr -d listed plain"
+      local before = dir:shell(show)
+      for _, name in ipairs { "listed", "plain" } do
+        local inode = await(fs.stat(dir / name)).inode
+        await(fs.write_file(dir / name, "new"))
+        assert.not_equal(inode, await(fs.stat(dir / name)).inode)
+      end
+      assert.equal(before, dir:shell(show))
+    end)
+
+    it("reaches every name of a file #unix", function()
+      local dir <close> = folder()
+      dir:put("file", "the old content")
+      dir:shell "ln file other"
+      await(fs.write_file(dir / "file", "new"))
+      assert.equal("new", dir:get "other")
+    end)
+
+    local WRITE = [[local ev, fs = require "evloop", require "evloop.fs"
+      for i = 1, #arg, 2 do ev.await(fs.write_file(arg[i], arg[i + 1])) end]]
+
+    it("writes a mounted file, also in a read-only directory #mounts", function()
+      local dir <close> = folder()
+      dir:put("script", WRITE)
+      dir:shell [[mkdir fixed && touch mounted fixed/mounted && echo old content | tee a >b &&
+        unshare -rm sh -ec 'mount --bind a mounted; mount --bind fixed fixed
+          mount -o remount,bind,ro fixed; mount --bind b fixed/mounted
+          "$EVLOOP_LUA" script mounted one fixed/mounted two']]
+      assert.same({ "one", "two" }, { dir:get "a", dir:get "b" })
+      assert.same({ "a", "b", "fixed", "mounted", "script" }, await(fs.list(dir.path)))
+    end)
+
+    it("adds to what standard output and error have had #unix", function()
+      local dir <close> = folder()
+      dir:put("script", WRITE .. ' io.write "3"')
+      dir:put("log", "0")
+      local command = '"$EVLOOP_LUA" script /dev/stdout 1 /dev/fd/1 2 '
+      assert.equal("123", dir:shell(command))
+      dir:shell(command .. ">>log && " .. command .. "/dev/stderr + >new 2>&1")
+      assert.same({ "0123", "12+3" }, { dir:get "log", dir:get "new" })
+      assert.same({ "log", "new", "script" }, await(fs.list(dir.path)))
+    end)
+
+    it("writes an open file through its descriptor's name #linux", function()
+      local dir <close> = folder()
+      dir:put("script", WRITE)
+      dir:put("file", "the old content")
+      assert.equal("new", dir:shell '("$EVLOOP_LUA" script /dev/fd/7 new && cat <&7) 7<file')
+    end)
+
     it("never shows a reader a part", function()
       local dir <close> = folder()
       local versions = { ("a"):rep(500000), ("b"):rep(300000) }
@@ -129,7 +183,94 @@ helpers.each_mode(function(mode)
     end)
   end)
 
+  describe("changes to one path", function()
+    local large = ("o"):rep(4 << 20)
+
+    it("keep their order, however it is spelled #unix", function()
+      local dir <close> = folder()
+      dir:shell "mkdir sub"
+      local relative = ("../"):rep(40) .. dir / "file"
+      for _, path in ipairs { dir / "file", dir / "./sub/..//file", relative } do
+        await(ev.await_all { fs.write_file(dir / "file", large), fs.write_file(path, "new") })
+        assert.equal(3, #dir:get "file")
+      end
+    end)
+
+    it("keep their order, whatever their kind", function()
+      local dir <close> = folder()
+      local results = await(ev.await_all {
+        fs.write_file(dir / "a", large),
+        fs.rename(dir / "a", dir / "b"),
+        fs.mkdir(dir / "a"),
+        fs.remove(dir / "b"),
+        fs.open(dir / "b", "x"),
+      })
+      await(results[5]:close())
+      assert.equal("directory", await(fs.stat(dir / "a")).type)
+      assert.equal("", dir:get "b")
+    end)
+
+    it("keep their order when one is cancelled", function()
+      local dir <close> = folder()
+      local source = [[
+        local fs = require "evloop.fs"
+        local write = fs.write_file(dir .. "/file", ("o"):rep(32 << 20))
+        ev.await(ev.sleep(2))
+        write:cancel()
+        ev.await(fs.write_file(dir .. "/file", "new"))]]
+      programs.output(dir:script(source), mode)
+      assert.equal(3, #dir:get "file")
+    end)
+  end)
+
+  describe("calls that wait for a FIFO #threads", function()
+    it("hold up no others, however many they are", function()
+      local dir <close> = folder()
+      dir:shell "for i in $(seq 20); do mkfifo read$i write$i open$i; done"
+      local reads, writes, opens = {}, {}, {}
+      for i = 1, 20 do
+        reads[i] = fs.read_file(dir / ("read" .. i))
+        writes[i] = fs.write_file(dir / ("write" .. i), i)
+        opens[i] = fs.open(dir / ("open" .. i), "w")
+      end
+      assert.equal("directory", await(fs.stat(dir.path)).type)
+      for i = 1, 20 do
+        opens[i]:cancel()
+        await(fs.write_file(dir / ("read" .. i), i))
+        assert.equal(tostring(i), await(reads[i]))
+        assert.equal(tostring(i), await(fs.read_file(dir / ("write" .. i))))
+      end
+      await(ev.await_all(writes))
+    end)
+
+    it("take nothing once they are cancelled", function()
+      local dir <close> = folder()
+      dir:shell "mkfifo fifo"
+      local reading = fs.read_file(dir / "fifo")
+      await(ev.sleep(50))
+      reading:cancel()
+      local content = ("0123456"):rep(100000)
+      local reader <close> = await(fs.open(dir / "fifo"))
+      local results = ev.await_all { reader:read_all(), fs.write_file(dir / "fifo", content) }
+      assert.is_true(content == await(results)[1])
+    end)
+  end)
+
   describe("fs", function()
+    it("refuses an option that a function does not have", function()
+      local dir <close> = folder()
+      local path = dir:put("file", "kept")
+      local second =
+        { read_file = 9, write_file = "", open = "w", rename = path, stat = {}, mkdir = {} }
+      for name in ("read_file write_file open stat list mkdir rename remove"):gmatch "%S+" do
+        for _, option in ipairs { { append = true }, "append" } do
+          local err = failure_of(fs[name], path, second[name] or option, option)
+          assert.matches("unknown option 'append'", err)
+        end
+      end
+      assert.equal("kept", dir:get "file")
+    end)
+
     it("stats #unix", function()
       local dir <close> = folder()
       dir:put("file", "12345")

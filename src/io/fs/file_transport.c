@@ -54,6 +54,7 @@ static Transfer submit(Stream *stream, const Slice *slices, size_t size) {
     part = slices->size < size - filled ? slices->size : size - filled;
     memcpy(file->data + filled, slices->data, part);
   }
+  if (slices && stream->path) call_claim(&file->call, stream->path);
   int error = reactor_submit(loop_reactor(stream->loop), &file->call);
   if (error)
     free(file);
@@ -75,7 +76,8 @@ static void retire(Stream *stream) {
 static Transfer read_file(Stream *stream, char *buffer, size_t size) {
   FileCall *file = stream->state;
   if (!file) {
-    Transfer count = file_read_cached(stream->watch.fd, buffer, size);
+    Transfer count =
+        file_read_cached(stream->watch.fd, buffer, size < READ_SIZE ? size : READ_SIZE);
     return count == -EAGAIN ? submit(stream, NULL, READ_SIZE) : count;
   }
   if (!file->done) return -EAGAIN;
@@ -121,3 +123,18 @@ const Transport file_transport = {.kind = STREAM_KIND("file"),
                                   .read = read_file,
                                   .write = write_file,
                                   .close = close_file};
+
+/* A FIFO is polled, as any pipe is. */
+
+static Transfer read_fifo(Stream *stream, char *buffer, size_t size) {
+  return fifo_read(stream->watch.fd, buffer, size);
+}
+
+static Transfer write_fifo(Stream *stream, const Slice *slices, int count) {
+  return descriptor_write(stream->watch.fd, slices, count);
+}
+
+static int close_fifo(Stream *stream) { return descriptor_close(stream->watch.fd); }
+
+const Transport fifo_transport = {
+    .kind = STREAM_KIND("pipe"), .read = read_fifo, .write = write_fifo, .close = close_fifo};

@@ -8,18 +8,36 @@
 
 #define READ_LIMIT ((lua_Integer)1 << 30)
 
+/* For the argument after a function's last. A number passes, such as the count from `gsub`. */
+static void refuse_options(lua_State *L, int argument) {
+  if (lua_istable(L, argument))
+    check_option_names(L, argument, (const char *const[]){NULL});
+  else if (!lua_isnoneornil(L, argument) && lua_type(L, argument) != LUA_TNUMBER)
+    luaL_argerror(L, argument,
+                  lua_pushfstring(L, "unknown option '%s'", luaL_tolstring(L, argument, NULL)));
+}
+
 static bool flag_option(lua_State *L, const char *name, bool fallback) {
+  refuse_options(L, 3);
   if (lua_isnoneornil(L, 2)) return fallback;
   check_option_names(L, 2, (const char *const[]){name, NULL});
   return push_option(L, 2, name, LUA_TBOOLEAN) ? lua_toboolean(L, -1) : fallback;
 }
 
+/* Unless the work must wait, this closes its descriptor, as closing can take long too. */
+static void close_or_wait(BlockingCall *op, int error, unsigned events) {
+  if (error != EAGAIN && op->fd >= 0) {
+    error = file_close_after(op->fd, error);
+    op->fd = -1;
+  }
+  blocking_end_or_wait(op, error, events);
+}
+
 static void do_read(BlockingCall *op) {
-  int error = file_read_whole(op->subject, op->setting, &op->bytes);
-  if (error == EFBIG)
-    op->bytes.size = SIZE_MAX;
-  else
-    op->error = error;
+  int error = op->fd < 0 ? file_open(op->subject, FILE_READ, &op->fd) : 0;
+  if (!error) error = file_read_rest(op->fd, op->setting, &op->bytes);
+  if (error == EFBIG) op->bytes.size = SIZE_MAX;
+  close_or_wait(op, error == EFBIG ? 0 : error, IO_READ);
 }
 
 static int push_content(lua_State *L, BlockingCall *op) {
@@ -35,60 +53,64 @@ static int push_content(lua_State *L, BlockingCall *op) {
 
 static int read_file(lua_State *L, Loop *loop) {
   static const BlockingKind kind = {BLOCKING_KIND("read"), .work = do_read, .push = push_content};
+  refuse_options(L, 3);
   lua_Integer limit =
       lua_isnoneornil(L, 2) ? READ_LIMIT : check_in_range(L, 2, "the limit", 0, LUA_MAXINTEGER);
   return blocking_start(L, loop, &kind, check_text(L, 1),
                         (uint64_t)limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2, (Slice){0});
 }
 
-static bool state_is_open(void *op) {
-  Inbox *inbox = ((BlockingCall *)op)->inbox;
-  bool open = inbox_lock_open(inbox);
-  if (open) inbox_unlock(inbox);
-  return open;
-}
-
-/* A write to a pipe may outlast the state and cannot be taken back, so it gets a copy. */
-static int overwrite_with_copy(BlockingCall *op) {
-  op->bytes.data = malloc(op->data.size + 1);
-  if (!op->bytes.data) return ENOMEM;
-  if (!inbox_lock_open(op->inbox)) return ETIMEDOUT;
-  memcpy(op->bytes.data, op->data.data, op->data.size);
-  inbox_unlock(op->inbox);
-  return file_overwrite(op->subject, (Slice){op->bytes.data, op->data.size});
-}
-
+/* The result says whether the descriptor is shared. */
 static void do_write(BlockingCall *op) {
-  op->error = file_is_special(op->subject) ? overwrite_with_copy(op)
-                                           : file_replace(op->subject, op->data, state_is_open, op);
+  bool *shared = op->result;
+  int error = op->fd < 0 ? file_replace(op->subject, op->data, &op->call.skip) : 0;
+  if (error == EIRREPLACEABLE)
+    error = op->call.skip ? ECANCELED : file_open_in_place(op->subject, &op->fd, shared);
+  if (op->fd >= 0) error = file_write_in_place(op->fd, *shared, &op->data);
+  close_or_wait(op, error, IO_WRITE);
 }
 
 static int write_file(lua_State *L, Loop *loop) {
-  static const BlockingKind kind = {BLOCKING_KIND("write"), .changes_files = true, .borrows = true,
-                                    .work = do_write};
+  static const BlockingKind kind = {
+      BLOCKING_KIND("write"), .changes_files = true,       .claims = 1,
+      .borrows = true,        .result_size = sizeof(bool), .work = do_write};
   luaL_checkstring(L, 2);
+  refuse_options(L, 3);
   return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
 }
 
 static void do_open(BlockingCall *op) {
-  op->error = file_open(op->subject, (FileMode)op->setting, &op->fd);
+  int error = file_open(op->subject, (FileMode)op->setting, &op->fd);
+  if (!error) *(DescriptorType *)op->result = file_prepare_stream(op->fd);
+  blocking_end_or_wait(op, error, IO_WRITE);
 }
 
 static int push_stream(lua_State *L, BlockingCall *op) {
+  DescriptorType type = *(DescriptorType *)op->result;
+  const Transport *transport = type == TYPE_PIPE       ? &fifo_transport
+                               : type == TYPE_TERMINAL ? &terminal_transport
+                                                       : &file_transport;
   Stream *stream = stream_new(L, op->loop);
   stream->path = lua_pushstring(L, op->subject);
   lua_setiuservalue(L, -2, STREAM_LABEL);
-  stream_attach(op->loop, stream, &file_transport, op->fd,
-                op->setting == FILE_READ ? IO_READ : IO_WRITE);
+  stream_attach(op->loop, stream, transport, op->fd, op->setting == FILE_READ ? IO_READ : IO_WRITE);
   op->fd = -1;
   return 1;
 }
 
+#define OPEN_KIND(paths)                                                                           \
+  {                                                                                                \
+    BLOCKING_KIND("open"), .claims = (paths), .result_size = sizeof(DescriptorType),               \
+                           .work = do_open, .push = push_stream                                    \
+  }
+
 static int open_file(lua_State *L, Loop *loop) {
-  static const BlockingKind kind = {BLOCKING_KIND("open"), .work = do_open, .push = push_stream};
+  static const BlockingKind reading = OPEN_KIND(0), writing = OPEN_KIND(1);
   static const char *const modes[] = {"r", "w", "a", "x", "rb", "wb", "ab", "xb", NULL};
-  return blocking_start(L, loop, &kind, check_text(L, 1),
-                        (size_t)luaL_checkoption(L, 2, "r", modes) % 4, (Slice){0});
+  const char *path = check_text(L, 1);
+  size_t mode = (size_t)luaL_checkoption(L, 2, "r", modes) % 4;
+  refuse_options(L, 3);
+  return blocking_start(L, loop, mode == FILE_READ ? &reading : &writing, path, mode, (Slice){0});
 }
 
 static void do_stat(BlockingCall *op) {
@@ -147,6 +169,7 @@ static int push_names(lua_State *L, BlockingCall *op) {
 
 static int list_directory(lua_State *L, Loop *loop) {
   static const BlockingKind kind = {BLOCKING_KIND("list"), .work = do_list, .push = push_names};
+  refuse_options(L, 2);
   return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
 }
 
@@ -156,7 +179,7 @@ static void do_mkdir(BlockingCall *op) {
 
 /* The work cuts its copy of the path up, while the loop may be showing the other. */
 static int make_directory(lua_State *L, Loop *loop) {
-  static const BlockingKind kind = {BLOCKING_KIND("mkdir"), .changes_files = true,
+  static const BlockingKind kind = {BLOCKING_KIND("mkdir"), .changes_files = true, .claims = 1,
                                     .work = do_mkdir};
   const char *path = check_text(L, 1);
   return blocking_start(L, loop, &kind, path, flag_option(L, "parents", false),
@@ -166,8 +189,9 @@ static int make_directory(lua_State *L, Loop *loop) {
 static void do_rename(BlockingCall *op) { op->error = file_rename(op->subject, op->data.data); }
 
 static int rename_file(lua_State *L, Loop *loop) {
-  static const BlockingKind kind = {BLOCKING_KIND("rename"), .changes_files = true,
+  static const BlockingKind kind = {BLOCKING_KIND("rename"), .changes_files = true, .claims = 2,
                                     .work = do_rename};
+  refuse_options(L, 3);
   const char *to = check_text(L, 2);
   return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){to, strlen(to)});
 }
@@ -175,8 +199,9 @@ static int rename_file(lua_State *L, Loop *loop) {
 static void do_remove(BlockingCall *op) { op->error = file_remove(op->subject); }
 
 static int remove_file(lua_State *L, Loop *loop) {
-  static const BlockingKind kind = {BLOCKING_KIND("remove"), .changes_files = true,
+  static const BlockingKind kind = {BLOCKING_KIND("remove"), .changes_files = true, .claims = 1,
                                     .work = do_remove};
+  refuse_options(L, 2);
   return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
 }
 

@@ -43,7 +43,7 @@ typedef struct Transport {
 } Transport;
 
 extern const Transport tcp_transport, unix_transport, pipe_transport, terminal_transport,
-    file_transport;
+    file_transport, fifo_transport;
 
 /* The queue of bytes to be written. Small pieces are copied together. A large string is not copied,
  * but anchored until it has been sent. */

@@ -2,9 +2,10 @@
 
 #if !IS_WINDOWS
 
+#include "platform/poller/scan.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,87 +15,44 @@
 #define st_mtim st_mtimespec
 #endif
 
-#define MAX_LINKS 40
-#define SYNC_STEP ((size_t)4 << 20)
-
 static int result_of(int returned) { return returned == 0 ? 0 : errno; }
-
-static int open_with(const char *path, int flags, mode_t mode, int *fd) {
-  do *fd = open(path, flags | O_CLOEXEC | O_NOCTTY, mode);
-  while (*fd < 0 && errno == EINTR);
-  return *fd < 0 ? errno : 0;
-}
 
 int file_open(const char *path, FileMode mode, int *fd) {
   static const int flags[] = {O_RDONLY, O_WRONLY | O_CREAT | O_TRUNC, O_WRONLY | O_CREAT | O_APPEND,
-                              O_WRONLY | O_CREAT | O_EXCL, O_WRONLY};
-  return open_with(path, flags[mode], 0666, fd);
+                              O_WRONLY | O_CREAT | O_EXCL, O_WRONLY | O_TRUNC};
+  do *fd = open(path, flags[mode] | O_NONBLOCK | O_CLOEXEC | O_NOCTTY, 0666);
+  while (*fd < 0 && errno == EINTR);
+  int error = *fd < 0 ? errno : 0;
+  struct stat found;
+  return error == ENXIO && stat(path, &found) == 0 && S_ISFIFO(found.st_mode) ? EAGAIN : error;
 }
 
-/* The disk works on one step while the next is copied. */
-static int write_durably(int fd, Slice content) {
-  while (content.size > SYNC_STEP) {
-    int error = file_write_all(fd, (Slice){content.data, SYNC_STEP});
-    if (error) return error;
-#if HAS_LINUX
-    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
-#endif
-    content = (Slice){content.data + SYNC_STEP, content.size - SYNC_STEP};
-  }
-  int error = file_write_all(fd, content);
-  return error ? error : result_of(fsync(fd));
+DescriptorType file_prepare_stream(int fd) {
+  struct stat found;
+  if (fstat(fd, &found) == 0 && S_ISFIFO(found.st_mode)) return TYPE_PIPE;
+  if (isatty(fd)) return TYPE_TERMINAL;
+  fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) & ~O_NONBLOCK);
+  return TYPE_FILE;
 }
 
-static size_t directory_length(const char *path) {
-  const char *slash = strrchr(path, '/');
-  return slash ? (size_t)(slash - path) + 1 : 0;
+/* Without a writer, read gives 0 at once, but poll only tells of an end after there has been one.
+ */
+Transfer fifo_read(int fd, char *buffer, size_t size) {
+  return descriptor_probe(fd, IO_READ, AT_ONCE) ? descriptor_read(fd, buffer, size) : -EAGAIN;
 }
 
-/* Unlike realpath, this also follows a link whose target does not exist yet. */
-static int follow_links(const char *path, char target[PATH_MAX]) {
-  if (snprintf(target, PATH_MAX, "%s", path) >= PATH_MAX) return ENAMETOOLONG;
-  for (int i = 0; i < MAX_LINKS; i++) {
-    char link[PATH_MAX];
-    ssize_t length = readlink(target, link, sizeof link);
-    if (length <= 0) return 0;
-    size_t start = link[0] == '/' ? 0 : directory_length(target);
-    if (start + (size_t)length >= PATH_MAX) return ENAMETOOLONG;
-    memcpy(target + start, link, (size_t)length);
-    target[start + (size_t)length] = '\0';
-  }
-  return ELOOP;
-}
-
-/* Not mkstemp, whose file would not get the permissions that the umask gives a new one. */
-static int open_beside(const char *target, mode_t mode, char temporary[PATH_MAX], int *fd) {
-  static atomic_uint serial;
-  int error;
-  do {
-    int length = snprintf(temporary, PATH_MAX, "%.*s.evloop-%ld-%u", (int)directory_length(target),
-                          target, (long)getpid(), serial++);
-    if (length >= PATH_MAX) return ENAMETOOLONG;
-    error = open_with(temporary, O_WRONLY | O_CREAT | O_EXCL, mode, fd);
-  } while (error == EEXIST);
-  return error;
-}
-
-int file_replace(const char *path, Slice content, bool (*intact)(void *), void *argument) {
-  struct stat old;
-  bool exists = stat(path, &old) == 0;
-  int fd, error;
-  if (exists && faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0) return errno;
-  char target[PATH_MAX], temporary[PATH_MAX];
-  error = follow_links(path, target);
-  if (!error) error = open_beside(target, exists ? 0600 : 0666, temporary, &fd);
-  if (error) return error;
-  if (exists) {
-    if (fchown(fd, old.st_uid, old.st_gid) != 0) (void)!fchown(fd, (uid_t)-1, old.st_gid);
-    fchmod(fd, old.st_mode & 0777);
-  }
-  error = file_close_after(fd, write_durably(fd, content));
-  if (!error) error = intact(argument) ? file_rename(temporary, target) : ETIMEDOUT;
-  if (error) unlink(temporary);
-  return error;
+/* If it cannot poll, all count as ready after the deadline, and their calls find out. */
+void file_wait_any(FileWait *first, Nanos deadline) {
+  size_t count = 0;
+  for (const FileWait *wait = first; wait; wait = wait->next) count++;
+  ScanEntry *entries = calloc(count + 1, sizeof *entries), *entry = entries;
+  for (const FileWait *wait = first; entries && wait; wait = wait->next)
+    *entry++ = (ScanEntry){.fd = wait->fd, .events = scan_interest(wait->events)};
+  bool polled = entries && poll(entries, count, clock_left_ms(deadline)) >= 0;
+  if (!polled) clock_sleep(clock_left(deadline));
+  for (size_t i = 0; first; first = first->next, i++)
+    first->ready = !polled || first->fd < 0 || entries[i].revents;
+  free(entries);
 }
 
 static const char *type_name(mode_t mode) {

@@ -53,6 +53,27 @@ int file_open(const char *path, FileMode mode, int *fd) {
   return errno == EACCES && is_directory(path) ? EISDIR : errno;
 }
 
+/* Nothing here can be polled. */
+
+DescriptorType file_prepare_stream(int fd) {
+  (void)fd;
+  return TYPE_FILE;
+}
+
+Transfer fifo_read(int fd, char *buffer, size_t size) { return descriptor_read(fd, buffer, size); }
+
+void file_wait_any(FileWait *first, Nanos deadline) { (void)first, (void)deadline; }
+
+int file_open_in_place(const char *path, int *fd, bool *shared) {
+  *shared = false;
+  return file_open(path, FILE_UPDATE, fd);
+}
+
+int file_write_in_place(int fd, bool shared, Slice *rest) {
+  (void)shared;
+  return file_write_all(fd, *rest);
+}
+
 static int write_durably(int fd, Slice content) {
   int error = file_write_all(fd, content);
   return error || _commit(fd) == 0 ? error : errno;
@@ -69,12 +90,14 @@ static int open_beside(const char *path, char temporary[TEMPORARY_PATH_SIZE], in
   return error;
 }
 
-int file_replace(const char *path, Slice content, bool (*intact)(void *), void *argument) {
+int file_replace(const char *path, Slice content, const atomic_bool *cancelled) {
+  FileStatus old;
+  if (file_status(path, true, &old) == 0 && strcmp(old.type, "file") != 0) return EIRREPLACEABLE;
   char temporary[TEMPORARY_PATH_SIZE];
   int fd, error = open_beside(path, temporary, &fd);
   if (error) return error;
   error = file_close_after(fd, write_durably(fd, content));
-  if (!error) error = intact(argument) ? file_rename(temporary, path) : ETIMEDOUT;
+  if (!error) error = *cancelled ? ECANCELED : file_rename(temporary, path);
   if (error) DeleteFileA(temporary);
   return error;
 }
