@@ -93,6 +93,7 @@ build = {
         "src/io/process/signal_watch.c",
         "src/io/readiness.c",
         "src/io/source.c",
+        "src/io/stream/departure.c",
         "src/io/stream/drain.c",
         "src/io/stream/end.c",
         "src/io/stream/final_flush.c",

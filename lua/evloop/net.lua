@@ -35,9 +35,10 @@ local ACCEPT_RETRY_MS = 50
 ---@field flush fun(self: evloop.Stream): evloop.Promise
 ---Sends what is queued and then the end of input. Reading goes on.
 ---@field shutdown fun(self: evloop.Stream): evloop.Promise
----Sends what is queued, and closes. It gives up after `ms`, or else after 5 s without progress.
+---Sends what is queued, and closes. It gives up after `ms`, or else once a socket's peer has
+---taken nothing for 60 s, and then resets the connection.
 ---@field close fun(self: evloop.Stream, ms?: number): evloop.Promise
----Closes at once, and returns the number of bytes that were not sent.
+---Closes at once, resets a connection, and returns the number of queued bytes that it drops.
 ---@field abort fun(self: evloop.Stream): integer
 ---Stops the stream from keeping the loop alive, and returns it.
 ---@field unref fun(self: evloop.Stream): evloop.Stream
@@ -126,7 +127,7 @@ function Attempts:__close()
     if not attempt:cancel() and attempt:state() == "fulfilled" then
       attempt:next(function(stream)
         if stream ~= self.winner then
-          stream:abort()
+          stream:close()
         end
       end)
     end
@@ -237,10 +238,11 @@ end
 ---@param handler function
 ---@param stream evloop.Stream
 local function supervise(handler, stream)
+  core.mark_served(stream)
   local task = core.spawn(handle, handler, stream)
   if not pcall(await, task) then
-    core.shield(pcall, await, task)
-    if task:state() == "rejected" then
+    local _, err = core.shield(pcall, await, task)
+    if task:state() == "rejected" and not core.is_departure(stream, err) then
       core.report(task)
     end
   end
@@ -273,8 +275,9 @@ local function accept_all(group, listener, handler)
 end
 
 ---Runs `handler(stream)` as a task for each connection, and closes the stream when that ends. A
----handler's failure is reported, and the server goes on. The promise settles once the listener is
----closed and the handlers have ended. Cancelling it closes the listener and cancels them.
+---handler's failure is reported, unless it is only that its own peer has gone, and the server goes
+---on. The promise settles once the listener is closed and the handlers have ended. Cancelling it
+---closes the listener and cancels them.
 ---@param handler fun(stream: evloop.Stream)
 ---@return evloop.Promise
 function Listener:serve(handler)

@@ -54,7 +54,7 @@ function sockets.holding(text)
   return stream
 end
 
---- Resets the connection, by closing `peer` with input that it has not read.
+--- Resets the connection. `peer` has input that it has not read, which a Unix socket needs for that.
 function sockets.reset(stream, peer)
   stream:write "unread"
   ev.await(stream:flush())

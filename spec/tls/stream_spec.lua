@@ -67,7 +67,7 @@ secure.each_mode(function(mode)
     end)
 
     it("fails if it is cut off without the closing alert, and keeps what came", function()
-      local client, server = secure.pair()
+      local client, server = secure.pair(nil, nil, { path = sockets.free_path() })
       server:write "all of it?"
       await(server:flush())
       server:abort()
@@ -75,6 +75,22 @@ secure.each_mode(function(mode)
       assert.equal("all of it?", await(client:read()))
       assert.equal("eof", sockets.code_of(client:read()))
       assert.equal(0, await(client:close()))
+    end)
+
+    it("is not reported by serve if its peer goes, in the handshake or after it", function()
+      local reports <close> = helpers.collect_reports()
+      for _, where in ipairs { {}, { path = sockets.free_path() } } do
+        local listener = require("evloop.net").listen(where)
+        local serving = listener:serve(function(stream)
+          await(await(tls.wrap(stream, secure.server())):read_all())
+        end)
+        sockets.dial(listener):close()
+        await(tls.wrap(sockets.dial(listener), secure.client())):abort()
+        listener:close()
+        await(serving)
+      end
+      ev.run()
+      assert.equal(0, #reports)
     end)
 
     it("waits for room to send the closing alert", function()

@@ -136,6 +136,11 @@ int socket_shutdown(int fd) {
 
 int socket_stop_input(int fd) { return result_of(shutdown(fd, SHUT_RD)); }
 
+void socket_reset_on_close(int fd) {
+  struct linger at_once = {.l_onoff = 1, .l_linger = 0};
+  setsockopt(fd, SOL_SOCKET, SO_LINGER, (const char *)&at_once, sizeof at_once);
+}
+
 bool socket_is_cut_off(Transfer sent) {
   return sent == -ECONNRESET || sent == -ETIMEDOUT || sent == -EHOSTUNREACH ||
          sent == -ENETUNREACH || (IS_WINDOWS && (sent == -ECONNABORTED || sent == -ENETRESET));

@@ -60,6 +60,9 @@ int socket_shutdown(int fd);
 int socket_close(int fd);
 int socket_duplicate(int fd, int *copy);
 
+/* Makes the closing of a TCP socket drop what is unsent, and reset the connection. */
+void socket_reset_on_close(int fd);
+
 /* How many bytes of a TCP stream the system has yet to send and, if asked, to get acknowledged. It
  * is 0 for other sockets, and where the system does not tell. */
 size_t socket_undelivered(int fd, bool unacknowledged);

@@ -28,6 +28,11 @@ void task_queue_next_turn(Loop *loop, Task *task);
 /* The running task, or NULL. */
 Task *task_current(const Loop *loop);
 
+/* Whether a task has been cancelled or has run out of time, even if it is shielded; and whether
+ * such a task waits for the promise. */
+bool task_is_stopping(const Task *task);
+bool promise_delays_stopping(const Promise *promise);
+
 /* If the promise is a suspended task, ends it without resuming it: its <close> handlers run, and
  * cannot wait. */
 void task_close_if_suspended(lua_State *L, Loop *loop, Promise *promise);

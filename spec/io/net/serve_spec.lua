@@ -44,6 +44,72 @@ describe("serve", function()
       assert.matches("the handler failed", reports[1].err)
     end)
 
+    for name, handler in pairs {
+      ["while it is read from"] = function(stream)
+        await(stream:read_all())
+      end,
+      ["in the middle of a message"] = function(stream)
+        await(stream:read_exactly(100))
+      end,
+      ["while it is written to"] = function(stream)
+        await(stream:write(sockets.FLOOD))
+      end,
+      ["during a write that nobody awaits"] = function(stream)
+        stream:write(sockets.FLOOD)
+        await(sleep(30))
+      end,
+      ["after the handler has returned"] = function(stream)
+        stream:write(sockets.FLOOD)
+      end,
+    } do
+      for kind, needs in pairs { TCP = "", Unix = " #unix" } do
+        it(("does not report a %s peer that goes %s%s"):format(kind, name, needs), function()
+          local reports <close> = helpers.collect_reports()
+          for _, ending in ipairs { "abort", "close" } do
+            local listener = net.listen(kind == "Unix" and { path = sockets.free_path() } or nil)
+            local begun = require("evloop.sync").channel(1)
+            local serving = listener:serve(function(stream)
+              begun:send(true)
+              handler(stream)
+            end)
+            local client = dial(listener)
+            await(begun:receive())
+            client:write "half"
+            client[ending](client)
+            listener:close()
+            await(serving)
+          end
+          ev.run()
+          assert.equal(0, #reports)
+        end)
+      end
+    end
+
+    it("reports the reset of any other stream, and its own error after a departure", function()
+      local reports <close> = helpers.collect_reports()
+      local upstream, far = sockets.pair()
+      far:abort()
+      local listener = net.listen()
+      local serving = listener:serve(function(stream)
+        stream:write "hello"
+        if await(stream:read(1)) == "u" then
+          await(upstream:read())
+        end
+        stream:write(sockets.FLOOD)
+        error("its own", 0)
+      end)
+      local first, second = dial(listener), dial(listener)
+      first:write "u"
+      await(first:read_all())
+      second:write "o"
+      await(second:read_exactly(6))
+      second:abort()
+      listener:close()
+      await(serving)
+      ev.run()
+      assert.same({ 2, "ECONNRESET", "its own" }, { #reports, reports[1].err.code, reports[2].err })
+    end)
+
     it("settles once the listener is closed and the handlers have ended", function()
       local listener = net.listen()
       local serving, client = listener:serve(echo), dial(listener)

@@ -16,7 +16,8 @@ static Drain *drain_of(Link *link) { return CONTAINER_OF(link, Drain, link); }
 
 static bool has_succeeded(const Drain *drain) {
   if (drain->goal < DRAIN_SHUTDOWN) return drain->stream->output.sent >= drain->target;
-  return drain->stream->reached >= (drain->goal == DRAIN_CLOSE ? CLOSED : SHUT_DOWN);
+  if (drain->goal == DRAIN_SCOPE && drain->stream->departed) return true;
+  return drain->stream->reached >= (drain->goal == DRAIN_SHUTDOWN ? SHUT_DOWN : CLOSED);
 }
 
 static bool has_outcome(const Drain *drain) {
@@ -109,4 +110,11 @@ void drains_reject_writes(lua_State *L, Loop *loop, Stream *stream) {
 void drains_unref(lua_State *L, Loop *loop, const Stream *stream) {
   for (int goal = 0; goal < DRAIN_GOALS; goal++)
     LIST_EACH(link, stream->drains[goal]) promise_unref(L, loop, &drain_of(link)->promise);
+}
+
+bool drains_delay_stopping(const Stream *stream) {
+  for (int goal = DRAIN_CLOSE; goal < DRAIN_GOALS; goal++) LIST_EACH(link, stream->drains[goal]) {
+      if (promise_delays_stopping(&drain_of(link)->promise)) return true;
+    }
+  return false;
 }

@@ -2,14 +2,23 @@
 #include "io/stream/stream.h"
 
 #include "platform/errors.h"
+#include "platform/socket.h"
 
 #include <errno.h>
+
+/* No event tells that the peer has taken a little. */
+#define PROGRESS_INTERVAL SECOND
+
+void stream_mark_cut_short(const Loop *loop, const Stream *stream) {
+  if (stream->ending != CLOSED && stream_is_connection(stream) && !loop_forked(loop))
+    socket_reset_on_close(stream->watch.fd);
+}
 
 int stream_shutdown(lua_State *L, Loop *loop) {
   Stream *stream = stream_check_writable(L, loop);
   lua_settop(L, 1);
   if (stream->transport && !stream->transport->shutdown) {
-    stream_begin_close(L, loop, stream, NEVER);
+    stream_begin_close(L, loop, stream, NEVER, DRAIN_CLOSE);
     return 1;
   }
   if (stream_refuses(L, loop, stream, SHUT_DOWN)) return 1;
@@ -20,29 +29,59 @@ int stream_shutdown(lua_State *L, Loop *loop) {
   return 1;
 }
 
-static void check_progress(Loop *loop, Timer *timer) {
+/* Whether the peer has taken anything since the last call. The system makes room for more only
+ * once it has delivered a lot, so what it still holds does not count as taken. */
+static bool has_progressed(Stream *stream) {
+  uint64_t before = stream->progress;
+  stream->progress = stream->output.sent;
+  if (stream->transport->is_socket) stream->progress -= socket_undelivered(stream->watch.fd, true);
+  return stream->progress != before;
+}
+
+static void give_up(Loop *loop, Timer *timer) {
   lua_State *L = loop_state(loop);
   Stream *stream = CONTAINER_OF(timer, Stream, drain_timer);
   anchor_push(L, stream->anchor);
-  /* The poller only tells of room once there is a lot of it. */
   stream_flush_queue_now(L, loop, stream);
-  if (stream->ending == CLOSING && stream->output.sent > stream->sent_at_timer) {
-    stream->sent_at_timer = stream->output.sent;
-    timer->deadline = loop_deadline(loop, EXIT_TIMEOUT);
-    timer_start(loop_reactor(loop), timer);
-  } else if (stream->ending == CLOSING) {
+  if (stream->ending == CLOSING) {
     stream->write_error = ECLOSE_TIMEOUT;
     stream_on_io(L, loop, stream, 0);
   }
   lua_pop(L, 1);
 }
 
+/* Only a connection's peer can vanish without a word. */
+static Nanos progress_deadline(const Stream *stream) {
+  if (stream->hurried || drains_delay_stopping(stream)) return stream->progress_at + EXIT_TIMEOUT;
+  return stream_is_connection(stream) ? stream->progress_at + CLOSE_TIMEOUT : NEVER;
+}
+
+static void check_progress(Loop *loop, Timer *timer) {
+  lua_State *L = loop_state(loop);
+  Stream *stream = CONTAINER_OF(timer, Stream, drain_timer);
+  anchor_push(L, stream->anchor);
+  /* The poller only tells of room once there is a lot of it. */
+  stream_flush_queue_now(L, loop, stream);
+  if (stream->ending == CLOSING) {
+    Nanos now = loop_deadline(loop, 0);
+    if (has_progressed(stream)) stream->progress_at = now;
+    timer->deadline = now + PROGRESS_INTERVAL;
+    if (now >= progress_deadline(stream) || !timer_start(loop_reactor(loop), timer))
+      give_up(loop, timer);
+  }
+  lua_pop(L, 1);
+}
+
 static void limit_draining(lua_State *L, Loop *loop, Stream *stream, Nanos deadline) {
+  const Task *task = task_current(loop);
+  stream->hurried |= task && task_is_stopping(task);
   if (deadline == NEVER || (deadline == AT_ONCE && timer_running(&stream->drain_timer))) return;
-  stream->sent_at_timer = deadline == AT_ONCE ? stream->output.sent : UINT64_MAX;
-  stream->drain_timer.fire = check_progress;
-  stream->drain_timer.deadline = deadline == AT_ONCE ? loop_deadline(loop, EXIT_TIMEOUT) : deadline;
-  if (!timer_start(loop_reactor(loop), &stream->drain_timer)) raise_no_memory(L);
+  has_progressed(stream);
+  stream->progress_at = loop_deadline(loop, 0);
+  Timer *timer = &stream->drain_timer;
+  timer->fire = deadline == AT_ONCE ? check_progress : give_up;
+  timer->deadline = deadline == AT_ONCE ? stream->progress_at + PROGRESS_INTERVAL : deadline;
+  if (!timer_start(loop_reactor(loop), timer)) raise_no_memory(L);
 }
 
 /* Rejects the handshake and the readers with the error on top, and pops that. */
@@ -55,7 +94,7 @@ static void reject_input(lua_State *L, Loop *loop, Stream *stream) {
 }
 
 /* A writer that waits is told, so that it stops, but its bytes are still sent. */
-void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline) {
+void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline, DrainGoal goal) {
   if (stream->ending == CLOSED && !stream->write_error) {
     lua_pushinteger(L, 0);
     promise_wrap(L, loop, FULFILLED);
@@ -75,7 +114,7 @@ void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline
   if (stream->failed)
     lua_getiuservalue(L, 1, STREAM_FAILURE);
   else
-    drain_push(L, loop, stream, DRAIN_CLOSE, 0);
+    drain_push(L, loop, stream, goal, 0);
 }
 
 size_t stream_abort(lua_State *L, Loop *loop, Stream *stream) {
@@ -83,6 +122,7 @@ size_t stream_abort(lua_State *L, Loop *loop, Stream *stream) {
   if (has_readers) stream_push_closed(L, stream, "the stream was aborted");
   size_t dropped = output_size(&stream->output);
   output_discard(L, loop, &stream->output);
+  stream_mark_cut_short(loop, stream);
   stream_release(loop, stream);
   if (has_readers) reject_input(L, loop, stream);
   stream_flush_queue(L, loop, stream);
@@ -97,10 +137,10 @@ void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   Stream *stream = CONTAINER_OF(handle, Stream, handle);
   if (stream->opening || stream->output.is_shared) return; /* see final_flush.c */
   int error;
+  has_progressed(stream);
   for (bool last_try = false;; last_try = !wait_for_room(stream, *give_up_at)) {
-    uint64_t before = stream->output.sent;
     error = stream_send(NULL, loop, stream);
-    bool progress = stream->output.sent > before;
+    bool progress = has_progressed(stream);
     if (progress) *give_up_at = clock_now() + EXIT_TIMEOUT;
     if (error != EAGAIN || (last_try && !progress)) break;
   }
@@ -109,6 +149,7 @@ void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
     if (clock_now() >= *give_up_at || !wait_for_room(stream, *give_up_at)) break;
   if (!error && !stream->failed) stream_linger(loop, stream);
   if (!error) return;
+  stream_mark_cut_short(loop, stream);
   const char *code, *reason = error == EAGAIN       ? "the peer did not take them"
                               : error == ETRANSPORT ? stream->transport->explain(stream, &code)
                                                     : errno_text(error);

@@ -59,12 +59,6 @@ void input_free(Blocks *blocks, Input *input) {
   *input = (Input){0};
 }
 
-void input_consume(Blocks *blocks, Input *input, size_t size) {
-  input->start += size;
-  input->searched = 0;
-  if (input->start == input->end) input_free(blocks, input);
-}
-
 /* Moves the bytes to `start` in new memory. Returns false if that is NULL. */
 static bool move_to(Blocks *blocks, Input *input, char *data, size_t start, size_t capacity) {
   if (!data) return false;
@@ -73,6 +67,20 @@ static bool move_to(Blocks *blocks, Input *input, char *data, size_t start, size
   input_free(blocks, input);
   *input = moved;
   return true;
+}
+
+void input_fit(Blocks *blocks, Input *input) {
+  size_t size = input_size(input);
+  if (size == 0)
+    input_free(blocks, input);
+  else
+    move_to(blocks, input, malloc(size), 0, size);
+}
+
+void input_consume(Blocks *blocks, Input *input, size_t size) {
+  input->start += size;
+  input->searched = 0;
+  if (input_is_oversized(input)) input_fit(blocks, input);
 }
 
 char *input_restore(Blocks *blocks, Input *input, size_t size) {
@@ -88,8 +96,7 @@ char *input_restore(Blocks *blocks, Input *input, size_t size) {
 
 void input_shrink(Blocks *blocks, Input *input) {
   size_t size = input_size(input);
-  if (input->capacity >= BLOCK_SIZE && size > 0 && size <= SMALL_REST)
-    move_to(blocks, input, malloc(size), 0, size);
+  if (input->capacity >= BLOCK_SIZE && size > 0 && size <= SMALL_REST) input_fit(blocks, input);
 }
 
 bool input_reserve(Blocks *blocks, Input *input) {

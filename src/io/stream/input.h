@@ -55,6 +55,14 @@ static inline Cut input_whole_line(const Input *input, size_t limit) {
 /* Set `searched` to 0 first, unless the spec is the same as in the previous call. */
 Cut input_cut(Input *input, const ReadSpec *spec, bool ended);
 
+/* Whether the buffer is empty, or has grown for bytes of which most have been taken. */
+static inline bool input_is_oversized(const Input *input) {
+  return input_size(input) <= (input->capacity > BLOCK_SIZE ? input->capacity / 4 : 0);
+}
+
+/* Keeps only as much memory as the bytes need. */
+void input_fit(Blocks *blocks, Input *input);
+
 void input_consume(Blocks *blocks, Input *input, size_t size);
 
 /* Adds bytes before the first, and returns where to write them; NULL if there are none, or there is

@@ -147,8 +147,7 @@ static const char *why_unsuitable(lua_State *L, Loop *loop) {
   const Stream *stream = object_test(L, loop, 1, &stream_class);
   if (!stream) return "stream expected";
   if (stream->transport == &layered_transport) return "the stream has TLS already";
-  bool fits = stream->transport->is_socket && stream->can_read && stream->can_write;
-  return fits ? NULL : "the stream is not a two-way socket";
+  return stream_is_connection(stream) ? NULL : "the stream is not a two-way socket";
 }
 
 static int layer_misfit(lua_State *L, Loop *loop) {
@@ -181,6 +180,7 @@ static int add_layer(lua_State *L, Loop *loop) {
   if (problem) {
     stream_abort(L, loop, stream);
     error_push(L, code, "%s: %s", label, problem);
+    if (stream->at_end || stream->departed) stream_note_departure(L, stream);
     promise_wrap(L, loop, REJECTED);
     return 1;
   }

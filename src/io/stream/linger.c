@@ -42,7 +42,7 @@ static bool should_linger(Loop *loop, Lingerer *lingerer, bool may_be_unsent) {
   if (!discard_input(loop, lingerer) || !(lingerer->peer_sent || may_be_unsent)) return false;
   size_t left = socket_undelivered(lingerer->watch.fd, lingerer->peer_sent);
   if (left == 0) return false;
-  if (left != lingerer->left) lingerer->give_up_at = clock_now() + EXIT_TIMEOUT;
+  if (left != lingerer->left) lingerer->give_up_at = clock_now() + CLOSE_TIMEOUT;
   lingerer->left = left;
   return clock_left(lingerer->give_up_at) > 0;
 }
@@ -80,7 +80,7 @@ static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   Lingerer *lingerer = CONTAINER_OF(handle, Lingerer, handle);
   for (size_t before = lingerer->left; should_linger(loop, lingerer, false);
        before = lingerer->left) {
-    if (lingerer->left < before) *give_up_at = lingerer->give_up_at;
+    if (lingerer->left < before) *give_up_at = clock_now() + EXIT_TIMEOUT;
     if (clock_left(*give_up_at) == 0) return;
     descriptor_probe(lingerer->watch.fd, IO_READ, clock_now() + CHECK_INTERVAL);
   }
@@ -91,9 +91,7 @@ static const HandleKind lingerer_kind = {
 
 /* The input of a socket that is only for writing, as stdout may be, is somebody else's. */
 void stream_linger(Loop *loop, const Stream *stream) {
-  if (!stream->transport->is_socket || !stream->can_read || stream->output.sent == 0 ||
-      stream->at_end)
-    return;
+  if (!stream_is_connection(stream) || stream->output.sent == 0 || stream->at_end) return;
   Lingerer first = {.watch = {.fd = stream->watch.fd, .fire = on_input}, .timer.fire = on_timer};
   if (!should_linger(loop, &first, stream->output.sent > FIRST_FLIGHT)) return;
   Lingerer *lingerer = malloc(sizeof *lingerer);

@@ -51,6 +51,7 @@ static void push_failure(lua_State *L, Stream *stream, const ReadSpec *spec, Ver
   else
     stream_push_error(L, stream, stream->read_error, "cannot read");
   error_set_path(L, stream->path);
+  if (verdict == CUT_SHORT) stream_note_departure(L, stream);
 }
 
 /* The reader is under its result. */
@@ -285,7 +286,7 @@ static bool push_buffered_line(lua_State *L, Loop *loop, Lines *lines) {
   input->start += cut.consumed;
   stream->origins.position += cut.consumed;
   if (lines->buffered++ % LINES_PER_AWAIT == 0) await_spend(loop, 1);
-  if (input_size(input) == 0) input_free(blocks_of(loop), input);
+  if (input_is_oversized(input)) input_fit(blocks_of(loop), input);
   return true;
 }
 

@@ -19,6 +19,7 @@ void stream_push_error(lua_State *L, Stream *stream, int error, const char *acti
     error_push_errno(L, error, action);
   }
   error_set_path(L, stream->path);
+  if (stream_is_departure(stream, error)) stream_note_departure(L, stream);
 }
 
 void stream_push_closed(lua_State *L, const Stream *stream, const char *message) {
@@ -193,6 +194,7 @@ void stream_abort_handle(lua_State *L, Loop *loop, Handle *handle) {
 
 void stream_abandon(Loop *loop, Handle *handle) {
   Stream *stream = CONTAINER_OF(handle, Stream, handle);
+  if (stream->output.chunks) stream_mark_cut_short(loop, stream);
   output_discard(NULL, loop, &stream->output);
   deferred_remove(loop, &stream->deferred);
   stream_release(loop, stream);
@@ -204,14 +206,14 @@ static int close_stream(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
   Nanos deadline = lua_isnoneornil(L, 2) ? AT_ONCE : loop_deadline(loop, check_duration(L, 2));
   lua_settop(L, 1);
-  stream_begin_close(L, loop, stream, deadline);
+  stream_begin_close(L, loop, stream, deadline, DRAIN_CLOSE);
   return 1;
 }
 
 static int close_variable(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
   lua_settop(L, 2);
-  stream_begin_close(L, loop, stream, AT_ONCE);
+  stream_begin_close(L, loop, stream, AT_ONCE, DRAIN_SCOPE);
   lua_replace(L, 1);
   return await_closing(L, loop);
 }

@@ -22,6 +22,9 @@ typedef struct Stream Stream;
 /* The peer has not taken the output in the time that a close allows. */
 #define ECLOSE_TIMEOUT 100003
 
+/* How long a socket's close may go on while the peer takes nothing. */
+#define CLOSE_TIMEOUT (60 * SECOND)
+
 /* None of these blocks. One that cannot go on returns EAGAIN, with the stream's `read_needs` or
  * `write_needs` saying which event to wait for. If that is 0, it calls stream_on_io when it can. A
  * write that is tried again starts with the same bytes. */
@@ -90,6 +93,7 @@ typedef enum DrainGoal {
   DRAIN_FLUSH,
   DRAIN_SHUTDOWN,
   DRAIN_CLOSE,
+  DRAIN_SCOPE, /* the close of a variable, which the departure of a served peer does not fail */
   DRAIN_GOALS
 } DrainGoal;
 
@@ -134,7 +138,11 @@ struct Stream {
   bool from_handler;  /* the on_error handler has asked for some of what is queued */
   bool write_blocked; /* a write would block */
   Timer drain_timer;
-  uint64_t sent_at_timer; /* sending more earns more time; UINT64_MAX if the deadline is fixed */
+  uint64_t progress; /* see has_progressed */
+  Nanos progress_at; /* when a close last saw that change */
+  bool hurried;      /* the close is that of a cancelled task */
+  bool served;       /* it belongs to a handler of `serve` */
+  bool departed;     /* it is served, and the write error only says that the peer has gone */
 };
 
 extern const Class stream_class;
@@ -165,6 +173,11 @@ int stream_release(Loop *loop, Stream *stream);
 /* These push an error, with a file's path. The second has the code "closed". */
 void stream_push_error(lua_State *L, Stream *stream, int error, const char *action);
 void stream_push_closed(lua_State *L, const Stream *stream, const char *message);
+
+/* Not a standard stream that happens to be a socket: that is shared with other processes. */
+static inline bool stream_is_connection(const Stream *stream) {
+  return stream->transport->is_socket && stream->can_read && stream->can_write;
+}
 
 static inline Stream *stream_check(lua_State *L, Loop *loop) {
   return object_check(L, loop, 1, &stream_class);
@@ -235,14 +248,28 @@ void drains_reject_writes(lua_State *L, Loop *loop, Stream *stream);
 
 void drains_unref(lua_State *L, Loop *loop, const Stream *stream);
 
+/* Whether a cancelled task waits for the close. */
+bool drains_delay_stopping(const Stream *stream);
+
+/* departure.c */
+
+/* Whether the stream is served, and the error only says that its peer has gone. */
+bool stream_is_departure(Stream *stream, int error);
+
+/* Notes that the error object on top is such a one, if the stream is served. [-0, +0, m] */
+void stream_note_departure(lua_State *L, Stream *stream);
+
 /* end.c */
+
+/* Some output is lost, so the peer must not see a clean end when the stream is released. */
+void stream_mark_cut_short(const Loop *loop, const Stream *stream);
 
 /* Closes at once, and returns how many bytes were not sent. */
 size_t stream_abort(lua_State *L, Loop *loop, Stream *stream);
 
 /* Pushes a promise of the orderly close of the stream at index 1. With AT_ONCE for a deadline, it
  * goes on for as long as the peer keeps taking bytes. */
-void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline);
+void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline, DrainGoal goal);
 
 LoopFunction stream_shutdown;
 

@@ -158,9 +158,14 @@ static void fail(lua_State *L, Loop *loop, Stream *stream) {
   lua_setiuservalue(L, -2, STREAM_FAILURE);
   lua_pop(L, 1);
   stream->failed = true;
+  stream->departed = stream_is_departure(stream, stream->write_error);
+  stream_mark_cut_short(loop, stream);
   output_discard(L, loop, &stream->output);
   if (stream->ending == CLOSING) stream_release(loop, stream);
-  promise_reject(L, loop, failure);
+  if (stream->departed)
+    promise_reject_quietly(L, loop, failure);
+  else
+    promise_reject(L, loop, failure);
 }
 
 static int send_some(lua_State *L, Loop *loop, Stream *stream) {

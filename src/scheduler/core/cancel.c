@@ -39,6 +39,20 @@ static bool is_waited_for(const Promise *promise) {
   return false;
 }
 
+bool task_is_stopping(const Task *task) {
+  return task->promise.flags & CANCELLED || task->limit_expired;
+}
+
+bool promise_delays_stopping(const Promise *promise) {
+  LIST_EACH(link, promise->waiters) {
+    const Promise *owner = CONTAINER_OF(link, Waiter, link)->owner;
+    if (owner->kind == &task_kind ? task_is_stopping((const Task *)owner)
+                                  : owner->flags & CANCELLED)
+      return true;
+  }
+  return false;
+}
+
 static void cancel_if_abandoned(lua_State *L, Loop *loop, Promise *promise) {
   if (!promise_pending(promise) || promise->traits & PASSIVE || promise->flags & SHARED ||
       is_waited_for(promise))

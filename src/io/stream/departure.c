@@ -1,0 +1,42 @@
+/* Clients come and go, so to `serve` the departure of a handler's own peer is no failure. The same
+ * error from any other stream is one, so errors are told apart by the stream that made them. */
+#include "io/stream/stream.h"
+
+#include "platform/socket.h"
+
+#include <errno.h>
+
+/* From an error object to the address of its stream. */
+static const RegistryKey departures = {"k"};
+
+bool stream_is_departure(Stream *stream, int error) {
+  if (!stream->served) return false;
+  if (error != ETRANSPORT) return error == EPIPE || socket_is_cut_off(-error);
+  const char *code;
+  stream->transport->explain(stream, &code);
+  return strcmp(code, "eof") == 0;
+}
+
+void stream_note_departure(lua_State *L, Stream *stream) {
+  if (!stream->served) return;
+  lua_pushvalue(L, -1);
+  lua_pushlightuserdata(L, stream);
+  registry_store(L, &departures);
+}
+
+static int mark_served(lua_State *L, Loop *loop) {
+  stream_check(L, loop)->served = true;
+  return 0;
+}
+
+/* Takes a stream and an error. */
+static int is_departure(lua_State *L, Loop *loop) {
+  const Stream *stream = stream_check(L, loop);
+  lua_settop(L, 2);
+  registry_lookup_at(L, 2, &departures);
+  lua_pushboolean(L, lua_touserdata(L, -1) == stream);
+  return 1;
+}
+
+INTERNAL const Function departure_functions[] = {
+    {"mark_served", mark_served, MUTATES}, {"is_departure", is_departure, READS}, {0}};
