@@ -77,7 +77,9 @@ sockets.each_mode(function()
       local client, peer = pair()
       cancel(client.send, client, sockets.FLOOD)
       assert.equal(-1, client:getfd())
-      assert.is_true(#peer:receive "*a" < #sockets.FLOOD)
+      local all, err, part = peer:receive "*a"
+      assert.same({ nil, "closed" }, { all, err })
+      assert.is_true(#part < #sockets.FLOOD)
     end)
 
     it("closes a server, or a UDP socket", function()

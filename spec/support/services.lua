@@ -17,7 +17,7 @@ end
 
 local function is_listening(port)
   local ok, stream = pcall(ev.await, net.connect("127.0.0.1", port))
-  return ok and stream:abort()
+  return ok and stream:close()
 end
 
 -- Gives nothing if the server ends first, as when another program has taken its port.

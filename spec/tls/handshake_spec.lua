@@ -173,7 +173,7 @@ secure.each_mode(function(mode)
       } do
         local stream, peer = sockets.pair()
         expect_error("tls", text, failure_of(tls.wrap(stream, secure.server(changes))))
-        assert.is_nil(await(peer:read()))
+        assert.equal("ECONNRESET", sockets.code_of(peer:read()))
       end
     end)
   end)

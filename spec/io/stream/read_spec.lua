@@ -103,6 +103,23 @@ describe("reading a stream", function()
       assert.equal(winner == 1 and "two" or "one", await(streams[3 - winner]:read()))
     end)
 
+    it("keeps no more memory than its unread bytes need, after a long line", function()
+      local heap_bytes = require("sys").heap_bytes
+      local stream, peer = pair()
+      local function heap()
+        collectgarbage()
+        collectgarbage()
+        return heap_bytes and heap_bytes() or 0 -- not every C library tells
+      end
+      local before = heap()
+      peer:write(sockets.FLOOD, "\n" .. ("y"):rep(2000))
+      assert.equal(#sockets.FLOOD, #await(stream:read_line(#sockets.FLOOD)))
+      await(peer:flush())
+      await(sleep(1))
+      assert.is_true(heap() - before < #sockets.FLOOD / 2)
+      assert.equal(("y"):rep(2000), await(stream:read_exactly(2000)))
+    end)
+
     it("gives what was buffered before a reset, and the error from then on #unix", function()
       local stream, peer = pair()
       peer:write "ab"

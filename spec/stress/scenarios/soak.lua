@@ -99,7 +99,7 @@ function activities.cancelled_writer()
     end
   end)
   assert(select(2, pcall(await, ev.timeout(writer, random() * 3))).code == "timeout")
-  add("poured", -stream:abort())
+  await(stream:close())
 end
 
 function activities.timers()
