@@ -1,4 +1,4 @@
--- The writing half of spec/io/stream/endings_spec.lua, which runs in a child interpreter.
+-- The writing half of spec/stress/endings_spec.lua, which runs in a child interpreter.
 local ev = require "evloop"
 local net = require "evloop.net"
 

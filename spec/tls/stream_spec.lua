@@ -116,11 +116,12 @@ secure.each_mode(function(mode)
     end)
 
     it("holds a writer back, and counts what a close could not deliver", function()
-      local client = secure.pair()
+      local client, server = secure.pair()
       assert.equal("pending", client:write(sockets.FLOOD):state())
       local err = failure_of(client:close(20))
       assert.equal("timeout", err.code)
       assert.is_true(err.undelivered > 0)
+      assert.equal("ECONNRESET", sockets.code_of(server:read_all()))
     end)
 
     it("fails a write to a peer that has gone, without SIGPIPE", function()

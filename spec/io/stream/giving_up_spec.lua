@@ -2,30 +2,27 @@
 local debug = require "evloop.debug"
 local ev = require "evloop"
 local helpers = require "spec.support.helpers"
-local secure = require "spec.support.secure"
 local sockets = require "spec.support.sockets"
 
 local await, sleep, code_of, FLOOD = ev.await, ev.sleep, sockets.code_of, sockets.FLOOD
 
 describe("a connection that is cut short", function()
-  secure.each_mode(function()
-    for kind, pair in pairs { TCP = sockets.pair, TLS = secure.pair } do
-      it("is reset by abort, whether or not bytes are queued: " .. kind, function()
-        for _, bytes in ipairs { "half", FLOOD } do
-          local stream, peer = pair()
-          stream:write(bytes)
-          stream:abort()
-          assert.equal("ECONNRESET", code_of(peer:read_all()))
-        end
-      end)
-
-      it("is reset by a close that gives up: " .. kind, function()
-        local stream, peer = pair()
-        stream:write(FLOOD)
-        assert.equal("timeout", code_of(stream:close(10)))
+  sockets.each_mode(function()
+    it("is reset by abort, whether or not bytes are queued", function()
+      for _, bytes in ipairs { "half", FLOOD } do
+        local stream, peer = sockets.pair()
+        stream:write(bytes)
+        stream:abort()
         assert.equal("ECONNRESET", code_of(peer:read_all()))
-      end)
-    end
+      end
+    end)
+
+    it("is reset by a close that gives up", function()
+      local stream, peer = sockets.pair()
+      stream:write(FLOOD)
+      assert.equal("timeout", code_of(stream:close(10)))
+      assert.equal("ECONNRESET", code_of(peer:read_all()))
+    end)
   end)
 end)
 
