@@ -6,7 +6,8 @@ local sockets = require "spec.support.sockets"
 
 local await, sleep, code_of, FLOOD = ev.await, ev.sleep, sockets.code_of, sockets.FLOOD
 
-describe("a connection that is cut short", function()
+-- Wine loses a reset that comes behind unread bytes.
+describe("a connection that is cut short #unix", function()
   sockets.each_mode(function()
     it("is reset by abort, whether or not bytes are queued", function()
       for _, bytes in ipairs { "half", FLOOD } do
@@ -56,7 +57,7 @@ describe("a close without a time", function()
       assert.equal(0, await(closing))
     end)
 
-    it("gives up after 5 s in a task that is cancelled, before it or during it", function()
+    it("gives up after 5 s in a task that is cancelled, before it or during it #unix", function()
       local reports <close> = helpers.collect_reports()
       local start, tasks, peers = ev.now(), {}, {}
       for index, pause in ipairs { 60e3, false } do
