@@ -16,6 +16,11 @@ authority other-ca
 issue server ca 2 DNS:localhost,IP:127.0.0.1
 issue client ca 2 DNS:client.test
 issue unknown other-ca 2 DNS:localhost,IP:127.0.0.1
+key intermediate
+openssl req -x509 -key intermediate.key -subj /CN=intermediate -CA ca.pem -CAkey ca.key -days 2 \
+  -out intermediate.pem
+issue leaf intermediate 2 DNS:localhost,IP:127.0.0.1
+cat intermediate.pem >> leaf.pem
 key expired
 printf '%s\n' '[ca]' default_ca=d '[d]' database=index new_certs_dir=. rand_serial=yes \
   default_md=sha256 policy=p copy_extensions=copy '[p]' commonName=supplied > ca.conf

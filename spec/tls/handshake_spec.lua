@@ -61,6 +61,17 @@ secure.each_mode(function(mode)
       assert.same({}, sockets.listed "tls")
     end)
 
+    it("does not take a certificate's CN for a host name", function()
+      local client = { host = "ca" }
+      expect_error("tls", "hostname mismatch", (secure.attempt(client, secure.identity "ca")))
+    end)
+
+    it("trusts an intermediate authority, and not its siblings", function()
+      local trust = { ca_file = secure.dir / "intermediate.pem" }
+      assert.equal("CN=leaf", tls.info((secure.pair(trust, secure.identity "leaf"))).peer_subject)
+      expect_error("tls", "local issuer", (secure.attempt(trust)))
+    end)
+
     it("refuses an expired certificate", function()
       expect_error("tls", "has expired", (secure.attempt(nil, secure.identity "expired")))
     end)
@@ -167,6 +178,8 @@ secure.each_mode(function(mode)
         ["absent.pem: No such file"] = { certificate = dir / "absent.pem" },
         ["cannot load the certificate"] = { certificate = dir / "server.key" },
         ["cannot load the CA file"] = { verify = true, ca_file = dir / "make.sh" },
+        ["CA folder " .. dir / "absent"] = { verify = true, ca_path = dir / "absent" },
+        ["CA folder " .. dir / "ca.pem"] = { verify = true, ca_path = dir / "ca.pem" },
         ["client.key: it does not match"] = { key = dir / "client.key" },
         ["locked.key: it needs a password"] = { key = dir / "locked.key" },
         ["the password is wrong"] = { key = dir / "locked.key", password = "barley" },
@@ -183,8 +196,10 @@ secure.each_mode(function(mode)
       local stream, peer = sockets.pair()
       for _, case in ipairs {
         { "needs option 'host'", {} },
-        { "is empty", { host = "" } },
-        { "zero byte", { host = "localhost\0.test" } },
+        { "is empty", secure.client { ca_file = "" } },
+        { "not a name", { host = "" } },
+        { "zero byte", secure.client { certificate = "a\0" } },
+        { "not a name", { host = "localhost\0.test" } },
         { "not a name", { host = ".test" } },
         { "not a name", { host = "." } },
         { "unknown option 'cafile'", { host = "localhost", cafile = "x" } },
@@ -192,6 +207,9 @@ secure.each_mode(function(mode)
         { "'alpn' must be a list", secure.client { alpn = { "" } } },
         { "'alpn' must be a list", secure.client { alpn = { h2 = "h2" } } },
         { "'certificate' is missing", { server = true } },
+        { "'certificate' is missing", secure.client { password = "sesame" } },
+        { "needs option 'verify'", secure.server { ca_file = "ca.pem" } },
+        { "takes no option 'host'", secure.server { host = "client.test" } },
         { "needs option 'ca_file'", secure.server { verify = true } },
       } do
         assert.matches(case[1], failure_of(tls.wrap, stream, case[2]), 1, true)

@@ -18,6 +18,13 @@
 /* A peer that keeps asking for replies, and takes none, is not listened to beyond this. */
 #define MAX_BACKLOG (BATCH_SIZE + 4 * RECORD_SIZE)
 
+/* A server's context for the clients that ask for this name. */
+typedef struct Name {
+  struct Name *next;
+  SSL_CTX *context;
+  char text[];
+} Name;
+
 typedef struct Session {
   Layer layer;
   const LayerHost *core;
@@ -30,6 +37,8 @@ typedef struct Session {
   bool socket_ended, peer_ended;
   const char *code; /* for ELAYER, with the reason */
   char reason[REASON_SIZE];
+  Name *names;
+  bool refuses_other_names;
   unsigned protocols_size;
   unsigned char protocols[];
 } Session;
@@ -139,7 +148,8 @@ const char *take_openssl_reason(void) {
 static int diagnose(Session *session) {
   if (session->receive_error) return session->receive_error;
   long verdict = SSL_get_verify_result(session->ssl);
-  bool verifies = SSL_get_verify_mode(session->ssl) != SSL_VERIFY_NONE;
+  bool verifies = SSL_get_verify_mode(session->ssl) != SSL_VERIFY_NONE &&
+                  !SSL_get_verify_callback(session->ssl);
   session->code = session->socket_ended ? "eof" : "tls";
   if (session->socket_ended)
     snprintf(session->reason, REASON_SIZE, "the stream was cut off without TLS's closing alert");
@@ -281,6 +291,11 @@ static const char *explain(Layer *layer, const char **code) {
 static void release(Layer *layer) {
   Session *session = (Session *)layer;
   SSL_free(session->ssl);
+  for (Name *name = session->names, *next; name; name = next) {
+    next = name->next;
+    SSL_CTX_free(name->context);
+    free(name);
+  }
   free(session->backlog);
   free(session);
 }
@@ -304,11 +319,48 @@ int session_select_protocol(SSL *ssl, const unsigned char **chosen, unsigned cha
   return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
+static bool is_name(const Name *name, const char *asked) {
+  const char *known = name->text;
+  while (*known && *known == (*asked >= 'A' && *asked <= 'Z' ? *asked - 'A' + 'a' : *asked))
+    known++, asked++;
+  return !*known && !*asked;
+}
+
+int session_select_context(SSL *ssl, int *alert, void *unused) {
+  (void)unused;
+  const Session *session = BIO_get_data(SSL_get_rbio(ssl));
+  const char *asked = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
+  if (!asked || !SSL_is_server(ssl)) return SSL_TLSEXT_ERR_NOACK;
+  for (const Name *name = session->names; name; name = name->next)
+    if (is_name(name, asked))
+      return SSL_set_SSL_CTX(ssl, name->context) ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
+  *alert = SSL_AD_UNRECOGNIZED_NAME;
+  return session->refuses_other_names ? SSL_TLSEXT_ERR_ALERT_FATAL : SSL_TLSEXT_ERR_NOACK;
+}
+
+bool session_add_name(Layer *layer, const char *text, SSL_CTX *context) {
+  Session *session = (Session *)layer;
+  size_t size = strlen(text) + 1;
+  Name *name = malloc(sizeof *name + size);
+  if (!name || !SSL_CTX_up_ref(context)) {
+    free(name);
+    return false;
+  }
+  name->next = session->names;
+  name->context = context;
+  memcpy(name->text, text, size);
+  session->names = name;
+  return true;
+}
+
+void session_refuse_other_names(Layer *layer) { ((Session *)layer)->refuses_other_names = true; }
+
 /* SNI is for names only. */
 static bool expect_host(SSL *ssl, const char *host) {
   X509_VERIFY_PARAM *expected = SSL_get0_param(ssl);
   if (X509_VERIFY_PARAM_set1_ip_asc(expected, host)) return true;
-  X509_VERIFY_PARAM_set_hostflags(expected, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+  X509_VERIFY_PARAM_set_hostflags(expected, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS |
+                                                X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
   return X509_VERIFY_PARAM_set1_host(expected, host, 0) && SSL_set_tlsext_host_name(ssl, host);
 }
 

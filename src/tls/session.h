@@ -20,6 +20,17 @@ Layer *session_new(const LayerHost *core, SSL_CTX *context, const char *host, Sl
 /* NULL if the layer is not a session. */
 SSL *session_ssl(const Layer *layer);
 
+/* Has a server present the certificates of `context` to a client that asks for this name, which is
+ * in lower case. OpenSSL switches only some of a context's other settings, so those must be the
+ * same as in the session's. Returns false if there is no memory. */
+bool session_add_name(Layer *layer, const char *text, SSL_CTX *context);
+
+/* Fails the handshake of a client that asks for a name which has not been added. */
+void session_refuse_other_names(Layer *layer);
+
+/* The SNI callback. */
+int session_select_context(SSL *ssl, int *alert, void *unused);
+
 /* A server's ALPN callback. */
 int session_select_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
                             const unsigned char *offered, unsigned offered_size, void *unused);

@@ -2,6 +2,7 @@
 
 local core = require "evloop.core"
 local options = require "evloop.internal.options"
+local parameters = require "evloop.internal.socket.ssl_parameters"
 local redirects = require "evloop.internal.socket.redirects"
 local ssl = require "evloop.internal.socket.ssl"
 local tcp = require "evloop.internal.socket.tcp"
@@ -58,10 +59,13 @@ end
 return function(https)
   https._VERSION, https.PORT, https.TIMEOUT = ssl._VERSION, https.PORT or 443, https.TIMEOUT or 60
 
-  ---@param params? table
+  ---@param request? table LuaSec's parameters, among which socket.http leaves its own
   ---@return function create for socket.http
-  function https.tcp(params)
-    params = options.copy(redirects.parameters_of(params or {}))
+  function https.tcp(request)
+    local given, params = redirects.parameters_of(request or {}), {}
+    for name in pairs(parameters.TYPES) do
+      params[name] = given[name]
+    end
     params.mode = "client"
     return redirects.note(function()
       return setmetatable(
