@@ -37,5 +37,7 @@ void stall_report(Stall *stall) {
            (int)(STALL_TIMEOUT / SECOND), place, advice[stall->obstacle]);
   stall->busy = false;
   stall->reported = true;
-  fprintf(stderr, "evloop: %s\n", stall->report);
+  char line[sizeof stall->report + 16];
+  snprintf(line, sizeof line, "evloop: %s\n", stall->report);
+  reports_print(NULL, line);
 }

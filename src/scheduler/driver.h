@@ -186,6 +186,10 @@ typedef struct Driver {
 
 Driver *loop_driver(const Loop *loop);
 
+/* Writes to stderr, without waiting for it. The loop sends the rest later. A thread that does not
+ * have the state gives NULL, and the rest then goes with the next report, or at the end. */
+void reports_print(Loop *loop, const char *text);
+
 END_INTERNAL
 
 #endif

@@ -1,6 +1,8 @@
 -- What is still queued for standard streams, pipes and files when a program ends.
 local ev = require "evloop"
 local folder = require "spec.support.folder"
+local helpers = require "spec.support.helpers"
+local net = require "evloop.net"
 local process = require "evloop.process"
 local programs = require "spec.support.programs"
 
@@ -93,6 +95,19 @@ describe("at the end of a program, #unix", function()
       end
     end
     assert.is_true(count >= 20000)
+  end)
+
+  it("a socket that another thread has not flushed is reset #threads", function()
+    local listener <close> = net.listen()
+    local source = [[
+      job(function() await(require("evloop.net").connect(%q, %d)):write(text:rep(30)) end)
+      os.exit(0)
+    ]]
+    local child <close> = start(source:format(listener:address()))
+    local peer <close> = await(ev.timeout(listener:accept(), 60000))
+    assert.matches("^evloop: %d+ bytes could not be delivered", await(child.stderr:read_all()))
+    await(child:wait())
+    assert.equal("ECONNRESET", helpers.failure_of(peer:read_all()).code)
   end)
 
   it("a child whose output nobody reads does not keep it from ending", function()

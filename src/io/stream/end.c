@@ -150,6 +150,7 @@ void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   if (!error && !stream->failed) stream_linger(loop, stream);
   if (!error) return;
   stream_mark_cut_short(loop, stream);
+  output_publish(&stream->output, 0); /* so that they are not reported again */
   const char *code, *reason = error == EAGAIN       ? "the peer did not take them"
                               : error == ETRANSPORT ? stream->transport->explain(stream, &code)
                                                     : errno_text(error);

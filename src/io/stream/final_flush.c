@@ -1,6 +1,9 @@
 /* Standard streams, pipes and files are flushed with no deadline when a state closes or the process
  * exits, as C's are. The thread that exits also flushes those of other threads, which go on running
- * meanwhile. So it leaves their queues as they are, and only notes how far it has got. */
+ * meanwhile. So it leaves their queues as they are, and only notes how far it has got.
+ *
+ * Only its own thread can write to a connection, which may have a layer. If that leaves bytes
+ * unsent, the thread that exits resets it, so that the peer does not take a part for the whole. */
 #include "io/stream/stream.h"
 
 #include "platform/errors.h"
@@ -14,9 +17,9 @@
 
 #define RETRY_INTERVAL MILLISECOND
 
-/* Every open stream that is flushed here, and every pipe from a child. Guarded by the library's
- * lock, which therefore keeps them open. */
-static List streams;
+/* Every open stream that is flushed here, and every pipe from a child; every connection. Guarded by
+ * the library's lock, which therefore keeps them open. */
+static List streams, connections;
 
 static Stream *stream_of(Link *link) { return CONTAINER_OF(link, Stream, final.link); }
 
@@ -106,24 +109,46 @@ static void flush_all(Loop *loop) {
   }
 }
 
-void final_flush_add(Stream *stream) {
-  if (!stream->can_write && stream->transport != &pipe_transport) return;
-  mutex_init(&stream->output.mutex);
-  stream->output.is_shared = true;
-  exiting_set_flush(flush_all);
+static void reset_connections(void) {
+  size_t total = 0;
   library_lock();
-  list_append(&streams, &stream->final.link);
+  LIST_EACH(link, connections) {
+    const Stream *stream = stream_of(link);
+    size_t unsent = belongs_to(stream, NULL) ? stream->output.published_size : 0;
+    if (unsent) socket_reset_on_close(stream->watch.fd);
+    total += unsent;
+  }
   library_unlock();
+  if (total)
+    fprintf(stderr, "evloop: %zu bytes could not be delivered to other threads' sockets\n", total);
+}
+
+static void finish(Loop *loop) {
+  flush_all(loop);
+  if (!loop) reset_connections();
+}
+
+void final_flush_add(Stream *stream) {
+  bool is_connection = stream->transport->is_socket && !stream->is_standard;
+  if (!stream->can_write && stream->transport != &pipe_transport) return;
+  if (!is_connection) mutex_init(&stream->output.mutex);
+  stream->output.is_shared = !is_connection;
+  exiting_set_flush(finish);
+  library_lock();
+  list_append(is_connection ? &connections : &streams, &stream->final.link);
+  library_unlock();
+  stream->final.listed = true;
 }
 
 void final_flush_remove(Stream *stream) {
   Output *output = &stream->output;
-  if (!output->is_shared) return;
+  if (!stream->final.listed) return;
+  stream->final.listed = false;
   library_lock();
-  list_remove(&streams, &stream->final.link);
+  list_remove(output->is_shared ? &streams : &connections, &stream->final.link);
   if (output->partner) output->partner->partner = NULL;
   output->partner = NULL;
   library_unlock();
+  if (output->is_shared && !loop_forked(stream->loop)) mutex_destroy(&output->mutex);
   output->is_shared = false;
-  if (!loop_forked(stream->loop)) mutex_destroy(&output->mutex);
 }

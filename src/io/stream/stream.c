@@ -124,7 +124,7 @@ void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int f
   stream->can_write = directions & IO_WRITE;
   stream->ending = STAYS_OPEN;
   handle_add(loop, &stream->handle, &transport->kind);
-  if (!transport->is_socket || stream->is_standard) final_flush_add(stream);
+  final_flush_add(stream);
 }
 
 int stream_release(Loop *loop, Stream *stream) {

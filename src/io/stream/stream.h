@@ -61,7 +61,13 @@ typedef struct Output {
   bool is_shared, given_up;
   Mutex mutex;
   uint64_t flushed; /* how far that thread has got */
+
+  atomic_size_t published_size; /* what that thread may read of an output that is not shared */
 } Output;
+
+static inline void output_publish(Output *output, size_t size) {
+  atomic_store_explicit(&output->published_size, size, memory_order_relaxed);
+}
 
 static inline void output_lock(Output *output) {
   if (output->is_shared) mutex_lock(&output->mutex);
@@ -76,8 +82,9 @@ static inline uint64_t output_position(const Output *output) {
   return output->flushed > output->sent ? output->flushed : output->sent;
 }
 
-/* Guarded by the library's lock. */
 typedef struct FinalFlush {
+  bool listed;
+  /* Guarded by the library's lock. */
   Link link;
   bool has_target;
   uint64_t target;
@@ -273,7 +280,7 @@ void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline
 
 LoopFunction stream_shutdown;
 
-/* final_flush.c. For any stream but a socket that is not a standard one. */
+/* final_flush.c. Makes an open stream known to whichever thread exits. */
 void final_flush_add(Stream *stream);
 void final_flush_remove(Stream *stream);
 

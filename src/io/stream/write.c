@@ -74,6 +74,7 @@ static void output_add(lua_State *L, Loop *loop, Output *output, int index) {
     chunk->room -= size;
   }
   output->added += size;
+  output_publish(output, output_size(output));
   output_unlock(output);
 }
 
@@ -101,6 +102,7 @@ int output_peek(const Output *output, Slice slices[MAX_SLICES]) {
 
 void output_advance(lua_State *L, Loop *loop, Output *output, size_t size) {
   output->sent += size;
+  output_publish(output, output_size(output));
   while (size > 0 && output->chunks) {
     Chunk *chunk = CONTAINER_OF(output->chunks, Chunk, link);
     if (size < chunk->rest.size) {

@@ -85,8 +85,7 @@ void uncaught_prepare(lua_State *L, Loop *loop);
 /* Main code is about to raise the error of the promise at index 1. */
 void uncaught_note_failure(lua_State *L, Loop *loop);
 
-/* reports.c. Writes to stderr, without waiting for it. The second waits until it has taken all. */
-void reports_print(Loop *loop, const char *text);
+/* reports.c. Waits until stderr has taken every report. */
 void reports_finish(void);
 
 END_INTERNAL

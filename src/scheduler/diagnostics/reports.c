@@ -54,7 +54,10 @@ static void append_dropped_count(void) {
 
 /* Whole lines stay together, so that other writers to stderr do not cut them. */
 static Transfer write_some(int fd, Slice text) {
-  if (fd < 0) return (Transfer)fwrite(text.data, 1, text.size, stderr);
+  if (fd < 0) { /* it cannot be polled */
+    size_t written = fwrite(text.data, 1, text.size, stderr);
+    return fflush(stderr) == 0 ? (Transfer)written : 0;
+  }
   if (!descriptor_probe(fd, IO_WRITE, AT_ONCE)) return -EAGAIN;
   if (text.size > WRITE_SIZE) {
     size_t size = WRITE_SIZE;
@@ -91,7 +94,10 @@ void reports_print(Loop *loop, const char *text) {
   lock_backlog();
   if (backlog.end - backlog.start > MAX_BACKLOG || !append(text, strlen(text))) backlog.dropped++;
   library_unlock();
-  try_sending(loop, &loop->failures.report_timer);
+  if (loop)
+    try_sending(loop, &loop->failures.report_timer);
+  else
+    send_backlog();
 }
 
 void reports_finish(void) {
