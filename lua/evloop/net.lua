@@ -73,7 +73,7 @@ local Udp = core.udp_methods()
 ---@class evloop.ConnectOptions
 ---@field host? string|string[] a name or an IP address, or a list of addresses to try
 ---@field port? integer
----@field path? string of a Unix socket
+---@field path? string of a Unix socket; on Linux, a zero byte begins an abstract name
 
 ---@class evloop.ListenOptions
 ---@field host? string the default is `"127.0.0.1"`; `"0.0.0.0"` or `"::"` is every interface
@@ -125,11 +125,12 @@ local Attempts = {}
 function Attempts:__close()
   for _, attempt in ipairs(self) do
     if not attempt:cancel() and attempt:state() == "fulfilled" then
-      attempt:next(function(stream)
+      local aborting = attempt:next(function(stream)
         if stream ~= self.winner then
           stream:close()
         end
       end)
+      aborting:unref()
     end
   end
 end
@@ -144,7 +145,7 @@ local function connect_to_any(hosts, port)
     local attempt = core.connect(address, port)
     attempts[index] = attempt
     local outcomes = { core.await_any { table.unpack(attempts) } }
-    outcomes[1]:catch(ignore) -- it may fail after the race has let go of it
+    outcomes[1]:catch(ignore):unref() -- it may fail after the race has let go of it
     if addresses[index + 1] then
       outcomes[2], outcomes[3] = attempt, sleep(HEAD_START_MS)
     end
@@ -185,7 +186,7 @@ function net.connect(host, port)
     options.check("connect", host, { host = "string|table", port = "number", path = "string" })
     if host.path then
       options.refuse("connect", host.host or host.port, "give a path, or a host and a port")
-      options.refuse("connect", host.path:find("\0", 1, true), "the path holds a zero byte")
+      options.refuse("connect", host.path:find "^[^\0]+\0", "the path holds a zero byte")
       local task = core.spawn_for_caller(connect_when_possible, host.path)
       return task
     end

@@ -15,6 +15,23 @@ describe("evloop.socket, beside LuaSocket, #unix #luasocket", function()
     end
   end)
 
+  -- LuaSocket 3.1 drops the name after its zero byte, so nothing more can be compared.
+  it("agrees that an abstract name can be bound #linux", function()
+    local function scene(_, note, own, unix)
+      local server = own(unix.stream())
+      note(
+        server:bind(("\0evloop %p"):format(server)),
+        server:listen(),
+        tostring(server):match "%b{}"
+      )
+      note(own(unix.dgram()):bind(("\0evloop %p"):format(server)))
+    end
+    assert.same(
+      scenes.play(scene, nil, require "socket.unix"),
+      scenes.play(scene, nil, require "evloop.internal.socket.unix")
+    )
+  end)
+
   helpers.each_mode(function()
     for _, name in ipairs(names) do
       local function compare()

@@ -3,6 +3,7 @@ local ev = require "evloop"
 local helpers = require "spec.support.helpers"
 local socket = require "evloop.socket"
 local sockets = require "spec.support.sockets"
+local unix = require "evloop.internal.socket.unix"
 local await, own = ev.await, sockets.own
 
 local function pair()
@@ -51,6 +52,23 @@ describe("a socket's method", function()
 end)
 
 describe("evloop.socket", function()
+  for name, ending in pairs {
+    ["a refused connect"] = "server:close() socket.connect(host, port)",
+    ["a refused connect to a name"] = "server:close() socket.connect('localhost', port)",
+    ["a connect to a name"] = "socket.connect('localhost', port):close()",
+    ["closing while it connects"] = "local c = socket.tcp() c:settimeout(0) c:connect(host, port) c:close()",
+    ["a shutdown"] = "local c = socket.connect(host, port) c:shutdown() c:close()",
+  } do
+    it("leaves no task behind after " .. name, function()
+      local start = [[
+        local socket = require "evloop.socket"
+        local server = socket.bind("127.0.0.1", 0)
+        local host, port = server:getsockname()
+      ]]
+      assert.same({ 0, "", "" }, { helpers.run_lua(start .. ending) })
+    end)
+  end
+
   it("does not take a user's socket.lua for LuaSocket's", function()
     local dir <close> = require "spec.support.folder"()
     dir:put("socket.lua", 'print "mine"')
@@ -173,6 +191,86 @@ sockets.each_mode(function()
       end
       assert.equal(size, await(sending))
       assert.equal(size, #await(receiving))
+    end)
+  end)
+
+  it("connects again after a refusal, and keeps its options", function()
+    local _, _, server = pair()
+    local dead, client = socket.bind("127.0.0.1", 0), own(socket.tcp4())
+    local host, port = dead:getsockname()
+    dead:close()
+    client:setoption("keepalive", true)
+    assert.same({ nil, "connection refused" }, { client:connect(host, port) })
+    assert.equal(1, client:connect(server:getsockname()))
+    assert.is_true(client:getoption "keepalive")
+  end)
+
+  describe("a Unix socket #linux", function()
+    local function abstract_name()
+      return "\0evloop\0" .. sockets.free_path():sub(-60)
+    end
+
+    it("waits for room in the backlog, within its time-out", function()
+      local name, server, client = abstract_name(), own(unix()), own(unix())
+      assert(server:bind(name) and server:listen(0) and own(unix()):connect(name))
+      for _, seconds in ipairs { 0, 0.02 } do
+        client:settimeout(seconds)
+        assert.same({ nil, "timeout" }, { client:connect(name) })
+      end
+      client:settimeout(nil)
+      local cancelled = own(unix())
+      cancel(cancelled.connect, cancelled, name)
+      assert.equal(-1, cancelled:getfd())
+      local connecting = ev.spawn(client.connect, client, name)
+      own(server:accept())
+      assert.equal(1, await(connecting))
+      client:send "in\n"
+      assert.equal("in", own(server:accept()):receive())
+    end)
+
+    it("sends datagrams between abstract names", function()
+      local here, there = abstract_name(), abstract_name() .. "\0"
+      local sender, receiver = own(unix.dgram()), own(unix.dgram())
+      assert(sender:bind(here) and receiver:bind(there) and sender:sendto("hello", there))
+      assert.same({ "hello", here }, { receiver:receivefrom() })
+      assert.equal(there, receiver:getsockname())
+    end)
+
+    it("shares abstract names with evloop.net", function()
+      local net, name = require "evloop.net", abstract_name()
+      local listener = own(net.listen { path = name })
+      assert.equal(name, listener:address())
+      assert.equal(name, own(await(net.connect { path = name })):peer())
+      assert.equal(name, own(await(listener:accept())):address())
+      assert.same({ nil, "address already in use" }, { own(unix()):bind(name) })
+      listener:close()
+      local _, err = pcall(await, net.connect { path = name })
+      assert.equal("ECONNREFUSED", err.code)
+      assert.matches("cannot connect to @evloop@", err.message)
+      assert.equal("ENAMETOOLONG", sockets.code_of(net.connect { path = ("\0"):rep(109) }))
+      assert.error_matches(function()
+        net.listen { path = "a\0b" }
+      end, "zero byte")
+    end)
+  end)
+
+  describe("setfd", function()
+    it("hands a descriptor on only when the system has all that was sent", function()
+      local client, peer = pair()
+      client:settimeout(0)
+      local _, _, sent = client:send(sockets.FLOOD)
+      local fd, heir = client:getfd(), own(socket.tcp())
+      local receiving = ev.spawn(peer.receive, peer, "*a")
+      client:setfd(-1)
+      heir:setfd(fd)
+      heir:close()
+      assert.equal(sent, #await(receiving))
+    end)
+
+    it("lets select wait for a descriptor that is no socket #unix", function()
+      local output = own(socket.tcp())
+      output:setfd(1)
+      assert.equal(output, select(2, socket.select(nil, { output }, 30))[1])
     end)
   end)
 

@@ -148,16 +148,138 @@ function list.roles_and_addresses(socket, note, own)
   note(socket.connect(host, "no-such-service"))
 end
 
+local function dead_port(socket)
+  local server = socket.bind("127.0.0.1", 0)
+  local _, port = server:getsockname()
+  server:close()
+  return port
+end
+
 function list.a_connect_that_does_not_wait(socket, note, own)
+  local server = own(socket.bind("127.0.0.1", 0))
+  for _, port in ipairs { select(2, server:getsockname()), (dead_port(socket)) } do
+    for _, make in ipairs { socket.tcp, socket.tcp4 } do
+      for _, call in ipairs {
+        { "connect", "127.0.0.1", port },
+        { "getoption", "error" },
+        { "send", "x" },
+        { "receive" },
+      } do
+        local client = own(make())
+        client:settimeout(0)
+        note(client:connect("127.0.0.1", port))
+        local fd = client:getfd()
+        note(#select(2, socket.select(nil, { socket.sink("keep-open", client) }, 10)))
+        note(#socket.select({ client }, nil, 0), role(client), fd >= 0, client:getfd() == fd)
+        for _ = 1, 2 do
+          note(call[1], client[call[1]](client, table.unpack(call, 2)))
+        end
+        note((client:getpeername()))
+      end
+    end
+  end
+end
+
+function list.a_connect_that_stays_under_way(socket, note, own)
+  local host, port = own(socket.bind("127.0.0.1", 0, 0)):getsockname()
+  for _ = 1, 20 do
+    local client = own(socket.tcp())
+    client:settimeout(0)
+    client:connect(host, port)
+    if select(3, socket.select(nil, { client }, 0.05)) then
+      note(client:connect(host, port))
+      note(client:getoption "error")
+      note(client:send "x")
+      note(client:receive())
+      note(client:getpeername())
+      return
+    end
+  end
+end
+
+function list.a_connect_after_a_refusal_or_a_close(socket, note, own)
   local server, client = own(socket.bind("127.0.0.1", 0)), own(socket.tcp())
   local host, port = server:getsockname()
-  client:settimeout(0)
-  local ok, err = client:connect(host, port)
-  note(ok == 1 or err == "timeout")
-  note(#select(2, socket.select(nil, { client }, 10)), client:getoption "error")
-  note(ok or client:connect(host, port))
-  note(client:send "hi\n")
-  note(own(server:accept()):receive())
+  note(client:connect(host, dead_port(socket)))
+  note(client:getoption "error")
+  note(client:receive())
+  for _ = 1, 2 do
+    note(client:connect(host, port), client:send "again\n", client:close())
+    note(own(server:accept()):receive())
+  end
+end
+
+function list.calls_on_closed_sockets(socket, note, own, unix)
+  local host, port = own(socket.bind("127.0.0.1", 0)):getsockname()
+  local path = os.tmpname()
+  os.remove(path)
+  local function check(make, ...)
+    for _, call in ipairs {
+      { "close" },
+      { "dirty" },
+      { "getfd" },
+      { "getsockname" },
+      { "setoption", "reuseaddr", true },
+      { "settimeout", 1 },
+      ...,
+    } do
+      local object = own(make())
+      object:close()
+      note(call[1], object[call[1]](object, table.unpack(call, 2)))
+      note(role(object), object:getfd() >= 0)
+    end
+  end
+  local bind, connect = { "setsockname", host, 0 }, { "setpeername", host, port }
+  local peer, failure, send = { "getpeername" }, { "getoption", "error" }, { "send", "x" }
+  check(socket.tcp, bind, connect, peer, failure, { "listen" })
+  check(socket.tcp4, bind, connect, peer, failure, { "listen" })
+  check(function()
+    return socket.connect(host, port)
+  end, connect, peer, failure, send, { "receive" }, { "receive", 0 }, { "shutdown" })
+  check(function()
+    return socket.bind(host, 0)
+  end, connect, { "accept" })
+  check(socket.udp, bind, connect, failure, { "sendto", "x", host, port })
+  check(socket.udp4, bind, connect, failure, { "sendto", "x", host, port })
+  check(function()
+    local udp = socket.udp()
+    udp:setpeername(host, port)
+    return udp
+  end, connect, peer, send)
+  check(unix.stream, { "bind", path }, { "connect", path }, { "listen" })
+  check(unix.dgram, { "bind", path }, { "connect", path }, { "sendto", "x", path })
+end
+
+function list.setfd(socket, note, own)
+  local function move(from, to)
+    local fd = from:getfd()
+    to:close()
+    note(to:setfd(fd))
+    note(from:setfd(-1))
+    note(from:getfd(), from:close(), to:getfd() == fd, role(to), (to:getsockname()))
+    return to
+  end
+  local client, peer, server = pair(socket, own)
+  local host, port = server:getsockname()
+  client:send "before\n"
+  local master = move(client, own(socket.tcp4()))
+  note(client:send "x")
+  note(master:connect(host, port))
+  note(role(master), master:send "as a master\n")
+  note(move(master, client):send "as a client\n")
+  peer:send "back\n"
+  note(client:receive(), client:close())
+  note(peer:receive "*a")
+
+  local heir = move(server, own(socket.tcp()))
+  note(heir:listen(), own(socket.connect(host, port)):send "inherited\n")
+  note(own(heir:accept()):receive())
+
+  local udp = own(socket.udp())
+  udp:setsockname(host, 0)
+  udp = move(udp, own(socket.udp()))
+  own(socket.udp()):sendto("datagram", host, (select(2, udp:getsockname())))
+  note(udp:receive())
 end
 
 function list.options(socket, note, own)
@@ -252,6 +374,18 @@ function list.unix(socket, note, own, unix)
   note(receiver:bind(path), own(unix.dgram()):sendto("datagram", path))
   note(receiver:receive())
   os.remove(path)
+end
+
+function list.a_unix_connect_that_does_not_wait(socket, note, own, unix)
+  local path, server, client = os.tmpname(), own(unix()), own(unix())
+  os.remove(path)
+  note(server:bind(path), server:listen(), client:settimeout(0))
+  note(client:connect(path))
+  note(role(client), #select(2, socket.select(nil, { client }, 10)))
+  os.remove(path)
+  local late = own(unix())
+  note(late:connect(path))
+  note(role(late))
 end
 
 function list.sources_and_sinks(socket, note, own)

@@ -41,8 +41,6 @@ int socket_allow_reuse(int fd, SocketOptions options);
 /* Takes the system's number for the family. A stream over IP has TCP_NODELAY on. */
 int socket_create(int family, bool datagrams, int *fd);
 
-void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]);
-
 /* Explains an error of getaddrinfo. */
 LookupFailure lookup_failure(int error);
 

@@ -32,6 +32,12 @@ bool address_from_ip(Address *address, const char *host, int port) {
   return true;
 }
 
+void path_to_text(Slice path, char text[ADDRESS_TEXT_SIZE]) {
+  size_t length = path.size < ADDRESS_TEXT_SIZE ? path.size : ADDRESS_TEXT_SIZE - 1;
+  for (size_t i = 0; i < length; i++) text[i] = (char)(path.data[i] ? path.data[i] : '@');
+  text[length] = '\0';
+}
+
 int address_to_text(const Address *address, char text[ADDRESS_TEXT_SIZE]) {
   text[0] = '\0';
   if (raw(address)->sa_family == AF_INET) {
@@ -43,7 +49,7 @@ int address_to_text(const Address *address, char text[ADDRESS_TEXT_SIZE]) {
     getnameinfo(raw(address), address->size, text, ADDRESS_TEXT_SIZE, NULL, 0, NI_NUMERICHOST);
     return ntohs(*port_of(address));
   }
-  address_to_path(address, text);
+  path_to_text(address_path(address), text);
   return -1;
 }
 

@@ -21,9 +21,15 @@ typedef struct SocketOptions {
 
 /* Returns false if the host is not an IPv4 or IPv6 address in numbers. */
 bool address_from_ip(Address *address, const char *host, int port);
-int address_from_path(Address *address, const char *path, size_t length);
 
-/* Writes the host or the path, and returns the port, or -1 for a path. */
+/* A path that begins with a zero byte is one of Linux's abstract names, which have no file. */
+int address_from_path(Address *address, const char *path, size_t length);
+Slice address_path(const Address *address);
+
+/* For messages: shows each zero byte as "@". */
+void path_to_text(Slice path, char text[ADDRESS_TEXT_SIZE]);
+
+/* Writes the host or the path's text, and returns the port, or -1 for a path. */
 int address_to_text(const Address *address, char text[ADDRESS_TEXT_SIZE]);
 
 #define NAME_SIZE 256
@@ -86,6 +92,9 @@ int socket_open(Family family, bool datagrams, int *fd);
 int socket_bind_to(int fd, const Address *address);
 int socket_listen(int fd, int backlog);
 int socket_stop_input(int fd);
+
+/* Unblocks a socket that was made elsewhere. */
+int socket_adopt(int fd);
 
 /* Opens a stream socket, and begins to connect it. */
 int socket_connect(const Address *address, int *fd);

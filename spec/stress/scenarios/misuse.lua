@@ -54,6 +54,9 @@ fence(core, "socket_option", 2, function(name)
   return not name:find "membership"
 end)
 
+-- A number that is at hand may be the descriptor of a socket that is not its own.
+function core.adopt_socket() end
+
 local resolve_name = core.resolve_name
 function core.resolve_name(name)
   return resolve_name(type(name) == "string" and "localhost" or name)

@@ -10,24 +10,36 @@ static void write_label(char label[ADDRESS_LABEL_SIZE], const char *host, int po
   snprintf(label, ADDRESS_LABEL_SIZE, format, host, port);
 }
 
+static AddressArgument check_path(lua_State *L, int argument) {
+  AddressArgument given = {0};
+  Slice path;
+  luaL_checktype(L, argument, LUA_TSTRING);
+  path.data = lua_tolstring(L, argument, &path.size);
+  if (path.data[0]) check_text(L, argument); /* only an abstract name may hold zero bytes */
+  path_to_text(path, given.label);
+  given.error = address_from_path(&given.address, path.data, path.size);
+  return given;
+}
+
 AddressArgument address_check(lua_State *L, int argument) {
+  if (lua_isnoneornil(L, argument + 1)) return check_path(L, argument);
   AddressArgument given = {0};
   const char *host = check_text(L, argument);
-  bool is_path = lua_isnoneornil(L, argument + 1);
-  int port = is_path ? -1 : (int)check_in_range(L, argument + 1, "the port", 0, UINT16_MAX);
+  int port = (int)check_in_range(L, argument + 1, "the port", 0, UINT16_MAX);
   write_label(given.label, host, port);
-  if (is_path)
-    given.error = address_from_path(&given.address, host, strlen(host));
-  else
-    luaL_argcheck(L, address_from_ip(&given.address, host, port), argument, "IP address expected");
+  luaL_argcheck(L, address_from_ip(&given.address, host, port), argument, "IP address expected");
   return given;
 }
 
 int address_push(lua_State *L, const Address *address) {
   char host[ADDRESS_TEXT_SIZE];
   int port = address_to_text(address, host);
+  if (port < 0) {
+    Slice path = address_path(address);
+    lua_pushlstring(L, path.data, path.size);
+    return 1;
+  }
   lua_pushstring(L, host);
-  if (port < 0) return 1;
   lua_pushinteger(L, port);
   return 2;
 }

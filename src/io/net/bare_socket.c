@@ -1,6 +1,6 @@
 /* What evloop.socket needs beyond streams. A *bare socket* is set up one call at a time, as
- * LuaSocket's are. Its calls never wait: `readable` says when to try again. Once it has begun to
- * connect, a stream takes it over. */
+ * LuaSocket's are. Its calls never wait: `readable` says when to try again. Once it is
+ * connected, a stream takes it over. */
 #include "io/net/addresses.h"
 #include "io/source.h"
 #include "io/stream/stream.h"
@@ -41,12 +41,15 @@ static int apply(lua_State *L, Loop *loop, int (*step)(int fd, const Address *ad
                  const char *action) {
   AddressArgument given = address_check(L, 2);
   int error = given.error ? given.error : step(check_descriptor(L, loop), &given.address);
-  return error ? raise_errno(L, error, action) : push_outcome(L, 0, action);
+  bool is_path = lua_isnoneornil(L, 3);
+  return error && !is_path ? raise_errno(L, error, action) : push_outcome(L, error, action);
 }
 
 static int bind_to(lua_State *L, Loop *loop) {
   return apply(L, loop, socket_bind_to, "cannot bind");
 }
+
+/* Gives nothing if a Unix socket's backlog is full. */
 static int connect_to(lua_State *L, Loop *loop) {
   return apply(L, loop, socket_begin_connect, "cannot connect");
 }
@@ -60,22 +63,29 @@ static int start_listening(lua_State *L, Loop *loop) {
   return push_outcome(L, socket_listen(check_descriptor(L, loop), backlog), "cannot listen");
 }
 
-/* Closes the socket, and gives a promise of the stream that has its descriptor. */
-static int into_stream(lua_State *L, Loop *loop) {
-  Stream *stream = stream_new(L, loop);
-  lua_pushliteral(L, "cannot connect");
-  lua_setiuservalue(L, -2, STREAM_LABEL);
+/* Closes the socket, but not its descriptor. */
+static int give_away(lua_State *L, Loop *loop) {
   Bare *bare = source_check_open(L, loop, &bare_kind);
-  int fd = bare->source.watch.fd;
   bare->given_away = true;
-  source_release(loop, &bare->source);
-  stream_attach(loop, stream, bare->transport, fd, IO_READ | IO_WRITE);
-  wait_queue_serve(L, loop, &bare->source.queue);
-  stream_open(L, loop, stream);
+  source_abort(L, loop, &bare->source.handle);
+  return 0;
+}
+
+/* Closes a connected socket, and gives the stream that has its descriptor. */
+static int into_stream(lua_State *L, Loop *loop) {
+  loop_refuse_finaliser(L, loop, "connect");
+  Stream *stream = stream_new(L, loop);
+  const Bare *bare = source_check_open(L, loop, &bare_kind);
+  stream_attach(loop, stream, bare->transport, bare->source.watch.fd, IO_READ | IO_WRITE);
+  give_away(L, loop);
   return 1;
 }
 
-/* These three give nothing if they would have to wait. */
+/* These four give nothing if they would have to wait. */
+
+static int connect_result(lua_State *L, Loop *loop) {
+  return push_outcome(L, socket_connect_result(check_descriptor(L, loop)), "cannot connect");
+}
 
 static int try_accept(lua_State *L, Loop *loop) {
   Stream *stream = stream_new(L, loop);
@@ -119,7 +129,9 @@ static const Function methods[] = {{"bind", bind_to, READS},
                                    {"connect", connect_to, READS},
                                    {"lift_peer", lift_peer, READS},
                                    {"listen", start_listening, READS},
-                                   {"into_stream", into_stream, MUTATES},
+                                   {"connect_result", connect_result, READS},
+                                   {"give_away", give_away, MUTATES},
+                                   {"into_stream", into_stream, READS},
                                    {"accept", try_accept, READS},
                                    {"receive", try_receive, READS},
                                    {"send", try_send, READS},
@@ -144,6 +156,30 @@ static int open_bare(lua_State *L, Loop *loop) {
   if (error) return raise_errno(L, error, "cannot open a socket");
   source_attach(loop, &bare->source, fd);
   return 1;
+}
+
+/* Takes a descriptor, and gives the bare socket that now owns it, or nothing if it is no socket. */
+static int adopt(lua_State *L, Loop *loop) {
+  int fd = (int)check_in_range(L, 1, "the descriptor", 0, INT_MAX);
+  Bare *bare = source_new(L, loop, &bare_kind, sizeof *bare);
+  Address address;
+  if (socket_address(fd, false, &address) || socket_adopt(fd)) return 0;
+  char host[ADDRESS_TEXT_SIZE];
+  bare->transport = address_to_text(&address, host) < 0 ? &unix_transport : &tcp_transport;
+  source_attach(loop, &bare->source, fd);
+  return 1;
+}
+
+/* Aborts a socket's stream, and leaves its descriptor and its connection as they are. */
+static int give_stream_away(lua_State *L, Loop *loop) {
+  Stream *stream = stream_check(L, loop);
+  luaL_argexpected(L, stream->transport == &tcp_transport || stream->transport == &unix_transport,
+                   1, "plain socket");
+  if (stream->ending == CLOSED) return 0;
+  io_unwatch(loop, &stream->watch);
+  stream->watch.fd = -1;
+  stream_abort(L, loop, stream);
+  return 0;
 }
 
 static int stream_descriptor(lua_State *L, Loop *loop) {
@@ -179,7 +215,11 @@ static int push_time_of_day(lua_State *L, Loop *loop) {
   return 1;
 }
 
-INTERNAL const Function bare_socket_functions[] = {
-    {"bare_socket", open_bare, READS},         {"stream_descriptor", stream_descriptor, READS},
-    {"socket_option", option, READS},          {"socket_stop_input", stop_input, READS},
-    {"time_of_day", push_time_of_day, ALWAYS}, {0}};
+INTERNAL const Function bare_socket_functions[] = {{"bare_socket", open_bare, READS},
+                                                   {"stream_descriptor", stream_descriptor, READS},
+                                                   {"adopt_socket", adopt, READS},
+                                                   {"stream_give_away", give_stream_away, MUTATES},
+                                                   {"socket_option", option, READS},
+                                                   {"socket_stop_input", stop_input, READS},
+                                                   {"time_of_day", push_time_of_day, ALWAYS},
+                                                   {0}};

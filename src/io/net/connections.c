@@ -10,7 +10,8 @@
 typedef struct Listener {
   Source source;
   int accepted;                  /* a connection that has no stream yet, or -1 */
-  char path[ADDRESS_LABEL_SIZE]; /* of a Unix socket */
+  const Transport *transport;    /* of its streams */
+  char path[ADDRESS_LABEL_SIZE]; /* of a Unix socket's file */
   FileStatus file;               /* what was made there */
 } Listener;
 
@@ -24,8 +25,7 @@ static int peek(lua_State *L, Source *source) {
 
 static void consume(lua_State *L, Source *source) {
   Listener *listener = (Listener *)source;
-  stream_attach(source->loop, lua_touserdata(L, -1),
-                listener->path[0] ? &unix_transport : &tcp_transport, listener->accepted,
+  stream_attach(source->loop, lua_touserdata(L, -1), listener->transport, listener->accepted,
                 IO_READ | IO_WRITE);
   listener->accepted = -1;
 }
@@ -76,7 +76,8 @@ static int listen_on(lua_State *L, Loop *loop) {
   int fd, error = where.error ? where.error : socket_bind(&where.address, options, &fd);
   if (error) return raise_errno(L, error, lua_pushfstring(L, "cannot listen on %s", where.label));
   listener->accepted = -1;
-  if (has_path) {
+  listener->transport = has_path ? &unix_transport : &tcp_transport;
+  if (has_path && address_path(&where.address).data[0]) {
     memcpy(listener->path, where.label, sizeof where.label);
     file_status(where.label, false, &listener->file);
   }

@@ -14,19 +14,24 @@
 #define MSG_NOSIGNAL 0 /* older macOS, where SO_NOSIGPIPE does its work */
 #endif
 
+/* An abstract name has no terminator: each of its bytes counts. */
 int address_from_path(Address *address, const char *path, size_t length) {
   struct sockaddr_un *local = (void *)address->storage;
-  if (length >= sizeof local->sun_path) return ENAMETOOLONG;
+  if (!length) return ENOENT;
+  bool abstract = path[0] == '\0';
+  if (abstract && !HAS_LINUX) return ENOSYS;
+  if (length + !abstract > sizeof local->sun_path) return ENAMETOOLONG;
   *local = (struct sockaddr_un){.sun_family = AF_UNIX};
   memcpy(local->sun_path, path, length);
-  address->size = (unsigned)(offsetof(struct sockaddr_un, sun_path) + length + 1);
-  return length ? 0 : ENOENT;
+  address->size = (unsigned)(offsetof(struct sockaddr_un, sun_path) + length + !abstract);
+  return 0;
 }
 
-void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]) {
-  int length = (int)address->size - (int)offsetof(struct sockaddr_un, sun_path);
-  const struct sockaddr_un *local = (const void *)address->storage;
-  if (length > 0) snprintf(text, ADDRESS_TEXT_SIZE, "%.*s", length, local->sun_path);
+Slice address_path(const Address *address) {
+  const char *path = ((const struct sockaddr_un *)(const void *)address->storage)->sun_path;
+  size_t start = offsetof(struct sockaddr_un, sun_path);
+  size_t length = address->size > start ? address->size - start : 0;
+  return (Slice){path, HAS_LINUX && path[0] == '\0' ? length : strnlen(path, length)};
 }
 
 /* glibc calls a name unknown if it had no descriptor with which to look for it. */
@@ -111,6 +116,8 @@ int socket_accept(int listener, int *fd) {
 }
 
 int socket_close(int fd) { return descriptor_close(fd); }
+
+int socket_adopt(int fd) { return descriptor_unblock(fd); }
 
 int socket_duplicate(int fd, int *copy) {
   *copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);

@@ -19,7 +19,7 @@ Transfer shared_pipe_write(int fd, const Slice *slices, int count) { return -ENO
 Transfer descriptor_try_read(int fd, char *buffer, size_t size) { return -ENOSYS; }
 
 int address_from_path(Address *address, const char *path, size_t length) { return ENOSYS; }
-void address_to_path(const Address *address, char text[ADDRESS_TEXT_SIZE]) {}
+Slice address_path(const Address *address) { return (Slice){"", 0}; }
 int socket_duplicate(int fd, int *copy) { return ENOSYS; }
 size_t socket_undelivered(int fd, bool unacknowledged) { return 0; }
 

@@ -60,6 +60,8 @@ int socket_accept(int listener, int *fd) {
   return error;
 }
 
+int socket_adopt(int fd) { return result_of(ioctlsocket(fd, FIONBIO, &(u_long){1})); }
+
 int socket_close(int fd) { return result_of(closesocket(fd)); }
 
 /* Windows says ECONNRESET of an earlier datagram that nobody took, even if there is no peer. */

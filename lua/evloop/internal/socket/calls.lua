@@ -62,11 +62,14 @@ end
 ---@param promise evloop.Promise
 ---@return boolean, any
 function calls.await(socket, promise)
+  local life = socket.life
   local ok, result = pcall(await, promise)
   if ok then
     return true, result
   elseif type(result) == "table" and result.code == "cancelled" then
-    getmetatable(socket).release(socket, true)
+    if socket.life == life then
+      getmetatable(socket).release(socket, true)
+    end
     await(DONE) -- raises if it is the task that was cancelled, and not just the promise
     return false, "closed"
   end
@@ -109,7 +112,7 @@ end
 ---@return evloop.Promise
 function calls.keep(promise)
   if promise:state() ~= "fulfilled" then
-    promise:shared():catch(calls.ignore)
+    promise:shared():catch(calls.ignore):unref()
   end
   return promise
 end

@@ -5,6 +5,7 @@
 
 local calls = require "evloop.internal.socket.calls"
 local core = require "evloop.core"
+local names = require "evloop.internal.socket.names"
 
 core.internal_code()
 
@@ -17,6 +18,9 @@ core.internal_code()
 ---@field stream? evloop.Stream
 ---@field fd integer -1 while there is none
 ---@field closed? boolean
+---@field life? integer how often it has been given another descriptor
+---@field foreign? boolean `setfd` has given it a descriptor that is no socket, for `select`
+---@field failure? string why a connection failed, until a call has told
 ---@field block? number the most seconds for one wait
 ---@field total? number the most seconds for one call
 ---@field linger? table
@@ -34,6 +38,8 @@ local by_descriptor = setmetatable({}, { __mode = "v" })
 
 ---@type table<table, boolean>
 local classes = {}
+
+local LONGEST_PAUSE_MS = 16
 
 local TIMEOUT_MODES = { b = "block", t = "total", r = "total" }
 
@@ -149,13 +155,56 @@ function object.check_role(socket, role, method)
   end
 end
 
+---A failure is told once, as the system tells it.
+---@param socket evloop.socket.Object
+---@return string?
+function object.take_failure(socket)
+  local failure = socket.failure
+  socket.failure = nil
+  return failure
+end
+
+---@param socket evloop.socket.Object
+local function begin_life(socket)
+  socket.closed, socket.failure, socket.life = nil, nil, (socket.life or 0) + 1
+end
+
+---As in LuaSocket, a closed TCP or UDP socket that is bound or connected gets a new descriptor.
+---@param socket evloop.socket.Object
+function object.reopen(socket)
+  if socket.closed and socket.family ~= "unix" then
+    begin_life(socket)
+  end
+end
+
+---Gives the socket another descriptor, or none. The one that it had stays open.
+---@param socket evloop.socket.Object
+---@param fd number
+function object.set_descriptor(socket, fd)
+  if socket.bare then
+    socket.bare:give_away()
+  end
+  object.release(socket)
+  if fd < 0 or fd >= 1 << 31 then
+    return
+  end
+  begin_life(socket)
+  socket.fd = math.floor(fd)
+  socket.bare = core.adopt_socket(socket.fd)
+  socket.foreign = not socket.bare
+  local host, port = one_end(socket, "address")
+  if host and port and socket.family ~= "unix" then
+    socket.family = names.family_of(host)
+  end
+end
+
 ---Has the system make the socket, unless it has already.
 ---@param socket evloop.socket.Object
 ---@param family string
 ---@return any bare, string? err
 function object.open(socket, family)
-  if socket.closed then
-    return nil, "closed"
+  if socket.closed or socket.foreign then
+    return nil, "Bad file descriptor"
   elseif not socket.bare then
     local bare, err = calls.try(core.bare_socket, family, socket.datagrams)
     if not bare then
@@ -221,6 +270,32 @@ function object.take(socket, method)
   return nil, "closed"
 end
 
+---Calls `attempt` until it gives a result or a failure. It is for room at the other end of a Unix
+---socket, of which no event tells.
+---@param socket evloop.socket.Object
+---@param attempt fun(bare: any): any, string?
+---@return any result, string? err
+function object.retry(socket, attempt)
+  local bare, pause = socket.bare, 1
+  local give_up_at = core.now()
+    + math.min(socket.block or math.huge, socket.total or math.huge) * 1000
+  calls.give_way(socket)
+  while bare and socket.bare == bare do
+    local result, err = attempt(bare)
+    if result then
+      return result
+    elseif err then
+      return nil, err
+    end
+    calls.await(socket, core.sleep(math.max(0, math.min(pause, give_up_at - core.now()))))
+    if core.now() >= give_up_at then
+      return nil, "timeout"
+    end
+    pause = math.min(pause * 2, LONGEST_PAUSE_MS)
+  end
+  return nil, "closed"
+end
+
 ---A promise of input on the system's socket.
 ---@param socket evloop.socket.Object
 ---@return evloop.Promise
@@ -251,6 +326,7 @@ function object.release(socket)
     socket.bare:close()
   end
   socket.closed, socket.bare, socket.fd = true, nil, -1
+  socket.foreign, socket.failure = nil, nil
 end
 
 ---The open socket that a value is, or whose descriptor it has.

@@ -2,6 +2,7 @@
 
 local calls = require "evloop.internal.socket.calls"
 local core = require "evloop.core"
+local object = require "evloop.internal.socket.object"
 
 core.internal_code()
 
@@ -115,7 +116,11 @@ end
 function methods.getoption(socket, name)
   local form = FORMS[name]
   if name == "error" then
-    return getmetatable(socket).writable(socket) and socket.failure
+    getmetatable(socket).writable(socket)
+    if socket.closed or socket.fd < 0 and socket.role ~= "client" then
+      return nil, "getsockopt failed"
+    end
+    return object.take_failure(socket)
   elseif not (form and form.unpack) then
     calls.refuse("getoption", 1, ("unsupported option `%s'"):format(name))
   end

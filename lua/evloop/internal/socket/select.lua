@@ -30,7 +30,7 @@ local function ask(value, way, asked)
     return false
   elseif way == "readable" and value ~= socket and value.dirty and value:dirty() then
     return true
-  elseif not socket then
+  elseif not socket or socket.foreign then
     return core[way](fd)
   end
   asked[socket] = asked[socket] or way == "readable" or nil

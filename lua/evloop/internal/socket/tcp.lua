@@ -15,6 +15,7 @@ local LONGEST_BACKLOG = 65535
 
 ---@class evloop.socket.Tcp: evloop.socket.Connection
 ---@field untold? boolean no `connect` has said yet that it is connected
+---@field failed? boolean the system has failed to connect its descriptor
 local Tcp = {}
 
 local class = { release = transfer.release }
@@ -49,6 +50,7 @@ end
 function Tcp:bind(host, port)
   object.check_role(self, "master", "bind")
   host, port = names.check(self, "bind", 1, host, port)
+  object.reopen(self)
   return object.apply(self, "bind", names.address(self, host, port))
 end
 
@@ -90,24 +92,53 @@ local function never_waits(socket)
   return socket.block == 0 or socket.total == 0
 end
 
----Only a socket that never waits goes on connecting after its time is up.
+---@param socket evloop.socket.Tcp
+local function become_stream(socket)
+  local stream = socket.bare:into_stream()
+  socket.bare, socket.role = nil, "client"
+  attach(socket, stream)
+end
+
+---Waits for a connection that is under way, and returns whether it still is. A failure is kept for
+---the next call to tell. Only a socket that never waits goes on connecting after its time is up.
+---@param socket evloop.socket.Tcp
+---@param deadline? number
+---@return boolean
+local function await_opening(socket, deadline)
+  local opening = socket.opening --[[@as evloop.Promise]]
+  local ok, result = calls.wait(socket, opening, deadline)
+  if socket.opening ~= opening then
+    return false
+  elseif not ok and never_waits(socket) and opening:state() ~= "rejected" then
+    return true
+  elseif not ok then
+    transfer.release(socket)
+    socket.closed, socket.failure = nil, result
+    return false
+  end
+  socket.opening = nil
+  if not socket.bare then
+    attach(socket, result)
+    return false
+  end
+  ok, socket.failure = calls.try(socket.bare.connect_result, socket.bare)
+  socket.failed = not ok
+  if ok then
+    become_stream(socket)
+  end
+  return false
+end
+
 ---@param socket evloop.socket.Tcp
 ---@param deadline? number
 ---@return boolean, string?
 function class.finish_opening(socket, deadline)
-  local opening = socket.opening --[[@as evloop.Promise]]
-  local ok, result = calls.wait(socket, opening, deadline)
-  if socket.opening ~= opening then
-    return socket.stream ~= nil, socket.failure or "closed"
-  elseif ok then
-    socket.opening = nil
-    attach(socket, result)
+  if await_opening(socket, deadline) then
+    return false, "timeout"
+  elseif socket.stream then
     return true
-  elseif not (result == "timeout" and never_waits(socket) and opening:state() ~= "rejected") then
-    transfer.stop_opening(socket)
-    socket.failure, socket.fd = result, -1
   end
-  return false, result
+  return false, object.take_failure(socket) or "closed"
 end
 
 ---@param socket evloop.socket.Tcp
@@ -115,19 +146,32 @@ end
 ---@param service string
 ---@return evloop.Promise?, string?
 local function begin_connecting(socket, host, service)
-  if not (socket.family or never_waits(socket) or host:find "[*\0]") then
+  if not (socket.family or socket.fd >= 0 or never_waits(socket) or host:find "[*\0]") then
     local port, err = names.port(socket, service)
     if port ~= 0 then
-      return port and net.connect(host, port), err
+      return port and calls.keep(net.connect(host, port)), err
     end
   end
-  local ok, err = object.apply(socket, "connect", names.address(socket, host, service))
-  if not ok then
-    return nil, err
+  local address, err = names.address(socket, host, service)
+  local ok, why = object.apply(socket, "connect", address, err)
+  if why == "closed" and socket.failed then -- Linux spends a call on forgetting the failure
+    ok, why = object.apply(socket, "connect", address)
   end
-  local bare = socket.bare
-  socket.bare = nil
-  return bare:into_stream()
+  return ok and core.writable(socket.fd), why
+end
+
+---A Unix socket connects at once, unless the listener's backlog is full.
+---@param socket evloop.socket.Tcp
+---@param path string
+---@return integer?, string?
+local function connect_to_path(socket, path)
+  return object.retry(socket, function(bare)
+    local connected, err = calls.try(bare.connect, bare, path)
+    if connected or err == "already connected" then
+      become_stream(socket)
+    end
+    return connected and 1, err
+  end)
 end
 
 ---@param host string
@@ -135,29 +179,64 @@ end
 ---@return integer?, string?
 function Tcp:connect(host, port)
   host, port = names.check(self, "connect", 1, host, port)
-  if self.closed then
-    return nil, "closed"
-  elseif self.stream and self.untold then
+  object.reopen(self)
+  if self.stream and self.untold then
     self.untold = nil
     return 1
-  elseif self.stream or self.role == "server" then
+  elseif self.stream or self.role == "server" and self.bare then
     return nil, "already connected"
+  elseif self.failure then
+    return nil, object.take_failure(self)
+  elseif self.family == "unix" then
+    return connect_to_path(self, host)
   end
   local deadline = calls.deadline(self)
   if not self.opening then
     local opening, err = begin_connecting(self, host, port)
-    self.role, self.host, self.failure = "client", host, err
-    if not opening then
-      return nil, err
+    self.role, self.host = "client", host
+    if self.closed then
+      self.opening = opening
+      transfer.stop_opening(self)
+      return nil, "closed"
+    elseif err == "already connected" then
+      become_stream(self)
     end
-    self.opening = calls.keep(opening)
+    self.opening, self.untold = opening, opening ~= nil
+    if not opening or never_waits(self) then
+      return nil, err or "timeout"
+    end
   end
   local ok, err = class.finish_opening(self, deadline)
-  self.untold = not ok
   if not ok then
-    return nil, err
+    return nil, self.opening and "Operation already in progress" or err
   end
+  self.untold = nil
   return 1
+end
+
+---@param fd integer
+function Tcp:setfd(fd)
+  local number = calls.check_number("setfd", 1, fd)
+  if number == self.fd and number >= 0 then
+    return
+  end
+  local stream = transfer.detach(self)
+  if stream then
+    core.stream_give_away(stream)
+  end
+  object.set_descriptor(self, number)
+  self.untold = nil
+  if self.role == "client" and self.bare and calls.try(self.bare.peer, self.bare) then
+    become_stream(self)
+  end
+end
+
+---Takes note of a connection that has just been made, or has failed.
+---@param socket evloop.socket.Tcp
+local function poll_opening(socket)
+  if socket.opening and socket.opening:state() ~= "pending" then
+    await_opening(socket)
+  end
 end
 
 Tcp.setpeername, Tcp.setsockname = Tcp.connect, Tcp.bind
@@ -170,6 +249,7 @@ function Tcp:shutdown(mode)
   if mode ~= "both" and mode ~= "send" and mode ~= "receive" then
     calls.refuse("shutdown", 1, ("invalid option '%s'"):format(mode))
   end
+  poll_opening(self)
   if self.stream and mode ~= "receive" then
     calls.keep(self.stream:shutdown())
   end
@@ -185,18 +265,17 @@ end
 ---@param socket evloop.socket.Tcp
 ---@return true|evloop.Promise
 local function once_connected(ask, socket)
-  if socket.opening and socket.opening:state() == "pending" then
-    return socket.opening
-  elseif socket.opening then
-    class.finish_opening(socket)
-  end
-  return not socket.stream or ask(socket)
+  poll_opening(socket)
+  return socket.opening or not socket.stream or ask(socket)
 end
 
 ---@param socket evloop.socket.Tcp
 ---@return true|evloop.Promise
 function class.readable(socket)
-  return socket.bare and object.readable(socket) or once_connected(transfer.readable, socket)
+  if socket.bare and socket.role ~= "client" then
+    return object.readable(socket)
+  end
+  return once_connected(transfer.readable, socket)
 end
 
 ---@param socket evloop.socket.Tcp

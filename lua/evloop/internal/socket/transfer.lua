@@ -23,7 +23,6 @@ local PIECE = 64 * 1024
 ---@field born number
 ---@field sending? evloop.Promise the flush of a piece that the system had no room for
 ---@field opening? evloop.Promise a connection or a handshake that is under way
----@field failure? string why that failed
 ---@field host? string the name that it was connected to
 local Connection = {}
 
@@ -46,8 +45,7 @@ end
 ---@return boolean?, string?
 local function fill(socket, deadline)
   if not socket.stream then
-    return false,
-      socket.closed and "closed" or socket.failure or "Transport endpoint is not connected"
+    return false, object.take_failure(socket) or "closed"
   end
   local reading = socket.reading or socket.stream:read()
   socket.reading = nil
@@ -135,7 +133,9 @@ function Connection:receive(pattern, prefix)
   local cut, missing = cut_line, math.huge
   if pattern ~= nil and pattern ~= "*l" then
     local size, letters = tonumber(pattern), type(pattern) == "string" and sub(pattern, 1, 2)
-    if size and size >= 0 then
+    if size == 0 and prefix == "" and self.closed and not self:dirty() then
+      return nil, "closed", ""
+    elseif size and size >= 0 then
       cut, missing = cut_bytes, math.max(math.floor(size) - #prefix, 0)
     elseif letters == "*a" then
       cut = cut_bytes
@@ -190,7 +190,7 @@ end
 local function queue(socket, piece)
   local stream = socket.stream
   if not stream then
-    return false, "closed"
+    return false, object.take_failure(socket) or "closed"
   end
   local ok, err = calls.await(socket, stream:write(piece))
   if not ok then
@@ -258,9 +258,11 @@ function Connection:setstats(received, sent, age)
   return 1
 end
 
----@param stream evloop.Stream
+---@param stream? evloop.Stream
 local function abort(stream)
-  stream:abort()
+  if stream then
+    stream:abort()
+  end
 end
 
 ---Ends a connection or a handshake that is under way, even if it has just succeeded.
@@ -268,9 +270,25 @@ end
 function transfer.stop_opening(socket)
   if socket.opening then
     socket.opening:cancel()
-    socket.opening:next(abort, calls.ignore)
+    socket.opening:next(abort, calls.ignore):unref()
     socket.opening = nil
   end
+end
+
+---Takes the stream away once the system has all that was sent, and keeps what has been read.
+---@param socket evloop.socket.Connection
+---@return evloop.Stream?
+function transfer.detach(socket)
+  if socket.sending then
+    calls.await(socket, socket.sending)
+  end
+  if socket.reading and socket.reading:state() == "fulfilled" then
+    fill(socket)
+  end
+  local stream = socket.stream
+  transfer.stop_opening(socket)
+  socket.stream, socket.reading, socket.sending = nil, nil, nil
+  return stream
 end
 
 ---It never waits. A piece that is still queued goes on being sent, unless `at_once`.

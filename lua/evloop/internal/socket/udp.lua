@@ -30,6 +30,7 @@ end
 function Udp:setsockname(host, port)
   object.check_role(self, "unconnected", "setsockname")
   host, port = names.check(self, "setsockname", 1, host, port)
+  object.reopen(self)
   return object.apply(self, "bind", names.address(self, host, port))
 end
 
@@ -45,6 +46,10 @@ function Udp:setpeername(host, port)
     return 1
   end
   host, port = names.check(self, "setpeername", 1, host, port)
+  if self.closed and self.family == "unix" then
+    return nil, "closed"
+  end
+  object.reopen(self)
   local ok, err = object.apply(self, "connect", names.address(self, host, port))
   if not ok then
     return nil, err
@@ -55,29 +60,24 @@ end
 
 Udp.bind, Udp.connect = Udp.setsockname, Udp.setpeername
 
----No event tells of room at the receiver of a Unix datagram, so this tries every millisecond.
+---@param fd integer
+function Udp:setfd(fd)
+  object.set_descriptor(self, calls.check_number("setfd", 1, fd))
+end
+
 ---@param socket evloop.socket.Udp
 ---@param data string
 ---@param host? string
 ---@param port? integer
 ---@return integer?, string?
 local function send(socket, data, host, port)
-  local give_up_at = core.now()
-    + math.min(socket.block or math.huge, socket.total or math.huge) * 1000
-  calls.give_way(socket)
-  while socket.bare do
-    local sent, err = calls.try(socket.bare.send, socket.bare, data, host, port)
-    if sent then
-      return #data
-    elseif err then
-      return nil, err
-    end
-    calls.await(socket, core.sleep(1))
-    if core.now() >= give_up_at then
-      return nil, "timeout"
-    end
+  if not socket.bare then
+    return nil, "refused" -- LuaSocket's word for a closed datagram socket
   end
-  return nil, "closed"
+  return object.retry(socket, function(bare)
+    local sent, err = calls.try(bare.send, bare, data, host, port)
+    return sent and #data, err
+  end)
 end
 
 ---@param data string
@@ -98,9 +98,12 @@ function Udp:sendto(data, host, port)
   if not address then
     return nil, err
   end
-  local bare, why = object.open(self, address.family)
-  if not bare then
-    return nil, why
+  if not self.family then
+    object.reopen(self)
+    local bare, why = object.open(self, address.family)
+    if not bare then
+      return nil, why
+    end
   end
   return send(self, data, address.host, address.port)
 end
