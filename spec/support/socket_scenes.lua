@@ -266,8 +266,9 @@ function list.setfd(socket, note, own)
   note(client:send "x")
   note(master:connect(host, port))
   note(role(master), master:send "as a master\n")
-  note(move(master, client):send "as a client\n")
   peer:send "back\n"
+  note(#socket.select({ master }, nil, 10))
+  note(move(master, client):send "as a client\n")
   note(client:receive(), client:close())
   note(peer:receive "*a")
 

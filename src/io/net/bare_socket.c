@@ -182,6 +182,14 @@ static int give_stream_away(lua_State *L, Loop *loop) {
   return 0;
 }
 
+/* Whether a stream holds input. The caller goes on to ask the system, so the next read must too. */
+static int stream_has_input(lua_State *L, Loop *loop) {
+  Stream *stream = stream_check(L, loop);
+  if (!stream->readers.wanted) stream->read_blocked = false;
+  lua_pushboolean(L, input_size(&stream->input) > 0 || stream->readers.returned);
+  return 1;
+}
+
 static int stream_descriptor(lua_State *L, Loop *loop) {
   const Stream *stream = stream_check(L, loop);
   lua_pushinteger(L, stream->ending == CLOSED ? -1 : stream->watch.fd);
@@ -219,6 +227,7 @@ INTERNAL const Function bare_socket_functions[] = {{"bare_socket", open_bare, RE
                                                    {"stream_descriptor", stream_descriptor, READS},
                                                    {"adopt_socket", adopt, READS},
                                                    {"stream_give_away", give_stream_away, MUTATES},
+                                                   {"stream_has_input", stream_has_input, READS},
                                                    {"socket_option", option, READS},
                                                    {"socket_stop_input", stop_input, READS},
                                                    {"time_of_day", push_time_of_day, ALWAYS},

@@ -301,18 +301,23 @@ end
 ---@return evloop.Promise
 function object.readable(socket)
   if not (socket.polled and socket.polled:state() == "pending") then
-    socket.polled = socket.bare:readable()
+    socket.polled = socket.bare and socket.bare:readable() or core.readable(socket.fd)
   end
   return socket.polled
+end
+
+---@param socket evloop.socket.Object
+local function cancel_poll(socket)
+  if socket.polled then
+    socket.polled:cancel()
+    socket.polled = nil
+  end
 end
 
 ---Ends what `select` has begun in vain, which would keep the socket from being collected.
 ---@param socket evloop.socket.Object
 function object.stop_polling(socket)
-  if socket.polled then
-    socket.polled:cancel()
-    socket.polled = nil
-  end
+  cancel_poll(socket)
   if socket.reading and socket.reading:cancel() then
     socket.reading = nil
   elseif socket.reading then
@@ -322,6 +327,7 @@ end
 
 ---@param socket evloop.socket.Object
 function object.release(socket)
+  cancel_poll(socket)
   if socket.bare then
     socket.bare:close()
   end

@@ -269,13 +269,22 @@ local function once_connected(ask, socket)
   return socket.opening or not socket.stream or ask(socket)
 end
 
+---It reads nothing, so that the input is still there for `ssl.wrap` or the descriptor's next owner.
+---@param socket evloop.socket.Tcp
+---@return true|evloop.Promise
+local function has_input(socket)
+  return socket.position <= #socket.buffer
+    or core.stream_has_input(socket.stream)
+    or object.readable(socket)
+end
+
 ---@param socket evloop.socket.Tcp
 ---@return true|evloop.Promise
 function class.readable(socket)
   if socket.bare and socket.role ~= "client" then
     return object.readable(socket)
   end
-  return once_connected(transfer.readable, socket)
+  return once_connected(has_input, socket)
 end
 
 ---@param socket evloop.socket.Tcp

@@ -282,7 +282,7 @@ function transfer.detach(socket)
   if socket.sending then
     calls.await(socket, socket.sending)
   end
-  if socket.reading and socket.reading:state() == "fulfilled" then
+  if socket.stream and core.stream_has_input(socket.stream) then
     fill(socket)
   end
   local stream = socket.stream
