@@ -147,6 +147,7 @@ describe("after socket.install(), #unix #luasocket", function()
           local serving = ev.spawn(function()
             local peer = server:accept()
             peer:send "go\ninjected\n"
+            socket.select { peer }
             local secured <close> = ssl.wrap(peer, context)
             return secured:dohandshake() and secured:send(secured:receive():upper() .. "\n")
           end)

@@ -56,7 +56,7 @@ describe("evloop.socket", function()
     ["a refused connect"] = "server:close() socket.connect(host, port)",
     ["a refused connect to a name"] = "server:close() socket.connect('localhost', port)",
     ["a connect to a name"] = "socket.connect('localhost', port):close()",
-    ["closing while it connects"] = "local c = socket.tcp() c:settimeout(0) c:connect(host, port) c:close()",
+    ["an early close"] = "local c = socket.tcp() c:settimeout(0) c:connect(host, port) c:close()",
     ["a shutdown"] = "local c = socket.connect(host, port) c:shutdown() c:close()",
   } do
     it("leaves no task behind after " .. name, function()
