@@ -221,10 +221,10 @@ describe("after socket.install(), #unix #luasocket", function()
           local request, peer = ev.spawn(http.request, url), server:accept()
           peer:receive(1)
           request:cancel()
-          print(select(2, pcall(ev.await, request)).code, peer:receive "*a" ~= nil)
+          print(select(2, pcall(ev.await, request)).code, (select(2, peer:receive(1 << 20))))
         end
       ]]
-      assert.equal(("cancelled true\n"):rep(2), output)
+      assert.equal(("cancelled closed\n"):rep(2), output)
     end)
 
     it("modules that were loaded before stop blocking, and verify", function()

@@ -75,9 +75,6 @@ function ssl.wrap(socket, params)
   local settings = copy(context, { host = not context.server and socket.host or nil })
   local secure = { kind = "ssl", role = "client", family = socket.family, fd = socket.fd }
   secure.plain, secure.settings = socket.stream, settings
-  if socket.reading then
-    socket.reading:cancel()
-  end
   socket.stream, socket.buffer, socket.position = nil, "", 1
   socket:close()
   return (transfer.new(secure, class))
