@@ -91,7 +91,8 @@ sockets.each_mode(function()
       assert.equal(-1, client:getfd())
     end)
 
-    it("closes the socket that it sends on", function()
+    -- Wine loses a reset that comes behind unread bytes.
+    it("closes the socket that it sends on #unix", function()
       local client, peer = pair()
       cancel(client.send, client, sockets.FLOOD)
       assert.equal(-1, client:getfd())
