@@ -62,7 +62,10 @@ fs.remove = core.remove_file
 ---Watches a file, or the entries of a directory. Raises an error object if it cannot.
 ---@param path string
 ---@return evloop.Watcher
-function fs.watch(path)
+function fs.watch(path, ...)
+  if type((...)) == "table" then
+    options.check("watch", ..., {})
+  end
   local watcher, needs_polling = options.pass_on("watch", core.watch_path, path)
   if needs_polling then
     start_polling(watcher, path)

@@ -62,6 +62,11 @@ Transfer file_read_cached(int fd, char *buffer, size_t size) {
   return count > 0 ? count : -EAGAIN; /* some kernels give 0 before the end */
 }
 
+int64_t file_size(int fd) {
+  struct stat status;
+  return fstat(fd, &status) == 0 ? status.st_size : 0;
+}
+
 int file_write_all(int fd, Slice content) {
   while (content.size > 0) {
     Transfer count = descriptor_write(fd, &content, 1);

@@ -46,6 +46,9 @@ Transfer file_read_cached(int fd, char *buffer, size_t size);
 /* Adds to the content. Returns EFBIG if that gets past the limit, and EAGAIN if it must wait. */
 int file_read_rest(int fd, size_t limit, Bytes *content);
 
+/* Returns 0 if it cannot tell. */
+int64_t file_size(int fd);
+
 int file_write_all(int fd, Slice content);
 
 /* Closes a file. Returns the error of what was done to it, or else that of closing. */

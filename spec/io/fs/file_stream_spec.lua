@@ -2,6 +2,7 @@ local ev = require "evloop"
 local folder = require "spec.support.folder"
 local fs = require "evloop.fs"
 local helpers = require "spec.support.helpers"
+local programs = require "spec.support.programs"
 local sys = require "sys"
 local system = require "spec.support.system"
 
@@ -135,6 +136,32 @@ helpers.each_mode(function()
       local content = ("x"):rep(300000)
       writer:write(content)
       assert.is_true(content == await(ev.await_all { reading, writer:close() })[1])
+    end)
+
+    it("closes a large file off the loop, also if an abort or the exit follows #unix", function()
+      local dir <close> = folder()
+      dir:shell "truncate -s 16M file"
+      local source = [[
+        local fs = require "evloop.fs"
+        local function open() return ev.await(fs.open(dir .. "/file", "a")) end
+        ev.run(function()
+          local file, before = open(), sys.descriptor_count()
+          local closing = file:close()
+          print(closing:state())
+          ev.await(closing)
+          print(sys.descriptor_count() - before)
+          file = open()
+          file:close()
+          file:abort()
+          while sys.descriptor_count() >= before do ev.await(ev.sleep(1)) end
+          file = open()
+          file:write "last"
+          file:close()
+          os.exit(0)
+        end)]]
+      local stdout, stderr = programs.output(dir:script(source))
+      assert.same({ "pending\n-1\n", "" }, { stdout, stderr })
+      assert.equal((16 << 20) + 4, await(fs.stat(dir / "file")).size)
     end)
 
     it("lets the loop turn during a large read of a cached file #unix", function()

@@ -11,6 +11,9 @@
 #define READ_SIZE ((size_t)256 << 10)
 #define WRITE_SIZE ((size_t)1 << 20)
 
+/* Closing a larger file can take long, as the system then frees or allocates its blocks. */
+#define QUICK_CLOSE_SIZE ((int64_t)8 << 20)
+
 /* The stream's `state`. If the stream closes first, the call closes the descriptor when it ends. */
 typedef struct FileCall {
   Call call;
@@ -29,6 +32,13 @@ static void transfer(Call *call) {
   file->result = call->changes_files
                      ? descriptor_write(file->fd, &(Slice){file->data, file->size}, 1)
                      : descriptor_read(file->fd, file->data, file->size);
+  file->done = true;
+}
+
+static void close_descriptor(Call *call) {
+  FileCall *file = (FileCall *)call;
+  file->result = descriptor_close(file->fd);
+  file->owns_descriptor = false;
   file->done = true;
 }
 
@@ -101,8 +111,34 @@ static Transfer write_file(Stream *stream, const Slice *slices, int count) {
   return submit(stream, slices, total < WRITE_SIZE ? total : WRITE_SIZE);
 }
 
+static bool is_closing(const FileCall *file) { return file && file->call.work == close_descriptor; }
+
+static bool close_on_pool(Stream *stream) {
+  FileCall *file = stream->state;
+  if (is_closing(file)) return file->done;
+  if (stream->ending != CLOSING || (file && !file->done) || !loop_is_open(stream->loop) ||
+      file_size(stream->watch.fd) <= QUICK_CLOSE_SIZE)
+    return true;
+  if (file) retire(stream);
+  file = malloc(sizeof *file);
+  if (!file) return true;
+  *file = (FileCall){.stream = stream, .fd = stream->watch.fd, .owns_descriptor = true};
+  file->call = (Call){.completion.deliver = deliver, .work = close_descriptor};
+  if (reactor_submit(loop_reactor(stream->loop), &file->call) != 0) {
+    free(file);
+    return true;
+  }
+  stream->state = file;
+  return false;
+}
+
 static int close_file(Stream *stream) {
   FileCall *file = stream->state;
+  if (is_closing(file)) {
+    int error = file->done ? (int)file->result : 0;
+    retire(stream);
+    return error;
+  }
   bool in_use = file && !file->done;
   if (in_use) file->call.skip = file->owns_descriptor = true;
   if (file) retire(stream);
@@ -122,6 +158,7 @@ const Transport file_transport = {.kind = STREAM_KIND("file"),
                                   .is_file = true,
                                   .read = read_file,
                                   .write = write_file,
+                                  .prepare_close = close_on_pool,
                                   .close = close_file};
 
 /* A FIFO is polled, as any pipe is. */

@@ -136,6 +136,7 @@ static bool wait_for_room(Stream *stream, Nanos deadline) {
 void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   Stream *stream = CONTAINER_OF(handle, Stream, handle);
   if (stream->opening || stream->output.is_shared) return; /* see final_flush.c */
+  if (stream->transport->is_file) return; /* one that only reads has nothing to finish */
   int error;
   has_progressed(stream);
   for (bool last_try = false;; last_try = !wait_for_room(stream, *give_up_at)) {
