@@ -12,10 +12,10 @@ local writer = require "spec.support.ending_writer"
 
 local await, sleep = ev.await, ev.sleep
 
-local TRANSPORTS = { "tcp", "unix", "tls", "file" }
+local TRANSPORTS = { "tcp", "unix", "tls", "pipe", "file", "stdout", "stderr" }
 local ENDINGS = { "close", "abort", "cancellation", "error", "end of script", "os.exit" }
 local READERS = { "fast", "slow", "paused", "gone" }
-local CALLERS = { "main code", "task" }
+local CALLERS = { "main code", "task", "job" }
 
 -- More than the system buffers.
 local LARGE = 8 << 20
@@ -57,14 +57,13 @@ local function prepare(case)
       return child[transport]
     end
   elseif transport == "file" or transport == "pipe" then
-    case.path = secure.dir / (transport .. " " .. case.ending)
+    case.path = secure.dir / table.concat({ transport, case.ending, case.mode }, " ")
     if transport == "pipe" then
       assert.equal(0, await(process.run { "mkfifo", case.path }).code)
     end
     return function(child)
       if transport == "file" then
         await(child:wait())
-        return await(fs.open(case.path))
       end
       return await(fs.open(case.path))
     end
@@ -95,10 +94,14 @@ local function check(case)
   local told = status ~= 0 or complaint ~= ""
   assert(status == 0 or status == 1 or status == writer.TOLD, story)
   assert(bytes == PAYLOAD:sub(1, #bytes), "wrong bytes: " .. story)
-  if case.ending ~= "abort" and case.reader ~= "gone" then
+  local is_socket = case.port or case.transport == "unix"
+  local left_behind = is_socket and case.ending == "os.exit" and case.caller == "job"
+  if case.ending ~= "abort" and case.reader ~= "gone" and not left_behind then
     assert(#bytes == case.size and clean and not told, "not delivered: " .. story)
   elseif #bytes ~= case.size then
-    assert(told, "the writer was not told: " .. story)
+    -- Only a caller that awaits the outcome can learn that stderr itself has gone.
+    local can_be_told = case.transport ~= "stderr" or case.ending == "close"
+    assert(told or not can_be_told, "the writer was not told: " .. story)
     assert(not (clean and case.port), "the reader was not told: " .. story)
   end
 end
@@ -106,22 +109,39 @@ end
 describe("every way of ending #unix", function()
   secure.each_mode(function(mode)
     local random = generator(#mode)
+
+    it("resets a socket that os.exit leaves unfinished on another thread", function()
+      check {
+        transport = "tcp",
+        ending = "os.exit",
+        mode = mode,
+        reader = "paused",
+        caller = "job",
+        size = LARGE,
+        piece = LARGE,
+      }
+    end)
+
     for _, transport in ipairs(TRANSPORTS) do
       it("delivers all, or says that it has not: " .. transport, function()
         local checks, first_reader, first_caller = {}, random(#READERS), random(#CALLERS)
         for index, ending in ipairs(ENDINGS) do
           local reader = READERS[(first_reader + index) % #READERS + 1]
-          checks[index] = ev.spawn(check, {
+          local case = {
             transport = transport,
             ending = ending,
+            mode = mode,
             reader = transport == "file" and "fast" or reader,
             caller = CALLERS[(first_caller + index) % #CALLERS + 1],
             size = reader == "gone" and LARGE or random(LARGE >> 3 * random(0, 1)),
             piece = random(1000, 1 << 18),
             awaits = random(3) == 1,
-          })
+          }
+          checks[index] = ev.spawn(check, case)
         end
-        await(ev.await_all(checks))
+        for _, outcome in ipairs(await(ev.await_all_settled(checks))) do
+          assert.is_nil(outcome.value)
+        end
       end)
     end
   end)

@@ -116,6 +116,9 @@ function callers.job(case)
 end
 
 function writer.main(case)
+  if case.mode == "background" then
+    ev.event_loop_start()
+  end
   if not callers[case.caller](case) then
     os.exit(writer.TOLD)
   elseif case.ending == "os.exit" then
