@@ -122,6 +122,18 @@ describe("every way of ending #unix", function()
       }
     end)
 
+    it("is not killed by SIGPIPE for saying that stderr has gone", function()
+      check {
+        transport = "stderr",
+        ending = "end of script",
+        mode = mode,
+        reader = "gone",
+        caller = "task",
+        size = LARGE,
+        piece = LARGE,
+      }
+    end)
+
     for _, transport in ipairs(TRANSPORTS) do
       it("delivers all, or says that it has not: " .. transport, function()
         local checks, first_reader, first_caller = {}, random(#READERS), random(#CALLERS)

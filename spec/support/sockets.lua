@@ -54,7 +54,7 @@ function sockets.holding(text)
   return stream
 end
 
---- Resets the connection. `peer` has input that it has not read, which a Unix socket needs for that.
+--- Resets the connection. For that, a Unix socket must be closed with input that it has not read.
 function sockets.reset(stream, peer)
   stream:write "unread"
   ev.await(stream:flush())

@@ -42,8 +42,8 @@ static void settle(lua_State *L, Loop *loop, Promise *promise) {
 static void report(Call *call) {
   const BlockingCall *op = CONTAINER_OF(call, BlockingCall, call);
   if (op->error && call->changes_files && !atomic_exchange(&call->skip, true))
-    fprintf(stderr, "evloop: unobserved failure: cannot %s %s: %s\n", op->kind->kind.name,
-            op->subject, errno_text(op->error));
+    error_print("evloop: unobserved failure: cannot %s %s: %s\n", op->kind->kind.name, op->subject,
+                errno_text(op->error));
 }
 
 static void deliver(Loop *loop, Completion *completion) {

@@ -1,5 +1,8 @@
 #include "platform/errors.h"
 
+#include "platform/descriptor.h"
+
+#include <stdarg.h>
 #include <string.h>
 
 /* clang-format off */
@@ -38,3 +41,12 @@ const char *errno_text(int error) {
   return "the descriptor's number is past what select can take; build for poll";
 }
 #endif
+
+void error_print(const char *format, ...) {
+  char text[8192];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  descriptor_write(descriptor_of_file(stderr), &(Slice){text, strlen(text)}, 1);
+}

@@ -17,6 +17,10 @@ const char *errno_name(int error);
 /* As strerror, for Windows' socket errors and EPOLLER_LIMIT too. */
 const char *errno_text(int error);
 
+/* As fprintf to stderr, but if its reader has gone, no SIGPIPE ends the process before the other
+ * streams have been flushed. */
+void error_print(const char *format, ...);
+
 END_INTERNAL
 
 #endif

@@ -85,30 +85,36 @@ describe("serve", function()
       end
     end
 
-    it("reports the reset of any other stream, and its own error after a departure", function()
-      local reports <close> = helpers.collect_reports()
-      local upstream, far = sockets.pair()
-      far:abort()
-      local listener = net.listen()
-      local serving = listener:serve(function(stream)
-        stream:write "hello"
-        if await(stream:read(1)) == "u" then
-          await(upstream:read())
-        end
-        stream:write(sockets.FLOOD)
-        error("its own", 0)
-      end)
-      local first, second = dial(listener), dial(listener)
-      first:write "u"
-      await(first:read_all())
-      second:write "o"
-      await(second:read_exactly(6))
-      second:abort()
-      listener:close()
-      await(serving)
-      ev.run()
-      assert.same({ 2, "ECONNRESET", "its own" }, { #reports, reports[1].err.code, reports[2].err })
-    end)
+    it(
+      "reports the reset of any other stream, and its own error after a departure #unix",
+      function()
+        local reports <close> = helpers.collect_reports()
+        local upstream, far = sockets.pair()
+        far:abort()
+        local listener = net.listen()
+        local serving = listener:serve(function(stream)
+          stream:write "hello"
+          if await(stream:read(1)) == "u" then
+            await(upstream:read())
+          end
+          stream:write(sockets.FLOOD)
+          error("its own", 0)
+        end)
+        local first, second = dial(listener), dial(listener)
+        first:write "u"
+        await(first:read_all())
+        second:write "o"
+        await(second:read_exactly(6))
+        second:abort()
+        listener:close()
+        await(serving)
+        ev.run()
+        assert.same(
+          { 2, "ECONNRESET", "its own" },
+          { #reports, reports[1].err.code, reports[2].err }
+        )
+      end
+    )
 
     it("settles once the listener is closed and the handlers have ended", function()
       local listener = net.listen()

@@ -155,6 +155,6 @@ void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   const char *code, *reason = error == EAGAIN       ? "the peer did not take them"
                               : error == ETRANSPORT ? stream->transport->explain(stream, &code)
                                                     : errno_text(error);
-  fprintf(stderr, "evloop: %zu bytes could not be delivered to a %s stream: %s\n",
-          output_size(&stream->output), handle->kind->name, reason);
+  error_print("evloop: %zu bytes could not be delivered to a %s stream: %s\n",
+              output_size(&stream->output), handle->kind->name, reason);
 }

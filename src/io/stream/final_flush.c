@@ -63,8 +63,8 @@ static int advance(Stream *stream, bool is_foreign) {
   if (output->partner) output_unlock(output->partner);
   output_unlock(output);
   if (failed)
-    fprintf(stderr, "evloop: %zu bytes could not be delivered to a %s stream: %s\n", left,
-            stream->transport->kind.name, errno_text(error));
+    error_print("evloop: %zu bytes could not be delivered to a %s stream: %s\n", left,
+                stream->transport->kind.name, errno_text(error));
   return error;
 }
 
@@ -120,7 +120,7 @@ static void reset_connections(void) {
   }
   library_unlock();
   if (total)
-    fprintf(stderr, "evloop: %zu bytes could not be delivered to other threads' sockets\n", total);
+    error_print("evloop: %zu bytes could not be delivered to other threads' sockets\n", total);
 }
 
 static void finish(Loop *loop) {

@@ -3,6 +3,7 @@
  * lua_close runs the newest finaliser first, and the tasks' <close> handlers should find their
  * files still open. So the loop shuts down from the finaliser of a *sentinel*, which is replaced by
  * a newer one whenever main code gets control back from tasks. */
+#include "platform/errors.h"
 #include "scheduler/diagnostics/diagnostics.h"
 
 #include <stdio.h>
@@ -35,9 +36,8 @@ static int close_tasks(lua_State *L, Loop *loop) {
     if (task) task_close(L, loop, task);
   }
   if (missed)
-    fprintf(stderr,
-            "evloop: %lld task(s) cut short as the state closed; await them, or call run()\n",
-            (long long)missed);
+    error_print("evloop: %lld task(s) cut short as the state closed; await them, or call run()\n",
+                (long long)missed);
   return 0;
 }
 

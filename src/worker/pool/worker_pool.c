@@ -223,8 +223,7 @@ static void cut_short(Loop *loop, WorkerPool *pool) {
     missed += !promise_is_weak(&promise->promise);
     job_withdraw(NULL, loop, &promise->promise);
   }
-  if (missed)
-    fprintf(stderr, "evloop: %zu job(s) cut short as the state closed; await them\n", missed);
+  if (missed) error_print("evloop: %zu job(s) cut short as the state closed; await them\n", missed);
 }
 
 static const HandleKind pool_kind;
