@@ -42,11 +42,13 @@ const char *errno_text(int error) {
 }
 #endif
 
+#define STDERR_DESCRIPTOR 2
+
 void error_print(const char *format, ...) {
   char text[8192];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
-  descriptor_write(descriptor_of_file(stderr), &(Slice){text, strlen(text)}, 1);
+  descriptor_write(STDERR_DESCRIPTOR, &(Slice){text, strlen(text)}, 1);
 }
