@@ -130,12 +130,12 @@ describe("an await_all that fails", function()
       end
     end)
 
-    it("leaves no connection open when the listener is then closed", function()
+    it("leaves no connection open when the listener is then closed #unix", function()
       local listener = own(net.listen())
       local client = sockets.dial(listener)
       take_and_fail { listener:accept() }
       listener:close()
-      assert.is_nil(await(ev.timeout(client:read(), 5000)))
+      assert.equal("ECONNRESET", sockets.code_of(ev.timeout(client:read(), 5000)))
     end)
 
     it("gives a datagram back, with its sender", function()
