@@ -141,4 +141,17 @@ describe("a stderr that nobody reads #unix", function()
     end
     assert.equal(300, count)
   end)
+
+  it("does not keep a worker from closing", function()
+    local child <close> = start [[
+      local pool = require("evloop.worker").pool(1)
+      await(pool:work(function() end))
+      ev.spawn(error, text, 0)
+      pcall(ev.run)
+      await(pool:close())
+      await(stdio.stdout:write "closed\n")
+    ]]
+    assert.equal("closed", await(ev.timeout(child.stdout:read_line(), 60000)))
+    assert.is_true(#await(child.stderr:read_all()) > SIZE)
+  end)
 end)
