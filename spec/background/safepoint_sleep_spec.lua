@@ -40,7 +40,7 @@ describe("with a task due every millisecond, #threads #linux", function()
     end)
   end
 
-  it("tasks run between writes to a slow reader, which gets every byte", function()
+  it("tasks run between writes to a slow reader, which gets every byte #prompt_signals", function()
     local stdout = programs.output [[
       local slow = "while dd bs=65536 count=1 iflag=fullblock status=none | wc -c | grep -vx 0; "
         .. "do sleep 0.01; done"

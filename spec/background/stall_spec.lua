@@ -47,7 +47,7 @@ describe("when due tasks have waited for 5 s, #threads", function()
     assert.matches(place .. ", in a C function: await", report_of "sleep")
   end)
 
-  it("they do not blame a library that has returned", function()
+  it("they do not blame a library that has returned #prompt_signals", function()
     assert.matches("in a C function: await", report_of "child")
   end)
 

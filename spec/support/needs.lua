@@ -52,6 +52,10 @@ function has.threads_after_fork()
   return os.getenv "EVLOOP_SANITIZE" ~= "thread"
 end
 
+--- In most system calls, ThreadSanitizer puts a signal's handler off until the call has returned,
+--- and then gives it only a copy of the registers.
+has.prompt_signals = has.threads_after_fork
+
 function has.no_threads()
   return not has.threads()
 end

@@ -155,3 +155,18 @@ describe("a stderr that nobody reads #unix", function()
     assert.is_true(#await(child.stderr:read_all()) > SIZE)
   end)
 end)
+
+describe("a last flush that is stuck #unix", function()
+  for _, ending in ipairs { "os.exit(0)", "" } do
+    it("ends by a signal that was being watched: " .. ending, function()
+      local child <close> = start([[
+        watch = require("evloop.signal").watch "TERM"
+        await(stdio.stderr:write "watching\n")
+        stdio.stdout:write(text)
+      ]] .. ending)
+      await(child.stderr:read_line())
+      child:kill "TERM"
+      assert.same({ signal = "TERM" }, await(ev.timeout(child:wait(), 60000)))
+    end)
+  end
+end)

@@ -45,14 +45,23 @@ static void give_back(lua_State *L, Loop *loop, Request *request) {
 static void release(Source *source) {
   SignalWatch *watch = (SignalWatch *)source;
   watch->arrived = 0;
-  signal_unsubscribe(watch->subscription);
+  if (watch->subscription) signal_unsubscribe(watch->subscription);
   descriptor_close(source->watch.fd);
+}
+
+/* Nobody will receive a signal any more, and one must be able to end the last flush. */
+static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
+  (void)loop, (void)give_up_at;
+  SignalWatch *watch = CONTAINER_OF(handle, SignalWatch, source.handle);
+  if (watch->subscription) signal_unsubscribe(watch->subscription);
+  watch->subscription = NULL;
 }
 
 static const Function methods[] = {{"receive", source_request, MUTATES}, SOURCE_METHODS};
 
 static const SourceKind signal_kind = {SOURCE_KIND("signal", "signal watch", methods),
                                        .request = REQUEST_KIND("receive", EXTERNAL | UNHURRIED),
+                                       .handle.finish = finish,
                                        .queue.give_back = give_back,
                                        .peek = peek,
                                        .consume = consume,

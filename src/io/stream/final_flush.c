@@ -51,8 +51,11 @@ static int send_some(Stream *stream) {
 static int advance(Stream *stream, bool is_foreign) {
   Output *output = &stream->output;
   FinalFlush *final = &stream->final;
+  /* Partners are always locked in the order of their addresses. */
+  Output *partner = output->partner;
+  if (partner && (uintptr_t)partner < (uintptr_t)output) output_lock(partner);
   output_lock(output);
-  if (output->partner) output_lock(output->partner);
+  if (partner && (uintptr_t)partner > (uintptr_t)output) output_lock(partner);
   if (!is_foreign || !final->has_target || final->target > output->added)
     final->target = output->added;
   final->has_target = is_foreign;
@@ -60,7 +63,7 @@ static int advance(Stream *stream, bool is_foreign) {
   size_t left = (size_t)(output->added - output_position(output));
   bool failed = error > 0 && error != EAGAIN;
   if (failed) output->given_up = true;
-  if (output->partner) output_unlock(output->partner);
+  if (partner) output_unlock(partner);
   output_unlock(output);
   if (failed)
     error_print("evloop: %zu bytes could not be delivered to a %s stream: %s\n", left,
