@@ -349,10 +349,9 @@ static int close_channel(lua_State *L, Loop *loop) {
 
 static int collect(lua_State *L, Loop *loop) {
   Endpoint *endpoint = object_check(L, loop, 1, &endpoint_class);
-  if (loop_forked(loop)) { /* no mutex is safe to take, but the child may yet renew the loop */
-    if (endpoint->channel) endpoint->notifier->endpoint = NULL;
-    endpoint->channel = NULL;
-    endpoint->waits = false;
+  /* No mutex is safe to take until the child has renewed the loop, so it is finalised again. */
+  if (loop_forked(loop)) {
+    if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
     return 0;
   }
   if (endpoint->reminder) shared_channels_remind(endpoint->reminder);
