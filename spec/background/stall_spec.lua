@@ -47,15 +47,13 @@ describe("when due tasks have waited for 5 s, #threads", function()
     assert.matches(place .. ", in a C function: await", report_of "sleep")
   end)
 
-  it("they do not blame a library that has returned #prompt_signals", function()
+  -- These two need a system that tells a signal's handler that its thread was asleep.
+  it("they do not blame a library that has returned #linux #prompt_signals", function()
     assert.matches("in a C function: await", report_of "child")
   end)
 
-  it("they name the line of exclusive", function()
-    assert.matches(
-      helpers.portable and "exclusive" or "at %(command line%):3",
-      report_of "exclusive"
-    )
+  it("they name the line of exclusive #linux", function()
+    assert.matches("at %(command line%):3", report_of "exclusive")
   end)
 
   it("nothing is said if no task was due, or interrupts are off", function()
