@@ -11,7 +11,7 @@ static void (*_Atomic flush_output)(Loop *loop);
 
 void exiting_set_flush(void (*flush)(Loop *loop)) { flush_output = flush; }
 
-/* A loop does not wait for the reports of others, or a blocked stderr would keep every worker from
+/* A loop does not wait for the reports of others, or a blocked stderr would keep every state from
  * closing. A loop of NULL stands for all. */
 static void finish_output(Loop *loop) {
   if (!loop || timer_running(&loop->failures.report_timer)) reports_finish();
