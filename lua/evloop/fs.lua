@@ -66,9 +66,9 @@ function fs.watch(path, ...)
   if type((...)) == "table" then
     options.check("watch", ..., {})
   end
-  local watcher, needs_polling = options.pass_on("watch", core.watch_path, path)
-  if needs_polling then
-    start_polling(watcher, path)
+  local watcher, path_to_poll = options.pass_on("watch", core.watch_path, path)
+  if path_to_poll then
+    start_polling(watcher, path_to_poll)
   end
   return watcher
 end

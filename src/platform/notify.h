@@ -19,10 +19,11 @@ typedef struct Notifier {
   int feed;                /* without: the pipe's other end */
   bool has_change;
   Change change;
+  char path[4096]; /* absolute */
 } Notifier;
 
-/* Watches the directory or the file that a path names, now and after any link on the way has
- * changed. Returns 0 or an errno value. */
+/* Watches the directory or the file that a path names, wherever it leads from now on.
+ * Returns 0 or an errno value. */
 int notifier_open(Notifier *notifier, const char *path, int *fd);
 void notifier_close(Notifier *notifier, int fd);
 

@@ -121,17 +121,19 @@ local function report_differences(weak, before, now)
   end
 end
 
----A look that fails, as for want of a descriptor, is made up for by the next.
+---A look that fails, as for want of a descriptor, is made up for by the next. The directory has
+---until the next look to come back, since replacing one takes two steps.
 ---@param weak evloop.Watcher[]
 ---@param survey fun(): table<string, string>?
 ---@param before table<string, string>?
 local function poll(weak, survey, before)
-  while before and is_open(weak) do
+  local is_over = false
+  while not is_over and is_open(weak) do
     await(core.sleep(INTERVAL_MS))
     local looked, now = pcall(survey)
     if looked then
-      report_differences(weak, before, now or {})
-      before = now
+      report_differences(weak, before or {}, now or {})
+      is_over, before = not (before or now), now
     end
   end
   report(weak)

@@ -42,7 +42,7 @@ static const SourceKind watcher_kind = {SOURCE_KIND("watcher", "watcher", method
                                         .release = release,
                                         .action = "cannot watch"};
 
-/* Returns the watcher, and whether the caller has to look for its changes and report them. */
+/* Returns the watcher, and its absolute path if the caller has to look for the changes. */
 static int watch_path(lua_State *L, Loop *loop) {
   const char *path = check_text(L, 1);
   Watcher *watcher = source_new(L, loop, &watcher_kind, sizeof *watcher + strlen(path) + 1);
@@ -54,7 +54,7 @@ static int watch_path(lua_State *L, Loop *loop) {
     return lua_error(L);
   }
   source_attach(loop, &watcher->source, fd);
-  lua_pushboolean(L, !HAS_NOTIFY);
+  lua_pushstring(L, HAS_NOTIFY ? NULL : watcher->notifier.path);
   return 2;
 }
 
