@@ -29,8 +29,11 @@ int spawn_child(const Command *command, int *pid, int pipes[3]);
 /* A descriptor that becomes readable when the child ends, or -1 where the system has none. */
 int spawn_exit_descriptor(int pid);
 
-/* Reaps the child. Returns 0 or an errno value: EAGAIN while it runs. */
-int spawn_reap(int pid, Exit *exit);
+/* Leaves the child unreaped. Returns 0 or an errno value: EAGAIN while it runs. */
+int spawn_peek_exit(int pid, Exit *exit);
+
+/* For a child that has ended. */
+void spawn_reap(int pid);
 
 /* Signal 0 only asks whether there is anybody. Returns 0 or an errno value. */
 int spawn_signal(int pid, bool whole_group, int signal);

@@ -1,4 +1,7 @@
-/* Child processes. A child is anchored until it has been reaped. */
+/* Child processes. A child is anchored until it has ended.
+ *
+ * The system may give the id of a reaped child to a stranger, so only an unreaped one is signalled.
+ * The leader of a group therefore stays a zombie for as long as the group may need a signal. */
 #include "io/stream/stream.h"
 #include "platform/files.h"
 #include "platform/signals.h"
@@ -19,7 +22,7 @@ typedef struct Process {
   Handle handle;
   int pid, anchor;
   bool own_group;
-  bool reaped, group_gone;
+  bool ended, reaped;
   int error; /* somebody else has reaped it */
   Exit exit;
   Nanos kill_at; /* on the real clock; AT_ONCE until it is told to end, NEVER once it is killed */
@@ -32,27 +35,40 @@ typedef struct Process {
 
 static const Class process_class;
 
-static bool is_running(const Process *process) {
-  return !process->reaped || (process->own_group && !process->group_gone);
-}
-
 /* It has been told to end, and not yet been killed. */
 static bool in_grace(const Process *process) {
   return process->kill_at != AT_ONCE && process->kill_at != NEVER;
 }
 
-/* The system gives a number out again only once no group has it. So if a process has the number of
- * a child that was reaped, the child's group is gone, and a group with that number is another. */
-static bool number_is_reused(const Process *process) {
-  return process->reaped && spawn_signal(process->pid, false, 0) != ESRCH;
+static void reap(Process *process) {
+  spawn_reap(process->pid);
+  process->reaped = true;
+}
+
+static bool group_needs_id(const Process *process) {
+  return process->own_group && process->kill_at != NEVER && !spawn_group_has_ended(process->pid);
+}
+
+/* A child that has ended is asked for again, because somebody else may have reaped it since. */
+static void check_for_end(Process *process) {
+  if (process->reaped) return;
+  Exit exit = {0};
+  int error = spawn_peek_exit(process->pid, &exit);
+  if (!process->ended) {
+    if (error == EAGAIN) return;
+    process->ended = true;
+    process->error = error;
+    process->exit = exit;
+  }
+  if (error)
+    process->reaped = true;
+  else if (!group_needs_id(process))
+    reap(process);
 }
 
 static int send_signal(Process *process, int signal) {
-  if (is_running(process) && number_is_reused(process)) process->group_gone = true;
-  if (!is_running(process)) return ESRCH;
-  int error = spawn_signal(process->pid, process->own_group, signal);
-  if (error && process->reaped) process->group_gone = true;
-  return error;
+  check_for_end(process);
+  return process->reaped ? ESRCH : spawn_signal(process->pid, process->own_group, signal);
 }
 
 static void send_term(Process *process) {
@@ -62,24 +78,14 @@ static void send_term(Process *process) {
   send_signal(process, signal_number("CONT"));
 }
 
-/* Such a group is still killed, in case a member was born during the search. */
-static bool only_zombies_remain(const Process *process) {
-  return process->reaped && is_running(process) && spawn_group_has_ended(process->pid);
-}
-
 /* Returns whether there is nothing left to wait for. */
 static bool poll_child(Process *process) {
-  if (!process->reaped) {
-    int error = spawn_reap(process->pid, &process->exit);
-    process->reaped = error != EAGAIN;
-    if (process->reaped) process->error = error;
-  }
-  if (process->reaped) send_signal(process, 0);
-  if (in_grace(process) && (clock_now() >= process->kill_at || only_zombies_remain(process))) {
+  if (in_grace(process) && clock_now() >= process->kill_at) {
     send_signal(process, signal_number("KILL"));
     process->kill_at = NEVER;
   }
-  return process->reaped && !(in_grace(process) && is_running(process));
+  check_for_end(process);
+  return process->reaped || (process->ended && !in_grace(process));
 }
 
 static void stop_watching(Loop *loop, Process *process) {
@@ -97,7 +103,7 @@ static void release(Loop *loop, Process *process) {
 }
 
 static void schedule_poll(Loop *loop, Process *process) {
-  if (process->reaped) stop_watching(loop, process);
+  if (process->ended) stop_watching(loop, process);
   Nanos delay = process->watch.fd < 0 ? process->poll_interval : NEVER;
   if (in_grace(process)) delay = earlier(delay, clock_left(process->kill_at) + 1);
   process->poll_interval = earlier(process->poll_interval * 2, MAX_POLL_INTERVAL);
@@ -186,7 +192,7 @@ static void abort_process(lua_State *L, Loop *loop, Handle *handle) {
   Process *process = CONTAINER_OF(handle, Process, handle);
   process->kill_at = clock_now();
   wait_for_end(process);
-  process->reaped = true;
+  process->ended = process->reaped = true;
   update(L, loop, process);
 }
 
@@ -216,7 +222,7 @@ static void retain(lua_State *L, Loop *loop, Process *process, int index) {
 }
 
 static void terminate(lua_State *L, Loop *loop, Process *process, int index) {
-  if (!is_running(process) || process->kill_at != AT_ONCE) return;
+  if (process->reaped || process->kill_at != AT_ONCE) return;
   retain(L, loop, process, index);
   send_term(process);
   process->poll_interval = MIN_POLL_INTERVAL;
@@ -281,10 +287,20 @@ static int unref(lua_State *L, Loop *loop) {
   return 0;
 }
 
+/* Nobody can signal the group any more. One that is anchored is left to `abandon`. */
+static int collect(lua_State *L, Loop *loop) {
+  Process *process = object_check(L, loop, 1, &process_class);
+  if (process->anchor || !process->ended || loop_forked(loop)) return 0;
+  process->kill_at = NEVER;
+  check_for_end(process);
+  return 0;
+}
+
 static const Function methods[] = {{"wait", wait_for, MUTATES},
                                    {"kill", kill_process, READS},
                                    {"terminate", terminate_process, MUTATES},
                                    {"unref", unref, MUTATES},
+                                   {"__gc", collect, COLLECTS},
                                    {0}};
 
 static const Class process_class = {"process", methods};

@@ -168,20 +168,20 @@ int spawn_exit_descriptor(int pid) {
 #endif
 }
 
-int spawn_reap(int pid, Exit *exit) {
-  int status;
-  pid_t found = waitpid(pid, &status, WNOHANG);
-  if (found <= 0) return found == 0 ? EAGAIN : errno;
-  *exit = WIFSIGNALED(status) ? (Exit){.signal = WTERMSIG(status)}
-                              : (Exit){.code = WEXITSTATUS(status)};
+int spawn_peek_exit(int pid, Exit *exit) {
+  siginfo_t info = {0};
+  if (waitid(P_PID, (id_t)pid, &info, WEXITED | WNOHANG | WNOWAIT) != 0) return errno;
+  bool killed = info.si_code == CLD_KILLED || info.si_code == CLD_DUMPED;
+  if (!info.si_pid || (!killed && info.si_code != CLD_EXITED)) return EAGAIN;
+  *exit = killed ? (Exit){.signal = info.si_status} : (Exit){.code = info.si_status};
   return 0;
 }
+
+void spawn_reap(int pid) { waitpid(pid, NULL, WNOHANG); }
 
 int spawn_signal(int pid, bool whole_group, int signal) {
   return kill(whole_group ? -pid : pid, signal) == 0 ? 0 : errno;
 }
-
-#if HAS_LINUX
 
 /* A process whose first thread has ended shows as a zombie, while its other threads run. */
 static bool is_zombie(int pid) {
@@ -195,7 +195,8 @@ static bool is_zombie(int pid) {
   return strstr(text, "\nState:\tZ") && strstr(text, "\nThreads:\t1\n");
 }
 
-bool spawn_group_has_ended(int group) {
+/* False where there is no /proc like Linux's. */
+static bool lists_only_zombies(int group) {
   DIR *directory = opendir("/proc");
   if (!directory) return false;
   bool ended = false;
@@ -209,13 +210,13 @@ bool spawn_group_has_ended(int group) {
   return ended;
 }
 
-#else
-
+/* Some systems refuse to signal a group of zombies. One search can miss a member that is born
+ * meanwhile with a lower id than its parent's, so there are two. */
 bool spawn_group_has_ended(int group) {
-  (void)group;
-  return false;
+  if (kill(-group, 0) != 0) return true;
+  for (int search = 0; search < 2; search++)
+    if (!lists_only_zombies(group)) return false;
+  return true;
 }
-
-#endif
 
 #endif

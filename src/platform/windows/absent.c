@@ -41,7 +41,8 @@ void signal_give_back(int number, unsigned ticket) {}
 char **spawn_environment(void) { return NULL; }
 int spawn_child(const Command *command, int *pid, int pipes[3]) { return ENOSYS; }
 int spawn_exit_descriptor(int pid) { return -1; }
-int spawn_reap(int pid, Exit *exit) { return ENOSYS; }
+int spawn_peek_exit(int pid, Exit *exit) { return ENOSYS; }
+void spawn_reap(int pid) {}
 bool spawn_group_has_ended(int group) { return false; }
 int spawn_signal(int pid, bool whole_group, int signal) { return ENOSYS; }
 
