@@ -326,19 +326,28 @@ static void count_with_info(int number, siginfo_t *info, void *context) {
   if (info && context && info->si_signo == number) signals_counted++;
 }
 
+static struct sigaction replaced;
+
+static void count_and_chain(int number) {
+  signals_counted++;
+  if (replaced.sa_handler != SIG_DFL && replaced.sa_handler != SIG_IGN) replaced.sa_handler(number);
+}
+
 /* handle_signal(signal, how): "plain" and "siginfo" are the two kinds of handler, and both count.
- */
+ * "chain" counts too, and then calls the plain handler that it has replaced. */
 static int sys_handle_signal(lua_State *L) {
-  enum { IGNORE, PLAIN, SIGINFO };
-  static const char *const kinds[] = {"ignore", "plain", "siginfo", NULL};
+  enum { IGNORE, PLAIN, SIGINFO, CHAIN };
+  static const char *const kinds[] = {"ignore", "plain", "siginfo", "chain", NULL};
   int kind = luaL_checkoption(L, 2, NULL, kinds);
   struct sigaction action = {.sa_flags = kind == SIGINFO ? SA_SIGINFO : 0};
   sigemptyset(&action.sa_mask);
   if (kind == SIGINFO)
     action.sa_sigaction = count_with_info;
+  else if (kind == CHAIN)
+    action.sa_handler = count_and_chain;
   else
     action.sa_handler = kind == PLAIN ? count_plainly : SIG_IGN;
-  checked(L, sigaction(check_signal(L, 1), &action, NULL), "sigaction");
+  checked(L, sigaction(check_signal(L, 1), &action, &replaced), "sigaction");
   return 0;
 }
 

@@ -220,6 +220,24 @@ helpers.each_mode(function(mode)
       assert.equal("1\n1\tUSR1\n", (programs.output(SIGNAL .. source, mode)))
     end)
 
+    it("does not raise a signal again that a later handler passes on to it", function()
+      for _, closing in ipairs {
+        'first:close(); signal.watch("USR1"):close()',
+        'signal.watch("USR1"):close(); first:close()',
+      } do
+        local source = [[
+          local first = signal.watch "USR1"
+          sys.handle_signal("USR1", "chain")
+          %s
+          sys.raise "USR1"
+          signal.watch("USR1"):close()
+          ev.await(ev.sleep(20))
+          print(sys.signals_counted())
+        ]]
+        assert.equal("1\n", (programs.output(SIGNAL .. source:format(closing), mode)))
+      end
+    end)
+
     it("refuses names that are unknown or cannot be watched, as wait does", function()
       for _, start in ipairs { signal.watch, signal.wait } do
         assert.matches("unknown signal", failure_of(start, "NOPE"))

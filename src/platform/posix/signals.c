@@ -63,7 +63,8 @@ static Subscription *_Atomic records;
 static struct {
   int subscribers;
   struct sigaction earlier;
-  atomic_bool restored;  /* the earlier handler has been brought back */
+  bool displaced;        /* somebody has replaced our handler, and may go on calling it */
+  atomic_bool restored;  /* an earlier handler that does not call ours has been brought back */
   atomic_uint arrivals;  /* counts the signals */
   atomic_uint delivered; /* that count when one was last taken, or raised again */
   int takers;            /* how many waiters took that one */
@@ -98,8 +99,10 @@ static void on_signal(int number) {
     }
     record->users--;
   }
-  /* Another thread may have ended the last subscription since this handler was called. */
-  if (slots[number].restored && !is_handled_here(number) && mark_delivered(number))
+  /* Another thread may have ended the last subscription since this handler was called. Raising
+   * only once for each such end rules out a loop, whoever calls this handler. */
+  if (slots[number].restored && !is_handled_here(number) && mark_delivered(number) &&
+      atomic_exchange(&slots[number].restored, false))
     kill(getpid(), number);
   errno = saved_errno;
 }
@@ -142,11 +145,18 @@ void signal_swap_action(int number, const struct sigaction *action, struct sigac
     *before = slots[number].earlier;
 }
 
+static bool is_function(const struct sigaction *action) {
+  return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
+}
+
 /* If somebody has replaced our handler meanwhile, theirs stays. */
 static void restore_handler(int number) {
-  if (!is_handled_here(number)) return;
+  if (!is_handled_here(number)) {
+    slots[number].displaced = true;
+    return;
+  }
+  slots[number].restored = !slots[number].displaced || !is_function(&slots[number].earlier);
   sigaction(number, &slots[number].earlier, NULL);
-  slots[number].restored = true;
 }
 
 /* The child has no loop to take its signals, so it gets the earlier handlers back. */
@@ -179,13 +189,18 @@ static int subscribe(int number, Subscription **result, int *fd) {
   descriptor_unblock(fds[1]);
   record->fd = fds[1];
   record->process = getpid();
+  /* What another handler has passed on while nobody subscribed has had its effect. */
+  if (!slots[number].subscribers && !slots[number].restored) mark_delivered(number);
   record->told = slots[number].delivered;
   record->number = number;
   slots[number].restored = false;
   struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
   sigemptyset(&action.sa_mask);
+  if (!is_handled_here(number)) {
+    slots[number].displaced |= slots[number].subscribers > 0;
+    sigaction(number, &action, &slots[number].earlier);
+  }
   slots[number].subscribers++;
-  if (!is_handled_here(number)) sigaction(number, &action, &slots[number].earlier);
   *result = record;
   *fd = fds[0];
   return 0;
@@ -209,10 +224,6 @@ void signal_unsubscribe(Subscription *subscription) {
   while (subscription->users > 0) sched_yield();
   close(subscription->fd);
   pass_on_and_unlock(number);
-}
-
-static bool is_function(const struct sigaction *action) {
-  return action->sa_handler != SIG_DFL && action->sa_handler != SIG_IGN;
 }
 
 void chained_handler_renew(ChainedHandler *chained) {
