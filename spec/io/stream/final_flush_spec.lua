@@ -118,6 +118,30 @@ describe("at the end of a program, #unix", function()
     assert.equal("", finish(child))
   end)
 
+  it("a thread that is copying a child's output gets no gap in it #threads", function()
+    local child <close> = start [[
+      local worker = require "evloop.worker"
+      local pool, started = worker.pool(1), worker.channel()
+      pool:work(function(channel)
+        local spawn = require("evloop.process").spawn
+        local counter = spawn { "seq", 100000000, stdout = "pipe", stderr = "null" }
+        spawn({ "sh", "-c", "sleep 1.3; cat >/dev/null", stdin = "pipe" }).stdin:write(text)
+        channel:send(true)
+        for i = 1, math.maxinteger do
+          local line = await(counter.stdout:read_line())
+          if tonumber(line) ~= i then
+            io.stderr:write(("line %d is %s"):format(i, line))
+            return
+          end
+          if i % 5000 == 0 then await(require("evloop").sleep(5)) end
+        end
+      end, started)
+      await(started:receive())
+      os.exit(0)
+    ]]
+    assert.equal("", finish(child))
+  end)
+
   it("stderr is not held up by a stdout that is full", function()
     local child <close> = start "stdio.stdout:write(text); stdio.stderr:write(text)"
     assert.equal(SIZE, #await(ev.timeout(child.stderr:read_exactly(SIZE), 60000)))

@@ -75,10 +75,11 @@ static int advance(Stream *stream, bool is_foreign) {
 static bool discard_input(const Loop *loop) {
   bool found = false;
   LIST_EACH(link, streams) {
-    const Stream *stream = stream_of(link);
+    Stream *stream = stream_of(link);
+    if (!belongs_to(stream, loop) || stream->can_write) continue;
+    if (!loop) stream->final.takes_input = true; /* its own thread may still be reading */
     char bytes[16384];
-    if (belongs_to(stream, loop) && !stream->can_write)
-      found |= descriptor_read(stream->watch.fd, bytes, sizeof bytes) > 0;
+    found |= descriptor_read(stream->watch.fd, bytes, sizeof bytes) > 0;
   }
   return found;
 }

@@ -84,6 +84,7 @@ static inline uint64_t output_position(const Output *output) {
 
 typedef struct FinalFlush {
   bool listed;
+  atomic_bool takes_input; /* a thread that exits is discarding what this pipe brings */
   /* Guarded by the library's lock. */
   Link link;
   bool has_target;

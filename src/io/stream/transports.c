@@ -3,6 +3,8 @@
 
 #include "platform/socket.h"
 
+#include <errno.h>
+
 /* A read that does not fill the buffer has taken all there was, which spares the read that would
  * say so. If it is wrong, the poller says so at once. */
 static Transfer note_short_read(Stream *stream, Transfer count, size_t size) {
@@ -49,8 +51,13 @@ static int close_socket(Stream *stream) { return socket_close(stream->watch.fd);
 const Transport tcp_transport = SOCKET_TRANSPORT("tcp");
 const Transport unix_transport = SOCKET_TRANSPORT("unix");
 
+/* Once a thread that exits takes input too, what is read may follow a gap. So the reader gets no
+ * more, and no end either, in the time that the process has left. */
 static Transfer read_pipe(Stream *stream, char *buffer, size_t size) {
-  return note_short_read(stream, descriptor_read(stream->watch.fd, buffer, size), size);
+  Transfer count = descriptor_read(stream->watch.fd, buffer, size);
+  if (!stream->final.takes_input) return note_short_read(stream, count, size);
+  stream->read_needs = 0;
+  return -EAGAIN;
 }
 
 static Transfer write_pipe(Stream *stream, const Slice *slices, int count) {
