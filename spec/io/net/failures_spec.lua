@@ -50,6 +50,67 @@ describe("a look-up without a free descriptor #linux", function()
   end)
 end)
 
+describe("accept #elf", function()
+  local function output_with(errors)
+    local source = [[
+      local ev, net = require "evloop", require "evloop.net"
+      local listener <close> = net.listen()
+      local client <close> = ev.await(net.connect(listener:address()))
+      client:write "hello\n"
+      local ok, result = pcall(ev.await, listener:accept())
+      if not ok then
+        print("rejected with " .. result.code)
+        result = ev.await(listener:accept())
+      end
+      print(ev.await(result:read_line()))
+    ]]
+    local env = {
+      LD_PRELOAD = os.getenv "EVLOOP_BUILD" .. "/failing_accept.so",
+      ACCEPT_ERRORS = errors,
+      -- AddressSanitizer otherwise insists on being the first library.
+      ASAN_OPTIONS = "verify_asan_link_order=0:" .. (os.getenv "ASAN_OPTIONS" or ""),
+    }
+    local result = process.run({ os.getenv "EVLOOP_LUA", "-e", source, env = env }):await()
+    assert.equal("", result.stderr)
+    return (result.stdout:gsub("\n", " "))
+  end
+
+  it("tries again after each error that is the new connection's, or an interruption", function()
+    local errors = "EINTR ECONNABORTED ENETDOWN EPROTO ENOPROTOOPT EHOSTDOWN ENONET EHOSTUNREACH "
+      .. "EOPNOTSUPP ENETUNREACH"
+    assert.equal(errors .. " hello ", output_with(errors))
+  end)
+
+  it("rejects with any other error, and loses no connection to it", function()
+    assert.equal("EMFILE rejected with EMFILE hello ", output_with "EMFILE")
+  end)
+end)
+
+describe("a long datagram", function()
+  it("arrives whole over UDP, or is refused", function()
+    local sender <close>, longest = net.udp(), ("x"):rep(65507)
+    local receiver <close> = net.udp()
+    local refusal = helpers.failure_of(sender:send(longest .. "x", receiver:address()))
+    assert.equal("EMSGSIZE", refusal.code)
+    sender:send(longest, receiver:address()):await()
+    assert.equal(longest, (receiver:receive():await()))
+  end)
+
+  it("is an error on a Unix socket if it does not fit, and the next one arrives #linux", function()
+    local unix, path = require "evloop.internal.socket.unix", helpers.temporary_path()
+    os.remove(path)
+    local sender <close> = unix.dgram()
+    local receiver <close> = unix.dgram()
+    assert(receiver:bind(path) and sender:connect(path) and os.remove(path))
+    local longest = ("x"):rep(65536)
+    assert(sender:send(longest .. "x") and sender:send(longest))
+    local data, err = receiver:receive(100000)
+    assert.is_nil(data)
+    assert.matches("too l", err)
+    assert.equal(longest, receiver:receive(100000))
+  end)
+end)
+
 helpers.each_mode(function(mode)
   it("a wait for events that fails is an error, not a spin #epoll", function()
     local stdout = programs.output(
