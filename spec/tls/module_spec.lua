@@ -48,6 +48,21 @@ describe("the TLS module", function()
     assert.equal("abcd\n", output)
   end)
 
+  it("reports no handshake that the end of the script cuts short", function()
+    local _, stderr = programs.output [[
+      local net, tls = require "evloop.net", require "evloop.tls"
+      local listener = net.listen()
+      for _, ending in ipairs { "close", "abort" } do
+        local stream = ev.await(net.connect(listener:address()))
+        ev.spawn(function()
+          local _ <close> = setmetatable({}, { __close = function() stream[ending](stream) end })
+          ev.await(tls.wrap(stream, { verify = false }))
+        end):unref()
+      end
+      ev.await(ev.sleep(1))]]
+    assert.equal("", stderr)
+  end)
+
   it("has the sources in its rockspec that the Makefile builds", function()
     local rockspec = {}
     assert(loadfile("rockspec/evloop-tls-scm-1.rockspec", "t", rockspec))()

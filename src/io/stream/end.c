@@ -84,8 +84,10 @@ static void limit_draining(lua_State *L, Loop *loop, Stream *stream, Nanos deadl
   if (!timer_start(loop_reactor(loop), timer)) raise_no_memory(L);
 }
 
-/* Rejects the handshake and the readers with the error on top, and pops that. */
+/* Rejects the handshake and the readers with the error on top, and pops that. While the state
+ * closes, nobody is left to observe the handshake, so it is cancelled instead. */
 static void reject_input(lua_State *L, Loop *loop, Stream *stream) {
+  if (stream->opening && !loop_is_open(loop)) promise_reject_cancelled(L, loop, stream->opening);
   if (stream->opening) {
     lua_pushvalue(L, -1);
     promise_reject(L, loop, stream->opening);
