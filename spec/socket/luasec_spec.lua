@@ -1,5 +1,6 @@
 -- LuaSec's API after `install`, in child interpreters.
 local certificates = require "spec.support.certificates"
+local programs = require "spec.support.programs"
 local services = require "spec.support.services"
 
 local MORE_FILES = [[
@@ -65,6 +66,34 @@ describe("LuaSec's API, #unix #luasocket", function()
     local program = "%s ev.run(function() %s end)"
     return services.output_of(nil, program:format(PRELUDE:format(dir.path .. "/"), source))
   end
+
+  it("closes a socket that is dropped after its handshake has timed out", function()
+    local output = run [[
+      local silent = socket.connect("127.0.0.1", port)
+      ev.await(ev.spawn(function()
+        local server = assert(ssl.wrap(listener:accept(), serving "server"))
+        server:settimeout(0.01)
+        print(server:dohandshake())
+      end))
+      silent:settimeout(0.01)
+      local err
+      for _ = 1, 1000 do
+        collectgarbage()
+        err = select(2, silent:receive())
+        if err ~= "timeout" then break end
+      end
+      print(err)
+    ]]
+    assert.equal("false wantread\nclosed\n", output)
+  end)
+
+  it("says nothing of a handshake that is left at the end of the script", function()
+    local _, stderr = programs.output(PRELUDE:format(dir.path .. "/") .. [[
+      local client = assert(ssl.wrap(socket.connect("127.0.0.1", port), { mode = "client" }))
+      client:settimeout(0)
+      assert(not client:dohandshake())]])
+    assert.equal("", stderr)
+  end)
 
   it("keeps to the versions, ciphers and curves that are asked for", function()
     local output = run [[

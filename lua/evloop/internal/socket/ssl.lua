@@ -17,7 +17,7 @@ core.internal_code()
 ---@field plain? evloop.Stream kept here until the handshake, so that nothing is sent in the clear
 local Secure = {}
 
-local class = {}
+local class = { __gc = transfer.collect }
 
 local ssl = { _VERSION = "1.2.0" }
 

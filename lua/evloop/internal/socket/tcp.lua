@@ -18,7 +18,7 @@ local LONGEST_BACKLOG = 65535
 ---@field failed? boolean the system has failed to connect its descriptor
 local Tcp = {}
 
-local class = { release = transfer.release }
+local class = { release = transfer.release, __gc = transfer.collect }
 
 local tcp = {}
 

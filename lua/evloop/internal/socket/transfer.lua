@@ -306,4 +306,15 @@ function transfer.release(socket, at_once)
   end
 end
 
+---The collector leaves a stream open while it has work under way, and a silent peer could make that
+---last for ever. So that work is ended when its socket is dropped, unless the loop has closed.
+---@param socket evloop.socket.Connection
+function transfer.collect(socket)
+  if socket.opening then
+    pcall(socket.opening.cancel, socket.opening)
+  elseif socket.sending and socket.stream then
+    pcall(socket.stream.close, socket.stream)
+  end
+end
+
 return transfer
