@@ -99,7 +99,7 @@ end
 -- Access lists and extended attributes on temporary files.
 function has.attributes()
   local probe = "(f=$(mktemp); setfacl -m u:1:r $f; setfattr -n user.a $f; rm $f)"
-  return has.linux() and output_of(probe) == ""
+  return has.unix() and output_of(probe) == ""
 end
 
 -- No finalisers but the spec's own: see checked.lua.

@@ -95,15 +95,20 @@ helpers.each_mode(function(mode)
       for _, name in ipairs { "listed", "plain" } do
         local inode = await(fs.stat(dir / name)).inode
         await(fs.write_file(dir / name, "new"))
-        assert.not_equal(inode, await(fs.stat(dir / name)).inode)
+        assert.equal("new", dir:get(name))
+        assert.equal(not helpers.portable, inode ~= await(fs.stat(dir / name)).inode)
       end
       assert.equal(before, dir:shell(show))
     end)
 
-    it("reaches every name of a file #unix", function()
+    it("reaches every name of a file", function()
       local dir <close> = folder()
       dir:put("file", "the old content")
-      dir:shell "ln file other"
+      if helpers.windows then
+        assert(os.execute(('mklink /h "%s" "%s" >nul'):format(dir / "other", dir / "file")))
+      else
+        dir:shell "ln file other"
+      end
       await(fs.write_file(dir / "file", "new"))
       assert.equal("new", dir:get "other")
     end)
@@ -140,7 +145,7 @@ helpers.each_mode(function(mode)
       assert.equal("new", dir:shell '("$EVLOOP_LUA" script /dev/fd/7 new && cat <&7) 7<file')
     end)
 
-    it("never shows a reader a part", function()
+    it("never shows a reader a part #linux", function()
       local dir <close> = folder()
       local versions = { ("a"):rep(500000), ("b"):rep(300000) }
       local path = dir:put("file", versions[1])
@@ -156,7 +161,7 @@ helpers.each_mode(function(mode)
       end
     end)
 
-    it("leaves the old file, and nothing else, when it fails half way #unix", function()
+    it("leaves the old file, and nothing else, when it fails half way #linux", function()
       local dir <close> = folder()
       dir:put("file", "good")
       dir:put(

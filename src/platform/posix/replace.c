@@ -107,9 +107,10 @@ static int copy_attributes(const char *from, int fd) {
 
 #else
 
+/* POSIX has no way to tell whether a file has an access list or attributes. */
 static int copy_attributes(const char *from, int fd) {
   (void)from, (void)fd;
-  return 0;
+  return ENOTSUP;
 }
 
 #endif

@@ -64,19 +64,24 @@ Transfer fifo_read(int fd, char *buffer, size_t size) { return descriptor_read(f
 
 void file_wait_any(FileWait *first, Nanos deadline) { (void)first, (void)deadline; }
 
-int file_open_in_place(const char *path, int *fd, bool *shared) {
-  *shared = false;
-  return file_open(path, FILE_UPDATE, fd);
-}
-
-int file_write_in_place(int fd, bool shared, Slice *rest) {
-  (void)shared;
-  return file_write_all(fd, *rest);
-}
-
 static int write_durably(int fd, Slice content) {
   int error = file_write_all(fd, content);
   return error || _commit(fd) == 0 ? error : errno;
+}
+
+/* The target of a link may not exist yet. */
+int file_open_in_place(const char *path, int *fd, bool *shared) {
+  *shared = false;
+  int error = file_open(path, FILE_UPDATE, fd);
+  return error == ENOENT ? file_open(path, FILE_WRITE, fd) : error;
+}
+
+/* Opening has not emptied the file, because Windows refuses that for a hidden one. */
+int file_write_in_place(int fd, bool shared, Slice *rest) {
+  (void)shared;
+  struct stat found;
+  if (fstat(fd, &found) != 0 || !S_ISREG(found.st_mode)) return file_write_all(fd, *rest);
+  return _chsize(fd, 0) == 0 ? write_durably(fd, *rest) : errno;
 }
 
 static int open_beside(const char *path, char temporary[TEMPORARY_PATH_SIZE], int *fd) {
@@ -90,14 +95,52 @@ static int open_beside(const char *path, char temporary[TEMPORARY_PATH_SIZE], in
   return error;
 }
 
+/* What is not on a disk, or cannot be inspected, leaves `found` all zeros. */
+static int inspect(const char *path, bool follow, BY_HANDLE_FILE_INFORMATION *found, bool *on_disk) {
+  DWORD sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+  DWORD flags = FILE_FLAG_BACKUP_SEMANTICS | (follow ? 0 : FILE_FLAG_OPEN_REPARSE_POINT);
+  *found = (BY_HANDLE_FILE_INFORMATION){0};
+  *on_disk = false;
+  HANDLE file = CreateFileA(path, FILE_READ_ATTRIBUTES, sharing, NULL, OPEN_EXISTING, flags, NULL);
+  if (file == INVALID_HANDLE_VALUE) return last_error();
+  *on_disk = GetFileType(file) == FILE_TYPE_DISK;
+  int error = *on_disk ? result_of(GetFileInformationByHandle(file, found)) : 0;
+  CloseHandle(file);
+  return error;
+}
+
+static bool have_same_owner(const char *one, const char *other) {
+  DWORD first[64], second[64], size;
+  PSID owners[2] = {NULL, NULL};
+  BOOL defaulted;
+  return GetFileSecurityA(one, OWNER_SECURITY_INFORMATION, first, sizeof first, &size) &&
+         GetFileSecurityA(other, OWNER_SECURITY_INFORMATION, second, sizeof second, &size) &&
+         GetSecurityDescriptorOwner(first, &owners[0], &defaulted) &&
+         GetSecurityDescriptorOwner(second, &owners[1], &defaulted) && owners[0] && owners[1] &&
+         EqualSid(owners[0], owners[1]);
+}
+
+/* ReplaceFile keeps the access list, the attributes and the named streams, but not the owner. It
+ * can fail after it has taken the old file away, and then only the new one is left. */
+static int take_place(const char *temporary, const char *path) {
+  if (!have_same_owner(temporary, path)) return EIRREPLACEABLE;
+  if (ReplaceFileA(path, temporary, NULL, 0, NULL, NULL)) return 0;
+  int error = last_error();
+  if (GetFileAttributesA(path) == INVALID_FILE_ATTRIBUTES) return file_rename(temporary, path);
+  return error == ENOSPC ? error : EIRREPLACEABLE;
+}
+
 int file_replace(const char *path, Slice content, const atomic_bool *cancelled) {
-  FileStatus old;
-  if (file_status(path, true, &old) == 0 && strcmp(old.type, "file") != 0) return EIRREPLACEABLE;
+  BY_HANDLE_FILE_INFORMATION old;
+  bool on_disk, exists = inspect(path, false, &old, &on_disk) != ENOENT;
+  DWORD special = FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_REPARSE_POINT | FILE_ATTRIBUTE_READONLY;
+  if (exists && (old.nNumberOfLinks != 1 || old.dwFileAttributes & special)) return EIRREPLACEABLE;
   char temporary[TEMPORARY_PATH_SIZE];
   int fd, error = open_beside(path, temporary, &fd);
-  if (error) return error;
+  if (error) return exists && error == EACCES ? EIRREPLACEABLE : error;
   error = file_close_after(fd, write_durably(fd, content));
-  if (!error) error = *cancelled ? ECANCELED : file_rename(temporary, path);
+  if (!error && *cancelled) error = ECANCELED;
+  if (!error) error = exists ? take_place(temporary, path) : file_rename(temporary, path);
   if (error) DeleteFileA(temporary);
   return error;
 }
@@ -121,16 +164,11 @@ static FileStatus status_of(const BY_HANDLE_FILE_INFORMATION *found, bool follow
 }
 
 int file_status(const char *path, bool follow, FileStatus *status) {
-  DWORD sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
-  DWORD flags = FILE_FLAG_BACKUP_SEMANTICS | (follow ? 0 : FILE_FLAG_OPEN_REPARSE_POINT);
-  HANDLE file = CreateFileA(path, FILE_READ_ATTRIBUTES, sharing, NULL, OPEN_EXISTING, flags, NULL);
-  if (file == INVALID_HANDLE_VALUE) return last_error();
   BY_HANDLE_FILE_INFORMATION found;
-  bool on_disk = GetFileType(file) == FILE_TYPE_DISK;
-  int error = on_disk ? result_of(GetFileInformationByHandle(file, &found)) : 0;
+  bool on_disk;
+  int error = inspect(path, follow, &found, &on_disk);
   if (!error)
     *status = on_disk ? status_of(&found, follow) : (FileStatus){.type = "device", .mode = 0666};
-  CloseHandle(file);
   return error;
 }
 
