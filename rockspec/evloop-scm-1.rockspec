@@ -85,6 +85,8 @@ build = {
         "src/embed/resolver.c",
         "src/embed/wakeup.c",
         "src/io/blocking_call.c",
+        "src/io/dispose.c",
+        "src/io/fs/file_order.c",
         "src/io/fs/file_transport.c",
         "src/io/fs/files.c",
         "src/io/fs/watcher.c",

@@ -18,6 +18,11 @@ typedef struct BlockingCall {
   Slice data;                  /* with a NUL after it */
   int anchor;                  /* of borrowed data */
 
+  Link failure;    /* in the list of failed changes, under the library's lock */
+  bool has_failed; /* it is in that list */
+  unsigned forks;  /* tells it from a parent process's */
+  size_t pushed;   /* for `push`: how far it has got */
+
   /* Set by the work. What is still here when the call ends is freed. */
   int error, fd;
   Bytes bytes;
@@ -33,9 +38,12 @@ typedef struct BlockingKind {
   size_t result_size;
   void (*work)(BlockingCall *op);
   /* Optional. Unless the work has set `error`, pushes the results and returns their number. What it
-   * raises rejects the promise. */
+   * raises rejects the promise. To go on in the next turn, it pushes one value and returns
+   * PUSH_UNFINISHED. It then finds that value at index 2, where there is nil at first. */
   int (*push)(lua_State *L, BlockingCall *op);
 } BlockingKind;
+
+#define PUSH_UNFINISHED (-1)
 
 /* Submits a call, pushes its promise, and returns 1. */
 int blocking_start(lua_State *L, Loop *loop, const BlockingKind *kind, const char *subject,
@@ -46,11 +54,12 @@ int blocking_start(lua_State *L, Loop *loop, const BlockingKind *kind, const cha
 void blocking_end_or_wait(BlockingCall *op, int error, unsigned events);
 
 PromiseCallback blocking_settled, blocking_describe;
+void blocking_observed(Promise *promise);
 
 #define BLOCKING_KIND(verb)                                                                        \
   {                                                                                                \
     .name = (verb), .traits = UNDER_WAY, .on_settle = blocking_settled,                            \
-    .describe = blocking_describe                                                                  \
+    .on_observed = blocking_observed, .describe = blocking_describe                                \
   }
 
 END_INTERNAL

@@ -50,9 +50,12 @@ static void forget_parent(void) {
   library_unlock();
 }
 
-void thread_pool_finish_all(void) {
+void thread_pool_begin_exit(void) {
   forget_parent();
   exiting = true;
+}
+
+void thread_pool_finish_all(void) {
   while (exit_changes > 0) clock_sleep(MILLISECOND);
 }
 
@@ -88,7 +91,7 @@ static void unlock_and_release(ThreadPool *pool) {
 
 static void post_back(ThreadPool *pool, Call *call) {
   if (call->delays_exit) exit_changes--;
-  if (!inbox_post(pool->inbox, &call->completion))
+  if (call->detached || !inbox_post(pool->inbox, &call->completion))
     call->completion.deliver(NULL, &call->completion);
 }
 
@@ -103,15 +106,21 @@ static List *bucket_of(ThreadPool *pool, const Claim *claim) {
   return &pool->claims[(claim->key >> 32) % CLAIM_BUCKETS];
 }
 
+static Claim *latest_like(ThreadPool *pool, const Claim *claim) {
+  LIST_EACH(link, *bucket_of(pool, claim)) {
+    Claim *latest = CONTAINER_OF(link, Claim, link);
+    if (latest->key == claim->key) return latest;
+  }
+  return NULL;
+}
+
 static void add_claim(ThreadPool *pool, Call *call, Claim *claim) {
   List *bucket = bucket_of(pool, claim);
-  LIST_EACH(link, *bucket) {
-    Claim *latest = CONTAINER_OF(link, Claim, link);
-    if (latest->key != claim->key) continue;
+  Claim *latest = latest_like(pool, claim);
+  if (latest) {
     latest->successor = call;
     call->predecessors++;
-    list_remove(bucket, link);
-    break;
+    list_remove(bucket, &latest->link);
   }
   list_append(bucket, &claim->link);
 }
@@ -136,7 +145,8 @@ static void add_waiting(ThreadPool *pool, Call *call) {
 }
 
 static void end_call(ThreadPool *pool, Call *call) {
-  drop_claims(pool, call);
+  call->ended = true;
+  if (!call->keeps_claims) drop_claims(pool, call);
   pool->changes -= call->changes_files;
   if (call->changes_files) condition_wake_all(&pool->progress);
   post_back(pool, call);
@@ -241,24 +251,14 @@ static int add_thread(ThreadPool *pool) {
   return 0;
 }
 
-/* All calls are delivered through this, so that thread_pool_report can tell them from other
- * completions. */
 static void deliver_call(struct Loop *loop, Completion *completion) {
   Call *call = CONTAINER_OF(completion, Call, completion);
   if (loop) call->pool->undelivered--;
   call->deliver(loop, completion);
 }
 
-void thread_pool_report(List completions) {
-  LIST_EACH(link, completions) {
-    if (CONTAINER_OF(link, Completion, link)->deliver != deliver_call) continue;
-    Call *call = CONTAINER_OF(link, Call, completion.link);
-    if (call->report) call->report(call);
-  }
-}
-
 int thread_pool_submit(ThreadPool *pool, Call *call) {
-  pool->undelivered++;
+  pool->undelivered += !call->detached;
   call->pool = pool;
   call->deliver = call->completion.deliver;
   call->completion.deliver = deliver_call;
@@ -276,7 +276,8 @@ int thread_pool_submit(ThreadPool *pool, Call *call) {
   bool needs_thread = pool->queued >= (size_t)pool->idle && pool->count < MAX_THREADS;
   int error = needs_thread ? add_thread(pool) : 0;
   if (pool->count == 0) {
-    pool->undelivered--;
+    pool->undelivered -= !call->detached;
+    call->completion.deliver = call->deliver;
     mutex_unlock(&pool->queue.mutex);
     return error;
   }
@@ -292,6 +293,23 @@ int thread_pool_submit(ThreadPool *pool, Call *call) {
   if (++pool->queued > pool->spinning) condition_wake_one(&pool->has_work);
   shared_queue_push_and_unlock(&pool->queue, &call->completion.link);
   return 0;
+}
+
+void thread_pool_release(Call *call) {
+  ThreadPool *pool = call->pool;
+  mutex_lock(&pool->queue.mutex);
+  call->keeps_claims = false;
+  if (call->ended) drop_claims(pool, call);
+  if (pool->queue.items) shared_queue_signal(&pool->queue, true);
+  hand_over(pool);
+  mutex_unlock(&pool->queue.mutex);
+}
+
+bool thread_pool_is_claimed(ThreadPool *pool, uint64_t key) {
+  mutex_lock(&pool->queue.mutex);
+  bool claimed = latest_like(pool, &(Claim){.key = key});
+  mutex_unlock(&pool->queue.mutex);
+  return claimed;
 }
 
 void thread_pool_finish(ThreadPool *pool) {

@@ -24,10 +24,10 @@ typedef struct Claim {
 typedef struct Call {
   Completion completion; /* its link also serves in the pool's queue */
   void (*work)(struct Call *call);
-  /* Optional. For a call that has ended when the process exits: tells stderr if it has failed. */
-  void (*report)(struct Call *call);
   bool changes_files; /* closing the state waits for it */
   atomic_bool skip;   /* nobody wants it any more; if it has not begun, it is only posted back */
+  bool detached;      /* it never comes back: a pool thread delivers it, with a loop of NULL */
+  bool keeps_claims;  /* past its end, until thread_pool_release */
   Claim claims[2];
   FileWait wait; /* if the work sets its events, it is run again after that wait */
 
@@ -35,7 +35,7 @@ typedef struct Call {
   int predecessors;
   ThreadPool *pool;
   void (*deliver)(struct Loop *loop, Completion *completion);
-  bool delays_exit;
+  bool delays_exit, ended;
 } Call;
 
 /* Before the call is submitted, for two paths at most. */
@@ -47,14 +47,18 @@ ThreadPool *thread_pool_open(Inbox *inbox);
 /* Returns 0, or an errno value if there is no thread and none can be started. */
 int thread_pool_submit(ThreadPool *pool, Call *call);
 
+/* For any thread. Ends `keeps_claims`. */
+void thread_pool_release(Call *call);
+
+/* For any thread. Whether a call has a claim with this key. */
+bool thread_pool_is_claimed(ThreadPool *pool, uint64_t key);
+
 /* Waits until no call that changes files is left. */
 void thread_pool_finish(ThreadPool *pool);
 
-/* As the process exits: the same for the calls that have been given to any pool so far. */
+/* As the process exits: the second does the same for all that any pool had before the first. */
+void thread_pool_begin_exit(void);
 void thread_pool_finish_all(void);
-
-/* Runs `report` for each call among these completions, which stay in their list. */
-void thread_pool_report(List completions);
 
 /* For the child of a fork: forgets the parent's threads. Returns false if a call is unfinished. */
 bool thread_pool_renew(ThreadPool *pool);

@@ -165,6 +165,8 @@ typedef struct Kind {
   PromiseCallback *on_cancel;
   /* For one that TAKES: it is pending again, as nobody will get its outcome, which is on top. */
   PromiseCallback *on_reopen;
+  /* It has stopped being promise_is_unobserved. It need not be anchored. */
+  void (*on_observed)(Promise *promise);
 
   /* For a promise that waits for others. While it has left an input, its first user value holds
    * that input, or a list of them all. Settling leaves every input. `next_input` gives the one
@@ -192,6 +194,9 @@ static inline PromiseState promise_state(const Promise *promise) { return promis
 static inline bool promise_pending(const Promise *promise) { return promise->state == PENDING; }
 static inline bool promise_is_awaited(const Promise *promise) { return promise->waiters; }
 static inline const Kind *promise_kind(const Promise *promise) { return promise->kind; }
+
+/* Whether it has failed, and that has been neither received nor reported yet. */
+bool promise_is_unobserved(const Promise *promise);
 
 /* No two promises of a loop ever have the same. A later one is greater. */
 static inline uint64_t promise_id(const Promise *promise) { return promise->id; }
@@ -416,6 +421,9 @@ static inline void io_unwatch(Loop *loop, Watch *watch) {
 /* Sets what is called after the handles have finished: with the loop as that ends, and with NULL,
  * for the loops of all threads, as the process exits. */
 void exiting_set_flush(void (*flush)(Loop *loop));
+
+/* Sets what is called last as the process exits, when the changes to files have ended. */
+void exiting_set_report(void (*report)(void));
 
 /* Says that the calling thread has the state, and so must finish the loop's work if it exits. */
 void loop_set_owner(Loop *loop);

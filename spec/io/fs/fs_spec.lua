@@ -6,6 +6,12 @@ local programs = require "spec.support.programs"
 
 local await, failure_of = ev.await, helpers.failure_of
 
+--- Gives a file a second name, so that write_file writes it in place.
+local function link(path, name)
+  local command = helpers.windows and 'mklink /h "%s" "%s" >nul' or "ln '%s' '%s'"
+  assert(os.execute(helpers.windows and command:format(name, path) or command:format(path, name)))
+end
+
 helpers.each_mode(function(mode)
   describe("a file of many megabytes", function()
     it("is written and read back whole, in each way", function()
@@ -16,6 +22,20 @@ helpers.each_mode(function(mode)
       assert.is_true(content == await(fs.read_file(dir / "file")))
       local stream <close> = await(fs.open(dir / "file"))
       assert.is_true(content == await(stream:read_all()))
+    end)
+
+    it("is closed when its stream is aborted or collected #linux", function()
+      local dir <close> = folder()
+      dir:shell "truncate -s 16M file"
+      await(fs.open(dir / "file")):abort()
+      await(fs.open(dir / "file"))
+      await(ev.sleep(0))
+      local deadline = os.time() + 20
+      while dir:shell("ls -l /proc/$PPID/fd 2>&1; true"):find(dir / "file", 1, true) do
+        assert.is_true(os.time() < deadline)
+        collectgarbage()
+        await(ev.sleep(1))
+      end
     end)
   end)
 
@@ -103,12 +123,7 @@ helpers.each_mode(function(mode)
 
     it("reaches every name of a file", function()
       local dir <close> = folder()
-      dir:put("file", "the old content")
-      if helpers.windows then
-        assert(os.execute(('mklink /h "%s" "%s" >nul'):format(dir / "other", dir / "file")))
-      else
-        dir:shell "ln file other"
-      end
+      link(dir:put("file", "the old content"), dir / "other")
       await(fs.write_file(dir / "file", "new"))
       assert.equal("new", dir:get "other")
     end)
@@ -215,6 +230,54 @@ helpers.each_mode(function(mode)
       assert.equal("", dir:get "b")
     end)
 
+    it("keep their order with a stream's queued writes", function()
+      local dir <close> = folder()
+      local source = [[
+        local fs = require "evloop.fs"
+        local stream = ev.await(fs.open(dir .. "/file", "a"))
+        local function queue()
+          stream:write(("o"):rep(3 << 20))
+          fs.write_file(dir .. "/file", "first")
+          stream:write(("o"):rep(2 << 20))
+          fs.write_file(dir .. "/file", "new")
+          stream:write "+"
+        end
+      ]]
+      link(dir:put("file", ""), dir / "other")
+      for _, ending in ipairs {
+        "queue() ev.await(stream:close()) ev.run()",
+        "ev.await(ev.spawn(queue))",
+        "queue() os.exit(0)",
+      } do
+        programs.output(dir:script(source .. ending), mode)
+        assert.is_true(dir:get "file" == "new+", ending)
+      end
+    end)
+
+    it("go on when the stream that they wait for is aborted", function()
+      local dir <close> = folder()
+      link(dir:put("file", ""), dir / "other")
+      for turns = 0, 5 do
+        local stream = await(fs.open(dir / "file", "w"))
+        stream:write(large)
+        local write = fs.write_file(dir / "file", "new")
+        for _ = 1, turns do
+          await(ev.sleep(0))
+        end
+        stream:abort()
+        await(write)
+        assert.is_true(dir:get "file" == "new")
+      end
+    end)
+
+    it("go on when the stream that they wait for fails #linux", function()
+      local stream = await(fs.open("/dev/full", "w"))
+      local write = stream:write(large)
+      await(await(fs.open("/dev/full", "w")):close())
+      assert.equal("ENOSPC", failure_of(write).code)
+      stream:abort()
+    end)
+
     it("keep their order when one is cancelled", function()
       local dir <close> = folder()
       local source = [[
@@ -299,6 +362,58 @@ helpers.each_mode(function(mode)
       dir:shell "touch b .hidden 'a b' C"
       assert.same({ ".hidden", "C", "a b", "b" }, await(fs.list(dir.path)))
     end)
+
+    it("lists a large directory over several turns, and can stop between them #unix", function()
+      local dir <close> = folder()
+      dir:shell "seq 10001 15000 | xargs touch"
+      local function after_one_turn()
+        local listing = fs.list(dir.path)
+        local count = collectgarbage "count"
+        collectgarbage "stop"
+        repeat
+          ev.step()
+        until collectgarbage "count" > count + 64 or listing:state() ~= "pending"
+        collectgarbage "restart"
+        return listing
+      end
+      if mode == "cooperative" then
+        local listing = after_one_turn()
+        assert.equal("pending", listing:state())
+        listing:cancel()
+      end
+      local names = await(fs.list(dir.path))
+      assert.equal(5000, #names)
+      for i, name in ipairs(names) do
+        assert(name == tostring(10000 + i))
+      end
+    end)
+
+    it(
+      "tells of a worker's failed change as the process exits, unless it was seen #threads",
+      function()
+        local dir <close> = folder()
+        dir:put(
+          "script",
+          [[local ev, worker = require "evloop", require "evloop.worker"
+          worker.pool(1):work(function()
+            local ev, fs = require "evloop", require "evloop.fs"
+            local seen, settled = fs.write_file("no/seen", ""), fs.write_file("no/settled", "")
+            while seen:state() == "pending" or settled:state() == "pending" do
+              ev.await(ev.sleep(1))
+            end
+            pcall(ev.await, seen)
+            pcall(ev.await, fs.write_file("no/awaited", ""))
+            fs.write_file("no/undelivered", "")
+            io.open("ready", "w"):close()
+            while true do end
+          end)
+          repeat ev.await(ev.sleep(1)) until io.open "ready"
+          os.exit(0)]]
+        )
+        local output = dir:shell '"$EVLOOP_LUA" script 2>&1'
+        assert.equal("settled undelivered ", (output:gsub("[^\n]*no/(%a+)[^\n]*\n", "%1 ")))
+      end
+    )
 
     it("makes directories, with their parents if asked #unix", function()
       local dir <close> = folder()

@@ -2,6 +2,8 @@
  * starts the call and gives EAGAIN; the attempt after it has come back gives its result. */
 #include "io/stream/stream.h"
 
+#include "io/dispose.h"
+#include "io/fs/file_order.h"
 #include "platform/files.h"
 
 #include <errno.h>
@@ -11,13 +13,11 @@
 #define READ_SIZE ((size_t)256 << 10)
 #define WRITE_SIZE ((size_t)1 << 20)
 
-/* Closing a larger file can take long, as the system then frees or allocates its blocks. */
-#define QUICK_CLOSE_SIZE ((int64_t)8 << 20)
-
 /* The stream's `state`. If the stream closes first, the call closes the descriptor when it ends. */
 typedef struct FileCall {
   Call call;
   Stream *stream;
+  Gate *gate; /* which a write holds until it has ended */
   int fd;
   bool owns_descriptor;
   bool back; /* the loop has it again */
@@ -32,6 +32,7 @@ static void transfer(Call *call) {
   file->result = call->changes_files
                      ? descriptor_write(file->fd, &(Slice){file->data, file->size}, 1)
                      : descriptor_read(file->fd, file->data, file->size);
+  file_order_leave(file->gate);
   file->done = true;
 }
 
@@ -45,7 +46,7 @@ static void close_descriptor(Call *call) {
 static void deliver(Loop *loop, Completion *completion) {
   FileCall *file = (FileCall *)completion;
   if (!loop || !file->stream) {
-    if (file->owns_descriptor) descriptor_close(file->fd);
+    if (file->owns_descriptor) dispose_file(loop, file->fd);
     free(file);
     return;
   }
@@ -54,23 +55,24 @@ static void deliver(Loop *loop, Completion *completion) {
 }
 
 /* Starts to write the first `size` bytes of the slices, or to read that many if there are none. */
-static Transfer submit(Stream *stream, const Slice *slices, size_t size) {
+static Transfer submit(Stream *stream, const Call *call, Gate *gate, const Slice *slices,
+                       size_t size) {
   FileCall *file = malloc(sizeof *file + size);
   if (!file) return -ENOMEM;
-  *file = (FileCall){.stream = stream, .fd = stream->watch.fd, .size = size};
-  file->call =
-      (Call){.completion.deliver = deliver, .work = transfer, .changes_files = slices != NULL};
+  *file = (FileCall){
+      .call = *call, .stream = stream, .gate = gate, .fd = stream->watch.fd, .size = size};
+  file->call.completion.deliver = deliver;
+  file->call.work = transfer;
   for (size_t filled = 0, part; slices && filled < size; slices++, filled += part) {
     part = slices->size < size - filled ? slices->size : size - filled;
     memcpy(file->data + filled, slices->data, part);
   }
-  if (slices && stream->path) call_claim(&file->call, stream->path);
   int error = reactor_submit(loop_reactor(stream->loop), &file->call);
   if (error)
     free(file);
   else
     stream->state = file;
-  return error ? -error : -EAGAIN;
+  return error == EAGAIN ? -ENOMEM : error ? -error : -EAGAIN; /* no thread could start */
 }
 
 /* A call that is done but not yet back is left for `deliver` to free. */
@@ -88,7 +90,7 @@ static Transfer read_file(Stream *stream, char *buffer, size_t size) {
   if (!file) {
     Transfer count =
         file_read_cached(stream->watch.fd, buffer, size < READ_SIZE ? size : READ_SIZE);
-    return count == -EAGAIN ? submit(stream, NULL, READ_SIZE) : count;
+    return count == -EAGAIN ? submit(stream, &(Call){0}, NULL, NULL, READ_SIZE) : count;
   }
   if (!file->done) return -EAGAIN;
   Transfer count = file->result - (Transfer)file->handed_over;
@@ -99,16 +101,31 @@ static Transfer read_file(Stream *stream, char *buffer, size_t size) {
   return count;
 }
 
+/* Takes the result of a write, which the output does not count yet, and returns it. */
+static Transfer note_progress(Stream *stream, Transfer result) {
+  if (result >= 0)
+    file_order_reached(stream, output_position(&stream->output) + (size_t)result);
+  else if (result != -EAGAIN)
+    file_order_reached(stream, UINT64_MAX);
+  return result;
+}
+
 static Transfer write_file(Stream *stream, const Slice *slices, int count) {
   FileCall *file = stream->state;
   if (file) {
     if (!file->done) return -EAGAIN;
     Transfer result = file->result;
     retire(stream);
-    return result;
+    return note_progress(stream, result);
   }
-  size_t total = slices_size(slices, count);
-  return submit(stream, slices, total < WRITE_SIZE ? total : WRITE_SIZE);
+  Call call = {.changes_files = true};
+  Gate *gate;
+  size_t size = slices_size(slices, count), allowance = file_order_enter(stream, &call, &gate);
+  if (!allowance) return -EAGAIN;
+  if (size > allowance) size = allowance;
+  Transfer result = submit(stream, &call, gate, slices, size < WRITE_SIZE ? size : WRITE_SIZE);
+  if (result != -EAGAIN) file_order_leave(gate);
+  return note_progress(stream, result);
 }
 
 static bool is_closing(const FileCall *file) { return file && file->call.work == close_descriptor; }
@@ -117,7 +134,7 @@ static bool close_on_pool(Stream *stream) {
   FileCall *file = stream->state;
   if (is_closing(file)) return file->done;
   if (stream->ending != CLOSING || (file && !file->done) || !loop_is_open(stream->loop) ||
-      file_size(stream->watch.fd) <= QUICK_CLOSE_SIZE)
+      file_size(stream->watch.fd) <= QUICK_SIZE)
     return true;
   if (file) retire(stream);
   file = malloc(sizeof *file);
@@ -134,23 +151,40 @@ static bool close_on_pool(Stream *stream) {
 
 static int close_file(Stream *stream) {
   FileCall *file = stream->state;
+  file_order_remove(stream);
   if (is_closing(file)) {
     int error = file->done ? (int)file->result : 0;
     retire(stream);
     return error;
   }
   bool in_use = file && !file->done;
-  if (in_use) file->call.skip = file->owns_descriptor = true;
+  if (in_use) file->owns_descriptor = true;
+  if (in_use && !file->gate) file->call.skip = true;
   if (file) retire(stream);
-  return in_use ? 0 : descriptor_close(stream->watch.fd);
+  return in_use ? 0 : dispose_file(stream->loop, stream->watch.fd);
 }
 
-Transfer file_claim_written(Stream *stream) {
+static Transfer write_on_the_spot(Stream *stream) {
+  Slice slices[MAX_SLICES];
+  int count = output_peek(&stream->output, slices);
+  size_t allowance = file_order_allowance(stream);
+  if (!count || !allowance) return -EAGAIN;
+  if (slices_size(slices, count) > allowance) count = 1;
+  if (slices->size > allowance) slices->size = allowance;
+  return descriptor_write(stream->watch.fd, slices, count);
+}
+
+/* It takes the result of the write that is on the thread pool, if there is one. */
+Transfer file_flush_some(Stream *stream) {
   FileCall *file = stream->state;
-  if (!file || !file->call.changes_files) return 0;
-  if (!file->done) return -EAGAIN;
-  Transfer result = file->result;
-  if (result > 0) file->result = 0;
+  Transfer result = 0;
+  if (file && file->call.changes_files) {
+    if (!file->done) return -EAGAIN;
+    result = file->result;
+    if (result > 0) file->result = 0;
+  }
+  result = note_progress(stream, result ? result : write_on_the_spot(stream));
+  if (result > 0) stream->output.flushed = output_position(&stream->output) + (size_t)result;
   return result;
 }
 

@@ -1,5 +1,6 @@
 /* The functions beneath evloop.fs. Each but `file_stamp` is one call on the thread pool. */
 #include "io/blocking_call.h"
+#include "io/fs/file_order.h"
 #include "io/stream/stream.h"
 
 #include <errno.h>
@@ -7,6 +8,7 @@
 #include <string.h>
 
 #define READ_LIMIT ((lua_Integer)1 << 30)
+#define NAMES_PER_TURN 2048
 
 /* For the argument after a function's last. A number passes, such as the count from `gsub`. */
 static void refuse_options(lua_State *L, int argument) {
@@ -93,6 +95,8 @@ static int push_stream(lua_State *L, BlockingCall *op) {
   Stream *stream = stream_new(L, op->loop);
   stream->path = lua_pushstring(L, op->subject);
   lua_setiuservalue(L, -2, STREAM_LABEL);
+  if (transport == &file_transport && op->setting != FILE_READ && !file_order_add(stream))
+    raise_no_memory(L);
   stream_attach(op->loop, stream, transport, op->fd, op->setting == FILE_READ ? IO_READ : IO_WRITE);
   op->fd = -1;
   return 1;
@@ -153,18 +157,19 @@ static void do_list(BlockingCall *op) {
     return;
   }
   names->data = name;
+  names->capacity = names->size + op->setting * sizeof(char *);
   char **list = (char **)(void *)(name + names->size);
   for (size_t i = 0; i < op->setting; i++, name += strlen(name) + 1) list[i] = name;
   qsort(list, op->setting, sizeof *list, compare_names);
 }
 
 static int push_names(lua_State *L, BlockingCall *op) {
-  lua_createtable(L, (int)op->setting, 0);
-  for (size_t i = 0; i < op->setting; i++) {
-    lua_pushstring(L, ((char **)(void *)(op->bytes.data + op->bytes.size))[i]);
-    lua_rawseti(L, -2, (lua_Integer)i + 1);
+  if (op->pushed == 0) lua_createtable(L, (int)op->setting, 0);
+  for (int i = 0; i < NAMES_PER_TURN && op->pushed < op->setting; i++) {
+    lua_pushstring(L, ((char **)(void *)(op->bytes.data + op->bytes.size))[op->pushed]);
+    lua_rawseti(L, -2, (lua_Integer)++op->pushed);
   }
-  return 1;
+  return op->pushed < op->setting ? PUSH_UNFINISHED : 1;
 }
 
 static int list_directory(lua_State *L, Loop *loop) {

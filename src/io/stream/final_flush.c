@@ -31,16 +31,16 @@ static bool belongs_to(const Stream *stream, const Loop *loop) {
 /* Returns 0 if it has sent something, or an errno value. */
 static int send_some(Stream *stream) {
   Output *output = &stream->output;
-  bool is_pooled = stream->transport == &file_transport;
-  Transfer sent = is_pooled ? file_claim_written(stream) : 0;
-  if (sent == 0) {
-    Slice slices[MAX_SLICES];
-    int count = output_peek(output, slices);
-    sent = !count                         ? -EAGAIN
-           : is_pooled                    ? descriptor_write(stream->watch.fd, slices, count)
-           : stream->transport->is_socket ? socket_send(stream->watch.fd, slices, count, NULL)
-                                          : stream->transport->write(stream, slices, count);
+  if (stream->transport == &file_transport) {
+    Transfer written = file_flush_some(stream);
+    return written < 0 ? (int)-written : 0;
   }
+  Slice slices[MAX_SLICES];
+  int count = output_peek(output, slices);
+  Transfer sent = !count ? -EAGAIN
+                  : stream->transport->is_socket
+                      ? socket_send(stream->watch.fd, slices, count, NULL)
+                      : stream->transport->write(stream, slices, count);
   if (sent < 0) return (int)-sent;
   output->flushed = output_position(output) + (size_t)sent;
   return 0;

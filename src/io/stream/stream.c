@@ -1,5 +1,6 @@
 #include "io/stream/stream.h"
 
+#include "io/dispose.h"
 #include "io/net/addresses.h"
 
 #include <errno.h>
@@ -140,6 +141,10 @@ int stream_release(Loop *loop, Stream *stream) {
   if (!stream->anchor) deferred_remove(loop, &stream->deferred);
   handle_set_busy(loop, &stream->handle, false);
   handle_remove(loop, &stream->handle);
+  if (stream->input.capacity > QUICK_SIZE) {
+    dispose_memory(loop, stream->input.data, stream->input.capacity);
+    stream->input = (Input){0};
+  }
   input_free(blocks_of(loop), &stream->input);
   origins_free(&stream->origins);
   return stream->transport->close(stream);

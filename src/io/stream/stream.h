@@ -117,7 +117,8 @@ struct Stream {
   const Transport *transport;
   void *state; /* the transport's */
   Watch watch;
-  const char *path; /* of a file, for errors; STREAM_LABEL keeps it alive */
+  const char *path;          /* of a file, for errors; STREAM_LABEL keeps it alive */
+  struct FileWriter *writer; /* see file_order.h */
   uint8_t read_needs, write_needs;
   bool can_read, can_write, is_standard;
   Stream *sibling; /* of stdout, stderr; and the reverse */
@@ -288,9 +289,9 @@ void final_flush_remove(Stream *stream);
 /* standard.c. Sends what the sibling has queued, so that it comes first. */
 void standard_before_write(lua_State *L, Loop *loop, const Stream *stream);
 
-/* file_transport.c. Takes the result of the write that is on the thread pool: 0 if there is none,
- * and -EAGAIN until it has ended. The output is locked. */
-Transfer file_claim_written(Stream *stream);
+/* file_transport.c. Moves the output's `flushed` on without the loop, and returns by how much.
+ * Gives -EAGAIN while it has to wait for the thread pool. The output is locked. */
+Transfer file_flush_some(Stream *stream);
 
 /* linger.c. For a stream that has given all its output to the system, and is about to be closed.
  * It runs no Lua code, and what lingers does not keep the loop alive. */

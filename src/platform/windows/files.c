@@ -96,7 +96,8 @@ static int open_beside(const char *path, char temporary[TEMPORARY_PATH_SIZE], in
 }
 
 /* What is not on a disk, or cannot be inspected, leaves `found` all zeros. */
-static int inspect(const char *path, bool follow, BY_HANDLE_FILE_INFORMATION *found, bool *on_disk) {
+static int inspect(const char *path, bool follow, BY_HANDLE_FILE_INFORMATION *found,
+                   bool *on_disk) {
   DWORD sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
   DWORD flags = FILE_FLAG_BACKUP_SEMANTICS | (follow ? 0 : FILE_FLAG_OPEN_REPARSE_POINT);
   *found = (BY_HANDLE_FILE_INFORMATION){0};

@@ -40,8 +40,11 @@ void failure_note(lua_State *L, Loop *loop, Promise *promise) {
   remind(loop, now + GRACE);
 }
 
+bool promise_is_unobserved(const Promise *promise) { return promise->flags & UNOBSERVED; }
+
 static void forget(lua_State *L, Loop *loop, Promise *promise, int index) {
   promise->flags &= ~UNOBSERVED;
+  if (promise->kind->on_observed) promise->kind->on_observed(promise);
   lua_pushvalue(L, index);
   lua_pushnil(L);
   registry_store(L, &unobserved);

@@ -8,6 +8,9 @@ static List loops;
 static bool registered;
 
 static void (*_Atomic flush_output)(Loop *loop);
+static void (*_Atomic report_changes)(void);
+
+void exiting_set_report(void (*report)(void)) { report_changes = report; }
 
 void exiting_set_flush(void (*flush)(Loop *loop)) { flush_output = flush; }
 
@@ -40,12 +43,6 @@ static Loop *take_own_loop(void) {
   return found;
 }
 
-/* No turn will deliver the thread pool's completions any more. */
-static void report_failed_calls(Reactor *reactor) {
-  shared_queue_drain(&reactor->inbox->queue, &reactor->completions);
-  thread_pool_report(reactor->completions);
-}
-
 /* No task could finish any more, so on_error's handler is called as when the state closes. */
 static void report_unobserved(Loop *loop) {
   if (!loop->failures.unobserved || loop->phase != LOOP_OPEN || !lua_checkstack(loop->co, 2))
@@ -61,10 +58,11 @@ static void on_exit_call(void) {
     loop_make_late_calls(loop->co, loop);
     report_unobserved(loop);
     exiting_finish(loop);
-    report_failed_calls(&loop->reactor);
   }
+  thread_pool_begin_exit();
   finish_output(NULL);
   thread_pool_finish_all();
+  if (report_changes) report_changes();
 }
 
 void exiting_register(Loop *loop) {
