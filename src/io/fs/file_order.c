@@ -18,8 +18,8 @@ struct Gate {
   Stream *_Atomic stream; /* NULL once it has left the stream's list */
   uint64_t target;        /* the position in the output at which its bytes end */
   atomic_bool open;       /* the earlier changes have ended */
-  atomic_int holders;     /* of the claim: the list, and a piece that is being written */
-  atomic_int references;  /* the holders together, and the pool */
+  atomic_int users;       /* of the claim: the list, and a piece that is being written */
+  atomic_int references;  /* the users together, and the pool */
 };
 
 /* The loop's list of them. */
@@ -70,7 +70,7 @@ static int add_gate(Loop *loop, FileWriter *writer) {
   if (covered >= output->added || output->given_up || writer->stream->write_error) return 0;
   Gate *gate = malloc(sizeof *gate);
   if (!gate) return ENOMEM;
-  *gate = (Gate){.stream = writer->stream, .target = output->added, .holders = 1, .references = 2};
+  *gate = (Gate){.stream = writer->stream, .target = output->added, .users = 1, .references = 2};
   gate->call = (Call){.completion.deliver = deliver, .work = open_gate, .keeps_claims = true};
   gate->call.claims[0].key = writer->key;
   int error = reactor_submit(loop_reactor(loop), &gate->call);
@@ -113,7 +113,7 @@ size_t file_order_enter(Stream *stream, Call *piece, Gate **gate) {
   }
   size_t allowance = allowance_of(stream, *gate);
   if (allowance)
-    (*gate)->holders++;
+    (*gate)->users++;
   else
     *gate = NULL;
   return allowance;
@@ -135,7 +135,7 @@ void file_order_reached(Stream *stream, uint64_t position) {
 }
 
 void file_order_leave(Gate *gate) {
-  if (!gate || --gate->holders > 0) return;
+  if (!gate || --gate->users > 0) return;
   thread_pool_release(&gate->call);
   release(gate);
 }
