@@ -70,7 +70,8 @@ int socket_duplicate(int fd, int *copy);
 void socket_reset_on_close(int fd);
 
 /* How many bytes of a TCP stream the system has yet to send and, if asked, to get acknowledged. It
- * is 0 for other sockets, and where the system does not tell. */
+ * is 0 for other sockets. Where the system does not tell, some are taken to be left. */
+#define UNDELIVERED_UNKNOWN 1
 size_t socket_undelivered(int fd, bool unacknowledged);
 
 /* The address is optional in both. */

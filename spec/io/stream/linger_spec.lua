@@ -25,7 +25,7 @@ describe("closing a stream with unread input", function()
 
     -- Only Linux tells how much of the output is still undelivered.
     for _, when in ipairs { "before", "after" } do
-      it("delivers a large reply to a peer that sends " .. when .. " the close #linux", function()
+      it("delivers a large reply to a peer that sends " .. when .. " the close", function()
         local peer, stream = pair()
         if when == "before" then
           await(peer:write "never read")
@@ -41,7 +41,7 @@ describe("closing a stream with unread input", function()
       end)
     end
 
-    it("does not hold virtual time back meanwhile #linux", function()
+    it("does not hold virtual time back meanwhile", function()
       local stream, peer = sockets.pair()
       stream:write(REPLY)
       await(stream:close())
@@ -57,7 +57,7 @@ describe("closing a stream with unread input", function()
       assert.is_true(REPLY == await(peer:read_all()))
     end)
 
-    it("delivers it even if the script then ends #linux", function()
+    it("delivers it even if the script then ends", function()
       for _, ending in ipairs { "", "os.exit(0)" } do
         local listener <close> = net.listen()
         local source = ([[

@@ -126,10 +126,22 @@ int socket_duplicate(int fd, int *copy) {
 
 #define UNSENT_REQUEST 0x894B /* Linux's SIOCOUTQNSD, which not every C library defines */
 
+/* Only Linux tells the unsent bytes from the unacknowledged, so elsewhere both count. */
 size_t socket_undelivered(int fd, bool unacknowledged) {
   int count;
-  if (!HAS_LINUX || ioctl(fd, UNSENT_REQUEST, &count)) return 0;
-  return unacknowledged && ioctl(fd, TIOCOUTQ, &count) ? 0 : (size_t)count;
+  if (HAS_LINUX) {
+    if (ioctl(fd, UNSENT_REQUEST, &count)) return 0;
+    return unacknowledged && ioctl(fd, TIOCOUTQ, &count) ? 0 : (size_t)count;
+  }
+  if (getsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &count, &(socklen_t){sizeof count})) return 0;
+#if defined(SO_NWRITE)
+  int failed = getsockopt(fd, SOL_SOCKET, SO_NWRITE, &count, &(socklen_t){sizeof count});
+#elif defined(FIONWRITE)
+  int failed = ioctl(fd, FIONWRITE, &count);
+#else
+  int failed = ioctl(fd, TIOCOUTQ, &count);
+#endif
+  return failed ? UNDELIVERED_UNKNOWN : (size_t)count;
 }
 
 static ssize_t receive_from(int fd, char *buffer, size_t size, Address *from) {

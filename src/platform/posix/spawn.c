@@ -36,6 +36,11 @@ static int close_the_rest(Actions *actions) {
 #if defined(__FreeBSD__) ||                                                                        \
     (HAS_LINUX && defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 34))
   return posix_spawn_file_actions_addclosefrom_np(actions, 3);
+#elif defined(__NetBSD__) || defined(__OpenBSD__) /* their /dev/fd has a fixed list of entries */
+  int error = 0;
+  for (int fd = 3, end = getdtablesize(); !error && fd < end; fd++)
+    if (fcntl(fd, F_GETFD) == 0) error = posix_spawn_file_actions_addclose(actions, fd);
+  return error;
 #else
   DIR *directory = opendir("/dev/fd");
   if (!directory) return errno;

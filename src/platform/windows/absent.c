@@ -20,8 +20,7 @@ Transfer descriptor_try_read(int fd, char *buffer, size_t size) { return -ENOSYS
 
 int address_from_path(Address *address, const char *path, size_t length) { return ENOSYS; }
 Slice address_path(const Address *address) { return (Slice){"", 0}; }
-int socket_duplicate(int fd, int *copy) { return ENOSYS; }
-size_t socket_undelivered(int fd, bool unacknowledged) { return 0; }
+size_t socket_undelivered(int fd, bool unacknowledged) { return UNDELIVERED_UNKNOWN; }
 
 int notifier_open(Notifier *notifier, const char *path, int *fd) { return ENOSYS; }
 void notifier_close(Notifier *notifier, int fd) {}

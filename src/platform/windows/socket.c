@@ -28,6 +28,14 @@ int socket_create(int family, bool datagrams, int *fd) {
   return prepare(socket(family, datagrams ? SOCK_DGRAM : SOCK_STREAM, 0), datagrams, fd);
 }
 
+int socket_duplicate(int fd, int *copy) {
+  WSAPROTOCOL_INFOW info;
+  if (WSADuplicateSocketW(fd, GetCurrentProcessId(), &info) != 0) return last_error();
+  return prepare(WSASocketW(FROM_PROTOCOL_INFO, FROM_PROTOCOL_INFO, FROM_PROTOCOL_INFO, &info, 0,
+                            WSA_FLAG_OVERLAPPED),
+                 false, copy);
+}
+
 /* No SO_REUSEADDR: here it would take a port that is in use, and a restart does not need it. */
 int socket_allow_reuse(int fd, SocketOptions options) {
   (void)fd;
