@@ -81,6 +81,28 @@ describe("a program with workers", function()
       assert.equal("", (run(3, "start(endless); os.exit(3)")))
     end)
 
+    it("counts at its exit the failures that other threads have not reported #threads", function()
+      local _, stderr = run(
+        3,
+        [[
+          local news = worker.channel(1)
+          worker.current():create_worker():work(function()
+            local ev = require "evloop"
+            local seen, lost = ev.spawn(error, "seen"), ev.spawn(error, "lost")
+            local read = require("evloop.fs").read_file "no/such/file"
+            repeat ev.await(ev.sleep(1))
+            until lost:state() == "rejected" and read:state() == "rejected"
+            pcall(ev.await, seen)
+            news:try_send(true)
+            endless()
+          end)
+          ev.await(news:receive())
+          os.exit(3)
+        ]]
+      )
+      assert.equal("evloop: other threads had 2 unobserved failure(s) at the exit\n", stderr)
+    end)
+
     it("can exit from a task, closing its state", function()
       assert.equal("cleaned\n", (run(3, "start(endless); ev.spawn(os.exit, 3, true)")))
     end)

@@ -96,6 +96,7 @@ static void settle(lua_State *L, Loop *loop, Promise *promise) {
   promise_settle(L, loop, promise, ok ? FULFILLED : REJECTED, lua_gettop(L) - top);
   if (!keep) return;
   ((CallPromise *)promise)->op = op;
+  failure_uncount(loop, promise); /* report_all gives it in full */
   if (!promise_is_unobserved(promise)) blocking_observed(promise);
 }
 

@@ -198,6 +198,9 @@ static inline const Kind *promise_kind(const Promise *promise) { return promise-
 /* Whether it has failed, and that has been neither received nor reported yet. */
 bool promise_is_unobserved(const Promise *promise);
 
+/* A thread that exits tells how many such failures other loops have. This leaves one out. */
+void failure_uncount(Loop *loop, Promise *promise);
+
 /* No two promises of a loop ever have the same. A later one is greater. */
 static inline uint64_t promise_id(const Promise *promise) { return promise->id; }
 

@@ -415,6 +415,24 @@ helpers.each_mode(function(mode)
       end
     )
 
+    it("exits while workers go on opening files and failing to change them #threads", function()
+      local dir <close> = folder()
+      dir:put(
+        "script",
+        [[local ev, worker = require "evloop", require "evloop.worker"
+        worker.pool(1):work(function()
+          local ev, fs = require "evloop", require "evloop.fs"
+          while true do
+            local file <close> = ev.await(fs.open("ready", "a"))
+            pcall(ev.await, fs.mkdir "no/such")
+          end
+        end)
+        repeat ev.await(ev.sleep(5)) until io.open "ready"
+        os.exit(7)]]
+      )
+      assert.equal("7\n", dir:shell '"$EVLOOP_LUA" script 2>/dev/null; echo $?')
+    end)
+
     it("makes directories, with their parents if asked #unix", function()
       local dir <close> = folder()
       await(fs.mkdir(dir / "a"))

@@ -57,6 +57,7 @@ typedef struct Agenda {
 typedef struct Failures {
   Timer timer, report_timer;
   size_t unobserved;
+  atomic_size_t counted_at_exit; /* those of them that another thread tells of, if it exits */
   uint64_t printed;
   Nanos look_tick; /* see uncaught_prepare */
   unsigned looks;

@@ -35,6 +35,7 @@ enum {
   COUNTED = 1 << 9,                /* in the loop's `alive` */
   MARKED = 1 << 10,                /* during a search */
   KEPT = 1 << 11,                  /* see debug.keep */
+  EXIT_COUNTED = 1 << 12,          /* in the loop's `failures.counted_at_exit` */
   INHERITED = FROM_HANDLER | KEPT, /* a promise has these from the task that makes it */
 };
 

@@ -37,13 +37,23 @@ void failure_note(lua_State *L, Loop *loop, Promise *promise) {
   registry_store(L, &unobserved);
   promise->flags |= UNOBSERVED;
   loop->failures.unobserved++;
+  if (loop->phase == LOOP_OPEN) {
+    promise->flags |= EXIT_COUNTED;
+    loop->failures.counted_at_exit++;
+  }
   remind(loop, now + GRACE);
 }
 
 bool promise_is_unobserved(const Promise *promise) { return promise->flags & UNOBSERVED; }
 
+void failure_uncount(Loop *loop, Promise *promise) {
+  if (promise->flags & EXIT_COUNTED) loop->failures.counted_at_exit--;
+  promise->flags &= ~EXIT_COUNTED;
+}
+
 static void forget(lua_State *L, Loop *loop, Promise *promise, int index) {
   promise->flags &= ~UNOBSERVED;
+  failure_uncount(loop, promise);
   if (promise->kind->on_observed) promise->kind->on_observed(promise);
   lua_pushvalue(L, index);
   lua_pushnil(L);

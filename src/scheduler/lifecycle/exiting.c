@@ -3,10 +3,13 @@
  * and the changes to files of all the others. */
 #include "scheduler/diagnostics/diagnostics.h"
 
+#include "platform/errors.h"
+
 /* Guarded by the library's lock. */
 static List loops;
 static bool registered;
 
+/* Load these before calling them: GCC does not make the read in a direct call atomic. */
 static void (*_Atomic flush_output)(Loop *loop);
 static void (*_Atomic report_changes)(void);
 
@@ -18,7 +21,8 @@ void exiting_set_flush(void (*flush)(Loop *loop)) { flush_output = flush; }
  * closing. A loop of NULL stands for all. */
 static void finish_output(Loop *loop) {
   if (!loop || timer_running(&loop->failures.report_timer)) reports_finish();
-  if (flush_output) flush_output(loop);
+  void (*flush)(Loop *) = flush_output;
+  if (flush) flush(loop);
 }
 
 void exiting_finish(Loop *loop) {
@@ -52,6 +56,19 @@ static void report_unobserved(Loop *loop) {
   loop->phase = LOOP_OPEN;
 }
 
+/* The errors are in states that are still running, so only their number can be told. */
+static void count_foreign_failures(void) {
+  size_t total = 0;
+  library_lock();
+  LIST_EACH(link, loops) {
+    const Loop *loop = CONTAINER_OF(link, Loop, exit_link);
+    if (!loop_forked(loop)) total += loop->failures.counted_at_exit;
+  }
+  library_unlock();
+  if (total)
+    error_print("evloop: other threads had %zu unobserved failure(s) at the exit\n", total);
+}
+
 /* Nothing is freed: a host's own exit handler or static destructor may yet close the state. */
 static void on_exit_call(void) {
   for (Loop *loop; (loop = take_own_loop());) {
@@ -62,7 +79,9 @@ static void on_exit_call(void) {
   thread_pool_begin_exit();
   finish_output(NULL);
   thread_pool_finish_all();
-  if (report_changes) report_changes();
+  void (*report)(void) = report_changes;
+  if (report) report();
+  count_foreign_failures();
 }
 
 void exiting_register(Loop *loop) {
