@@ -1,5 +1,6 @@
 -- A peer that is still sending gets all that was written before a close.
 local ev = require "evloop"
+local helpers = require "spec.support.helpers"
 local net = require "evloop.net"
 local sockets = require "spec.support.sockets"
 local system = require "spec.support.system"
@@ -23,7 +24,6 @@ describe("closing a stream with unread input", function()
       end)
     end
 
-    -- Only Linux tells how much of the output is still undelivered.
     for _, when in ipairs { "before", "after" } do
       it("delivers a large reply to a peer that sends " .. when .. " the close", function()
         local peer, stream = pair()
@@ -35,6 +35,9 @@ describe("closing a stream with unread input", function()
         await(peer:write(REPLY:rep(12)))
         await(peer:flush())
         assert.is_true(REPLY == await(peer:read_all()))
+        if helpers.windows then -- it does not tell when all has been delivered
+          await(peer:close())
+        end
         system.eventually(function()
           return #sockets.listed "closing socket" == 0
         end)
@@ -57,7 +60,7 @@ describe("closing a stream with unread input", function()
       assert.is_true(REPLY == await(peer:read_all()))
     end)
 
-    it("delivers it even if the script then ends", function()
+    it("delivers it even if the script then ends #unix", function()
       for _, ending in ipairs { "", "os.exit(0)" } do
         local listener <close> = net.listen()
         local source = ([[
