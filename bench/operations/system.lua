@@ -81,5 +81,13 @@ return {
     end
   end },
   { "process.run", 20, repeated(function() await(process.run { "true" }) end) },
+  { "process.run, a pipeline of two", 20, repeated(function()
+    local first <close> = process.spawn { "echo", stdout = "pipe" }
+    await(process.run { "cat", stdin = first.stdout })
+  end) },
+  { "process.spawn, detached", 20, repeated(function()
+    await(process.spawn { "true", detach = true }:wait())
+  end) },
+  { "signal.watch, two names", 1e3, repeated(function() signal.watch { "USR1", "USR2" }:close() end) },
   { "signal, from a child", 200, signals },
 }

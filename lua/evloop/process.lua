@@ -5,7 +5,9 @@ core.internal_code()
 
 local await = core.await
 
----@alias evloop.Wiring "pipe"|"inherit"|"null"
+---A pipe, socket or terminal that is given to the child is closed here. A file, a Lua file and a
+---standard stream stay open.
+---@alias evloop.Wiring "pipe"|"inherit"|"null"|evloop.Stream|file*
 
 ---The program and its arguments, which no shell sees, and the options.
 ---@class evloop.Command
@@ -17,6 +19,7 @@ local await = core.await
 ---@field stdout? evloop.Wiring
 ---@field stderr? evloop.Wiring|"stdout"
 ---@field group? boolean start a process group, so that signals reach the child's children too
+---@field detach? boolean start a session, and let the child outlive the script
 ---@field input? string for `run`: what the child reads
 
 ---@class evloop.Exit
@@ -35,7 +38,8 @@ local await = core.await
 local Process = { __name = "process" }
 Process.__index = Process
 
----A promise of the `evloop.Exit`. Cancelling it, as a time-out does, ends the child.
+---A promise of the `evloop.Exit`. Cancelling it, as a time-out does, ends the child, unless
+---that is detached.
 ---@return evloop.Promise
 function Process:wait()
   options.check_self("wait", self, Process)
@@ -86,10 +90,11 @@ local TYPES = {
   cwd = "string",
   env = "table",
   clear_env = "boolean",
-  stdin = "string",
-  stdout = "string",
-  stderr = "string",
+  stdin = "string|userdata",
+  stdout = "string|userdata",
+  stderr = "string|userdata",
   group = "boolean",
+  detach = "boolean",
 }
 local RUN_TYPES = options.copy(TYPES, { input = "string" })
 local WIRINGS = { pipe = true, inherit = true, null = true }
@@ -107,9 +112,14 @@ end
 ---@param command evloop.Command whose options have the right types
 ---@return string? problem
 local function problem_with(command)
-  for _, name in ipairs { "stdin", "stdout", "stderr" } do
+  for index, name in ipairs { "stdin", "stdout", "stderr" } do
     local wiring = command[name]
-    if wiring and not WIRINGS[wiring] and not (name == "stderr" and wiring == "stdout") then
+    if type(wiring) == "userdata" then
+      local problem = core.problem_with_given(wiring, index - 1)
+      if problem then
+        return problem
+      end
+    elseif wiring and not WIRINGS[wiring] and not (name == "stderr" and wiring == "stdout") then
       local text = [[option '%s' must be "pipe", "inherit"%s or "null", not %q]]
       return text:format(name, name == "stderr" and ', "stdout"' or "", wiring)
     end
@@ -179,7 +189,8 @@ function process.spawn(command)
     command.stdin,
     command.stdout,
     command.stderr,
-    command.group
+    command.group,
+    command.detach
   )
   return setmetatable(
     { handle = handle, pid = pid, stdin = stdin, stdout = stdout, stderr = stderr },

@@ -288,8 +288,8 @@ static int sys_alarm(lua_State *L) {
 /* Signals */
 
 static int check_signal(lua_State *L, int arg) {
-  static const char *const names[] = {"INT", "URG", "USR1", NULL};
-  static const int numbers[] = {SIGINT, SIGURG, SIGUSR1};
+  static const char *const names[] = {"INT", "URG", "USR1", "USR2", "HUP", NULL};
+  static const int numbers[] = {SIGINT, SIGURG, SIGUSR1, SIGUSR2, SIGHUP};
   return numbers[luaL_checkoption(L, arg, NULL, names)];
 }
 

@@ -10,7 +10,7 @@ BEGIN_INTERNAL
 
 typedef struct Subscription Subscription;
 
-/* Takes a name such as "TERM" or "SIGTERM". Returns 0 if there is no such signal. */
+/* Takes a name such as "TERM" or "SIGTERM", in any letter case. Returns 0 for an unknown one. */
 int signal_number(const char *name);
 
 /* Returns NULL for a signal that has no portable name. */
@@ -19,9 +19,12 @@ const char *signal_name(int number);
 /* Some cannot be caught, some mean a crash, and SIGURG serves for safe points. */
 bool signal_can_be_watched(int number);
 
-/* Gives a descriptor from which each signal can be read as a byte. It is the caller's to close,
- * after unsubscribing. Returns 0 or an errno value. */
-int signal_subscribe(int number, Subscription **result, int *fd);
+/* Opens a pipe for any number of subscriptions. It is the caller's to close, after they have ended.
+ * Returns 0 or an errno value. */
+int signal_open_pipe(int fds[2]);
+
+/* Writes each such signal to `fd`, as a byte that is its number. NULL if there is no memory. */
+Subscription *signal_subscribe(int number, int fd);
 void signal_unsubscribe(Subscription *subscription);
 
 /* Says that a waiter has the signal. That stands for all of its number that have come so far, which

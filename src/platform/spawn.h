@@ -7,13 +7,14 @@
 
 BEGIN_INTERNAL
 
-typedef enum Wiring { WIRE_INHERIT, WIRE_PIPE, WIRE_NULL, WIRE_STDOUT } Wiring;
+typedef enum Wiring { WIRE_INHERIT, WIRE_PIPE, WIRE_NULL, WIRE_STDOUT, WIRE_GIVEN } Wiring;
 
 typedef struct Command {
   char **arguments, **environment; /* each ends with NULL */
   const char *directory;           /* optional */
   Wiring wiring[3];
-  bool own_group;
+  int given[3]; /* the descriptor for each WIRE_GIVEN, which stays the caller's */
+  bool own_group, own_session;
 } Command;
 
 typedef struct Exit {
@@ -22,6 +23,12 @@ typedef struct Exit {
 
 /* This process's environment, as NAME=value, ending with NULL. */
 char **spawn_environment(void);
+
+/* Whether the descriptor is open in the direction that this standard one needs. */
+bool spawn_can_use(int fd, int standard);
+
+/* Makes a descriptor behave as a child expects, or again as the loop does. */
+void spawn_set_blocking(int fd, bool blocking);
 
 /* Gives our unblocked end of each pipe, and -1 for the others. Returns 0 or an errno value. */
 int spawn_child(const Command *command, int *pid, int pipes[3]);

@@ -22,6 +22,10 @@ bool stdio_prepare_to_wait(FILE *file);
 /* Reads up to `size` bytes and stops after a newline. Returns their count. */
 size_t stdio_read_line(FILE *file, char *buffer, size_t size);
 
+/* Brings the descriptor to where the FILE is: writes its output, and seeks back over what it has
+ * read ahead. Returns 0 or an errno value: EBUSY, with no input lost, if it cannot seek back. */
+int stdio_empty_buffer(FILE *file);
+
 /* Keeps the descriptor from the children that other threads start while the file is closing. */
 void stdio_close_on_exec(FILE *file);
 

@@ -23,6 +23,59 @@ helpers.each_mode(function(mode)
     assert.equal(descriptors, sys.descriptor_count())
   end
 
+  describe("a list of signals #unix", function()
+    it("wakes a wait with whichever comes, in any letter case", function()
+      for _, name in ipairs { "USR1", "USR2" } do
+        local wait = signal.wait { "usr1", "SigUsr2" }
+        sys.raise(name)
+        assert.equal(name, await(wait))
+        expect_all_as_before()
+      end
+    end)
+
+    it("gives a watch each signal once, in the order of their coming", function()
+      local watch = signal.watch { "USR1", "USR2", "sigusr1", "HUP" }
+      local names = { "USR2", "HUP", "USR1", "USR2" }
+      for _, name in ipairs(names) do
+        sys.raise(name)
+      end
+      for _, name in ipairs(names) do
+        assert.equal(name, await(watch:receive()))
+      end
+      assert.equal("timeout", failure_of(ev.timeout(watch:receive(), 1)).code)
+      watch:close()
+      expect_all_as_before()
+    end)
+
+    it("gets back the signal that a failed combinator took", function()
+      local watch <close> = signal.watch { "USR1", "USR2" }
+      sys.raise "USR2"
+      local both = ev.await_all { watch:receive(), ev.promise() }
+      assert.equal("timeout", failure_of(ev.timeout(both, 5)).code)
+      sys.raise "USR1"
+      assert.equal("USR2", await(watch:receive()))
+      assert.equal("USR1", await(watch:receive()))
+    end)
+
+    it("is refused as a whole", function()
+      for problem, names in pairs {
+        ["is empty"] = {},
+        ["unknown signal 'nope'"] = { "USR1", "nope" },
+        ["'kill' cannot be watched"] = { "USR1", "kill" },
+        ["must be a string, not a number"] = { "USR1", 15 },
+        ["unknown option 'once'"] = { "USR1", once = true },
+      } do
+        assert.error_matches(function()
+          signal.watch(names)
+        end, problem)
+      end
+      assert.error_matches(function()
+        signal.wait("USR1", "USR2")
+      end, "as one list")
+      expect_all_as_before()
+    end)
+  end)
+
   describe("signal.wait #unix", function()
     it("wakes a sleeping loop, and then brings the earlier handler back", function()
       local wait = signal.wait "SIGUSR1"

@@ -2,7 +2,7 @@
  *
  * The system may give the id of a reaped child to a stranger, so only an unreaped one is signalled.
  * The leader of a group therefore stays a zombie for as long as the group may need a signal. */
-#include "io/stream/stream.h"
+#include "io/process/given.h"
 #include "platform/files.h"
 #include "platform/signals.h"
 #include "platform/spawn.h"
@@ -22,6 +22,7 @@ typedef struct Process {
   Handle handle;
   int pid, anchor;
   bool own_group;
+  bool detached; /* it is left alone, unless it is told to end */
   bool ended, reaped;
   int error; /* somebody else has reaped it */
   Exit exit;
@@ -201,12 +202,14 @@ static const HandleKind process_kind;
 /* All of the children are told first, so that they share one grace. */
 static void abandon(Loop *loop, Handle *handle) {
   Process *process = CONTAINER_OF(handle, Process, handle);
-  if (!loop_forked(loop) && process->kill_at == AT_ONCE) {
+  bool must_end = !loop_forked(loop) && !process->detached;
+  if (must_end && process->kill_at == AT_ONCE) {
     for (Handle *other = NULL; (other = handle_next(loop, other));) {
-      if (other->kind == &process_kind) send_term(CONTAINER_OF(other, Process, handle));
+      Process *child = CONTAINER_OF(other, Process, handle);
+      if (other->kind == &process_kind && !child->detached) send_term(child);
     }
   }
-  if (!loop_forked(loop)) wait_for_end(process);
+  if (must_end) wait_for_end(process);
   release(loop, process);
 }
 
@@ -215,14 +218,16 @@ static const HandleKind process_kind = {
 
 /* The process is at `index`. */
 static void retain(lua_State *L, Loop *loop, Process *process, int index) {
-  if (process->anchor) return;
-  process->anchor = anchor_new(L, loop, index);
-  handle_add(loop, &process->handle, &process_kind);
-  handle_set_busy(loop, &process->handle, true);
+  if (!process->anchor) {
+    process->anchor = anchor_new(L, loop, index);
+    handle_add(loop, &process->handle, &process_kind);
+  }
+  handle_set_busy(loop, &process->handle, !process->detached);
 }
 
 static void terminate(lua_State *L, Loop *loop, Process *process, int index) {
   if (process->reaped || process->kill_at != AT_ONCE) return;
+  process->detached = false;
   retain(L, loop, process, index);
   send_term(process);
   process->poll_interval = MIN_POLL_INTERVAL;
@@ -234,7 +239,8 @@ static void terminate(lua_State *L, Loop *loop, Process *process, int index) {
 static void wait_cancel(lua_State *L, Loop *loop, Promise *promise) {
   promise_push(L, promise);
   lua_getiuservalue(L, -1, 2);
-  terminate(L, loop, process_of((Request *)promise), -1);
+  Process *process = process_of((Request *)promise);
+  if (!process->detached) terminate(L, loop, process, -1);
   promise_reject_cancelled(L, loop, promise);
   lua_pop(L, 2);
 }
@@ -337,14 +343,19 @@ static char **push_vector(lua_State *L, int argument) {
   return vector;
 }
 
-/* Takes lists of words and of variables, a directory, three wirings, and whether to start a group.
- * Returns the process, its id, and a stream or nil for each of its standard descriptors. */
+/* Takes lists of words and of variables, a directory, three wirings, whether to start a group, and
+ * whether to detach. Returns the process, its id, and a stream or nil for each of its standard
+ * descriptors. */
 static int spawn_process(lua_State *L, Loop *loop) {
   static const char *const wirings[] = {"inherit", "pipe", "null", "stdout", NULL};
   static const WaitQueueKind waits = {.source = "process", .serve = serve_wait};
-  Command command = {.directory = luaL_optstring(L, 3, NULL), .own_group = lua_toboolean(L, 7)};
+  Command command = {.directory = luaL_optstring(L, 3, NULL),
+                     .own_group = lua_toboolean(L, 7),
+                     .own_session = lua_toboolean(L, 8)};
   for (int i = 0; i < 3; i++)
-    command.wiring[i] = (Wiring)luaL_checkoption(L, 4 + i, "inherit", wirings);
+    command.wiring[i] = lua_isuserdata(L, 4 + i)
+                            ? WIRE_GIVEN
+                            : (Wiring)luaL_checkoption(L, 4 + i, "inherit", wirings);
   command.arguments = push_vector(L, 1);
   luaL_argcheck(L, command.arguments[0], 1, "the command is empty");
   command.environment = lua_isnil(L, 2) ? spawn_environment() : push_vector(L, 2);
@@ -357,14 +368,22 @@ static int spawn_process(lua_State *L, Loop *loop) {
     streams[i] = command.wiring[i] == WIRE_PIPE ? stream_new(L, loop) : NULL;
     if (!streams[i]) lua_pushnil(L);
   }
+  Given given[3] = {0};
+  for (int i = 0; i < 3; i++) {
+    if (command.wiring[i] == WIRE_GIVEN) given[i] = given_prepare(L, loop, 4 + i, i);
+    command.given[i] = given[i].fd;
+  }
   *process = (Process){.own_group = command.own_group,
+                       .detached = command.own_session,
                        .watch = {.fd = -1, .fire = on_event},
                        .timer.fire = on_timer,
                        .waits.kind = &waits,
                        .poll_interval = MIN_POLL_INTERVAL};
   snprintf(process->name, sizeof process->name, "%s", command.arguments[0]);
   retain(L, loop, process, index);
+  given_begin(given);
   int error = spawn_child(&command, &process->pid, pipes);
+  given_end(loop, given, !error);
   if (error) {
     release(loop, process);
     anchor_drop(L, loop, process->anchor);
@@ -379,6 +398,12 @@ static int spawn_process(lua_State *L, Loop *loop) {
   return 5;
 }
 
+/* Takes a stream or Lua file, and the number of the standard descriptor that it is to be. Returns
+ * what is wrong with that, if anything. */
+static int problem_with_given(lua_State *L, Loop *loop) {
+  return given_misuse(L, loop, 1, (int)check_in_range(L, 2, "the descriptor", 0, 2)) != NULL;
+}
+
 /* Returns the list of this process's "NAME=value" entries. */
 static int environment(lua_State *L, Loop *loop) {
   (void)loop;
@@ -391,5 +416,7 @@ static int environment(lua_State *L, Loop *loop) {
   return 1;
 }
 
-INTERNAL const Function process_functions[] = {
-    {"spawn_process", spawn_process, READS}, {"environment", environment, READS}, {0}};
+INTERNAL const Function process_functions[] = {{"spawn_process", spawn_process, READS},
+                                               {"problem_with_given", problem_with_given, READS},
+                                               {"environment", environment, READS},
+                                               {0}};

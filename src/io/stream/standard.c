@@ -101,6 +101,7 @@ static int open_standard(lua_State *L, Loop *loop) {
   int error = descriptor_open_standard(standard, &fd, &type);
   if (error) return raise_errno(L, error, "cannot open a standard stream");
   stream->is_standard = true;
+  stream->standard_fd = (uint8_t)standard;
   stream_attach(loop, stream, transport_for(type, standard == 0), fd,
                 standard == 0 ? IO_READ : IO_WRITE);
   stream->handle.permanent = true;

@@ -121,7 +121,8 @@ struct Stream {
   struct FileWriter *writer; /* see file_order.h */
   uint8_t read_needs, write_needs;
   bool can_read, can_write, is_standard;
-  Stream *sibling; /* of stdout, stderr; and the reverse */
+  uint8_t standard_fd; /* of a standard stream: 0, 1 or 2 */
+  Stream *sibling;     /* of stdout, stderr; and the reverse */
   Ending ending;
   int anchor;
   Deferred deferred;
@@ -292,6 +293,10 @@ void standard_before_write(lua_State *L, Loop *loop, const Stream *stream);
 /* file_transport.c. Moves the output's `flushed` on without the loop, and returns by how much.
  * Gives -EAGAIN while it has to wait for the thread pool. The output is locked. */
 Transfer file_flush_some(Stream *stream);
+
+/* handover.c. Says why the descriptor cannot be handed over, as in "it is closed", or returns NULL.
+ * Unread bytes are left to the caller, which may be able to take them along. */
+const char *stream_handover_problem(const Stream *stream);
 
 /* linger.c. For a stream that has given all its output to the system, and is about to be closed.
  * It runs no Lua code, and what lingers does not keep the loop alive. */

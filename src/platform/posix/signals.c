@@ -28,10 +28,14 @@ static const struct {
 };
 /* clang-format on */
 
+/* strcasecmp depends on the locale, and in a Turkish one "int" is not "INT". */
 int signal_number(const char *name) {
-  if (strncmp(name, "SIG", 3) == 0) name += 3;
+  char upper[16] = "";
+  for (size_t i = 0; name[i] && i < sizeof upper - 1; i++)
+    upper[i] = (char)(name[i] >= 'a' && name[i] <= 'z' ? name[i] - 'a' + 'A' : name[i]);
+  const char *bare = strncmp(upper, "SIG", 3) == 0 ? upper + 3 : upper;
   for (size_t i = 0; i < COUNT_OF(names); i++)
-    if (strcmp(names[i].name, name) == 0) return names[i].number;
+    if (strcmp(names[i].name, bare) == 0) return names[i].number;
   return 0;
 }
 
@@ -95,7 +99,7 @@ static void on_signal(int number) {
     record->users++;
     if (is_subscribed(record, number)) {
       record->told = arrivals;
-      (void)!write(record->fd, "", 1);
+      (void)!write(record->fd, &(char){(char)number}, 1);
     }
     record->users--;
   }
@@ -114,7 +118,7 @@ static void pass_on_and_unlock(int number) {
   for (Subscription *record = records; record; record = record->next) {
     if (slots[number].delivered != arrivals && is_subscribed(record, number) &&
         atomic_exchange(&record->told, arrivals) != arrivals)
-      (void)!write(record->fd, "", 1);
+      (void)!write(record->fd, &(char){(char)number}, 1);
   }
   bool again = !slots[number].subscribers && mark_delivered(number);
   library_unlock();
@@ -181,13 +185,18 @@ static Subscription *spare_record(void) {
   return record;
 }
 
-static int subscribe(int number, Subscription **result, int *fd) {
-  Subscription *record = spare_record();
-  int fds[2], error = record ? pipe_open(fds) : ENOMEM;
+int signal_open_pipe(int fds[2]) {
+  int error = pipe_open(fds);
   if (error) return error;
   descriptor_unblock(fds[0]);
   descriptor_unblock(fds[1]);
-  record->fd = fds[1];
+  return 0;
+}
+
+static Subscription *subscribe(int number, int fd) {
+  Subscription *record = spare_record();
+  if (!record) return NULL;
+  record->fd = fd;
   record->process = getpid();
   /* What another handler has passed on while nobody subscribed has had its effect. */
   if (!slots[number].subscribers && !slots[number].restored) mark_delivered(number);
@@ -201,18 +210,16 @@ static int subscribe(int number, Subscription **result, int *fd) {
     sigaction(number, &action, &slots[number].earlier);
   }
   slots[number].subscribers++;
-  *result = record;
-  *fd = fds[0];
-  return 0;
+  return record;
 }
 
-int signal_subscribe(int number, Subscription **result, int *fd) {
+Subscription *signal_subscribe(int number, int fd) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, init_once);
   library_lock();
-  int error = subscribe(number, result, fd);
+  Subscription *record = subscribe(number, fd);
   library_unlock();
-  return error;
+  return record;
 }
 
 void signal_unsubscribe(Subscription *subscription) {
@@ -222,7 +229,6 @@ void signal_unsubscribe(Subscription *subscription) {
     restore_handler(number);
   subscription->number = 0;
   while (subscription->users > 0) sched_yield();
-  close(subscription->fd);
   pass_on_and_unlock(number);
 }
 

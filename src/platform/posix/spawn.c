@@ -80,7 +80,28 @@ static int open_pipe(int standard, int *ours, int *theirs) {
   return error;
 }
 
-static int wire(Actions *actions, int standard, Wiring wiring, int *ours, int *theirs) {
+bool spawn_can_use(int fd, int standard) {
+  return (fcntl(fd, F_GETFL) & O_ACCMODE) != (standard == 0 ? O_WRONLY : O_RDONLY);
+}
+
+void spawn_set_blocking(int fd, bool blocking) {
+#ifdef F_SETNOSIGPIPE
+  fcntl(fd, F_SETNOSIGPIPE, !blocking);
+#endif
+  int flags = fcntl(fd, F_GETFL);
+  fcntl(fd, F_SETFL, blocking ? flags & ~O_NONBLOCK : flags | O_NONBLOCK);
+}
+
+/* A standard descriptor is copied first, as the child may have replaced it by the time it is used.
+ */
+static int wire_given(Actions *actions, int standard, int fd, int *copy) {
+  if (fd <= 2) fd = *copy = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+  return fd < 0 ? errno : posix_spawn_file_actions_adddup2(actions, fd, standard);
+}
+
+static int wire(Actions *actions, const Command *command, int standard, int *ours, int *theirs) {
+  Wiring wiring = command->wiring[standard];
+  if (wiring == WIRE_GIVEN) return wire_given(actions, standard, command->given[standard], theirs);
   if (wiring == WIRE_INHERIT) return 0;
   if (wiring == WIRE_STDOUT) return posix_spawn_file_actions_adddup2(actions, 1, standard);
   if (wiring == WIRE_NULL)
@@ -125,7 +146,18 @@ static int start_script(const Command *command, const Actions *actions,
   return ENOEXEC;
 }
 
+#ifdef POSIX_SPAWN_SETSID
+#define NEW_SESSION POSIX_SPAWN_SETSID
+#else
+#define NEW_SESSION 0
+#endif
+
+/* A new session is a new group as well, and to ask for both fails. */
 static int start(const Command *command, const Actions *actions, int *pid) {
+  int grouping = command->own_session ? NEW_SESSION
+                 : command->own_group ? POSIX_SPAWN_SETPGROUP
+                                      : 0;
+  if (command->own_session && !grouping) return ENOSYS;
   posix_spawnattr_t attributes;
   int error = posix_spawnattr_init(&attributes);
   if (error) return error;
@@ -134,8 +166,8 @@ static int start(const Command *command, const Actions *actions, int *pid) {
   posix_spawnattr_setsigmask(&attributes, &signals);
   sigaddset(&signals, SIGPIPE); /* servers ignore it, and the programs that they run need it */
   posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
-                                            (command->own_group ? POSIX_SPAWN_SETPGROUP : 0));
+  posix_spawnattr_setflags(&attributes,
+                           (short)(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | grouping));
   pid_t child = 0;
   error = posix_spawnp(&child, command->arguments[0], actions, &attributes, command->arguments,
                        command->environment);
@@ -151,8 +183,7 @@ int spawn_child(const Command *command, int *pid, int pipes[3]) {
   Actions actions;
   int error = posix_spawn_file_actions_init(&actions);
   if (error) return error;
-  for (int i = 0; i < 3 && !error; i++)
-    error = wire(&actions, i, command->wiring[i], &pipes[i], &theirs[i]);
+  for (int i = 0; i < 3 && !error; i++) error = wire(&actions, command, i, &pipes[i], &theirs[i]);
   if (!error && command->directory) error = change_directory(&actions, command->directory);
   if (!error) error = close_the_rest(&actions);
   if (!error) error = start(command, &actions, pid);

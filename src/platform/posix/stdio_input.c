@@ -1,6 +1,6 @@
 #include "platform/stdio_input.h"
 
-#if HAS_THREADS
+#if !IS_WINDOWS
 
 #include <errno.h>
 #include <fcntl.h>
@@ -117,7 +117,30 @@ size_t stdio_read_line(FILE *file, char *buffer, size_t size) {
   return count;
 }
 
+/* Some C libraries drop the input of a pipe when it is flushed, and some never seek back. */
+int stdio_empty_buffer(FILE *file) {
+  bool has_input = buffered(file) > 0 && buffered(file) != SIZE_MAX;
+  if (has_input && lseek(fileno(file), 0, SEEK_CUR) < 0) return EBUSY;
+  if (fflush(file) != 0 && errno != EBADF) return errno;
+  return has_input && buffered(file) > 0 ? EBUSY : 0;
+}
+
 void stdio_close_on_exec(FILE *file) { fcntl(fileno(file), F_SETFD, FD_CLOEXEC); }
+
+#else
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+bool stdio_can_block(FILE *file) { return false; }
+size_t stdio_available(FILE *file) { return SIZE_MAX; }
+bool stdio_prepare_to_wait(FILE *file) { return false; }
+size_t stdio_read_line(FILE *file, char *buffer, size_t size) { return 0; }
+void stdio_close_on_exec(FILE *file) {}
+int stdio_empty_buffer(FILE *file) { return 0; }
+
+#endif
+
+#if HAS_THREADS
 
 static void *poll_input(void *argument) {
   const InputWait *wait = argument;
@@ -165,11 +188,6 @@ void input_wait_end(InputWait *wait) {
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
-bool stdio_can_block(FILE *file) { return false; }
-size_t stdio_available(FILE *file) { return SIZE_MAX; }
-bool stdio_prepare_to_wait(FILE *file) { return false; }
-size_t stdio_read_line(FILE *file, char *buffer, size_t size) { return 0; }
-void stdio_close_on_exec(FILE *file) {}
 bool input_wait_begin(InputWait *wait, int fd) { return false; }
 bool input_wait_sleep(InputWait *wait) { return true; }
 void input_wait_cancel(InputWait *wait) {}

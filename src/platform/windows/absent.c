@@ -32,12 +32,15 @@ void notifier_advance(Notifier *notifier) {}
 int signal_number(const char *name) { return 1; }
 const char *signal_name(int number) { return NULL; }
 bool signal_can_be_watched(int number) { return true; }
-int signal_subscribe(int number, Subscription **result, int *fd) { return ENOSYS; }
+int signal_open_pipe(int fds[2]) { return ENOSYS; }
+Subscription *signal_subscribe(int number, int fd) { return NULL; }
 void signal_unsubscribe(Subscription *subscription) {}
 unsigned signal_take(int number) { return 0; }
 void signal_give_back(int number, unsigned ticket) {}
 
 char **spawn_environment(void) { return NULL; }
+bool spawn_can_use(int fd, int standard) { return true; }
+void spawn_set_blocking(int fd, bool blocking) {}
 int spawn_child(const Command *command, int *pid, int pipes[3]) { return ENOSYS; }
 int spawn_exit_descriptor(int pid) { return -1; }
 int spawn_peek_exit(int pid, Exit *exit) { return ENOSYS; }
