@@ -170,6 +170,7 @@ build = {
         "src/scheduler/core/give_back.c",
         "src/scheduler/core/liveness.c",
         "src/scheduler/core/loop.c",
+        "src/scheduler/core/progress.c",
         "src/scheduler/core/promise.c",
         "src/scheduler/core/promise_api.c",
         "src/scheduler/core/sleep.c",

@@ -35,6 +35,8 @@ core.internal_code()
 ---@field code string `"timeout"`, `"cancelled"` and the like, or an errno name such as `"EBADF"`
 ---@field message string
 ---@field path? string of the file or directory that the failed operation was on
+---@field stdout? string of a `process.run` that has timed out: its output so far
+---@field stderr? string likewise
 ---@field errors? table with the code `"all_failed"`: each input's error, under the input's key
 ---@operator concat(any): string
 

@@ -223,17 +223,15 @@ local function run(command, input)
   if stdin then
     core.spawn(feed, stdin, input or "")
   end
-  local results = await(core.await_all {
-    exit = child:wait(),
-    stdout = child.stdout and child.stdout:read_all(),
-    stderr = child.stderr and child.stderr:read_all(),
-  })
+  local stdout, stderr = core.read_output(child.stdout, child.stderr)
+  local results = await(core.await_all { exit = child:wait(), stdout = stdout, stderr = stderr })
   results.exit.stdout, results.exit.stderr = results.stdout, results.stderr
   return results.exit
 end
 
 ---Runs a child to its end, and gives a promise of the `evloop.Exit` with its output. Its input is
----`input`, or empty. Cancelling the promise ends the child.
+---`input`, or empty. Cancelling the promise ends the child. The error of a time-out has the output
+---so far, as `stdout` and `stderr`.
 ---@param command evloop.Command
 ---@return evloop.Promise
 function process.run(command)

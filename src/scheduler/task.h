@@ -100,6 +100,13 @@ bool promise_is_disguised(const Promise *promise);
 
 /* Failures */
 
+/* Pops a C function for the running task. A time-out that gives up on the task calls that with a
+ * table, and its error gets the fields that are set there. The function must not call the loop. */
+void task_set_progress(lua_State *L, const Task *task);
+
+/* Pops a promise, and adds those fields, if it has any, to the table at `index`. */
+void progress_add_to(lua_State *L, int index);
+
 /* Pushes the one "cancelled" error. */
 void error_push_cancellation(lua_State *L, const Loop *loop);
 bool error_is_cancellation(lua_State *L, const Loop *loop, int index);

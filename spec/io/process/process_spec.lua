@@ -46,6 +46,43 @@ helpers.each_mode(function(mode)
       assert.equal("", output_of { "true", input = ("x"):rep(1e6) })
     end)
 
+    -- The time-out begins only when the output has been read.
+    local function run_until_stuck(dir, script)
+      local running =
+        process.run { "sh", "-c", script .. "; : >ready; exec sleep 30", cwd = dir.path }
+      system.eventually(function()
+        return pcall(dir.get, dir, "ready")
+      end)
+      await(process.run { "true" })
+      return running
+    end
+
+    it("has the output so far in the error of a time-out", function()
+      local dir <close> = folder()
+      local running = run_until_stuck(dir, "printf out; exec >&-; printf err >&2")
+      local err = failure_of(ev.timeout(running, 1))
+      assert.same({ "timeout", "out", "err" }, { err.code, err.stdout, err.stderr })
+      assert.equal("cancelled", failure_of(running).code)
+    end)
+
+    it("has it in the error of with_timeout too, for each output that is collected", function()
+      for _, script in ipairs { "printf out", "printf out; exec >&-" } do
+        local limit, err = 25
+        repeat
+          local command = { "sh", "-c", script .. "; exec sleep 30", stderr = "null" }
+          limit, err =
+            limit * 2, select(
+              2,
+              pcall(ev.with_timeout, limit, function()
+                await(process.run(command))
+              end)
+            )
+        until err.stdout ~= "" or limit > 5000
+        assert.same({ "timeout", "out" }, { err.code, err.stdout, err.stderr })
+      end
+      ev.run()
+    end)
+
     it("merges or drops output", function()
       local script = "echo 1; echo 2 >&2; echo 3"
       local merged = await(process.run { "sh", "-c", script, stderr = "stdout" })

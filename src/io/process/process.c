@@ -404,6 +404,46 @@ static int problem_with_given(lua_State *L, Loop *loop) {
   return given_misuse(L, loop, 1, (int)check_in_range(L, 2, "the descriptor", 0, 2)) != NULL;
 }
 
+/* The upvalues are the stream of stdout and its `read_all`, and then those of stderr; or nils. A
+ * read leaves the bytes in its stream until it has them all. */
+static int add_output(lua_State *L) {
+  for (int i = 0; i < 2; i++) {
+    const Stream *stream = lua_touserdata(L, lua_upvalueindex(2 * i + 1));
+    int read = lua_upvalueindex(2 * i + 2);
+    if (!stream) continue;
+    const Promise *promise = lua_touserdata(L, read);
+    if (promise_state(promise) == FULFILLED)
+      promise_push_values(L, promise, read);
+    else
+      lua_pushlstring(L, input_bytes(&stream->input), input_size(&stream->input));
+    lua_setfield(L, 1, i ? "stderr" : "stdout");
+  }
+  return 0;
+}
+
+/* Takes a child's stdout and stderr, or nils, and returns the `read_all` of each. A time-out of the
+ * running task has what they have read in its error. */
+static int read_output(lua_State *L, Loop *loop) {
+  lua_settop(L, 2);
+  for (int i = 1; i <= 2; i++) {
+    lua_pushvalue(L, i);
+    if (lua_isnil(L, i)) {
+      lua_pushnil(L);
+      continue;
+    }
+    loop_push_function(L, loop, stream_read_all, MUTATES, 0);
+    lua_pushvalue(L, i);
+    lua_call(L, 1, 1);
+  }
+  lua_copy(L, 4, 1);
+  lua_copy(L, 6, 2);
+  lua_pushcclosure(L, add_output, 4);
+  const Task *task = task_current(loop);
+  if (task) task_set_progress(L, task);
+  lua_settop(L, 2);
+  return 2;
+}
+
 /* Returns the list of this process's "NAME=value" entries. */
 static int environment(lua_State *L, Loop *loop) {
   (void)loop;
@@ -418,5 +458,6 @@ static int environment(lua_State *L, Loop *loop) {
 
 INTERNAL const Function process_functions[] = {{"spawn_process", spawn_process, READS},
                                                {"problem_with_given", problem_with_given, READS},
+                                               {"read_output", read_output, MUTATES},
                                                {"environment", environment, READS},
                                                {0}};

@@ -52,6 +52,8 @@ static void expire(lua_State *L, Loop *loop, Promise *promise) {
   const char *awaited = push_description(L, loop, timeout->input.on);
   error_push(L, "timeout", "timeout after %s ms, waiting for %s", duration, awaited);
   lua_remove(L, -2);
+  push_input(L, promise);
+  progress_add_to(L, lua_gettop(L) - 1);
   if (!(promise->traits & UNDER_WAY)) promise->flags |= OBSERVED;
   cancel_inputs(L, loop, promise);
   promise_reject(L, loop, promise);

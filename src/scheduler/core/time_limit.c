@@ -5,7 +5,8 @@
 
 #include <stdio.h>
 
-/* Once it has expired, its user value says what the task was waiting for, and where. */
+/* Once it has expired, its first user value says what the task was waiting for, and where. The
+ * second has more fields for the error. */
 typedef struct TimeLimit {
   Link link; /* in its task's `limits`, outermost first */
   Task *task;
@@ -49,12 +50,20 @@ static void expire(Loop *loop, Timer *timer) {
   const char *awaited = task->phase == TASK_WAITING ? task->waiter.on->kind->name : "its turn";
   review(loop, task);
   Visit visit = visit_begin(loop, &task->promise);
+  if (task->phase == TASK_WAITING && task->waiter.on->anchor)
+    promise_push(L, task->waiter.on);
+  else
+    lua_pushboolean(L, false);
   task_interrupt(L, loop, task);
   anchor_push(L, limit->anchor);
+  lua_newtable(L);
+  lua_pushvalue(L, -3);
+  progress_add_to(L, lua_gettop(L) - 1);
+  lua_setiuservalue(L, -2, 2);
   trace_push_place(L, task);
   lua_pushfstring(L, ", waiting for %s%s", awaited, lua_tostring(L, -1));
   lua_setiuservalue(L, -3, 1);
-  lua_pop(L, 2);
+  lua_pop(L, 3);
   visit_end(L, loop, &task->promise, visit);
 }
 
@@ -63,6 +72,11 @@ static int raise_timeout(lua_State *L, const TimeLimit *limit) {
   snprintf(duration, sizeof duration, "%.14g", (double)limit->duration / MILLISECOND);
   const char *wait = lua_getiuservalue(L, 1, 1) == LUA_TSTRING ? lua_tostring(L, -1) : "";
   error_push(L, "timeout", "timeout after %s ms in with_timeout%s", duration, wait);
+  int error = lua_gettop(L);
+  if (lua_getiuservalue(L, 1, 2) == LUA_TTABLE) {
+    for (lua_pushnil(L); lua_next(L, -2);) lua_setfield(L, error, lua_tostring(L, -2));
+  }
+  lua_settop(L, error);
   return lua_error(L);
 }
 
@@ -97,7 +111,7 @@ static const Class limit_class = {"time limit", methods};
 
 /* The arguments are the time, the function and its arguments. */
 static int call_with_limit(lua_State *L, Loop *loop, Task *task, Nanos duration) {
-  TimeLimit *limit = object_new(L, loop, &limit_class, sizeof *limit, 1);
+  TimeLimit *limit = object_new(L, loop, &limit_class, sizeof *limit, 2);
   lua_replace(L, 1);
   lua_toclose(L, 1);
   limit->timer = (Timer){.deadline = loop_deadline(loop, duration), .fire = expire};
