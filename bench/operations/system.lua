@@ -88,6 +88,8 @@ return {
   { "process.spawn, detached", 20, repeated(function()
     await(process.spawn { "true", detach = true }:wait())
   end) },
-  { "signal.watch, two names", 1e3, repeated(function() signal.watch { "USR1", "USR2" }:close() end) },
+  { "signal.watch, two names", 1e3, repeated(function()
+    signal.watch { "USR1", "USR2" }:close()
+  end) },
   { "signal, from a child", 200, signals },
 }

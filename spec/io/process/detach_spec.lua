@@ -34,7 +34,8 @@ helpers.each_mode(function(mode)
     it("does not keep the loop alive, and outlives the script as others do not", function()
       local source = [[
         local process = require "evloop.process"
-        local detached = process.spawn { "sleep", 40, detach = true, stdout = "null", stderr = "null" }
+        local detached =
+          process.spawn { "sleep", 40, detach = true, stdout = "null", stderr = "null" }
         ev.run()
         ev.spawn(ev.await, detached:wait())
         print(detached.pid, process.spawn({ "sleep", 40 }).pid)
