@@ -56,6 +56,7 @@ build = {
     ["evloop.socket"] = "lua/evloop/socket.lua",
     ["evloop.stdio"] = "lua/evloop/stdio.lua",
     ["evloop.sync"] = "lua/evloop/sync.lua",
+    ["evloop.terminal"] = "lua/evloop/terminal.lua",
     ["evloop.tls"] = "lua/evloop/tls.lua",
     ["evloop.worker"] = "lua/evloop/worker.lua",
     ["evloop.core"] = {
@@ -112,6 +113,7 @@ build = {
         "src/io/stream/stream.c",
         "src/io/stream/transports.c",
         "src/io/stream/write.c",
+        "src/io/terminal.c",
         "src/module.c",
         "src/platform/array.c",
         "src/platform/clock.c",
@@ -136,6 +138,7 @@ build = {
         "src/platform/posix/socket.c",
         "src/platform/posix/spawn.c",
         "src/platform/posix/stdio_input.c",
+        "src/platform/posix/terminal.c",
         "src/platform/posix/thread.c",
         "src/platform/posix/waker.c",
         "src/platform/socket.c",

@@ -6,6 +6,7 @@ local fs = require "evloop.fs"
 local process = require "evloop.process"
 local repeated = require("support.operating").repeated
 local signal = require "evloop.signal"
+local terminal = require "evloop.terminal"
 
 local await = ev.await
 
@@ -51,6 +52,13 @@ local function signals(count)
   end
 end
 
+-- In a child, whose standard input is a new pseudo-terminal.
+local function raw_modes(count)
+  local source = ("for _ = 1, %d do require('evloop.terminal').raw():close() end"):format(count)
+  local command = { "sh", "-c", 'exec "$EVLOOP_LUA" -e "$0" </dev/ptmx', source }
+  assert(await(process.run(command)).code == 0)
+end
+
 -- stylua: ignore
 return {
   close = function() local _ <close> = dir end,
@@ -92,4 +100,7 @@ return {
     signal.watch { "USR1", "USR2" }:close()
   end) },
   { "signal, from a child", 200, signals },
+  { "terminal.is_terminal", 1e4, repeated(function() terminal.is_terminal(io.stdout) end) },
+  { "terminal.size", 1e4, repeated(function() terminal.size() end) },
+  { "terminal.raw, close", 2e3, raw_modes },
 }

@@ -103,6 +103,7 @@ static void forbid_signals(void) {
   lua_State *L = open_attached(EVLOOP_FORBID_SIGNALS);
   RUN(L, "local signal = require 'evloop.signal'\n"
          "forbidden(signal.watch, 'USR1')\n"
+         "forbidden(require('evloop.terminal').raw)\n"
          "forbidden(function() ev.await(signal.wait 'USR1') end)\n"
          "ev.await(ev.sleep(1))");
   lua_close(L);

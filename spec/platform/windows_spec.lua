@@ -8,6 +8,7 @@ local process = require "evloop.process"
 local signal = require "evloop.signal"
 local sockets = require "spec.support.sockets"
 local stdio = require "evloop.stdio"
+local terminal = require "evloop.terminal"
 
 local await, code_of, own = ev.await, sockets.code_of, sockets.own
 
@@ -24,6 +25,9 @@ describe("on Windows #windows", function()
       { "process.run", process.run, { "cmd" } },
       { "signal.wait", signal.wait, "INT" },
       { "signal.watch", signal.watch, "TERM" },
+      { "terminal.is_terminal", terminal.is_terminal, io.stdout },
+      { "terminal.size", terminal.size },
+      { "terminal.raw", terminal.raw },
       { "fs.watch", fs.watch, "." },
       { "listening on a path", net.listen, { path = "socket" } },
       { "connecting to a path", net.connect, { path = "socket" } },

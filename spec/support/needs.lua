@@ -86,7 +86,7 @@ function has.readline()
   return read(os.getenv "EVLOOP_LUA", "a"):find("rl_readline_name", 1, true)
 end
 
--- Pseudo-terminals, through util-linux's `script`.
+-- Pseudo-terminals, through util-linux's `script` or `setsid`.
 function has.terminal()
   return has.unix() and output_of "script -qec true /dev/null" == ""
 end

@@ -87,7 +87,8 @@ end
 
 -- What to call
 
-local MODULES = { "coroutine", "debug", "fs", "net", "process", "signal", "sync", "worker", "tls" }
+local MODULES =
+  { "coroutine", "debug", "fs", "net", "process", "signal", "sync", "terminal", "worker", "tls" }
 
 -- These would change the test itself.
 local SPARED = { install = true, on_error = true, reset = true, print_handles = true }

@@ -1,5 +1,5 @@
-/* What the Windows build lacks: standard streams, Unix sockets, watching files, signals and child
- * processes. Each fails with ENOSYS, whose message says so. */
+/* What the Windows build lacks: standard streams, terminals, Unix sockets, watching files, signals
+ * and child processes. Each fails with ENOSYS, whose message says so. */
 #include "platform/errors.h"
 
 #if IS_WINDOWS
@@ -8,6 +8,7 @@
 #include "platform/notify.h"
 #include "platform/signals.h"
 #include "platform/spawn.h"
+#include "platform/terminal.h"
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
@@ -17,6 +18,11 @@ int descriptor_open_standard(int standard, int *fd, DescriptorType *type) { retu
 Transfer shared_pipe_read(int fd, char *buffer, size_t size) { return -ENOSYS; }
 Transfer shared_pipe_write(int fd, const Slice *slices, int count) { return -ENOSYS; }
 Transfer descriptor_try_read(int fd, char *buffer, size_t size) { return -ENOSYS; }
+
+int terminal_test_file(FILE *file, bool *is_terminal) { return ENOSYS; }
+int terminal_size(int *columns, int *rows) { return ENOSYS; }
+int terminal_retain_raw(void) { return ENOSYS; }
+void terminal_release_raw(void) {}
 
 int address_from_path(Address *address, const char *path, size_t length) { return ENOSYS; }
 Slice address_path(const Address *address) { return (Slice){"", 0}; }
