@@ -310,7 +310,9 @@ end
 ---last for ever. So that work is ended when its socket is dropped, unless the loop has closed.
 ---@param socket evloop.socket.Connection
 function transfer.collect(socket)
-  if socket.opening then
+  if type(socket) ~= "table" then
+    return
+  elseif socket.opening then
     pcall(socket.opening.cancel, socket.opening)
   elseif socket.sending and socket.stream then
     pcall(socket.stream.close, socket.stream)
