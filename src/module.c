@@ -9,10 +9,10 @@
 #define LIBRARIES(X) \
   X(addresses) X(api) X(await) X(background) X(bare_socket) X(blocking) X(channel) X(combinator) \
   X(connections) X(context) X(datagrams) X(departure) X(endpoint) X(exclusive) X(failure) X(files) \
-  X(group) X(inspection) X(internal_code) X(layered) X(map) X(process) X(promise) X(queue) \
-  X(readiness) X(semaphore) X(signal_watch) X(sleep) X(standard) X(task) X(time_limit) X(timeout) \
-  X(value_pool) X(watcher) X(when_settled) X(worker) X(worker_pool) X(worker_thread) \
-  X(terminal)
+  X(group) X(inherited) X(inspection) X(internal_code) X(layered) X(map) X(process) X(promise) \
+  X(queue) X(readiness) X(semaphore) X(signal_watch) X(sleep) X(standard) X(task) X(terminal) \
+  X(time_limit) X(timeout) X(value_pool) X(watcher) X(when_settled) X(worker) X(worker_pool) \
+  X(worker_thread)
 /* clang-format on */
 #define DECLARE(name) extern INTERNAL const Function name##_functions[];
 #define REGISTER(name) loop_register(L, loop, name##_functions);

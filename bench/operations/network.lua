@@ -120,6 +120,27 @@ return {
     end
   end },
   { "net.resolve", 200, repeated(function() await(net.resolve "localhost") end) },
+  { "net.reverse", 200, repeated(function() await(net.reverse "127.0.0.1") end) },
+  { "listen with options, close", 500, repeated(function()
+    net.listen({ backlog = 16, keepalive = 60000 }):close()
+  end) },
+  { "from_fd, close", 500, repeated(function()
+    local donor = socket.udp4()
+    assert(donor:setsockname("127.0.0.1", 0))
+    local fd = donor:getfd()
+    donor:setfd(-1)
+    net.from_fd(fd):close()
+  end) },
+  { "fd", 1e5, connected(function(count, near)
+    for _ = 1, count do near:fd() end
+  end) },
+  { "join, leave", 500, function(count)
+    local udp <close> = net.udp()
+    for _ = 1, count do
+      udp:join("239.255.0.1", "127.0.0.1")
+      udp:leave("239.255.0.1", "127.0.0.1")
+    end
+  end },
   { "writable", 2e3, function(count)
     local pipe <close> = assert(io.popen("cat", "w"))
     for _ = 1, count do await(ev.writable(pipe)) end

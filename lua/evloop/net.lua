@@ -14,6 +14,23 @@ local BACKLOG_RETRY_MS = 32
 -- How long `serve` waits after it could not accept, such as for lack of descriptors.
 local ACCEPT_RETRY_MS = 50
 
+-- The longest idle time that Linux takes.
+local MAX_KEEPALIVE_MS = 32767000
+
+local CONNECT_TYPES =
+  { host = "string|table", port = "number|string", path = "string", keepalive = "number" }
+
+local LISTEN_TYPES = {
+  host = "string",
+  port = "number|string",
+  path = "string",
+  reuse_port = "boolean",
+  backlog = "number",
+  ipv6_only = "boolean",
+  permissions = "number",
+  keepalive = "number",
+}
+
 ---A two-way flow of bytes over TCP, a Unix socket or TLS, or a one-way flow over a pipe or a file.
 ---It can be closed with `<close>`. Every read gives a promise, of `nil` at a clean end of input.
 ---@class evloop.Stream
@@ -46,6 +63,8 @@ local ACCEPT_RETRY_MS = 50
 ---@field address fun(self: evloop.Stream): string?, integer?
 ---The other end.
 ---@field peer fun(self: evloop.Stream): string?, integer?
+---The number of its descriptor, which stays the stream's.
+---@field fd fun(self: evloop.Stream): integer
 
 ---A listening socket. It can be closed with `<close>`.
 ---@class evloop.Listener
@@ -53,6 +72,8 @@ local ACCEPT_RETRY_MS = 50
 ---@field accept fun(self: evloop.Listener): evloop.Promise
 ---A host and a port, or a path.
 ---@field address fun(self: evloop.Listener): string, integer
+---The number of its descriptor, which stays the listener's.
+---@field fd fun(self: evloop.Listener): integer
 ---Stops listening. Connections that have been accepted stay open.
 ---@field close fun(self: evloop.Listener)
 ---Stops the listener from keeping the loop alive, and returns it.
@@ -65,6 +86,12 @@ local Listener = core.listener_methods()
 ---@field receive fun(self: evloop.Udp): evloop.Promise
 ---The host and the port that it is bound to.
 ---@field address fun(self: evloop.Udp): string, integer
+---The number of its descriptor, which stays the socket's.
+---@field fd fun(self: evloop.Udp): integer
+---Joins a multicast group. The interface is its address for IPv4, and its name for IPv6.
+---@field join fun(self: evloop.Udp, group: string, interface?: string)
+---Leaves a group that was joined with the same arguments.
+---@field leave fun(self: evloop.Udp, group: string, interface?: string)
 ---@field close fun(self: evloop.Udp)
 ---Stops the socket from keeping the loop alive, and returns it.
 ---@field unref fun(self: evloop.Udp): evloop.Udp
@@ -72,18 +99,23 @@ local Udp = core.udp_methods()
 
 ---@class evloop.ConnectOptions
 ---@field host? string|string[] a name or an IP address, or a list of addresses to try
----@field port? integer
+---@field port? integer|string
+---@field keepalive? integer the idle milliseconds after which TCP probes the peer
 ---@field path? string of a Unix socket; on Linux, a zero byte begins an abstract name
 
 ---@class evloop.ListenOptions
 ---@field host? string the default is `"127.0.0.1"`; `"0.0.0.0"` or `"::"` is every interface
----@field port? integer the default, 0, is any free one
+---@field port? integer|string the default, 0, is any free one
 ---@field path? string of a Unix socket, which is removed again on closing
 ---@field reuse_port? boolean lets several listeners share the port
+---@field backlog? integer how many connections may wait; the default is the system's most
+---@field ipv6_only? boolean keeps IPv4 clients from `"::"`, and makes `"::1"` the default host
+---@field permissions? integer of a Unix socket's file, such as `tonumber("660", 8)`
+---@field keepalive? integer the idle milliseconds after which TCP probes a connection's peer
 
 ---@class evloop.UdpOptions
 ---@field host? string the default is `"127.0.0.1"`
----@field port? integer the default, 0, is any free one
+---@field port? integer|string the default, 0, is any free one
 ---@field reuse_port? boolean
 ---@field broadcast? boolean
 
@@ -95,18 +127,50 @@ local net = {}
 ---@type fun(name: string): evloop.Promise
 net.resolve = core.resolve_name
 
----Awaits the look-up of a name. It prefers IPv4, which more peers can reach, unless the address is
----for a socket that has only IPv6.
+---A promise of the list of an IP address's names.
+---@param address string
+---@return evloop.Promise
+function net.reverse(address)
+  local names = options.pass_on("reverse", core.reverse, (options.endpoint(address)))
+  return names
+end
+
+---A stream, a listener or a UDP socket that owns an inherited socket's descriptor. If it raises an
+---error object, the descriptor is still the caller's.
+---@type fun(fd: integer): evloop.Stream|evloop.Listener|evloop.Udp
+net.from_fd = core.from_fd
+
+---@param name string
+---@param given table
+---@param option string
+---@param least integer
+---@param most integer
+local function check_range(name, given, option, least, most)
+  if given[option] then
+    local title = ("option '%s'"):format(option)
+    return options.pass_on(name, core.check_range, given[option], title, least, most)
+  end
+end
+
+---@param ms? integer
+---@return integer?
+local function to_seconds(ms)
+  return ms and math.ceil(ms / 1000)
+end
+
+---Awaits the look-up of a name. It prefers IPv4, which more peers can reach, unless IPv6 is asked
+---for, or the address is for a socket that has only that.
 ---@param host string
 ---@param socket? evloop.Udp
+---@param ipv6? boolean
 ---@return string
-local function one_address(host, socket)
+local function one_address(host, socket, ipv6)
   if core.is_ip(host) then
     return host
   end
   local addresses = await(net.resolve(host))
   local open, own = pcall(Udp.address, socket)
-  local only_ipv6 = open and own ~= "::" and own:find(":", 1, true) ~= nil
+  local only_ipv6 = ipv6 or open and own ~= "::" and own:find(":", 1, true) ~= nil
   for _, address in ipairs(addresses) do
     if (address:find(":", 1, true) ~= nil) == only_ipv6 then
       return address
@@ -137,12 +201,13 @@ end
 
 ---@param hosts string|string[]
 ---@param port integer
+---@param keepalive? integer seconds
 ---@return evloop.Stream
-local function connect_to_any(hosts, port)
+local function connect_to_any(hosts, port, keepalive)
   local addresses = type(hosts) == "table" and hosts or await(net.resolve(hosts --[[@as string]]))
   local attempts <close> = setmetatable({}, Attempts)
   for index, address in ipairs(addresses) do
-    local attempt = core.connect(address, port)
+    local attempt = core.connect(address, port, keepalive)
     attempts[index] = attempt
     local outcomes = { core.await_any { table.unpack(attempts) } }
     outcomes[1]:catch(ignore):unref() -- it may fail after the race has let go of it
@@ -177,15 +242,19 @@ end
 
 ---A promise of a stream. Each address of a name is tried, until one answers.
 ---@param host string|evloop.ConnectOptions
----@param port? integer
+---@param port? integer|string
 ---@return evloop.Promise
 function net.connect(host, port)
   ---@type string|string[]|nil
   local hosts = host --[[@as string]]
+  local keepalive
   if type(host) == "table" then
-    options.check("connect", host, { host = "string|table", port = "number", path = "string" })
+    options.check("connect", host, CONNECT_TYPES)
+    check_range("connect", host, "keepalive", 1, MAX_KEEPALIVE_MS)
+    keepalive = to_seconds(host.keepalive)
     if host.path then
       options.refuse("connect", host.host or host.port, "give a path, or a host and a port")
+      options.refuse("connect", keepalive, "option 'keepalive' is not for a path")
       options.refuse("connect", host.path:find "^[^\0]+\0", "the path holds a zero byte")
       local task = core.spawn_for_caller(connect_when_possible, host.path)
       return task
@@ -195,15 +264,20 @@ function net.connect(host, port)
   else
     options.refuse("connect", type(host) ~= "string", "host or table expected, got " .. type(host))
   end
+  hosts, port = options.endpoint(hosts, port)
   options.check_port("connect", port, 1)
-  for _, address in ipairs(type(hosts) == "table" and hosts or {}) do
-    local is_ip = options.pass_on("connect", core.is_ip, address)
-    options.refuse("connect", not is_ip, ("IP address expected, got '%s'"):format(address))
+  if type(hosts) == "table" then
+    local addresses = {}
+    for index, address in ipairs(hosts) do
+      addresses[index] = options.endpoint(address)
+      local is_ip = options.pass_on("connect", core.is_ip, addresses[index])
+      options.refuse("connect", not is_ip, ("IP address expected, got '%s'"):format(address))
+    end
+    hosts = addresses
+  elseif options.pass_on("connect", core.is_ip, hosts) then
+    return core.connect(hosts, port, keepalive)
   end
-  if type(hosts) == "string" and options.pass_on("connect", core.is_ip, hosts) then
-    return core.connect(hosts, port)
-  end
-  local task = core.spawn_for_caller(connect_to_any, hosts, port)
+  local task = core.spawn_for_caller(connect_to_any, hosts, port, keepalive)
   return task
 end
 
@@ -214,18 +288,29 @@ end
 ---@return evloop.Listener
 function net.listen(where)
   where = where or {}
-  options.check(
-    "listen",
-    where,
-    { host = "string", port = "number", path = "string", reuse_port = "boolean" }
-  )
+  options.check("listen", where, LISTEN_TYPES)
+  check_range("listen", where, "backlog", 1, 0x7fffffff)
+  check_range("listen", where, "keepalive", 1, MAX_KEEPALIVE_MS)
+  check_range("listen", where, "permissions", 0, 0x1ff)
+  local backlog, ipv6_only, permissions = where.backlog, where.ipv6_only, where.permissions
+  local has_file = where.path and where.path:byte() ~= 0
+  options.refuse("listen", permissions and not has_file, "option 'permissions' needs a file's path")
   if where.path then
     options.refuse("listen", where.host or where.port, "give a path, or a host and a port")
-    return (options.pass_on("listen", core.listen, where.path))
+    options.refuse("listen", where.keepalive, "option 'keepalive' is not for a path")
+    options.refuse("listen", ipv6_only, "option 'ipv6_only' is not for a path")
+    return (
+      options.pass_on("listen", core.listen, where.path, nil, nil, backlog, nil, nil, permissions)
+    )
   end
-  options.check_port("listen", where.port or 0, 0)
-  options.pass_on("listen", core.is_ip, where.host or "")
-  return core.listen(one_address(where.host or "127.0.0.1"), where.port or 0, where.reuse_port)
+  local host, port =
+    options.endpoint(where.host or ipv6_only and "::1" or "127.0.0.1", where.port or 0)
+  options.check_port("listen", port, 0)
+  if not options.pass_on("listen", core.is_ip, host) then
+    host = one_address(host, nil, ipv6_only)
+  end
+  options.refuse("listen", ipv6_only and not host:find ":", "option 'ipv6_only' needs an IPv6 host")
+  return core.listen(host, port, where.reuse_port, backlog, to_seconds(where.keepalive), ipv6_only)
 end
 
 ---@param handler function
@@ -297,12 +382,12 @@ function net.udp(where)
   options.check(
     "udp",
     where,
-    { host = "string", port = "number", reuse_port = "boolean", broadcast = "boolean" }
+    { host = "string", port = "number|string", reuse_port = "boolean", broadcast = "boolean" }
   )
-  options.check_port("udp", where.port or 0, 0)
-  options.pass_on("udp", core.is_ip, where.host or "")
-  local host = one_address(where.host or "127.0.0.1")
-  return core.udp(host, where.port or 0, where.reuse_port, where.broadcast)
+  local host, port = options.endpoint(where.host or "127.0.0.1", where.port or 0)
+  options.check_port("udp", port, 0)
+  options.pass_on("udp", core.is_ip, host)
+  return core.udp(one_address(host), port, where.reuse_port, where.broadcast)
 end
 
 ---The system's buffer for datagrams empties at the speed of the link, whatever the peer does.
@@ -325,12 +410,13 @@ end
 ---Sends one datagram. The promise settles once the system has it.
 ---@param data string
 ---@param host? string not needed after `connect`
----@param port? integer
+---@param port? integer|string
 ---@return evloop.Promise
 function Udp:send(data, host, port)
   options.check_self("send", self, Udp)
   options.check_type("send", 1, data, "string")
   if host ~= nil then
+    host, port = options.endpoint(host, port)
     options.check_port("send", port, 1)
   end
   local is_known = host == nil or options.pass_on("send", core.is_ip, host)
@@ -341,11 +427,12 @@ end
 
 ---Talks to one peer only, or with no arguments to any again.
 ---@param host? string
----@param port? integer
+---@param port? integer|string
 ---@return nil
 function Udp:connect(host, port)
   options.check_self("connect", self, Udp)
   if host ~= nil then
+    host, port = options.endpoint(host, port)
     options.pass_on("connect", core.is_ip, host)
     options.check_port("connect", port, 0)
   end

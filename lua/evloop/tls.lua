@@ -110,12 +110,13 @@ end
 
 ---A promise of a TLS stream to a server, whose certificate and name have been verified.
 ---@param host string
----@param port integer
+---@param port integer|string
 ---@param given? evloop.TlsOptions
 ---@return evloop.Promise
 function tls.connect(host, port, given)
   given = given or {}
   options.refuse("connect", type(host) ~= "string", "host expected, got " .. type(host))
+  host, port = options.endpoint(host, port)
   options.check_port("connect", port, 1)
   options.check("connect", given, TYPES)
   local name = given.host or host

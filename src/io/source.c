@@ -119,6 +119,12 @@ int source_address(lua_State *L, Loop *loop) {
   return address_push_of(L, source->watch.fd, false);
 }
 
+int source_fd(lua_State *L, Loop *loop) {
+  const Source *source = source_check_open(L, loop, kind_of(check_source(L)));
+  lua_pushinteger(L, source->watch.fd);
+  return 1;
+}
+
 int source_close(lua_State *L, Loop *loop) {
   Source *source = check_source(L);
   while (source->queue.returned) {

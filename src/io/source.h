@@ -46,8 +46,8 @@ static inline bool source_is_open(const Source *source) { return source->watch.f
 /* The source that is the first argument. Raises "closed" unless it is open. */
 void *source_check_open(lua_State *L, Loop *loop, const SourceKind *kind);
 
-/* Methods: the one that makes a request, such as `accept`; and a socket's `address`. */
-LoopFunction source_request, source_address, source_close, source_unref, source_collect;
+/* Methods: the one that makes a request, such as `accept`; and a socket's `address` and `fd`. */
+LoopFunction source_request, source_address, source_fd, source_close, source_unref, source_collect;
 
 /* What the table of methods of every source ends with. */
 #define SOURCE_METHODS                                                                             \

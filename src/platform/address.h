@@ -38,6 +38,12 @@ static inline int set_option(int fd, int level, int name, int value) {
 /* Lets a socket that is about to be bound reuse its address, and share its port if it asks to. */
 int socket_allow_reuse(int fd, SocketOptions options);
 
+/* For a Unix socket that has just been bound. If it fails, it removes the file. */
+int socket_set_permissions(const Address *address, unsigned permissions);
+
+/* Keeps a socket from the child processes to come. */
+void socket_keep_from_children(int fd);
+
 /* Takes the system's number for the family. A stream over IP has TCP_NODELAY on. */
 int socket_create(int family, bool datagrams, int *fd);
 

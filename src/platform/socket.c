@@ -13,6 +13,12 @@
 #include <netinet/tcp.h>
 #endif
 
+#if !defined(TCP_KEEPIDLE) && defined(TCP_KEEPALIVE)
+#define IDLE_OPTION TCP_KEEPALIVE /* macOS */
+#elif defined(TCP_KEEPIDLE)
+#define IDLE_OPTION TCP_KEEPIDLE
+#endif
+
 static void copy_address(Address *address, const struct addrinfo *info) {
   memcpy(address->storage, info->ai_addr, info->ai_addrlen);
   address->size = info->ai_addrlen;
@@ -30,6 +36,13 @@ bool address_from_ip(Address *address, const char *host, int port) {
   freeaddrinfo(info);
   *port_of(address) = htons((uint16_t)port);
   return true;
+}
+
+bool address_is_multicast(const Address *address) {
+  const void *any = raw(address);
+  if (raw(address)->sa_family == AF_INET6)
+    return ((const struct sockaddr_in6 *)any)->sin6_addr.s6_addr[0] == 0xFF;
+  return ntohl(((const struct sockaddr_in *)any)->sin_addr.s_addr) >> 28 == 0xE;
 }
 
 void path_to_text(Slice path, char text[ADDRESS_TEXT_SIZE]) {
@@ -73,6 +86,13 @@ LookupFailure address_resolve(const char *name, Address **found, size_t *count) 
   return *found ? (LookupFailure){0} : lookup_failure(EAI_MEMORY);
 }
 
+LookupFailure address_reverse(const Address *address, char name[NAME_SIZE]) {
+  errno = 0;
+  int error =
+      getnameinfo(raw(address), (socklen_t)address->size, name, NAME_SIZE, NULL, 0, NI_NAMEREQD);
+  return error ? lookup_failure(error) : (LookupFailure){0};
+}
+
 void address_names(const Address *address, char host[NAME_SIZE], char service[NAME_SIZE]) {
   if (getnameinfo(raw(address), (socklen_t)address->size, host, NAME_SIZE, service, NAME_SIZE, 0))
     snprintf(service, NAME_SIZE, "%d", address_to_text(address, host));
@@ -106,14 +126,32 @@ int socket_bind_to(int fd, const Address *address) {
 
 int socket_listen(int fd, int backlog) { return result_of(listen(fd, backlog)); }
 
+/* An accepted socket inherits both options from its listener. */
+static int keep_alive(int fd, int seconds) {
+  if (!seconds) return 0;
+#ifdef IDLE_OPTION
+  int error = set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+  return error ? error : set_option(fd, IPPROTO_TCP, IDLE_OPTION, seconds);
+#else
+  (void)fd;
+  return ENOSYS;
+#endif
+}
+
+/* Nobody can connect before `listen`, so the permissions hold from the first connection on. */
 int socket_bind(const Address *address, SocketOptions options, int *fd) {
   int error = socket_create(raw(address)->sa_family, options.datagrams, fd);
   if (error) return error;
-  if (raw(address)->sa_family == AF_INET6) set_option(*fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  if (raw(address)->sa_family == AF_INET6)
+    set_option(*fd, IPPROTO_IPV6, IPV6_V6ONLY, options.ipv6_only);
   error = socket_allow_reuse(*fd, options);
   if (!error && options.broadcast) error = set_option(*fd, SOL_SOCKET, SO_BROADCAST, 1);
+  if (!error) error = keep_alive(*fd, options.keepalive);
   if (!error) error = socket_bind_to(*fd, address);
-  if (!error && !options.datagrams) error = socket_listen(*fd, BACKLOG);
+  if (!error && options.has_permissions)
+    error = socket_set_permissions(address, options.permissions);
+  if (!error && !options.datagrams)
+    error = socket_listen(*fd, options.backlog ? options.backlog : BACKLOG);
   return close_on_error(fd, error);
 }
 
@@ -122,9 +160,59 @@ int socket_begin_connect(int fd, const Address *address) {
   return error == (IS_WINDOWS ? EAGAIN : EINPROGRESS) || error == EINTR ? 0 : error;
 }
 
-int socket_connect(const Address *address, int *fd) {
+int socket_connect(const Address *address, SocketOptions options, int *fd) {
   int error = socket_create(raw(address)->sa_family, false, fd);
-  return error ? error : close_on_error(fd, socket_begin_connect(*fd, address));
+  if (error) return error;
+  error = keep_alive(*fd, options.keepalive);
+  return close_on_error(fd, error ? error : socket_begin_connect(*fd, address));
+}
+
+static int get_option(int fd, int name, int *value) {
+  return result_of(getsockopt(fd, SOL_SOCKET, name, (char *)value, &(socklen_t){sizeof *value}));
+}
+
+int socket_inherit(int fd, SocketRole *role) {
+  Address address;
+  int type, listens = 0, error = get_option(fd, SO_TYPE, &type);
+  if (!error) error = socket_address(fd, false, &address);
+  if (error) return error;
+  int family = raw(&address)->sa_family;
+  bool is_ip = family == AF_INET || family == AF_INET6;
+  if (type == SOCK_STREAM ? !is_ip && family != AF_UNIX : type != SOCK_DGRAM || !is_ip)
+    return EPROTONOSUPPORT;
+  /* macOS does not tell whether a socket listens, but such a one has no peer. */
+  if (type == SOCK_STREAM && get_option(fd, SO_ACCEPTCONN, &listens))
+    listens = socket_address(fd, true, &address) == ENOTCONN;
+  *role = (SocketRole){.datagrams = type == SOCK_DGRAM, .listens = listens, .is_unix = !is_ip};
+  if (is_ip && type == SOCK_STREAM) set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  socket_keep_from_children(fd);
+  return socket_adopt(fd);
+}
+
+/* Linux would also give a socket the datagrams of groups that only other sockets have joined. */
+static void hear_own_groups_only(int fd, bool ipv6) {
+  (void)fd, (void)ipv6;
+#ifdef IP_MULTICAST_ALL
+  if (!ipv6) set_option(fd, IPPROTO_IP, IP_MULTICAST_ALL, 0);
+#endif
+#ifdef IPV6_MULTICAST_ALL
+  if (ipv6) set_option(fd, IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0);
+#endif
+}
+
+int socket_set_membership(int fd, const Address *group, const Address *via, bool member) {
+  bool ipv6 = raw(group)->sa_family == AF_INET6;
+  hear_own_groups_only(fd, ipv6);
+  if (ipv6) {
+    const struct sockaddr_in6 *to = (void *)raw(group), *on = (void *)raw(via ? via : group);
+    struct ipv6_mreq request = {to->sin6_addr, on->sin6_scope_id};
+    int option = member ? IPV6_JOIN_GROUP : IPV6_LEAVE_GROUP;
+    return result_of(setsockopt(fd, IPPROTO_IPV6, option, (char *)&request, sizeof request));
+  }
+  struct ip_mreq request = {.imr_multiaddr = ((struct sockaddr_in *)(void *)raw(group))->sin_addr};
+  if (via) request.imr_interface = ((struct sockaddr_in *)(void *)raw(via))->sin_addr;
+  int option = member ? IP_ADD_MEMBERSHIP : IP_DROP_MEMBERSHIP;
+  return result_of(setsockopt(fd, IPPROTO_IP, option, (char *)&request, sizeof request));
 }
 
 int socket_address(int fd, bool peer, Address *address) {

@@ -16,11 +16,17 @@ typedef struct Address {
 #define ADDRESS_TEXT_SIZE 112
 
 typedef struct SocketOptions {
-  bool datagrams, reuse_port, broadcast;
+  bool datagrams, reuse_port, broadcast, ipv6_only;
+  bool has_permissions;
+  unsigned permissions; /* of a Unix socket's file */
+  int backlog;          /* 0 is the most that the system allows */
+  int keepalive;        /* the idle seconds before the first probe; 0 is no probes */
 } SocketOptions;
 
 /* Returns false if the host is not an IPv4 or IPv6 address in numbers. */
 bool address_from_ip(Address *address, const char *host, int port);
+
+bool address_is_multicast(const Address *address);
 
 /* A path that begins with a zero byte is one of Linux's abstract names, which have no file. */
 int address_from_path(Address *address, const char *path, size_t length);
@@ -46,7 +52,8 @@ typedef struct LookupFailure {
   int error; /* an errno value, if the fault was this system's */
 } LookupFailure;
 
-/* This blocks too. It gives a list to free(), or says why there is none. */
+/* These block too, and say why if they find nothing. The second gives a list to free(). */
+LookupFailure address_reverse(const Address *address, char name[NAME_SIZE]);
 LookupFailure address_resolve(const char *name, Address **found, size_t *count);
 
 /* A stream socket also listens. */
@@ -59,6 +66,18 @@ int socket_connect_result(int fd);
 
 /* For datagrams: sets the one peer; NULL lifts that. */
 int socket_set_peer(int fd, const Address *address);
+
+/* Joins or leaves a multicast group. The interface is NULL for the system's choice. Otherwise it is
+ * an address of the group's family; of an IPv6 one, only the zone counts. */
+int socket_set_membership(int fd, const Address *group, const Address *via, bool member);
+
+typedef struct SocketRole {
+  bool datagrams, listens, is_unix;
+} SocketRole;
+
+/* Sets up a TCP, UDP or Unix stream socket that was made elsewhere as if it had been made here. Any
+ * other descriptor is refused, and left as it is. */
+int socket_inherit(int fd, SocketRole *role);
 
 int socket_accept(int listener, int *fd);
 int socket_address(int fd, bool peer, Address *address);
@@ -98,7 +117,7 @@ int socket_stop_input(int fd);
 int socket_adopt(int fd);
 
 /* Opens a stream socket, and begins to connect it. */
-int socket_connect(const Address *address, int *fd);
+int socket_connect(const Address *address, SocketOptions options, int *fd);
 
 /* Options have LuaSocket's names, and the system's own bytes for values. */
 int socket_set_option(int fd, const char *name, Slice value);

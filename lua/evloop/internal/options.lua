@@ -50,6 +50,19 @@ function options.check_self(name, object, class)
   end
 end
 
+---Takes a host and a port as a URL or the environment has them: drops the brackets round an IPv6
+---address, and turns digits into a number. Anything else is returned as it is.
+---@param host any
+---@param port? any
+---@return any host
+---@return any port
+function options.endpoint(host, port)
+  if type(port) == "string" and port:find "^%d+$" then
+    port = tonumber(port)
+  end
+  return type(host) == "string" and host:match "^%[(.*:.*)%]$" or host, port
+end
+
 ---@param name string
 ---@param port any
 ---@param least integer

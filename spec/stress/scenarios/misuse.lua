@@ -56,6 +56,13 @@ end)
 
 -- A number that is at hand may be the descriptor of a socket that is not its own.
 function core.adopt_socket() end
+function core.from_fd() end
+
+local reverse = core.reverse
+function core.reverse(address)
+  local is_ip = select(2, pcall(core.is_ip, address)) == true
+  return reverse(is_ip and LOOPBACK or address)
+end
 
 local resolve_name = core.resolve_name
 function core.resolve_name(name)
@@ -161,7 +168,7 @@ local VALUES = {
   { "cat", stdin = "pipe", stdout = "pipe" },
   { limit = 0 }, { port = -1 }, OWN_ADDRESS, { path = "socket" }, { thread = false },
   { server = true }, { verify = false }, { server = true, certificate = IDENTITY },
-  { alpn = { 1 } },
+  { alpn = { 1 } }, { backlog = 1, keepalive = 1 }, { path = "socket", permissions = 0 },
   "*", "*a", "*l", "t", "send", "inet6", "error", "linger", "keepalive", "recv-buffer-size",
   { on = true, timeout = 0 }, { getfd = 1 }, { mode = "client", verify = "none" },
   { mode = "server", certificate = IDENTITY }, { mode = "client", certificates = true },

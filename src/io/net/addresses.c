@@ -90,16 +90,18 @@ static void look_up(BlockingCall *op) {
   op->bytes.data = (char *)addresses;
 }
 
+static void check_lookup(lua_State *L, LookupFailure failure, const char *subject) {
+  if (failure.error)
+    raise_errno(L, failure.error, lua_pushfstring(L, "cannot resolve %s", subject));
+  if (!failure.message) return;
+  error_push(L, failure.temporary ? "EAI_AGAIN" : "EAI_NONAME", "cannot resolve %s: %s", subject,
+             failure.message);
+  lua_error(L);
+}
+
 static int push_found(lua_State *L, BlockingCall *op) {
   const Found *found = op->result;
-  LookupFailure failure = found->failure;
-  if (failure.error)
-    return raise_errno(L, failure.error, lua_pushfstring(L, "cannot resolve %s", op->subject));
-  if (failure.message) {
-    error_push(L, failure.temporary ? "EAI_AGAIN" : "EAI_NONAME", "cannot resolve %s: %s",
-               op->subject, failure.message);
-    return lua_error(L);
-  }
+  check_lookup(L, found->failure, op->subject);
   lua_createtable(L, (int)found->count, 0);
   for (size_t i = 0; i < found->count; i++) {
     lua_pop(L, address_push(L, (const Address *)(void *)op->bytes.data + i) - 1);
@@ -111,6 +113,35 @@ static int push_found(lua_State *L, BlockingCall *op) {
 static int resolve_name(lua_State *L, Loop *loop) {
   static const BlockingKind kind = {LOOKUP_KIND(Found), .work = look_up, .push = push_found};
   return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
+}
+
+typedef struct Reversed {
+  char name[NAME_SIZE];
+  LookupFailure failure;
+} Reversed;
+
+static void look_up_name(BlockingCall *op) {
+  Reversed *found = op->result;
+  found->failure =
+      address_reverse(memcpy(&(Address){0}, op->data.data, op->data.size), found->name);
+}
+
+static int push_reversed(lua_State *L, BlockingCall *op) {
+  const Reversed *found = op->result;
+  check_lookup(L, found->failure, op->subject);
+  lua_createtable(L, 1, 0);
+  lua_pushstring(L, found->name);
+  lua_rawseti(L, -2, 1);
+  return 1;
+}
+
+static int reverse(lua_State *L, Loop *loop) {
+  static const BlockingKind kind = {LOOKUP_KIND(Reversed), .work = look_up_name,
+                                    .push = push_reversed};
+  Address address = {0};
+  const char *text = check_text(L, 1);
+  luaL_argcheck(L, address_from_ip(&address, text, 0), 1, "IP address expected");
+  return blocking_start(L, loop, &kind, text, 0, (Slice){(char *)&address, sizeof address});
 }
 
 typedef struct Names {
@@ -153,6 +184,7 @@ static int port_of_service(lua_State *L, Loop *loop) {
 INTERNAL const Function addresses_functions[] = {{"is_ip", is_ip, ALWAYS},
                                                  {"host_name", own_name, READS},
                                                  {"resolve_name", resolve_name, MUTATES},
+                                                 {"reverse", reverse, MUTATES},
                                                  {"address_names", names_of, MUTATES},
                                                  {"service_port", port_of_service, MUTATES},
                                                  {0}};

@@ -116,11 +116,6 @@ static int try_send(lua_State *L, Loop *loop) {
   return push_outcome(L, sent < 0 ? (int)-sent : 0, "cannot send");
 }
 
-static int descriptor(lua_State *L, Loop *loop) {
-  lua_pushinteger(L, check_descriptor(L, loop));
-  return 1;
-}
-
 static int peer(lua_State *L, Loop *loop) {
   return address_push_of(L, check_descriptor(L, loop), true);
 }
@@ -136,7 +131,7 @@ static const Function methods[] = {{"bind", bind_to, READS},
                                    {"receive", try_receive, READS},
                                    {"send", try_send, READS},
                                    {"readable", source_request, MUTATES},
-                                   {"descriptor", descriptor, READS},
+                                   {"descriptor", source_fd, READS},
                                    {"address", source_address, READS},
                                    {"peer", peer, READS},
                                    SOURCE_METHODS};

@@ -1,5 +1,6 @@
 /* The two ways to get a connected socket: listening, and connecting to one address. */
 #include "io/net/addresses.h"
+#include "io/net/inherited.h"
 #include "io/source.h"
 #include "io/stream/stream.h"
 #include "platform/files.h"
@@ -55,8 +56,10 @@ static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   listener->path[0] = '\0';
 }
 
-static const Function methods[] = {
-    {"accept", source_request, MUTATES}, {"address", source_address, READS}, SOURCE_METHODS};
+static const Function methods[] = {{"accept", source_request, MUTATES},
+                                   {"address", source_address, READS},
+                                   {"fd", source_fd, READS},
+                                   SOURCE_METHODS};
 
 static const SourceKind listener_kind = {SOURCE_KIND("listener", "listener", methods),
                                          .handle.finish = finish,
@@ -67,10 +70,23 @@ static const SourceKind listener_kind = {SOURCE_KIND("listener", "listener", met
                                          .discard = discard,
                                          .action = "cannot accept"};
 
-/* Takes an IP address and a port, or a path and nil; and whether to share the port. */
+void listener_inherit(lua_State *L, Loop *loop, int fd, const Transport *transport) {
+  Listener *listener = source_new(L, loop, &listener_kind, sizeof *listener);
+  listener->accepted = -1;
+  listener->transport = transport;
+  source_attach(loop, &listener->source, fd);
+}
+
+/* Takes an IP address and a port, or a path and nil. The rest are optional: whether to share the
+ * port, the backlog, the seconds of keepalive, whether to refuse IPv4, and a file's permissions. */
 static int listen_on(lua_State *L, Loop *loop) {
   AddressArgument where = address_check(L, 1);
-  SocketOptions options = {.reuse_port = lua_toboolean(L, 3)};
+  SocketOptions options = {.reuse_port = lua_toboolean(L, 3),
+                           .backlog = (int)lua_tointeger(L, 4),
+                           .keepalive = (int)lua_tointeger(L, 5),
+                           .ipv6_only = lua_toboolean(L, 6),
+                           .has_permissions = lua_isnumber(L, 7),
+                           .permissions = (unsigned)lua_tointeger(L, 7)};
   bool has_path = lua_isnoneornil(L, 2);
   Listener *listener = source_new(L, loop, &listener_kind, sizeof *listener);
   int fd, error = where.error ? where.error : socket_bind(&where.address, options, &fd);
@@ -90,15 +106,17 @@ static int listener_methods(lua_State *L, Loop *loop) {
   return 1;
 }
 
-/* Takes an IP address and a port, or a path. Returns a promise of the stream, or nothing if the
- * path's listener has no room for another connection yet. */
+/* Takes an IP address and a port and optionally the seconds of keepalive, or a path. Returns a
+ * promise of the stream, or nothing if the path's listener has no room for another connection yet.
+ */
 static int connect_to(lua_State *L, Loop *loop) {
   AddressArgument to = address_check(L, 1);
   const Transport *transport = lua_isnoneornil(L, 2) ? &unix_transport : &tcp_transport;
+  SocketOptions options = {.keepalive = (int)lua_tointeger(L, 3)};
   const char *action = lua_pushfstring(L, "cannot connect to %s", to.label);
   Stream *stream = stream_new(L, loop);
   user_value_copy(L, -1, STREAM_LABEL, -2);
-  int fd, error = to.error ? to.error : socket_connect(&to.address, &fd);
+  int fd, error = to.error ? to.error : socket_connect(&to.address, options, &fd);
   if (error == EAGAIN && transport == &unix_transport) return 0;
   if (error) {
     error_push_errno(L, error, action);

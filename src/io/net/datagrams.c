@@ -1,8 +1,10 @@
 /* UDP sockets. */
 #include "io/net/addresses.h"
+#include "io/net/inherited.h"
 #include "io/source.h"
 
 #include <errno.h>
+#include <string.h>
 
 typedef struct Datagrams {
   Source source;
@@ -72,8 +74,38 @@ static int set_peer(lua_State *L, Loop *loop) {
   return error ? raise_errno(L, error, lua_pushfstring(L, "cannot connect to %s", to.label)) : 0;
 }
 
-static const Function methods[] = {
-    {"receive", source_request, MUTATES}, {"address", source_address, READS}, SOURCE_METHODS};
+/* An IPv6 group's interface is a name or a number, which the system reads as an address's zone. */
+static int read_interface(lua_State *L, bool ipv6, Address *via) {
+  const char *text = check_text(L, 3);
+  if (ipv6) return address_from_ip(via, lua_pushfstring(L, "fe80::%%%s", text), 0) ? 0 : ENODEV;
+  luaL_argcheck(L, !strchr(text, ':') && address_from_ip(via, text, 0), 3,
+                "the interface's IPv4 address expected");
+  return 0;
+}
+
+static int set_membership(lua_State *L, Loop *loop, bool member) {
+  object_check(L, loop, 1, &datagrams_kind.type);
+  Address group, via;
+  const char *text = check_text(L, 2);
+  luaL_argcheck(L, address_from_ip(&group, text, 0) && address_is_multicast(&group), 2,
+                "multicast address expected");
+  bool chosen = !lua_isnoneornil(L, 3);
+  int error = chosen ? read_interface(L, strchr(text, ':'), &via) : 0;
+  const Source *source = source_check_open(L, loop, &datagrams_kind);
+  if (!error) error = socket_set_membership(source->watch.fd, &group, chosen ? &via : NULL, member);
+  if (!error) return 0;
+  return raise_errno(L, error, lua_pushfstring(L, "cannot %s %s", member ? "join" : "leave", text));
+}
+
+static int join(lua_State *L, Loop *loop) { return set_membership(L, loop, true); }
+static int leave(lua_State *L, Loop *loop) { return set_membership(L, loop, false); }
+
+static const Function methods[] = {{"receive", source_request, MUTATES},
+                                   {"address", source_address, READS},
+                                   {"fd", source_fd, READS},
+                                   {"join", join, READS},
+                                   {"leave", leave, READS},
+                                   SOURCE_METHODS};
 
 static const SourceKind datagrams_kind = {SOURCE_KIND("udp", "socket", methods),
                                           .request = REQUEST_KIND("receive", EXTERNAL),
@@ -81,6 +113,10 @@ static const SourceKind datagrams_kind = {SOURCE_KIND("udp", "socket", methods),
                                           .consume = consume,
                                           .release = release,
                                           .action = "cannot receive"};
+
+void datagrams_inherit(lua_State *L, Loop *loop, int fd) {
+  source_attach(loop, source_new(L, loop, &datagrams_kind, sizeof(Datagrams)), fd);
+}
 
 /* Takes an IP address, a port, and whether to share the port and to allow broadcasts. */
 static int open_udp(lua_State *L, Loop *loop) {

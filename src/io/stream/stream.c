@@ -255,12 +255,22 @@ static int unref(lua_State *L, Loop *loop) {
   return 1;
 }
 
-static int push_end(lua_State *L, Loop *loop, bool peer) {
-  Stream *stream = stream_check(L, loop);
+static const Stream *check_open(lua_State *L, Loop *loop) {
+  const Stream *stream = stream_check(L, loop);
   if (stream->ending == CLOSED) {
     stream_push_closed(L, stream, "the stream is closed");
-    return lua_error(L);
+    lua_error(L);
   }
+  return stream;
+}
+
+static int descriptor(lua_State *L, Loop *loop) {
+  lua_pushinteger(L, check_open(L, loop)->watch.fd);
+  return 1;
+}
+
+static int push_end(lua_State *L, Loop *loop, bool peer) {
+  const Stream *stream = check_open(L, loop);
   return stream->transport->is_socket ? address_push_of(L, stream->watch.fd, peer) : 0;
 }
 
@@ -281,6 +291,7 @@ static const Function methods[] = {{"read", stream_read, MUTATES},
                                    {"unref", unref, MUTATES},
                                    {"address", address, READS},
                                    {"peer", peer, READS},
+                                   {"fd", descriptor, READS},
 
                                    {"__close", close_variable, MUTATES},
                                    {"__gc", collect, COLLECTS},

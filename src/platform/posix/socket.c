@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #ifndef MSG_NOSIGNAL
@@ -70,6 +71,18 @@ int socket_create(int family, bool datagrams, int *fd) {
 int socket_allow_reuse(int fd, SocketOptions options) {
   if (!options.datagrams) set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
   return options.reuse_port ? set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1) : 0;
+}
+
+int socket_set_permissions(const Address *address, unsigned permissions) {
+  const char *path = address_path(address).data;
+  int error = result_of(chmod(path, (mode_t)permissions));
+  if (error) unlink(path);
+  return error;
+}
+
+/* A child must not start with a standard descriptor closed. */
+void socket_keep_from_children(int fd) {
+  if (fd > STDERR_FILENO) fcntl(fd, F_SETFD, FD_CLOEXEC);
 }
 
 int socket_connect_result(int fd) {

@@ -26,6 +26,7 @@ void terminal_release_raw(void) {}
 
 int address_from_path(Address *address, const char *path, size_t length) { return ENOSYS; }
 Slice address_path(const Address *address) { return (Slice){"", 0}; }
+int socket_set_permissions(const Address *address, unsigned permissions) { return ENOSYS; }
 size_t socket_undelivered(int fd, bool unacknowledged) { return UNDELIVERED_UNKNOWN; }
 
 int notifier_open(Notifier *notifier, const char *path, int *fd) { return ENOSYS; }

@@ -70,6 +70,10 @@ int socket_accept(int listener, int *fd) {
 
 int socket_adopt(int fd) { return result_of(ioctlsocket(fd, FIONBIO, &(u_long){1})); }
 
+void socket_keep_from_children(int fd) {
+  SetHandleInformation((HANDLE)(intptr_t)fd, HANDLE_FLAG_INHERIT, 0);
+}
+
 int socket_close(int fd) { return result_of(closesocket(fd)); }
 
 /* Windows says ECONNRESET of an earlier datagram that nobody took, even if there is no peer. */

@@ -31,7 +31,7 @@ int waker_open(Waker *waker) {
   int listener, error = socket_bind(&address, (SocketOptions){0}, &listener);
   if (error) return error;
   error = socket_address(listener, false, &address);
-  if (!error) error = socket_connect(&address, &waker->write_fd);
+  if (!error) error = socket_connect(&address, (SocketOptions){0}, &waker->write_fd);
   if (!error && !descriptor_probe(waker->write_fd, IO_WRITE, clock_now() + CONNECT_TIMEOUT))
     error = ETIMEDOUT;
   if (!error) error = socket_connect_result(waker->write_fd);
