@@ -88,6 +88,14 @@ return {
       await(watcher:receive())
     end
   end },
+  { "fs.watch, a new directory", 200, function(count)
+    local watcher <close> = fs.watch(dir.path, { recursive = true })
+    for _ = 1, count do
+      await(fs.mkdir(dir / "new"))
+      repeat until await(watcher:receive()).event == "created"
+      await(fs.remove(dir / "new"))
+    end
+  end },
   { "process.run", 20, repeated(function() await(process.run { "true" }) end) },
   { "process.run, a pipeline of two", 20, repeated(function()
     local first <close> = process.spawn { "echo", stdout = "pipe" }

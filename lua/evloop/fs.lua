@@ -12,7 +12,7 @@ core.internal_code()
 ---@field inode integer
 
 ---@class evloop.Change
----@field name string within the directory
+---@field name string relative to the directory
 ---@field event "created"|"changed"|"removed"|"overflow" after an overflow, changes were missed
 
 ---Changes to a file, or to the entries of a directory. It can be closed with `<close>`.
@@ -59,17 +59,31 @@ fs.rename = core.rename_file
 ---@type fun(path: string): evloop.Promise
 fs.remove = core.remove_file
 
----Watches a file, or the entries of a directory. Raises an error object if it cannot.
+local CLOSES_ITS_ITEM = {
+  __close = function(holder)
+    local _ <close> = holder[1]
+  end,
+}
+
+---@class evloop.WatchOptions
+---@field recursive? boolean watch all directories below too, those to come included
+---@field debounce? number hold changes until there has been none for so many milliseconds
+
+---Watches a file, or the entries of a directory. Raises an error object if it cannot. It may await,
+---and once it has returned no change is missed.
 ---@param path string
+---@param settings? evloop.WatchOptions
 ---@return evloop.Watcher
-function fs.watch(path, ...)
-  if type((...)) == "table" then
-    options.check("watch", ..., {})
+function fs.watch(path, settings)
+  local watcher, path_to_poll = options.pass_on("watch", core.watch_path, path, settings)
+  local unfinished <close> = setmetatable({ watcher }, CLOSES_ITS_ITEM)
+  while core.watcher_is_starting(watcher) do
+    core.await(core.sleep(0))
   end
-  local watcher, path_to_poll = options.pass_on("watch", core.watch_path, path)
   if path_to_poll then
-    start_polling(watcher, path_to_poll)
+    start_polling(watcher, path_to_poll, settings and settings.recursive)
   end
+  unfinished[1] = nil
   return watcher
 end
 

@@ -30,6 +30,7 @@ void *source_new(lua_State *L, Loop *loop, const SourceKind *kind, size_t size) 
   lua_pushlightuserdata(L, &source_mark);
   lua_setiuservalue(L, -2, 1);
   source->loop = loop;
+  source->action = kind->action;
   source->queue.kind = &kind->queue;
   source->watch = (Watch){.fd = -1, .fire = on_event};
   return source;
@@ -62,7 +63,7 @@ bool source_serve(lua_State *L, Loop *loop, Request *request) {
   int count = kind->peek(L, source);
   if (count == -EAGAIN && !source->watch.error) return false;
   if (count < 0) {
-    error_push_errno(L, count == -EAGAIN ? source->watch.error : -count, kind->action);
+    error_push_errno(L, count == -EAGAIN ? source->watch.error : -count, source->action);
     error_set_path(L, source->path);
     return promise_reject(L, loop, &request->promise);
   }

@@ -11,9 +11,10 @@ typedef struct Source {
   Handle handle;
   Loop *loop;
   WaitQueue queue;
-  Watch watch;       /* its descriptor is -1 while the source is closed */
-  const char *path;  /* of a watcher, for errors */
-  const char *label; /* describes it; NULL for a socket, which its address does */
+  Watch watch;        /* its descriptor is -1 while the source is closed */
+  const char *path;   /* of a watcher, for errors */
+  const char *action; /* for errors; its kind's, unless `peek` knows better */
+  const char *label;  /* describes it; NULL for a socket, which its address does */
 } Source;
 
 typedef struct SourceKind {
@@ -36,6 +37,10 @@ typedef struct SourceKind {
 
 /* Pushes a source that is closed. */
 void *source_new(lua_State *L, Loop *loop, const SourceKind *kind, size_t size);
+
+/* For a source that is served by other means, and whose queue has no `on_demand`. */
+#define NO_DESCRIPTOR INT_MAX
+
 void source_attach(Loop *loop, Source *source, int fd);
 
 /* Closes the descriptor, and leaves the requests as they are. */
@@ -63,10 +68,12 @@ void source_abort(lua_State *L, Loop *loop, Handle *handle);
 void source_abandon(Loop *loop, Handle *handle);
 
 /* `title` names the class and the handle, and `noun` is what messages call it. */
-#define SOURCE_KIND(title, noun, methods)                                                          \
+#define SOURCE_KIND_WITHOUT_DESCRIPTOR(title, noun, methods)                                       \
   .type = {(title), (methods)}, .handle.name = (title), .handle.describe = source_describe,        \
   .handle.abort = source_abort, .handle.abandon = source_abandon, .queue.source = (noun),          \
-  .queue.serve = source_serve, .queue.on_demand = source_on_demand
+  .queue.serve = source_serve
+#define SOURCE_KIND(title, noun, methods)                                                          \
+  SOURCE_KIND_WITHOUT_DESCRIPTOR(title, noun, methods), .queue.on_demand = source_on_demand
 
 END_INTERNAL
 

@@ -1,5 +1,7 @@
-/* Notice of changes in a directory. Where the system gives none (it is inotify that does), the
- * descriptor is a pipe, which whoever looks for the changes feeds with notifier_report. */
+/* Notice of changes to files. Where the system gives none (it is inotify that does), there is no
+ * descriptor, and somebody else has to look for the changes.
+ *
+ * Those that return an int give 0 or an errno value. */
 #ifndef EVLOOP_PLATFORM_NOTIFY_H
 #define EVLOOP_PLATFORM_NOTIFY_H
 
@@ -9,30 +11,43 @@ BEGIN_INTERNAL
 
 #define HAS_NOTIFY HAS_LINUX
 
-typedef struct Change {
-  char name[256];
-  char event[16]; /* "created", "changed", "removed" or "overflow"; empty once the watch is over */
-} Change;
+typedef enum Event {
+  EVENT_CREATED,
+  EVENT_CHANGED,
+  EVENT_REMOVED,
+  EVENT_OVERFLOW, /* its name is empty */
+  EVENT_END,      /* the watch is over; likewise */
+} Event;
 
+/* What the notifiers of one loop share. */
+typedef struct NotifyGroup NotifyGroup;
+
+/* The caller sets the first three fields. The callbacks must call nothing here. */
 typedef struct Notifier {
+  void (*on_change)(struct Notifier *notifier, const char *name, Event event);
+  /* Something cannot be watched for now. It is tried again and again. */
+  void (*on_error)(struct Notifier *notifier, int error);
+  bool recursive;
+  bool is_starting;        /* notify_group_run has yet to reach some of its directories */
   struct Subject *subject; /* with HAS_NOTIFY: what is watched */
-  int feed;                /* without: the pipe's other end */
-  bool has_change;
-  Change change;
-  char path[4096]; /* absolute */
+  char path[4096];         /* absolute */
 } Notifier;
 
-/* Watches the directory or the file that a path names, wherever it leads from now on.
- * Returns 0 or an errno value. */
-int notifier_open(Notifier *notifier, const char *path, int *fd);
-void notifier_close(Notifier *notifier, int fd);
+/* Whenever the descriptor is readable, call notify_group_run. It is -1 without HAS_NOTIFY. */
+int notify_group_open(NotifyGroup **group, int *fd);
 
-/* Only without HAS_NOTIFY. Returns false if there is no room for now. */
-bool notifier_report(Notifier *notifier, const Change *change);
+/* Its notifiers must be closed. */
+void notify_group_close(NotifyGroup *group);
 
-/* Gives the next change without taking it. Returns 0 or an errno value, such as EAGAIN. */
-int notifier_peek(Notifier *notifier, int fd, Change *change);
-void notifier_advance(Notifier *notifier);
+/* Tells the notifiers of the changes that the system has queued. The second also does a
+ * millisecond or so of any other work, such as reading new directories. */
+void notify_group_read(NotifyGroup *group);
+void notify_group_run(NotifyGroup *group);
+
+/* Watches the directory or the file that a path names, wherever it leads from now on. The group's
+ * other notifiers may be told of changes meanwhile. */
+int notifier_open(Notifier *notifier, NotifyGroup *group, const char *path);
+void notifier_close(Notifier *notifier);
 
 END_INTERNAL
 

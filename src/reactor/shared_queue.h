@@ -4,8 +4,8 @@
 #ifndef EVLOOP_REACTOR_SHARED_QUEUE_H
 #define EVLOOP_REACTOR_SHARED_QUEUE_H
 
+#include "platform/list.h"
 #include "platform/thread.h"
-#include "reactor/list.h"
 
 typedef struct SharedQueue {
   atomic_bool signalled; /* there may be something for a receiver to do */

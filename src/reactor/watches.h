@@ -7,8 +7,8 @@
 #ifndef EVLOOP_REACTOR_WATCHES_H
 #define EVLOOP_REACTOR_WATCHES_H
 
+#include "platform/list.h"
 #include "platform/poller.h"
-#include "reactor/list.h"
 
 BEGIN_INTERNAL
 

@@ -8,7 +8,7 @@ core.internal_code()
 local await = core.await
 
 local INTERVAL_MS = 250
-local RETRY_MS = 5
+local LASTING_FAILURES = 4
 
 ---The result of a call, or `nil` if its file is not there.
 ---@param promise evloop.Promise
@@ -27,22 +27,35 @@ end
 ---@return string?
 local function fingerprint(path, follow)
   local status = unless_missing(core.stat_file(path, { follow = follow }))
+  if status and status.type == "directory" then -- a change to its entries is none to itself
+    return ("directory %d %d"):format(status.inode, status.mode)
+  end
   return status and ("%d %d %d %a"):format(status.inode, status.size, status.mode, status.modified)
 end
 
----Each name's fingerprint, or `nil` if the directory is gone.
+---Adds each name's fingerprint to `marks`, and returns that, or `nil` if the directory is gone. One
+---further down that may not be read counts as empty.
 ---@param path string
+---@param recursive? boolean
+---@param prefix string
+---@param marks table<string, string>
 ---@return table<string, string>?
-local function survey_directory(path)
+local function survey_directory(path, recursive, prefix, marks)
   local names = unless_missing(core.list_directory(path))
-  if not names then
-    return nil
+  for _, name in ipairs(names or {}) do
+    local entry = path .. "/" .. name
+    local mark = fingerprint(entry, false)
+    marks[prefix .. name] = mark
+    if recursive and mark and mark:find "^directory" then
+      local ok, err = pcall(survey_directory, entry, true, prefix .. name .. "/", marks)
+      if
+        not ok and (err --[[@as table]]).code ~= "EACCES"
+      then
+        error(err, 0)
+      end
+    end
   end
-  local marks = {}
-  for _, name in ipairs(names) do
-    marks[name] = fingerprint(path .. "/" .. name, false)
-  end
-  return marks
+  return names and marks
 end
 
 ---@param path string
@@ -86,68 +99,84 @@ local function is_open(weak)
 end
 
 ---@param weak evloop.Watcher[]
----@param name? string
----@param event? string
----@return boolean
-local function is_waiting_for_room(weak, name, event)
-  local watcher = weak[1]
-  return is_open(weak) and not core.report_change(watcher, name, event)
-end
-
----@param weak evloop.Watcher[]
----@param name? string
----@param event? string
+---@param name string
+---@param event string
 local function report(weak, name, event)
-  local delay = RETRY_MS
-  while is_waiting_for_room(weak, name, event) do
-    await(core.sleep(delay))
-    delay = math.min(delay * 2, INTERVAL_MS)
+  local watcher = weak[1]
+  if watcher then
+    core.report_change(watcher, name, event)
   end
 end
 
+---@param weak evloop.Watcher[]
+---@param err any
+local function report_failure(weak, err)
+  local watcher = weak[1]
+  if watcher then
+    core.report_watch_error(watcher, type(err) == "table" and err.errno or nil)
+  end
+end
+
+---A directory is removed after its entries, and created before them.
 ---@param weak evloop.Watcher[]
 ---@param before table<string, string>
 ---@param now table<string, string>
 local function report_differences(weak, before, now)
+  local removed, different = {}, {}
   for name in pairs(before) do
-    if not now[name] then
-      report(weak, name, "removed")
-    end
+    removed[#removed + 1] = not now[name] and name or nil
   end
   for name, mark in pairs(now) do
-    if mark ~= before[name] then
-      report(weak, name, before[name] and "changed" or "created")
-    end
+    different[#different + 1] = mark ~= before[name] and name or nil
+  end
+  table.sort(removed)
+  table.sort(different)
+  for i = #removed, 1, -1 do
+    report(weak, removed[i], "removed")
+  end
+  for _, name in ipairs(different) do
+    report(weak, name, before[name] and "changed" or "created")
   end
 end
 
----A look that fails, as for want of a descriptor, is made up for by the next. The directory has
----until the next look to come back, since replacing one takes two steps.
+---A look that fails, as for want of a descriptor, is made up for by the next; only a lasting
+---failure is reported. The directory has until the next look to come back, since replacing one
+---takes two steps.
 ---@param weak evloop.Watcher[]
 ---@param survey fun(): table<string, string>?
 ---@param before table<string, string>?
 local function poll(weak, survey, before)
-  local is_over = false
+  local is_over, failures = false, 0
   while not is_over and is_open(weak) do
     await(core.sleep(INTERVAL_MS))
     local looked, now = pcall(survey)
+    failures = looked and 0 or failures + 1
     if looked then
       report_differences(weak, before or {}, now or {})
       is_over, before = not (before or now), now
+    elseif failures == LASTING_FAILURES then
+      report_failure(weak, now)
     end
   end
-  report(weak)
+  report(weak, "", "end")
 end
 
 ---Awaits the first look, so that no later change is missed.
 ---@param watcher evloop.Watcher
 ---@param path string
-return function(watcher, path)
+---@param recursive? boolean
+return function(watcher, path, recursive)
   local is_directory = await(core.stat_file(path)).type == "directory"
-  local look, links = is_directory and survey_directory or survey_file, links_in(path)
+  local links = links_in(path)
+  local function look()
+    if is_directory then
+      return survey_directory(path, recursive, "", {})
+    end
+    return survey_file(path)
+  end
   local function survey()
     -- A link may have come back between the first look and the question.
-    return look(path) or awaits_link(links) and {} or look(path)
+    return look() or awaits_link(links) and {} or look()
   end
   local weak = setmetatable({ watcher }, { __mode = "v" })
   core.spawn(poll, weak, survey, survey()):unref()

@@ -336,7 +336,7 @@ helpers.each_mode(function(mode)
           assert.matches("unknown option 'append'", err)
         end
       end
-      assert.matches("unknown option 'recursive'", failure_of(fs.watch, path, { recursive = true }))
+      assert.matches("unknown option 'deep'", failure_of(fs.watch, path, { deep = true }))
       assert.equal("kept", dir:get "file")
     end)
 

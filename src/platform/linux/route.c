@@ -21,6 +21,7 @@
  * and tells of that itself, so its neighbours wake nobody. All else is watched by name: a link, a
  * missing name, and the last thing that exists, which tells nothing of its removal while in use. */
 typedef struct Step {
+  Subscription *subscription;
   int watch;
   bool is_link;            /* or was one, and is missing */
   char name[NAME_MAX + 1]; /* empty for the directory itself */
@@ -29,7 +30,6 @@ typedef struct Step {
 typedef struct Walk {
   Route *route;
   const Route *before;
-  int inotify;
   char directory[PATH_MAX]; /* how far it has come; ends with a slash */
   char name[NAME_MAX + 1], previous[NAME_MAX + 1];
 } Walk;
@@ -43,17 +43,20 @@ static const Step *find_step(const Route *route, int watch, const char *name) {
   return NULL;
 }
 
-/* Masks add up, because one directory may have several parts in a route. */
-static int add_watch(Walk *walk, const char *path, uint32_t mask) {
-  int watch = inotify_add_watch(walk->inotify, path, mask | IN_MASK_ADD);
-  if (watch < 0 && (errno == ENOSPC || errno == ENOMEM)) walk->route->error = errno;
-  return watch;
+static int add_watch(Walk *walk, const char *path, uint32_t mask, Subscription **subscription) {
+  Route *route = walk->route;
+  *subscription = monitor_subscribe(route->monitor, path, mask, route->subscriber);
+  if (*subscription) return (*subscription)->watch;
+  if (errno == ENOSPC || errno == ENOMEM) route->error = errno;
+  return -1;
 }
 
 /* The route must have room. */
 static Step *add_step(Walk *walk, const char *directory, const char *name) {
   Step *step = &walk->route->steps[walk->route->count++];
-  *step = (Step){.watch = add_watch(walk, directory, *name ? ENTRIES : ITSELF | IN_DONT_FOLLOW)};
+  step->is_link = false;
+  step->watch =
+      add_watch(walk, directory, *name ? ENTRIES : ITSELF | IN_DONT_FOLLOW, &step->subscription);
   snprintf(step->name, sizeof step->name, "%s", name);
   if (step->watch < 0) walk->route->has_gaps = true;
   return step;
@@ -119,38 +122,27 @@ static int add_steps(Walk *walk, const char *path) {
 
 static void add_target(Walk *walk, const char *path) {
   Route *route = walk->route;
-  route->target = add_watch(walk, path, CHANGED | (route->is_directory ? ENTRIES : 0));
+  route->target =
+      add_watch(walk, path, CHANGED | (route->is_directory ? ENTRIES : 0), &route->subscription);
   bool found = stat(path, &route->status) == 0;
   bool is_hidden = !found && errno != ENOENT && errno != ENOTDIR && errno != ELOOP;
   route->exists = found && (!route->is_directory || S_ISDIR(route->status.st_mode));
   if (is_hidden || (route->exists && route->target < 0)) route->has_gaps = true;
 }
 
-static void remove_unless_used(int inotify, int watch, const Route *kept) {
-  if (watch >= 0 && watch != kept->target && !find_step(kept, watch, NULL))
-    inotify_rm_watch(inotify, watch);
-}
-
-static void discard(Route *route, int inotify, const Route *kept) {
-  remove_unless_used(inotify, route->target, kept);
-  for (size_t i = 0; i < route->count; i++)
-    remove_unless_used(inotify, route->steps[i].watch, kept);
-  route_free(route);
-}
-
-int route_follow(Route *route, int inotify, const char *path) {
-  Route next = {.target = -1, .parent = -1, .is_directory = route->is_directory};
-  Walk walk = {.route = &next, .before = route, .inotify = inotify, .directory = "/"};
+int route_follow(Route *route, const char *path) {
+  Route next = {.monitor = route->monitor,
+                .subscriber = route->subscriber,
+                .target = -1,
+                .parent = -1,
+                .is_directory = route->is_directory};
+  Walk walk = {.route = &next, .before = route, .directory = "/"};
   int error = add_steps(&walk, path);
   add_target(&walk, path);
   if (!error) error = next.error;
-  if (error) {
-    discard(&next, inotify, route);
-    return error;
-  }
-  discard(route, inotify, &next);
-  *route = next;
-  return 0;
+  route_free(error ? &next : route);
+  if (!error) *route = next;
+  return error;
 }
 
 bool route_is_affected(const Route *route, const struct inotify_event *event) {
@@ -159,6 +151,11 @@ bool route_is_affected(const Route *route, const struct inotify_event *event) {
   return event->mask & (CREATED | REMOVED) && find_step(route, event->wd, event->name);
 }
 
-void route_free(Route *route) { free(route->steps); }
+void route_free(Route *route) {
+  monitor_unsubscribe(route->monitor, route->subscription);
+  for (size_t i = 0; i < route->count; i++)
+    monitor_unsubscribe(route->monitor, route->steps[i].subscription);
+  free(route->steps);
+}
 
 #endif

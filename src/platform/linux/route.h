@@ -3,19 +3,17 @@
 #ifndef EVLOOP_PLATFORM_LINUX_ROUTE_H
 #define EVLOOP_PLATFORM_LINUX_ROUTE_H
 
-#include "platform/config.h"
+#include "platform/linux/monitor.h"
 
 #include <limits.h>
-#include <sys/inotify.h>
 #include <sys/stat.h>
 
 BEGIN_INTERNAL
 
-#define CREATED (IN_CREATE | IN_MOVED_TO)
-#define CHANGED (IN_MODIFY | IN_ATTRIB)
-#define REMOVED (IN_DELETE | IN_MOVED_FROM)
-
 typedef struct Route {
+  Monitor *monitor;
+  Subscriber *subscriber;
+  Subscription *subscription; /* to the target */
   struct Step *steps;
   size_t count, capacity;
   int target; /* watches a file itself too, as its directory hears nothing of a mounted one */
@@ -29,12 +27,11 @@ typedef struct Route {
 
 /* Replaces the route with that of an absolute path. Returns 0, or an errno value and leaves the
  * route as it was. */
-int route_follow(Route *route, int inotify, const char *path);
+int route_follow(Route *route, const char *path);
 
 /* Whether the path may lead elsewhere after the event. */
 bool route_is_affected(const Route *route, const struct inotify_event *event);
 
-/* Leaves the watches to the closing of the instance. */
 void route_free(Route *route);
 
 END_INTERNAL

@@ -29,11 +29,12 @@ Slice address_path(const Address *address) { return (Slice){"", 0}; }
 int socket_set_permissions(const Address *address, unsigned permissions) { return ENOSYS; }
 size_t socket_undelivered(int fd, bool unacknowledged) { return UNDELIVERED_UNKNOWN; }
 
-int notifier_open(Notifier *notifier, const char *path, int *fd) { return ENOSYS; }
-void notifier_close(Notifier *notifier, int fd) {}
-bool notifier_report(Notifier *notifier, const Change *change) { return false; }
-int notifier_peek(Notifier *notifier, int fd, Change *change) { return ENOSYS; }
-void notifier_advance(Notifier *notifier) {}
+int notify_group_open(NotifyGroup **group, int *fd) { return ENOSYS; }
+void notify_group_close(NotifyGroup *group) {}
+void notify_group_read(NotifyGroup *group) {}
+void notify_group_run(NotifyGroup *group) {}
+int notifier_open(Notifier *notifier, NotifyGroup *group, const char *path) { return ENOSYS; }
+void notifier_close(Notifier *notifier) {}
 
 /* Every name passes, so that the error is the one from subscribing. */
 int signal_number(const char *name) { return 1; }

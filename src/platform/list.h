@@ -1,7 +1,7 @@
 /* Intrusive lists. A list is a pointer to its first link, NULL when empty; the links form a ring,
  * so both ends are at hand. A link that is in no list has a NULL `next`. */
-#ifndef EVLOOP_REACTOR_LIST_H
-#define EVLOOP_REACTOR_LIST_H
+#ifndef EVLOOP_PLATFORM_LIST_H
+#define EVLOOP_PLATFORM_LIST_H
 
 #include "platform/config.h"
 
