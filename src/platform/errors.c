@@ -35,6 +35,12 @@ const char *errno_name(int error) {
   return "EUNKNOWN";
 }
 
+int errno_named(const char *name) {
+  for (size_t i = 0; i < COUNT_OF(names); i++)
+    if (strcmp(names[i].name, name) == 0) return names[i].error;
+  return EIO;
+}
+
 #if !IS_WINDOWS
 const char *errno_text(int error) {
   if (error != EPOLLER_LIMIT) return strerror(error);

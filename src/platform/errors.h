@@ -14,6 +14,9 @@ BEGIN_INTERNAL
 /* Such as "ENOENT"; "EUNKNOWN" for a value that has no portable name. */
 const char *errno_name(int error);
 
+/* The reverse; EIO for an unknown name. */
+int errno_named(const char *name);
+
 /* As strerror, for Windows' socket errors and EPOLLER_LIMIT too. */
 const char *errno_text(int error);
 

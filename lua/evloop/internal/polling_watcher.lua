@@ -113,7 +113,7 @@ end
 local function report_failure(weak, err)
   local watcher = weak[1]
   if watcher then
-    core.report_watch_error(watcher, type(err) == "table" and err.errno or nil)
+    core.report_watch_error(watcher, err.code or "ENOMEM")
   end
 end
 

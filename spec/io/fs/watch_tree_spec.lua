@@ -207,6 +207,13 @@ describe("a recursive fs.watch #unix", function()
     assert.equal(expected, output_of(source, "-rm"))
   end)
 
+  it("fails clearly for a directory whose path is too long", function()
+    local dir <close> = folder()
+    local watcher <close> = fs.watch(dir.path, RECURSIVE)
+    dir:shell("mkdir -p " .. (("x"):rep(250) .. "/"):rep(18))
+    assert.equal("ENAMETOOLONG", failure_of(expect, watcher, "nothing").code)
+  end)
+
   it("takes in a directory once it may be read #mounts", function()
     local source = [[
       shell "mkdir -p hidden/inner && chmod 0 hidden"

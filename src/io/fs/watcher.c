@@ -3,8 +3,8 @@
  * changes, Lua code looks for them and reports them here. */
 #include "io/fs/change_queue.h"
 #include "io/source.h"
+#include "platform/errors.h"
 
-#include <errno.h>
 #include <string.h>
 
 /* It exists for as long as the loop has an open watcher. */
@@ -258,10 +258,10 @@ static int report_change(lua_State *L, Loop *loop) {
   return 0;
 }
 
-/* Takes a watcher, and an errno value unless memory ran out. */
+/* Takes a watcher, and the code of an error. */
 static int report_watch_error(lua_State *L, Loop *loop) {
   Watcher *watcher = object_check(L, loop, 1, &watcher_kind.type);
-  int error = (int)luaL_optinteger(L, 2, ENOMEM);
+  int error = errno_named(check_text(L, 2));
   if (source_is_open(&watcher->source)) on_error(&watcher->notifier, error);
   return 0;
 }
