@@ -126,8 +126,10 @@ helpers.each_mode(function(mode)
     end)
 
     it("restores the mode before a signal ends the process", function()
-      local statuses = { HUP = 129, QUIT = 131, ABRT = 134, PIPE = 141, TERM = 143 }
-      statuses.SEGV = not helpers.sanitized and 139 or nil
+      local statuses = { HUP = 129, QUIT = 131, PIPE = 141, TERM = 143 }
+      if not helpers.sanitized then -- A sanitizer has its own handlers for these.
+        statuses.ABRT, statuses.SEGV = 134, 139
+      end
       for name, status in pairs(statuses) do
         local user <close> = start "terminal.raw(); ready(); key()"
         kill(name, user:expect "ready (%d+)%.")
