@@ -63,6 +63,9 @@ struct Subscription {
 
 static Subscription *_Atomic records;
 
+/* Spares a system call outside the handler, which may run in a child before after_fork has. */
+static pid_t this_process;
+
 /* The library's lock guards the making and ending of subscriptions, and all here that is not
  * atomic. */
 static struct {
@@ -166,6 +169,7 @@ static void restore_handler(int number) {
 
 /* The child has no loop to take its signals, so it gets the earlier handlers back. */
 static void after_fork(void) {
+  this_process = getpid();
   for (int number = 1; number < NSIG; number++) {
     if (slots[number].subscribers) restore_handler(number);
     slots[number].subscribers = 0;
@@ -174,7 +178,10 @@ static void after_fork(void) {
   for (Subscription *record = records; record; record = record->next) record->users = 0;
 }
 
-static void init_once(void) { pthread_atfork(NULL, NULL, after_fork); }
+static void init_once(void) {
+  this_process = getpid();
+  pthread_atfork(NULL, NULL, after_fork);
+}
 
 static Subscription *spare_record(void) {
   for (Subscription *record = records; record; record = record->next)
@@ -202,7 +209,7 @@ static Subscription *subscribe(int number, int fd) {
   Subscription *record = spare_record();
   if (!record) return NULL;
   record->fd = fd;
-  record->process = getpid();
+  record->process = this_process;
   /* What another handler has passed on while nobody subscribed has had its effect. */
   if (!slots[number].subscribers && !slots[number].restored) mark_delivered(number);
   record->told = slots[number].delivered;
@@ -230,7 +237,7 @@ Subscription *signal_subscribe(int number, int fd) {
 void signal_unsubscribe(Subscription *subscription) {
   library_lock();
   int number = subscription->number;
-  if (subscription->process == getpid() && --slots[number].subscribers == 0)
+  if (subscription->process == this_process && --slots[number].subscribers == 0)
     restore_handler(number);
   subscription->number = 0;
   while (subscription->users > 0) sched_yield();
