@@ -1,6 +1,7 @@
 -- Jobs, and what crosses threads.
 
 local ev = require "evloop"
+local net = require "evloop.net"
 local operating = require "support.operating"
 local worker = require "evloop.worker"
 
@@ -19,6 +20,12 @@ return {
   { "pool:map, an item", 1e4, function(count) await(pool:map(list(count, same), same)) end },
   { "a record, there and back", 1e4, function(count)
     await(pool:work(same, list(count, function(n) return { id = n, name = "n" .. n } end)))
+  end },
+  { "a stream, there and back", 2e3, function(count)
+    local listener <close> = net.listen()
+    local stream = await(net.connect(listener:address()))
+    for _ = 1, count do stream = await(pool:work(same, stream)) end
+    stream:abort()
   end },
   { "create_worker, close", 10, repeated(function()
     await(worker.current():create_worker():close())

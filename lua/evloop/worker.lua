@@ -115,7 +115,7 @@ function worker.recurring(fn)
   return jobs.new(fn, true)
 end
 
----A worker of `size` threads, or of one for each core.
+---A worker of `size` threads, or of one for each core that affinity and the CPU quota allow.
 ---@param size? integer
 ---@param settings? { init?: function }
 ---@return evloop.WorkerPool
@@ -126,7 +126,8 @@ function worker.pool(size, settings)
   return ThreadWorker.new(size, settings and settings.init)
 end
 
----A channel that can be passed to threads. Its messages are copies.
+---A channel that can be passed to threads. Its messages are copies, but socket streams and
+---listeners move.
 ---@type fun(capacity?: integer): evloop.Channel
 worker.channel = core.worker_channel
 

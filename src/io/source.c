@@ -73,6 +73,12 @@ bool source_serve(lua_State *L, Loop *loop, Request *request) {
                    : promise_fulfil(L, loop, &request->promise, count);
 }
 
+void source_detach(Loop *loop, Source *source) {
+  io_unwatch(loop, &source->watch);
+  handle_remove(loop, &source->handle);
+  source->watch.fd = -1;
+}
+
 void source_release(Loop *loop, Source *source) {
   if (!source_is_open(source)) return;
   io_unwatch(loop, &source->watch);

@@ -43,6 +43,9 @@ void *source_new(lua_State *L, Loop *loop, const SourceKind *kind, size_t size);
 
 void source_attach(Loop *loop, Source *source, int fd);
 
+/* Leaves an open source closed, but releases nothing: all that it had is the caller's. */
+void source_detach(Loop *loop, Source *source);
+
 /* Closes the descriptor, and leaves the requests as they are. */
 void source_release(Loop *loop, Source *source);
 
@@ -68,12 +71,12 @@ void source_abort(lua_State *L, Loop *loop, Handle *handle);
 void source_abandon(Loop *loop, Handle *handle);
 
 /* `title` names the class and the handle, and `noun` is what messages call it. */
-#define SOURCE_KIND_WITHOUT_DESCRIPTOR(title, noun, methods)                                       \
-  .type = {(title), (methods)}, .handle.name = (title), .handle.describe = source_describe,        \
-  .handle.abort = source_abort, .handle.abandon = source_abandon, .queue.source = (noun),          \
-  .queue.serve = source_serve
-#define SOURCE_KIND(title, noun, methods)                                                          \
-  SOURCE_KIND_WITHOUT_DESCRIPTOR(title, noun, methods), .queue.on_demand = source_on_demand
+#define SOURCE_KIND_WITHOUT_DESCRIPTOR(title, noun, functions)                                     \
+  .type.name = (title), .type.methods = (functions), .handle.name = (title),                       \
+  .handle.describe = source_describe, .handle.abort = source_abort,                                \
+  .handle.abandon = source_abandon, .queue.source = (noun), .queue.serve = source_serve
+#define SOURCE_KIND(title, noun, functions)                                                        \
+  SOURCE_KIND_WITHOUT_DESCRIPTOR(title, noun, functions), .queue.on_demand = source_on_demand
 
 END_INTERNAL
 

@@ -81,7 +81,7 @@ static int close_raw(lua_State *L, Loop *loop) {
 static const Function methods[] = {
     {"close", close_raw, MUTATES}, {"__close", close_raw, MUTATES}, {0}};
 
-static const Class raw_mode_class = {"raw mode", methods};
+static const Class raw_mode_class = {.name = "raw mode", .methods = methods};
 
 static int open_raw(lua_State *L, Loop *loop) {
   static const HandleKind kind = {.name = "terminal",

@@ -40,7 +40,7 @@ void thread_detach(Thread thread);
 /* Calls `body` and then `clean_up`, even if C code ends the thread in between. */
 void thread_ensure(void (*body)(void *), void (*clean_up)(void *), void *argument);
 
-/* How many this process may run on. */
+/* How many this process may run on, and has the quota to keep busy. */
 int thread_cores(void);
 
 /* Never 0, and different for each living thread. */

@@ -98,8 +98,28 @@ void check_callable(lua_State *L, const Loop *loop, int argument);
 /* Kinds of userdata, other than promises. A class's metatable is made when it is first needed. */
 typedef struct Class {
   const char *name;
-  const Function *methods; /* with the metamethods */
+  const Function *methods;   /* with the metamethods */
+  const struct Mover *mover; /* NULL unless its objects can move to another state */
 } Class;
+
+/* An object moves as a *parcel*: plain memory that owns all that the object owned, and belongs to
+ * no state. Nothing can fail while it changes hands, so a move is made whole or not at all. */
+typedef struct Mover {
+  const char *module; /* the receiving state loads it, for the methods that are written in Lua */
+  size_t parcel_size;
+  /* Gets the object ready. Returns why it cannot move now, as "it is closed", or NULL. */
+  const char *(*prepare)(lua_State *L, Loop *loop, void *object);
+  /* Fills the parcel, and leaves the object closed. It neither uses Lua nor settles a promise. */
+  void (*pack)(void *object, void *parcel);
+  /* The first pushes an object that is closed, and the second empties a parcel into it. */
+  void (*create)(lua_State *L, Loop *loop);
+  void (*unpack)(void *object, void *parcel);
+  /* Closes what a parcel holds, on any thread. The child of a fork shares that with its parent. */
+  void (*discard)(void *parcel, bool forked);
+} Mover;
+
+/* Returns NULL unless the value is an object whose class has one. */
+const Mover *object_mover(lua_State *L, int index);
 
 /* Pushes a new object, all zeros. */
 void *object_new(lua_State *L, Loop *loop, const Class *type, size_t size, int user_values);

@@ -182,7 +182,7 @@ static const Function methods[] = {
     {"receive", receive, READS},       {"try_receive", try_receive, READS},
     {"close", close_channel, MUTATES}, {"__close", close_channel, MUTATES},
     {"__len", length, READS},          {0}};
-static const Class channel_class = {"channel", methods};
+static const Class channel_class = {.name = "channel", .methods = methods};
 
 static int new_channel(lua_State *L, Loop *loop) {
   static const WaitQueueKind kind = {.source = "channel", .serve = serve};

@@ -245,7 +245,7 @@ static const Function lease_methods[] = {{"release", release, MUTATES},
                                          {"__index", index_lease, ALWAYS},
                                          {"__close", close_lease, MUTATES},
                                          {0}};
-static const Class lease_class = {"lease", lease_methods};
+static const Class lease_class = {.name = "lease", .methods = lease_methods};
 
 /* Pools */
 
@@ -288,7 +288,7 @@ static const Function methods[] = {{"acquire", acquire, READS},
                                    {"close", close_pool, MUTATES},
                                    {"__close", close_pool, MUTATES},
                                    {0}};
-static const Class pool_class = {"pool", methods};
+static const Class pool_class = {.name = "pool", .methods = methods};
 
 /* Takes the options, and the functions that evloop.sync has made of them. */
 static int new_pool(lua_State *L, Loop *loop) {

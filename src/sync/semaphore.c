@@ -52,10 +52,10 @@ static int acquire(lua_State *L, Loop *loop) {
 
 static const Function permit_methods[] = {
     {"release", release, MUTATES}, {"__close", close_permit, MUTATES}, {0}};
-static const Class permit_class = {"permit", permit_methods};
+static const Class permit_class = {.name = "permit", .methods = permit_methods};
 
 static const Function semaphore_methods[] = {{"acquire", acquire, READS}, {0}};
-static const Class semaphore_class = {"semaphore", semaphore_methods};
+static const Class semaphore_class = {.name = "semaphore", .methods = semaphore_methods};
 
 static int push_semaphore(lua_State *L, Loop *loop, const WaitQueueKind *kind, lua_Integer count) {
   Semaphore *semaphore = object_new(L, loop, &semaphore_class, sizeof *semaphore, 0);

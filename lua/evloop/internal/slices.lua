@@ -10,6 +10,10 @@ local await = core.await
 -- its upvalues are copied only once for each.
 local SLICES_PER_THREAD = 16
 
+-- Among a job's arguments, it keeps streams from moving. Those of the first slices would be lost if
+-- a later slice were refused.
+local COPIES_ONLY = core.copies_only()
+
 ---@param slices evloop.Job[]
 local function cancel_all(slices)
   for _, job in ipairs(slices) do
@@ -69,11 +73,12 @@ local function scatter(pool, t, fn)
     local last = math.min(count, first + length - 1)
     local some_values = table.move(values, first, last, 1, {})
     local some_keys = keys and table.move(keys, first, last, 1, {})
-    local ok, job = pcall(pool.work, pool, map_slice, first, last, some_values, some_keys)
+    local ok, job =
+      pcall(pool.work, pool, map_slice, first, last, some_values, some_keys, COPIES_ONLY)
     if not ok then
       cancel_all(slices)
       -- Sent whole, they are refused too, and the culprit is named by its place in `t` or `fn`.
-      pool:work(function() end, t, fn):cancel()
+      pool:work(function() end, t, fn, COPIES_ONLY):cancel()
       error(job, 0)
     end
     slices[#slices + 1] = job

@@ -41,12 +41,14 @@ static void remove_socket_file(const Listener *listener) {
     file_remove(listener->path);
 }
 
-static void release(Source *source) {
-  Listener *listener = (Listener *)source;
-  if (listener->path[0] && !loop_forked(source->loop)) remove_socket_file(listener);
+static void close_listener(void *object, bool forked) {
+  const Listener *listener = object;
+  if (listener->path[0] && !forked) remove_socket_file(listener);
   if (listener->accepted >= 0) socket_close(listener->accepted);
-  socket_close(source->watch.fd);
+  socket_close(listener->source.watch.fd);
 }
+
+static void release(Source *source) { close_listener(source, loop_forked(source->loop)); }
 
 /* A file that os.exit left behind would keep the next server from listening. */
 static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
@@ -56,12 +58,52 @@ static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   listener->path[0] = '\0';
 }
 
+/* Moving. The parcel is a copy of the listener, of whose source only the descriptor counts. */
+
+static const SourceKind listener_kind;
+
+static const char *prepare_move(lua_State *L, Loop *loop, void *object) {
+  (void)L, (void)loop;
+  const Source *source = object;
+  if (!source_is_open(source)) return "it is closed";
+  if (source->queue.requests) return "an accept is pending";
+  return source->queue.returned ? "it holds a connection that was given back; accept that first"
+                                : NULL;
+}
+
+static void pack(void *object, void *parcel) {
+  Listener *listener = object;
+  *(Listener *)parcel = *listener;
+  source_detach(listener->source.loop, &listener->source);
+}
+
+static void create(lua_State *L, Loop *loop) {
+  source_new(L, loop, &listener_kind, sizeof(Listener));
+}
+
+static void unpack(void *object, void *parcel) {
+  Listener *listener = object, *packed = parcel;
+  int fd = packed->source.watch.fd;
+  packed->source = listener->source;
+  *listener = *packed;
+  source_attach(listener->source.loop, &listener->source, fd);
+}
+
+static const Mover mover = {.module = "evloop.net",
+                            .parcel_size = sizeof(Listener),
+                            .prepare = prepare_move,
+                            .pack = pack,
+                            .create = create,
+                            .unpack = unpack,
+                            .discard = close_listener};
+
 static const Function methods[] = {{"accept", source_request, MUTATES},
                                    {"address", source_address, READS},
                                    {"fd", source_fd, READS},
                                    SOURCE_METHODS};
 
 static const SourceKind listener_kind = {SOURCE_KIND("listener", "listener", methods),
+                                         .type.mover = &mover,
                                          .handle.finish = finish,
                                          .request = REQUEST_KIND("accept", EXTERNAL | UNHURRIED),
                                          .peek = peek,

@@ -309,7 +309,7 @@ static const Function methods[] = {{"wait", wait_for, MUTATES},
                                    {"__gc", collect, COLLECTS},
                                    {0}};
 
-static const Class process_class = {"process", methods};
+static const Class process_class = {.name = "process", .methods = methods};
 
 /* Starting */
 

@@ -156,7 +156,7 @@ static void give_back(lua_State *L, Loop *loop, Request *request) {
   const Reader *reader = (Reader *)request;
   stream->end_delivered = reader->end_delivered;
   stream->tried_reader = 0;
-  if (!reader->spans || stream->ending >= CLOSING) return;
+  if (!reader->spans || (stream->ending >= CLOSING && !stream->moved)) return;
   bool is_line = reader->spec.mode == READ_LINE;
   lua_pushlstring(L, is_line ? &"\r\n"[2 - reader->dropped] : reader->separator, reader->dropped);
   lua_concat(L, 2);
@@ -164,10 +164,9 @@ static void give_back(lua_State *L, Loop *loop, Request *request) {
   const char *bytes = lua_tolstring(L, -1, &end);
   registry_lookup_at(L, -2, &split_reads);
   const Span *spans = reader->spans > 1 ? lua_touserdata(L, -1) : &reader->span;
-  if (spans[0].start < stream->layered_at) {
-    error_push(L, "closed",
-               "%I bytes that were read before the stream got a layer cannot be given back",
-               (lua_Integer)end);
+  if (stream->moved || spans[0].start < stream->layered_at) {
+    error_push(L, "closed", "%I bytes that were read before the stream %s cannot be given back",
+               (lua_Integer)end, stream->moved ? "moved" : "got a layer");
     lua_pushliteral(L, "");
     failure_report(L, loop);
     return;

@@ -147,7 +147,7 @@ int stream_release(Loop *loop, Stream *stream) {
   }
   input_free(blocks_of(loop), &stream->input);
   origins_free(&stream->origins);
-  return stream->transport->close(stream);
+  return stream->moved ? 0 : stream->transport->close(stream);
 }
 
 typedef struct Opening {
@@ -297,4 +297,4 @@ static const Function methods[] = {{"read", stream_read, MUTATES},
                                    {"__gc", collect, COLLECTS},
                                    {0}};
 
-const Class stream_class = {"stream", methods};
+const Class stream_class = {"stream", methods, &stream_mover};

@@ -151,6 +151,7 @@ struct Stream {
   uint64_t progress; /* see has_progressed */
   Nanos progress_at; /* when a close last saw that change */
   bool hurried;      /* the close is that of a cancelled task */
+  bool moved;        /* its descriptor has gone to another state */
   bool served;       /* it belongs to a handler of `serve` */
   bool departed;     /* it is served, and the write error only says that the peer has gone */
 };
@@ -301,6 +302,9 @@ const char *stream_handover_problem(const Stream *stream);
 /* linger.c. For a stream that has given all its output to the system, and is about to be closed.
  * It runs no Lua code, and what lingers does not keep the loop alive. */
 void stream_linger(Loop *loop, const Stream *stream);
+
+/* move.c */
+extern const Mover stream_mover;
 
 /* layered.c. Puts the LayerHost in the registry. */
 void layered_publish(lua_State *L);

@@ -13,6 +13,8 @@ void mutex_unlock(Mutex *mutex) { pthread_mutex_unlock(mutex); }
 
 #if HAS_THREADS
 
+#include "platform/linux/cpu_quota.h"
+
 #include <sched.h>
 #include <unistd.h>
 
@@ -50,13 +52,21 @@ void thread_ensure(void (*body)(void *), void (*clean_up)(void *), void *argumen
   pthread_cleanup_pop(true);
 }
 
-int thread_cores(void) {
+static int allowed_cores(void) {
 #if HAS_LINUX
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
 #endif
   long count = sysconf(_SC_NPROCESSORS_ONLN);
   return count > 0 ? (int)count : 1;
+}
+
+int thread_cores(void) {
+#if HAS_LINUX
+  return cpu_quota_limit(allowed_cores());
+#else
+  return allowed_cores();
+#endif
 }
 
 bool thread_spin_until(atomic_bool *flag) {

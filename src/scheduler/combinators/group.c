@@ -63,7 +63,7 @@ static int group_cancel(lua_State *L, Loop *loop) {
 
 static const Function methods[] = {
     {"spawn", group_spawn, MUTATES}, {"cancel", group_cancel, MUTATES}, {0}};
-static const Class group_class = {"group", methods};
+static const Class group_class = {.name = "group", .methods = methods};
 
 static int new_group(lua_State *L, Loop *loop) {
   static const Kind kind = SUPERVISOR_KIND("group", on_input);

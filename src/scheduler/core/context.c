@@ -104,7 +104,7 @@ static int set(lua_State *L, Loop *loop) {
 }
 
 static const Function methods[] = {{"get", get, READS}, {"set", set, READS}, {0}};
-static const Class context_class = {"context", methods};
+static const Class context_class = {.name = "context", .methods = methods};
 
 static int new_context(lua_State *L, Loop *loop) {
   lua_settop(L, 1);

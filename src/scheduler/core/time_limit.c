@@ -107,7 +107,7 @@ static int close_limit(lua_State *L, Loop *loop) {
 }
 
 static const Function methods[] = {{"__close", close_limit, READS}, {0}};
-static const Class limit_class = {"time limit", methods};
+static const Class limit_class = {.name = "time limit", .methods = methods};
 
 /* The arguments are the time, the function and its arguments. */
 static int call_with_limit(lua_State *L, Loop *loop, Task *task, Nanos duration) {

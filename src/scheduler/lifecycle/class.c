@@ -14,6 +14,11 @@ void class_push(lua_State *L, Loop *loop, const Class *type) {
     lua_remove(L, -2);
     return;
   }
+  if (type->mover) { /* not in the metatable, which Lua code can change */
+    lua_pushvalue(L, -2);
+    lua_pushlightuserdata(L, (void *)type->mover);
+    lua_rawset(L, LUA_REGISTRYINDEX);
+  }
   lua_copy(L, -2, -1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, type);
 }
@@ -45,4 +50,12 @@ void *object_check(lua_State *L, Loop *loop, int argument, const Class *type) {
   void *object = object_test(L, loop, argument, type);
   if (UNLIKELY(!object)) luaL_typeerror(L, argument, type->name);
   return object;
+}
+
+const Mover *object_mover(lua_State *L, int index) {
+  if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) return NULL;
+  bool found = lua_rawget(L, LUA_REGISTRYINDEX) == LUA_TLIGHTUSERDATA;
+  const Mover *mover = found ? lua_touserdata(L, -1) : NULL;
+  lua_pop(L, 1);
+  return mover;
 }

@@ -150,7 +150,10 @@ static int unpack(lua_State *L, Loop *loop) {
   return message_unpack(L, loop, lua_touserdata(L, 1), 0, 0);
 }
 
-/* Unpacking may call `require`, which may end the wait. */
+static void give_back(lua_State *L, Loop *loop, Request *request);
+
+/* Unpacking may call `require`, which may end the wait. Objects that have left the message by then
+ * have to be packed again. */
 static bool receive_one(lua_State *L, Loop *loop, Request *request) {
   Endpoint *endpoint = CONTAINER_OF(request->queue, Endpoint, receivers);
   bool closed;
@@ -161,24 +164,29 @@ static bool receive_one(lua_State *L, Loop *loop, Request *request) {
   }
   lua_pushlightuserdata(L, message);
   int status = loop_pcall(L, loop, unpack, 1, 1);
-  if (!request->wanted) {
+  if (!request->wanted && (status != LUA_OK || !message->parcel_count)) {
     put_back(endpoint->channel, message);
     return true;
   }
   request->order = message->order;
   message_free(message);
-  promise_settle(L, loop, &request->promise, status == LUA_OK ? FULFILLED : REJECTED, 1);
+  if (request->wanted)
+    promise_settle(L, loop, &request->promise, status == LUA_OK ? FULFILLED : REJECTED, 1);
+  else
+    give_back(L, loop, request);
   wait_queue_serve(L, loop, &endpoint->senders);
   return true;
 }
 
 static Message *pack(lua_State *L, Loop *loop) {
-  return message_pack(L, loop, (Packing){.first = 2, .count = 1, .noun = "the message"});
+  return message_pack(L, loop,
+                      (Packing){.first = 2, .count = 1, .noun = "the message", .moves = true});
 }
 
 static int pack_again(lua_State *L, Loop *loop) {
   const Request *request = lua_touserdata(L, 1);
   Message *message = pack(L, loop);
+  message_commit(message);
   message->order = request->order;
   put_back(CONTAINER_OF(request->queue, Endpoint, receivers)->channel, message);
   return 0;
@@ -272,7 +280,8 @@ static Endpoint *check_send(lua_State *L, Loop *loop) {
   return endpoint;
 }
 
-/* Admits the message if there is room and no earlier send of the endpoint waits for that. */
+/* Admits the message if there is room and no earlier send of the endpoint waits for that. One that
+ * is refused outright leaves its objects where they are. */
 static bool offer(Endpoint *endpoint, Message **message, Link *waiting) {
   SharedChannel *channel = endpoint->channel;
   if (!channel) {
@@ -281,8 +290,10 @@ static bool offer(Endpoint *endpoint, Message **message, Link *waiting) {
   }
   mutex_lock(&channel->mutex);
   bool admits = !endpoint->senders.wanted && has_room(channel);
+  bool waits = !admits && waiting && !channel->closed;
+  if (admits || waits) message_commit(*message);
   if (admits) admit(channel, message);
-  if (!admits && waiting && !channel->closed) list_append(&channel->sends, waiting);
+  if (waits) list_append(&channel->sends, waiting);
   mutex_unlock(&channel->mutex);
   if (!admits && !waiting) message_free(*message);
   return admits;
@@ -380,7 +391,7 @@ static const Function methods[] = {{"send", send, MUTATES},
                                    {"__len", length, READS},
                                    {"__gc", collect, COLLECTS},
                                    {0}};
-static const Class endpoint_class = {"worker channel", methods};
+static const Class endpoint_class = {.name = "worker channel", .methods = methods};
 
 SharedChannel *endpoint_channel(lua_State *L, Loop *loop, int index) {
   const Endpoint *endpoint = object_test(L, loop, index, &endpoint_class);

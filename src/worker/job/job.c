@@ -126,10 +126,11 @@ static void consider_sharing(lua_State *L, WorkerPool *pool, int first, const Me
 /* The function is at `first`, and `count` arguments follow. */
 static Job *pack_job(lua_State *L, Loop *loop, WorkerPool *pool, int first, int count) {
   bool shares = pool->code_function == lua_topointer(L, first);
-  Packing packing = {first + shares, count + !shares, .job = !shares, .noun = "argument %d",
-                     .head = sizeof(Job)};
+  Packing packing = {first + shares,        count + !shares, .job = !shares,
+                     .noun = "argument %d", .moves = true,   .head = sizeof(Job)};
   anchor_reserve(L, loop);
   Message *message = message_pack(L, loop, packing);
+  message_commit(message);
   if (!shares) consider_sharing(L, pool, first, message);
   Job *job = (Job *)(void *)message - 1;
   *job = (Job){.completion.deliver = deliver_outcome, .message = message};

@@ -225,7 +225,7 @@ static const Function methods[] = {{"unfinished", list_unfinished, READS},
                                    {"run", current_run, READS},
                                    {"close", close_queue, MUTATES},
                                    {0}};
-const Class queue_class = {"worker", methods};
+const Class queue_class = {.name = "worker", .methods = methods};
 
 /* Takes its PAUSE, or nil. */
 static int new_queue(lua_State *L, Loop *loop) {

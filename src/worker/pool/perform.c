@@ -81,9 +81,14 @@ static int pack_results(lua_State *L, Loop *loop) {
   int count = promise_push_values(L, lua_touserdata(L, 1), 1);
   Recurrence recurrence = job->recurring ? job_recurrence(L, 2, count) : RECURRENCE_DONE;
   if (recurrence == RECURRENCE_WRONG) return lua_error(L);
-  Packing packing = {2 + job->recurring, count - job->recurring, .noun = "result %d"};
-  if (job->message->is_tail && !job->message->channel_count) packing.spent = job->message;
-  if (recurrence == RECURRENCE_DONE) set_outcome(job, message_pack(L, loop, packing), false);
+  Packing packing = {2 + job->recurring, count - job->recurring, .noun = "result %d",
+                     .moves = true};
+  if (job->message->is_tail && !job->message->channel_count && !job->message->parcel_count)
+    packing.spent = job->message;
+  if (recurrence == RECURRENCE_DONE) {
+    set_outcome(job, message_pack(L, loop, packing), false);
+    message_commit(job->message);
+  }
   lua_pushboolean(L, recurrence == RECURRENCE_CONTINUE);
   return 1;
 }

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #define MAX_THREADS 1024
+#define SPARE_THREADS 16
 #define SIGNAL_INTERVAL (5 * MILLISECOND)
 #define SLOW_SIGNAL_INTERVAL (50 * MILLISECOND)
 
@@ -323,12 +324,38 @@ static const Function methods[] = {{"unfinished", job_list_unfinished, READS},
                                    {"step", step_pool, MUTATES},
                                    {"__gc", collect, COLLECTS},
                                    {0}};
-const Class worker_pool_class = {"worker", methods};
+const Class worker_pool_class = {.name = "worker", .methods = methods};
 
 WorkerPool *worker_pool_check(lua_State *L, Loop *loop) {
   WorkerPool **holder = object_check(L, loop, 1, &worker_pool_class);
   if (!*holder) worker_refuse(L);
   return *holder;
+}
+
+/* Counts the threads of the pools that still take work. It also joins those that abandoned pools
+ * have given up, as a program that never waits takes no turn to do that in. */
+static uintptr_t count_open_threads(Loop *loop) {
+  uintptr_t count = 0;
+  for (Handle *handle = NULL; (handle = handle_next(loop, handle));) {
+    WorkerPool *pool = pool_at(handle);
+    if (pool && !pool->closing) count += (uintptr_t)pool->size;
+    if (pool && pool->collected && !pool->unfinished) join_ended(pool, (char[DESCRIPTION_SIZE]){0});
+  }
+  return count;
+}
+
+/* To the collector a pool is a few bytes, so it could let thousands of abandoned threads gather.
+ * A full collection is made whenever their number has doubled. */
+static void collect_abandoned(lua_State *L, Loop *loop) {
+  static LoopKey fewest_key; /* the fewest that were open since the last such collection */
+  if (lua_gc(L, LUA_GCISRUNNING) != 1) return;
+  uintptr_t open = count_open_threads(loop), fewest = (uintptr_t)loop_get(loop, &fewest_key);
+  if (open >= 2 * fewest + SPARE_THREADS) {
+    lua_gc(L, LUA_GCCOLLECT);
+    loop_set(loop, &fewest_key, (void *)count_open_threads(loop));
+  } else if (open < fewest) {
+    loop_set(loop, &fewest_key, (void *)open);
+  }
 }
 
 /* Takes the size of a pool or nil, the two tables of their environment, and the values for
@@ -341,6 +368,7 @@ static int new_pool(lua_State *L, Loop *loop) {
   luaL_checktype(L, 3, LUA_TTABLE);
   int count = lua_gettop(L) - 3;
   loop_check_open(L, loop);
+  collect_abandoned(L, loop);
   WorkerPool **holder = object_new(L, loop, &worker_pool_class, sizeof *holder, 2);
   WorkerPool *pool = *holder = calloc(1, sizeof *pool);
   if (!pool) raise_no_memory(L);
@@ -376,7 +404,14 @@ static int cores(lua_State *L, Loop *loop) {
   return 1;
 }
 
-INTERNAL const Function worker_pool_functions[] = {{"worker_pool", new_pool, READS},
+static int copies_only(lua_State *L, Loop *loop) {
+  (void)loop;
+  lua_pushlightuserdata(L, &message_copies_only);
+  return 1;
+}
+
+INTERNAL const Function worker_pool_functions[] = {{"copies_only", copies_only, ALWAYS},
+                                                   {"worker_pool", new_pool, READS},
                                                    {"check_loader", can_copy_loader, READS},
                                                    {"cores", cores, ALWAYS},
                                                    {0}};

@@ -35,18 +35,29 @@ typedef enum Tag {
   TAG_ERROR_METATABLE,
   TAG_CANCELLED,
   TAG_CHANNEL, /* a uint32_t place in the message's channels */
+  TAG_PARCEL,  /* a uint32_t place in the message's parcels */
 } Tag;
 
 typedef struct TableHeader {
   uint32_t items, pairs;
 } TableHeader;
 
+/* An object that moves with a message. See Mover. */
+typedef struct Parcel {
+  const Mover *mover;
+  void *object; /* that it is still to be filled from */
+  bool is_full;
+  unsigned forks;
+  max_align_t contents[];
+} Parcel;
+
 typedef struct Message {
   Link link;
   uint64_t order; /* among all that its channel has had */
-  uint32_t size, first_section, capacity, channel_count;
+  uint32_t size, first_section, capacity, channel_count, parcel_count;
   bool is_tail;                    /* of a larger block, with which it is freed */
   struct SharedChannel **channels; /* each is held */
+  Parcel **parcels;
   char bytes[];
 } Message;
 
@@ -57,22 +68,31 @@ typedef struct Packing {
   bool job;         /* the first is a job's function */
   bool by_address;  /* any C function may cross */
   const char *noun; /* for errors, with %d for the value's place: "argument %d" */
+  bool moves;       /* objects may move with it, though not with a job's function */
   /* Freeing memory that another thread allocated is slow, so a job has one block for its whole
    * trip. */
   size_t head;    /* the message is to be the tail of a block, this many bytes in */
-  Message *spent; /* such a tail, without channels, to use again if the message fits */
+  Message *spent; /* such a tail, without channels or parcels, to use again if the message fits */
 } Packing;
 
 /* Raises, and names the culprit, if something cannot cross. The message is the caller's to free,
  * and so is its block. */
 Message *message_pack(lua_State *L, Loop *loop, Packing packing);
 
-/* For any thread. NULL is allowed. */
+/* A light userdata of this address, in a row, keeps all that is packed after it from moving. */
+extern char message_copies_only;
+
+/* Moves the objects into the message. Until then they are whole, and stay so if it is freed. Call
+ * it before Lua allocates again, and before another thread can see the message. */
+void message_commit(Message *message);
+
+/* For any thread. NULL is allowed. It closes the objects that were not unpacked. */
 void message_free(Message *message);
 
 /* Pushes the values of the section that starts at `offset`, and returns their number. Beneath them
  * it pushes the list of the section's tables and functions, or nil. `earlier` is the absolute index
- * of that list for the first section, or 0. It may raise, and may call `require`. */
+ * of that list for the first section, or 0. It may raise, and may call `require`. Objects leave
+ * their parcels only if it succeeds. */
 int message_unpack(lua_State *L, Loop *loop, const Message *message, size_t offset, int earlier);
 
 /* For a section of a few values that are nil, booleans or numbers: pushes them, and returns their

@@ -1,5 +1,6 @@
 #include "worker/serialize/message.h"
 
+#include "platform/library.h"
 #include "worker/channel/shared_channel.h"
 #include "worker/job/job_promise.h"
 
@@ -7,12 +8,14 @@
 #include <string.h>
 
 /* The packer's slots on the stack, from its `base`. Each is nil until it is needed. */
-enum { BUFFER, NUMBERS, OBJECTS, NAMES, CHANNELS, SLOTS };
+enum { BUFFER, NUMBERS, OBJECTS, NAMES, CHANNELS, MOVING, SLOTS };
 
 #define LARGEST_MESSAGE ((size_t)1 << 31)
 
 /* It aligns the channels, and leaves any job's message room for a number as its result. */
 #define PADDING 16
+
+#define MOVING_HINT ", which moves only as an argument of 'work', as a result or on a channel"
 
 typedef struct Packer {
   lua_State *L;
@@ -21,11 +24,13 @@ typedef struct Packer {
   int base;
   char *bytes;
   size_t size, capacity;
-  uint32_t announced, written, channels;
+  uint32_t announced, written, channels, parcels;
   /* Until its body is written, a table's header holds the place of the next such header. */
   size_t first_header, last_header;
-  bool has_names, fresh_names;
+  bool has_names, fresh_names, may_move;
 } Packer;
+
+char message_copies_only;
 
 /* The buffer is a userdata, so that an error leaks nothing. */
 static void grow(Packer *packer, size_t more) {
@@ -68,7 +73,8 @@ static void put_number(Packer *packer, int index) {
     put(packer, TAG_INTEGER, &value, sizeof value);
 }
 
-static void refuse(Packer *packer, int index) {
+/* `problem` is why an object that could move cannot do so now, or NULL. */
+static _Noreturn void refuse(Packer *packer, int index, const char *problem) {
   lua_State *L = packer->L;
   const Packing *packing = &packer->packing;
   const char *what = luaL_getmetafield(L, index, "__name") == LUA_TSTRING ? lua_tostring(L, -1)
@@ -84,10 +90,15 @@ static void refuse(Packer *packer, int index) {
                           : lua_pushfstring(L, packing->noun, root + !packing->job);
   const char *path = lua_tostring(L, packing->job && root == 0 ? -1 : -2);
   trace_push_where(L);
-  lua_pushfstring(L, "cannot copy %s%s to another thread: it is a %s", start, path,
-                  strcmp(what, LUA_FILEHANDLE) == 0 ? "file handle" : what);
+  if (problem)
+    lua_pushfstring(L, "cannot move %s%s, a %s, to another thread: %s", start, path, what, problem);
+  else
+    lua_pushfstring(L, "cannot copy %s%s to another thread: it is a %s%s", start, path,
+                    strcmp(what, LUA_FILEHANDLE) == 0 ? "file handle" : what,
+                    object_mover(L, index) ? MOVING_HINT : "");
   lua_concat(L, 2);
   lua_error(L);
+  UNREACHABLE();
 }
 
 static void need_table(Packer *packer, int slot) {
@@ -235,7 +246,7 @@ static void put_object(Packer *packer, int index) {
     put_c_function(packer, index);
   } else { /* it may have been added to its module of late */
     if (!packer->fresh_names) load_names(packer, true);
-    if (!put_name(packer, index)) refuse(packer, index);
+    if (!put_name(packer, index)) refuse(packer, index, NULL);
     return;
   }
   lua_pushvalue(L, index);
@@ -246,11 +257,38 @@ static void put_object(Packer *packer, int index) {
 }
 
 static void put_channel(Packer *packer, int index) {
-  if (!endpoint_channel(packer->L, packer->loop, index)) refuse(packer, index);
+  if (!endpoint_channel(packer->L, packer->loop, index)) refuse(packer, index, NULL);
   need_table(packer, CHANNELS);
   put(packer, TAG_CHANNEL, &packer->channels, sizeof packer->channels);
   lua_pushvalue(packer->L, index);
   lua_rawseti(packer->L, packer->base + CHANNELS, ++packer->channels);
+}
+
+static void prepare_to_move(Packer *packer, int index) {
+  lua_State *L = packer->L;
+  const Mover *mover = object_mover(L, index);
+  if (!mover) refuse(packer, index, NULL);
+  const char *problem = mover->prepare(L, packer->loop, lua_touserdata(L, index));
+  if (problem) refuse(packer, index, problem);
+}
+
+/* MOVING lists the objects, and also maps each to its place, so that it has only one parcel. */
+static void put_parcel(Packer *packer, int index) {
+  lua_State *L = packer->L;
+  if (!packer->may_move) refuse(packer, index, NULL);
+  need_table(packer, MOVING);
+  lua_pushvalue(L, index);
+  bool met = lua_rawget(L, packer->base + MOVING) != LUA_TNIL;
+  uint32_t place = met ? (uint32_t)lua_tointeger(L, -1) : packer->parcels;
+  lua_pop(L, 1);
+  put(packer, TAG_PARCEL, &place, sizeof place);
+  if (met) return;
+  prepare_to_move(packer, index);
+  lua_pushvalue(L, index);
+  lua_rawseti(L, packer->base + MOVING, ++packer->parcels);
+  lua_pushvalue(L, index);
+  lua_pushinteger(L, place);
+  lua_rawset(L, packer->base + MOVING);
 }
 
 /* The index is absolute. */
@@ -271,13 +309,16 @@ static void put_value(Packer *packer, int index) {
     break;
   case LUA_TLIGHTUSERDATA:
     put(packer, TAG_POINTER, &(void *){lua_touserdata(L, index)}, sizeof(void *));
+    packer->may_move &= lua_touserdata(L, index) != &message_copies_only;
     break;
   case LUA_TTABLE:
   case LUA_TFUNCTION:
     put_object(packer, index);
     break;
   default:
-    if (!job_promise_test(L, packer->loop, index) || !put_known(packer, index))
+    if (object_mover(L, index))
+      put_parcel(packer, index);
+    else if (!job_promise_test(L, packer->loop, index) || !put_known(packer, index))
       put_channel(packer, index);
   }
 }
@@ -349,12 +390,40 @@ static void end_section(Packer *packer) {
   }
 }
 
+static void free_parcels(Message *message) {
+  while (message->parcel_count) {
+    Parcel *parcel = message->parcels[--message->parcel_count];
+    if (parcel->is_full) parcel->mover->discard(parcel->contents, parcel->forks != library_forks);
+    free(parcel);
+  }
+}
+
+/* Gives the message its parcels, still empty. Returns false if there is no memory. */
+static bool add_parcels(const Packer *packer, Message *message) {
+  lua_State *L = packer->L;
+  while (message->parcel_count < packer->parcels) {
+    lua_rawgeti(L, packer->base + MOVING, message->parcel_count + 1);
+    Parcel empty = {object_mover(L, -1), lua_touserdata(L, -1), .forks = library_forks};
+    lua_pop(L, 1);
+    Parcel *parcel = malloc(sizeof *parcel + empty.mover->parcel_size);
+    if (!parcel) return false;
+    *parcel = empty;
+    message->parcels[message->parcel_count++] = parcel;
+  }
+  return true;
+}
+
 /* Nothing raises once the channels are held. */
-static Message *seal(const Packer *packer, size_t first_section) {
+static Message *seal(Packer *packer, size_t first_section) {
   lua_State *L = packer->L;
   size_t padded = (packer->size / PADDING + 1) * PADDING;
   const Packing *packing = &packer->packing;
-  size_t capacity = padded + packer->channels * sizeof(void *);
+  size_t capacity = padded + ((size_t)packer->channels + packer->parcels) * sizeof(void *);
+  /* A finaliser may have closed one since it was met. */
+  for (uint32_t i = 1; i <= packer->parcels; i++, lua_pop(L, 1)) {
+    lua_rawgeti(L, packer->base + MOVING, i);
+    prepare_to_move(packer, lua_gettop(L));
+  }
   for (uint32_t i = 1; i <= packer->channels; i++, lua_pop(L, 1)) {
     lua_rawgeti(L, packer->base + CHANNELS, i);
     if (!endpoint_channel(L, packer->loop, -1))
@@ -369,8 +438,14 @@ static Message *seal(const Packer *packer, size_t first_section) {
   }
   message->size = (uint32_t)packer->size;
   message->first_section = (uint32_t)first_section;
-  message->channel_count = packer->channels;
   message->channels = (void *)(message->bytes + padded);
+  message->parcels = (void *)(message->channels + packer->channels);
+  if (!add_parcels(packer, message)) {
+    free_parcels(message);
+    if (message != packing->spent) free((char *)message - packing->head);
+    raise_no_memory(L);
+  }
+  message->channel_count = packer->channels;
   memcpy(message->bytes, packer->bytes, packer->size);
   for (uint32_t i = 0; i < packer->channels; i++) {
     lua_rawgeti(L, packer->base + CHANNELS, i + 1);
@@ -395,6 +470,7 @@ Message *message_pack(lua_State *L, Loop *loop, Packing packing) {
     end_section(&packer);
   }
   size_t first_section = packer.size;
+  packer.may_move = packing.moves;
   for (int i = packing.job; i < packing.count; i++) put_value(&packer, packing.first + i);
   end_section(&packer);
   Message *message = seal(&packer, first_section);
@@ -402,7 +478,17 @@ Message *message_pack(lua_State *L, Loop *loop, Packing packing) {
   return message;
 }
 
+void message_commit(Message *message) {
+  for (uint32_t i = 0; i < message->parcel_count; i++) {
+    Parcel *parcel = message->parcels[i];
+    parcel->mover->pack(parcel->object, parcel->contents);
+    parcel->object = NULL;
+    parcel->is_full = true;
+  }
+}
+
 void message_free(Message *message) {
+  if (message) free_parcels(message);
   if (message && message->channel_count) shared_channels_release(message);
   if (message && !message->is_tail) free(message);
 }

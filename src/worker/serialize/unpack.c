@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* Its list of objects is at `objects` on the stack. Above that is a list of each table's
- * header, which is needed again for the body. */
+ * header, which is needed again for the body, and then one of the objects for its parcels. */
 typedef struct Unpacker {
   lua_State *L;
   Loop *loop;
@@ -101,6 +101,33 @@ static void push_channel(Unpacker *unpacker) {
   endpoint_push(unpacker->L, unpacker->loop, unpacker->message->channels[place], 0);
 }
 
+static void push_arrival(Unpacker *unpacker) {
+  lua_State *L = unpacker->L;
+  uint32_t place = TAKE(unpacker, uint32_t);
+  if (place >= unpacker->message->parcel_count) damaged(unpacker);
+  if (lua_rawgeti(L, unpacker->objects + 2, place + 1) != LUA_TNIL) return;
+  const Mover *mover = unpacker->message->parcels[place]->mover;
+  lua_pushstring(L, mover->module);
+  lua_insert(L, -2);
+  names_resolve(L);
+  lua_pop(L, 1);
+  mover->create(L, unpacker->loop);
+  lua_pushvalue(L, -1);
+  lua_rawseti(L, unpacker->objects + 2, place + 1);
+}
+
+/* A job's first section has met none of them. */
+static void empty_parcels(const Unpacker *unpacker) {
+  lua_State *L = unpacker->L;
+  for (uint32_t i = 0; i < unpacker->message->parcel_count; i++, lua_pop(L, 1)) {
+    Parcel *parcel = unpacker->message->parcels[i];
+    if (lua_rawgeti(L, unpacker->objects + 2, i + 1) == LUA_TNIL || !parcel->is_full) continue;
+    parcel->is_full = false;
+    parcel->mover->unpack(lua_touserdata(L, -1), parcel->contents);
+  }
+  lua_remove(L, unpacker->objects + 2);
+}
+
 /* Returns false if the tag is not that of a scalar. */
 ALWAYS_INLINE bool push_scalar(Unpacker *unpacker, Tag tag) {
   lua_State *L = unpacker->L;
@@ -171,6 +198,9 @@ static void push_tagged(Unpacker *unpacker, Tag tag) {
     break;
   case TAG_CHANNEL:
     push_channel(unpacker);
+    break;
+  case TAG_PARCEL:
+    push_arrival(unpacker);
     break;
   default:
     damaged(unpacker);
@@ -258,6 +288,7 @@ int message_unpack(lua_State *L, Loop *loop, const Message *message, size_t offs
   if (earlier && lua_istable(L, earlier)) unpacker.earlier_count = (uint32_t)lua_rawlen(L, earlier);
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
   lua_settop(L, unpacker.objects + 1);
+  if (message->parcel_count) lua_newtable(L);
   int count = 0;
   for (Tag tag; (tag = TAKE(&unpacker, uint8_t)) != TAG_END;) {
     push_tagged(&unpacker, tag);
@@ -269,6 +300,7 @@ int message_unpack(lua_State *L, Loop *loop, const Message *message, size_t offs
     else
       fill_function(&unpacker);
   }
+  if (message->parcel_count) empty_parcels(&unpacker);
   lua_remove(L, unpacker.objects + 1);
   return count;
 }
