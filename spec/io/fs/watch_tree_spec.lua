@@ -3,6 +3,7 @@ local folder = require "spec.support.folder"
 local fs = require "evloop.fs"
 local helpers = require "spec.support.helpers"
 local process = require "evloop.process"
+local system = require "spec.support.system"
 
 local await, failure_of = ev.await, helpers.failure_of
 
@@ -63,16 +64,22 @@ helpers.each_mode(function()
   end)
 
   describe("fs.watch with a debounce #unix", function()
-    it("gives one change for each name, once all is quiet", function()
+    it("holds a change for that long", function()
+      local dir <close> = folder()
+      local watcher <close> = fs.watch(dir.path, { debounce = helpers.portable and 300 or 30 })
+      local start = ev.now()
+      dir:shell "mkdir new"
+      assert.equal("created new", next_change(watcher))
+      assert.is_true(ev.now() - start >= (helpers.portable and 300 or 30))
+    end)
+
+    it("gives one change for each name #linux", function()
       local dir <close> = folder()
       dir:shell "touch gone"
-      local watcher <close> = fs.watch(dir.path, { debounce = 60 })
-      dir:shell "echo 1 >>gone && echo 1 >new && rm gone && echo 2 >>new"
-      local start = ev.now()
-      dir:shell "mkdir other"
-      for _, change in ipairs { "removed gone", "created new", "created other" } do
+      local watcher <close> = fs.watch(dir.path, { debounce = 10 })
+      dir:shell "echo 1 >>gone && echo 1 >new && rm gone && mkdir other && echo 2 >>new"
+      for _, change in ipairs { "removed gone", "created other", "created new" } do
         assert.equal(change, next_change(watcher))
-        assert.is_true(ev.now() - start >= 60)
       end
       assert.equal("pending", watcher:receive():state())
     end)
@@ -131,7 +138,12 @@ describe("a recursive fs.watch #unix", function()
   it("lets timers run while it starts, and is closed if that is cancelled #linux", function()
     local dir <close> = folder()
     dir:shell "mkdir $(seq 2000) 2000/last"
-    assert.equal("timeout", failure_of(ev.with_timeout, 0, fs.watch, dir.path, RECURSIVE).code)
+    local cancelled = ev.spawn(fs.watch, dir.path, RECURSIVE)
+    await(ev.sleep(0))
+    assert.matches(dir.path, system.printed_handles(), 1, true)
+    cancelled:cancel()
+    assert.equal("cancelled", failure_of(cancelled).code)
+    assert.is_nil(system.printed_handles():find(dir.path, 1, true))
     local starting, ticks = ev.spawn(fs.watch, dir.path, RECURSIVE), 0
     while starting:state() == "pending" do
       await(ev.sleep(0.1))
@@ -178,7 +190,8 @@ describe("a recursive fs.watch #unix", function()
 
   it("fails clearly at the limit of watches, and recovers #mounts #linux", function()
     local source = [[
-      shell "echo 40 >/proc/sys/user/max_inotify_watches && mkdir top big && cd big && mkdir $(seq 50)"
+      shell "echo 40 >/proc/sys/user/max_inotify_watches"
+      shell "mkdir top big && cd big && mkdir $(seq 50)"
       local function show(_, err)
         print(err.code, err.message:match "max_user_watches")
       end
@@ -197,7 +210,8 @@ describe("a recursive fs.watch #unix", function()
       shell "mkdir -p top/sub other/inner"
       local watcher <close> = fs.watch(dir .. "/top", { recursive = true })
       for _, command in ipairs {
-        "mount --bind other top/sub", "mkdir other/inner/one", "umount top/sub", "mkdir top/sub/two",
+        "mount --bind other top/sub", "mkdir other/inner/one",
+        "umount top/sub", "mkdir top/sub/two",
       } do
         shell(command)
         print(receive(watcher))

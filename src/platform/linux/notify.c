@@ -125,7 +125,7 @@ static bool target_differs(const Route *one, const Route *other) {
 }
 
 static bool names_the_file(const Subject *subject, const struct inotify_event *event) {
-  return event && event->len && event->wd == subject->route.parent && !subject->route.has_links &&
+  return event->len && event->wd == subject->route.parent && !subject->route.has_links &&
          strcmp(event->name, file_name(subject)) == 0;
 }
 
@@ -142,7 +142,7 @@ static int report_directory(Subject *subject, bool differs) {
 static void report_file(const Subject *subject, const Route *before,
                         const struct inotify_event *event) {
   const Route *route = &subject->route;
-  if (before->parent == route->parent && names_the_file(subject, event))
+  if (event && before->parent == route->parent && names_the_file(subject, event))
     report(subject, file_name(subject), event_of(event->mask));
   else if (target_differs(before, route))
     report(subject, file_name(subject),
@@ -193,16 +193,16 @@ static void on_event(Subscriber *subscriber, const struct inotify_event *event) 
 
 /* The group */
 
-int notify_group_open(NotifyGroup **result, int *fd) {
-  NotifyGroup *group = calloc(1, sizeof *group);
-  int error = group ? monitor_open(&group->monitor) : ENOMEM;
+int notify_group_open(NotifyGroup **group, int *fd) {
+  NotifyGroup *opened = calloc(1, sizeof *opened);
+  int error = opened ? monitor_open(&opened->monitor) : ENOMEM;
   if (error) {
-    free(group);
+    free(opened);
     return error;
   }
-  group->next_look = NEVER;
-  *fd = group->monitor.fd;
-  *result = group;
+  opened->next_look = NEVER;
+  *fd = opened->monitor.fd;
+  *group = opened;
   return 0;
 }
 

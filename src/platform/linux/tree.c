@@ -52,9 +52,9 @@ static const char *path_of(const Directory *directory, const char *name, const D
                            char buffer[PATH_SIZE]) {
   char *start = buffer + PATH_SIZE;
   for (char separator = '\0';; separator = '/') {
-    *--start = separator;
-    size_t length = strlen(name);
-    start = memcpy(start - length, name, length);
+    size_t size = strlen(name) + 1;
+    start = memcpy(start - size, name, size);
+    start[size - 1] = separator;
     if (directory == top) return start;
     name = directory->name;
     directory = directory->parent;
@@ -197,8 +197,7 @@ static bool may_be_directory(DIR *listing, const struct dirent *entry) {
          S_ISDIR(status.st_mode);
 }
 
-static int read_entry(Directory *directory) {
-  Tree *tree = directory->tree;
+static int read_entry(Tree *tree, Directory *directory) {
   errno = 0;
   const struct dirent *entry = readdir(tree->listing);
   if (!entry) {
@@ -215,8 +214,9 @@ static int read_entry(Directory *directory) {
 
 void tree_scan(Tree *tree, Nanos until) {
   while (tree->pending) {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a directory leaves its queue as it is freed */
     Directory *directory = first_of(tree->pending);
-    int error = tree->listing ? read_entry(directory) : begin_reading(directory);
+    int error = tree->listing ? read_entry(tree, directory) : begin_reading(directory);
     if (error) {
       make_gap(directory, error);
     } else if (directory->is_read) {
