@@ -19,20 +19,20 @@ local function log(message)
 end
 
 local function relay(client, server)
-  local last_active = ev.now()
-
   local function copy(from, to)
-    for bytes in ev.each(from, "read") do
-      last_active = ev.now()
-      await(to:write(bytes)) -- waits for a slow reader, and so slows the sender down
-    end
+    await(from:pipe_to(to)) -- waits for a slow reader, and so slows the sender down
     await(to:shutdown()) -- the other direction goes on
   end
 
   -- One clock for both directions: a download is not idle because its client is silent.
   local function fail_when_idle()
+    local last_active, last_total = ev.now(), 0
     repeat
-      await(ev.sleep(last_active + idle_ms - ev.now()))
+      await(ev.sleep(idle_ms / 4))
+      local total = client:bytes_written() + server:bytes_written()
+      if total > last_total then
+        last_active, last_total = ev.now(), total
+      end
     until ev.now() >= last_active + idle_ms
     error("idle for too long", 0)
   end

@@ -95,6 +95,16 @@ return {
     for _ = 1, count do await(near:write(LINE)) end
     await(all)
   end) },
+  { "pipe_to, 40 bytes", 1e4, connected(function(count, near, far)
+    for _ = 1, count do
+      near:write(LINE)
+      await(far:pipe_to(far, #LINE))
+      await(near:read_exactly(#LINE))
+    end
+  end) },
+  { "bytes_written", 1e5, connected(function(count, near)
+    for _ = 1, count do near:bytes_written() end
+  end) },
   { "connect, accept, close", 200, function(count)
     local listener <close> = net.listen()
     for _ = 1, count do

@@ -107,8 +107,13 @@ void task_set_progress(lua_State *L, const Task *task);
 /* Pops a promise, and adds those fields, if it has any, to the table at `index`. */
 void progress_add_to(lua_State *L, int index);
 
-/* Pushes the one "cancelled" error. */
+/* Pushes the usual "cancelled" error. */
 void error_push_cancellation(lua_State *L, const Loop *loop);
+
+/* Pushes a new one, to which the caller may add fields. */
+void error_push_own_cancellation(lua_State *L);
+
+/* Whether it is either. */
 bool error_is_cancellation(lua_State *L, const Loop *loop, int index);
 
 /* Somebody will see how the promise at `index` ends, or has ended; or no longer will. */

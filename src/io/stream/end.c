@@ -92,7 +92,7 @@ static void reject_input(lua_State *L, Loop *loop, Stream *stream) {
     lua_pushvalue(L, -1);
     promise_reject(L, loop, stream->opening);
   }
-  wait_queue_reject_all(L, loop, &stream->readers);
+  stream_reject_readers(L, loop, stream);
 }
 
 /* A writer that waits is told, so that it stops, but its bytes are still sent. */

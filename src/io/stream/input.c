@@ -112,13 +112,18 @@ bool input_reserve(Blocks *blocks, Input *input) {
   return buffer_reserve(&input->data, &input->capacity, input->end + MIN_ROOM);
 }
 
+size_t origins_next_size(const Origins *origins, size_t size) {
+  size_t oldest = origins->count ? origins->returned[origins->count - 1].size : size;
+  return size < oldest ? size : oldest;
+}
+
 Span origins_take(Origins *origins, size_t size) {
   if (!origins->count) {
     origins->position += size;
     return (Span){origins->position - size, size};
   }
   Span *oldest = &origins->returned[origins->count - 1];
-  Span taken = {oldest->start, size < oldest->size ? size : oldest->size};
+  Span taken = {oldest->start, origins_next_size(origins, size)};
   *oldest = (Span){oldest->start + taken.size, oldest->size - taken.size};
   origins->count -= oldest->size == 0;
   return taken;

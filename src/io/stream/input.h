@@ -94,6 +94,9 @@ typedef struct Origins {
 /* Takes the first bytes of the buffer that belong together: at least one, and at most `size`. */
 Span origins_take(Origins *origins, size_t size);
 
+/* The size of what that would take. */
+size_t origins_next_size(const Origins *origins, size_t size);
+
 /* How many such spans the first `size` bytes are. */
 size_t origins_count(const Origins *origins, size_t size);
 

@@ -23,8 +23,7 @@ typedef struct Reader {
 /* From a reader to its spans, if it has several. */
 static const RegistryKey split_reads = {"k"};
 
-/* Returns false if there is nothing more for now. */
-static bool fill(Loop *loop, Stream *stream) {
+bool stream_fill(Loop *loop, Stream *stream) {
   Input *input = &stream->input;
   if (stream->watch.error && stream->read_blocked) stream->read_error = stream->watch.error;
   if (stream->read_blocked || stream->read_error) return stream->read_error != 0;
@@ -68,6 +67,11 @@ static void consume(lua_State *L, Loop *loop, Stream *stream, Reader *reader, si
   input_consume(blocks_of(loop), &stream->input, size);
 }
 
+void stream_deliver_end(Stream *stream) {
+  stream->end_delivered = true;
+  if (stream->transport->is_file || stream->transport->is_terminal) stream->at_end = false;
+}
+
 static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
   Stream *stream = CONTAINER_OF(reader->request.queue, Stream, readers);
   bool whole = reader->spec.mode == READ_ALL;
@@ -84,17 +88,26 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
     consume(L, loop, stream, reader, cut.consumed);
     reader->dropped = cut.consumed - cut.size;
     reader->end_delivered = stream->end_delivered;
-    if (whole || cut.verdict == CUT_END) {
-      stream->end_delivered = true;
-      if (stream->transport->is_file || stream->transport->is_terminal) stream->at_end = false;
-    }
+    if (whole || cut.verdict == CUT_END) stream_deliver_end(stream);
   }
   return promise_settle(L, loop, &reader->request.promise, state, 1);
 }
 
+void stream_reject_readers(lua_State *L, Loop *loop, Stream *stream) {
+  for (Request *first; (first = wait_queue_first(&stream->readers));) {
+    if (promise_kind(&first->promise) == &relay_kind) {
+      relay_reject_closed(L, loop, first);
+    } else {
+      lua_pushvalue(L, -1);
+      promise_reject_quietly(L, loop, &first->promise);
+    }
+  }
+  lua_pop(L, 1);
+}
+
 static void reject_readers(lua_State *L, Loop *loop, Stream *stream) {
   stream_push_closed(L, stream, "cannot read: the stream is closed");
-  wait_queue_reject_all(L, loop, &stream->readers);
+  stream_reject_readers(L, loop, stream);
 }
 
 static bool take(lua_State *L, Loop *loop, Request *request) {
@@ -104,13 +117,15 @@ static bool take(lua_State *L, Loop *loop, Request *request) {
     reject_readers(L, loop, stream);
     return true;
   }
+  if (UNLIKELY(promise_kind(&request->promise) == &relay_kind))
+    return relay_serve(L, loop, request);
   if (stream->tried_reader != promise_id(&request->promise)) stream->input.searched = 0;
   stream->tried_reader = promise_id(&request->promise);
   for (int reads = 0; !stream->opening; reads++) {
     Cut cut = input_cut(&stream->input, &reader->spec, stream->at_end);
     if (cut.verdict != CUT_NEEDS_MORE || stream->read_error) return deliver(L, loop, reader, cut);
     if (reads == MAX_READS_IN_A_ROW && stream_retry_next_turn(loop, stream)) break;
-    if (!fill(loop, stream)) break;
+    if (!stream_fill(loop, stream)) break;
   }
   return false;
 }
@@ -151,6 +166,10 @@ static bool put_back(Loop *loop, Stream *stream, Span span, const char *bytes) {
   return true;
 }
 
+void stream_unread(Loop *loop, Stream *stream, Span span, const char *bytes) {
+  if (stream->ending < CLOSING && !put_back(loop, stream, span, bytes)) stream->read_error = ENOMEM;
+}
+
 static void give_back(lua_State *L, Loop *loop, Request *request) {
   Stream *stream = CONTAINER_OF(request->queue, Stream, readers);
   const Reader *reader = (Reader *)request;
@@ -172,8 +191,7 @@ static void give_back(lua_State *L, Loop *loop, Request *request) {
     return;
   }
   for (size_t i = reader->spans; i-- > 0;)
-    if (!put_back(loop, stream, spans[i], bytes + (end -= spans[i].size)))
-      stream->read_error = ENOMEM;
+    stream_unread(loop, stream, spans[i], bytes + (end -= spans[i].size));
 }
 
 const WaitQueueKind stream_reader_queue = {.source = "stream",
@@ -210,7 +228,7 @@ static const Kind reader_kind = {.name = "read",
                                  .on_settle = request_on_leave,
                                  REQUEST_CALLBACKS};
 
-static Stream *check_readable(lua_State *L, Loop *loop) {
+Stream *stream_check_readable(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
   luaL_argcheck(L, stream->can_read, 1, "the stream is only for writing");
   return stream;
@@ -232,7 +250,7 @@ static Promise *push_reader(lua_State *L, Loop *loop, Stream *stream, ReadSpec s
 }
 
 static int new_reader(lua_State *L, Loop *loop, ReadMode mode, lua_Integer least, size_t fallback) {
-  Stream *stream = check_readable(L, loop);
+  Stream *stream = stream_check_readable(L, loop);
   push_reader(L, loop, stream, (ReadSpec){.mode = mode, .size = opt_size(L, 2, least, fallback)});
   return 1;
 }
@@ -251,7 +269,7 @@ int stream_read_exactly(lua_State *L, Loop *loop) {
 }
 
 int stream_read_until(lua_State *L, Loop *loop) {
-  Stream *stream = check_readable(L, loop);
+  Stream *stream = stream_check_readable(L, loop);
   ReadSpec spec = {.mode = READ_UNTIL, .size = opt_size(L, 3, 0, LINE_LIMIT)};
   luaL_checktype(L, 2, LUA_TSTRING);
   spec.separator = lua_tolstring(L, 2, &spec.separator_size);
@@ -302,7 +320,7 @@ static int next_line(lua_State *L, Loop *loop) {
 }
 
 int stream_lines(lua_State *L, Loop *loop) {
-  Lines lines = {.stream = check_readable(L, loop)};
+  Lines lines = {.stream = stream_check_readable(L, loop)};
   lines.limit = opt_size(L, 2, 0, LINE_LIMIT);
   *(Lines *)lua_newuserdatauv(L, sizeof lines, 0) = lines;
   lua_pushvalue(L, 1);

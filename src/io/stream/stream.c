@@ -132,6 +132,7 @@ int stream_release(Loop *loop, Stream *stream) {
   if (stream->ending == CLOSED) return 0;
   stream->ending = CLOSED;
   stream->write_blocked = false;
+  relays_wake(loop, stream);
   final_flush_remove(stream);
   if (stream->sibling) stream->sibling->sibling = NULL;
   stream->sibling = NULL;
@@ -285,6 +286,8 @@ static const Function methods[] = {{"read", stream_read, MUTATES},
                                    {"lines", stream_lines, READS},
                                    {"write", stream_write, MUTATES},
                                    {"flush", stream_flush, MUTATES},
+                                   {"pipe_to", stream_pipe_to, MUTATES},
+                                   {"bytes_written", stream_bytes_written, READS},
                                    {"shutdown", stream_shutdown, MUTATES},
                                    {"close", close_stream, MUTATES},
                                    {"abort", abort_stream, MUTATES},

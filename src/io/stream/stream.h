@@ -1,6 +1,6 @@
 /* The one stream type. A *transport* moves its bytes: a socket, a pipe, a file, TLS. All else is
- * the same for each, and is split over stream.c (life and events), read.c, write.c
- * and end.c.
+ * the same for each, and is split over stream.c (life and events), read.c, write.c,
+ * pipe_to.c and end.c.
  *
  * The stream lives in its userdata. That is kept alive by its readers, and is anchored while there
  * is output to send, so the finaliser only ever closes an idle stream. */
@@ -24,6 +24,9 @@ typedef struct Stream Stream;
 
 /* How long a socket's close may go on while the peer takes nothing. */
 #define CLOSE_TIMEOUT (60 * SECOND)
+
+/* This much output counts as one await that is ready. */
+#define BYTES_PER_AWAIT 4096
 
 /* None of these blocks. One that cannot go on returns EAGAIN, with the stream's `read_needs` or
  * `write_needs` saying which event to wait for. If that is 0, it calls stream_on_io when it can. A
@@ -142,6 +145,7 @@ struct Stream {
   Output output;
   FinalFlush final;
   List drains[DRAIN_GOALS]; /* those that are awaited, the lowest target first */
+  List relays;              /* the calls of pipe_to that lead here */
   Ending reached;           /* SHUT_DOWN or CLOSED, once the output has got there in good order */
   int write_error;
   bool failed;        /* STREAM_FAILURE has been made of that error */
@@ -212,6 +216,20 @@ extern const WaitQueueKind stream_reader_queue;
 /* Lets the readers take what there is for them. */
 void stream_serve_readers(lua_State *L, Loop *loop, Stream *stream);
 
+/* Pops an error, and rejects every reader. */
+void stream_reject_readers(lua_State *L, Loop *loop, Stream *stream);
+
+/* Reads once, into the buffer. Returns false if there is nothing more for now. */
+bool stream_fill(Loop *loop, Stream *stream);
+
+/* Notes that a reader has been told of the end. */
+void stream_deliver_end(Stream *stream);
+
+/* Puts bytes that were taken back in their place, unless the stream is being closed. */
+void stream_unread(Loop *loop, Stream *stream, Span span, const char *bytes);
+
+Stream *stream_check_readable(lua_State *L, Loop *loop);
+
 LoopFunction stream_read, stream_read_exactly, stream_read_line, stream_read_until, stream_read_all,
     stream_lines;
 
@@ -236,15 +254,41 @@ void stream_flush_queue_now(lua_State *L, Loop *loop, Stream *stream);
 /* Only sends. Returns 0 once all is sent, or an errno value. L is NULL as the state closes. */
 int stream_send(lua_State *L, Loop *loop, Stream *stream);
 
-/* Anchors the stream at index 1 for its output, which keeps the loop alive until that is done. */
-void stream_anchor(lua_State *L, Loop *loop, Stream *stream);
+/* Anchors the stream at `index` for its output, which keeps the loop alive until that is done. */
+void stream_anchor_at(lua_State *L, Loop *loop, Stream *stream, int index);
+
+static inline void stream_anchor(lua_State *L, Loop *loop, Stream *stream) {
+  stream_anchor_at(L, loop, stream, 1);
+}
+
+/* Queues the string on top, which is above the stream. [-0, +0, m] */
+void stream_queue(lua_State *L, Loop *loop, Stream *stream);
+
+/* Pushes the error for a write to a stream that is shut down or closed. */
+void stream_push_unwritable(lua_State *L, const Stream *stream);
 
 /* If the stream at index 1 has failed or is past `most`, pushes a rejected promise that says so. */
 bool stream_refuses(lua_State *L, Loop *loop, Stream *stream, Ending most);
 
 Stream *stream_check_writable(lua_State *L, Loop *loop);
 
-LoopFunction stream_write, stream_flush;
+LoopFunction stream_write, stream_flush, stream_bytes_written;
+
+/* pipe_to.c */
+
+extern const Kind relay_kind;
+
+/* For the first of a stream's readers, if it is of that kind. */
+bool relay_serve(lua_State *L, Loop *loop, Request *request);
+void relay_reject_closed(lua_State *L, Loop *loop, Request *request);
+
+/* The stream has sent some output, failed or begun to end. It settles nothing. */
+void relays_wake(Loop *loop, const Stream *destination);
+
+LoopFunction stream_pipe_to;
+
+/* transports.c. Keeps an error that a socket tells only once, for its readers. */
+void stream_note_send_error(Stream *stream, int error);
 
 /* drain.c */
 

@@ -24,11 +24,15 @@ static bool ends_tcp_output(const Stream *stream, const Slice *slices, int count
          slices_size(slices, count) == output_size(&stream->output);
 }
 
+void stream_note_send_error(Stream *stream, int error) {
+  if (socket_is_cut_off(-error)) stream->connection_error = error;
+}
+
 static Transfer write_socket(Stream *stream, const Slice *slices, int count) {
   Transfer sent = ends_tcp_output(stream, slices, count)
                       ? socket_send_last(stream->watch.fd, slices, count)
                       : socket_send(stream->watch.fd, slices, count, NULL);
-  if (socket_is_cut_off(sent)) stream->connection_error = (int)-sent;
+  if (sent < 0) stream_note_send_error(stream, (int)-sent);
   return sent;
 }
 

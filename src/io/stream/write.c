@@ -9,9 +9,6 @@
 /* A queue that needs more than this at one go lets the loop take a turn in between. */
 #define MAX_WRITES_IN_A_ROW 64
 
-/* This much output counts as one await that is ready. */
-#define BYTES_PER_AWAIT 4096
-
 #define LARGE_STRING ((size_t)8 << 10)
 
 typedef struct Chunk {
@@ -56,7 +53,7 @@ static Chunk *chunk_with_room(lua_State *L, Loop *loop, Output *output, size_t s
 }
 
 /* Adds the string at `index`. [-0, +0, m] */
-static void output_add(lua_State *L, Loop *loop, Output *output, int index) {
+ALWAYS_INLINE void output_add(lua_State *L, Loop *loop, Output *output, int index) {
   size_t size;
   const char *text = lua_tolstring(L, index, &size);
   if (size == 0) return;
@@ -128,9 +125,9 @@ void output_discard(lua_State *L, Loop *loop, Output *output) {
   if (locks) output_unlock(output);
 }
 
-void stream_anchor(lua_State *L, Loop *loop, Stream *stream) {
+void stream_anchor_at(lua_State *L, Loop *loop, Stream *stream, int index) {
   if (!stream->anchor) {
-    stream->anchor = anchor_new(L, loop, 1);
+    stream->anchor = anchor_new(L, loop, index);
     stream->from_handler = false;
     handle_set_busy(loop, &stream->handle, true);
     loop_set_owner(loop);
@@ -227,6 +224,7 @@ void stream_flush_queue(lua_State *L, Loop *loop, Stream *stream) {
     stream->write_blocked = false;
     if (!stream->failed) fail(L, loop, stream);
   }
+  if (UNLIKELY(stream->relays)) relays_wake(loop, stream);
   drains_settle(L, loop, stream);
   if (!stream->output.chunks && !stream->write_blocked) drop_anchor(L, loop, stream);
 }
@@ -238,14 +236,18 @@ void stream_flush_queue_now(lua_State *L, Loop *loop, Stream *stream) {
   stream_watch(loop, stream);
 }
 
+void stream_push_unwritable(lua_State *L, const Stream *stream) {
+  stream_push_closed(L, stream,
+                     stream->ending < CLOSING ? "cannot write: the stream is shut down"
+                                              : "cannot write: the stream is closed");
+}
+
 bool stream_refuses(lua_State *L, Loop *loop, Stream *stream, Ending most) {
   if (UNLIKELY(stream->write_error)) stream_flush_queue(L, loop, stream);
   if (stream->failed) {
     lua_getiuservalue(L, 1, STREAM_FAILURE);
   } else if (stream->ending > most) {
-    stream_push_closed(L, stream,
-                       stream->ending < CLOSING ? "cannot write: the stream is shut down"
-                                                : "cannot write: the stream is closed");
+    stream_push_unwritable(L, stream);
     promise_wrap(L, loop, REJECTED);
   }
   return stream->failed || stream->ending > most;
@@ -268,14 +270,24 @@ static int push_drained(lua_State *L, Loop *loop, Stream *stream, size_t left, D
   return 1;
 }
 
+ALWAYS_INLINE void begin_write(lua_State *L, Loop *loop, Stream *stream, int index) {
+  if (UNLIKELY(stream->is_standard)) standard_before_write(L, loop, stream);
+  stream_anchor_at(L, loop, stream, index);
+  deferred_add(loop, &stream->deferred);
+}
+
+void stream_queue(lua_State *L, Loop *loop, Stream *stream) {
+  int top = lua_gettop(L);
+  begin_write(L, loop, stream, top - 1);
+  output_add(L, loop, &stream->output, top);
+}
+
 int stream_write(lua_State *L, Loop *loop) {
   Stream *stream = stream_check_writable(L, loop);
   int top = lua_gettop(L);
   for (int i = 2; i <= top; i++) luaL_checkstring(L, i);
   if (stream_refuses(L, loop, stream, STAYS_OPEN)) return 1;
-  if (UNLIKELY(stream->is_standard)) standard_before_write(L, loop, stream);
-  stream_anchor(L, loop, stream);
-  deferred_add(loop, &stream->deferred);
+  begin_write(L, loop, stream, 1);
   uint64_t before = stream->output.added;
   for (int i = 2; i <= top; i++) output_add(L, loop, &stream->output, i);
   /* Or a task whose writes are all ready would send many megabytes before anybody else ran. */
@@ -288,6 +300,11 @@ int stream_write(lua_State *L, Loop *loop) {
   /* A script's last write must be able to fail it. */
   size_t left = stream->is_standard && !loop_in_task(loop) ? 0 : HIGH_WATER;
   return push_drained(L, loop, stream, left, DRAIN_ROOM);
+}
+
+int stream_bytes_written(lua_State *L, Loop *loop) {
+  lua_pushinteger(L, (lua_Integer)stream_check_writable(L, loop)->output.sent);
+  return 1;
 }
 
 int stream_flush(lua_State *L, Loop *loop) {

@@ -3,12 +3,11 @@
 #if !IS_WINDOWS
 
 #include "platform/poller/scan.h"
+#include "platform/posix/sigpipe.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <pthread.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -38,31 +37,19 @@ Transfer descriptor_read(int fd, char *buffer, size_t size) {
   return count < 0 ? -errno : count;
 }
 
-static bool sigpipe_pending(void) {
-  sigset_t pending;
-  return sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE);
-}
-
 typedef ssize_t Writer(int fd, const struct iovec *vectors, int count);
 
-/* The signal is held back during the write, and taken if that write raised it. A write that is cut
- * short may have raised it too. */
 static Transfer write_quietly(Writer *writer, int fd, const Slice *slices, int count) {
   struct iovec vectors[MAX_SLICES];
   for (int i = 0; i < count; i++)
     vectors[i] = (struct iovec){(void *)slices[i].data, slices[i].size};
-  sigset_t sigpipe, before;
-  sigemptyset(&sigpipe);
-  sigaddset(&sigpipe, SIGPIPE);
-  pthread_sigmask(SIG_BLOCK, &sigpipe, &before);
+  sigset_t before;
+  sigpipe_hold(&before);
   ssize_t written;
   do written = writer(fd, vectors, count);
   while (written < 0 && errno == EINTR);
   Transfer result = written < 0 ? -errno : written;
-  int taken;
-  if (result != (Transfer)slices_size(slices, count) && result != -EAGAIN && sigpipe_pending())
-    sigwait(&sigpipe, &taken);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  sigpipe_release(&before, result != (Transfer)slices_size(slices, count) && result != -EAGAIN);
   return result;
 }
 

@@ -3,11 +3,23 @@
 
 void error_push_cancellation(lua_State *L, const Loop *loop) { slot_push(L, loop, SLOT_CANCELLED); }
 
+static const RegistryKey own_cancellations = {"k"};
+
+void error_push_own_cancellation(lua_State *L) {
+  error_push(L, "cancelled", "cancelled");
+  lua_pushvalue(L, -1);
+  lua_pushboolean(L, true);
+  registry_store(L, &own_cancellations);
+}
+
 bool error_is_cancellation(lua_State *L, const Loop *loop, int index) {
   slot_push(L, loop, SLOT_CANCELLED);
   bool same = lua_rawequal(L, -1, index < 0 ? index - 1 : index);
   lua_pop(L, 1);
-  return same;
+  if (same || !lua_istable(L, index)) return same;
+  bool is_own = registry_lookup_at(L, lua_absindex(L, index), &own_cancellations) != LUA_TNIL;
+  lua_pop(L, 1);
+  return is_own;
 }
 
 void promise_share(Promise *promise) { promise->flags |= SHARED; }
