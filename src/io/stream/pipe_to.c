@@ -56,7 +56,7 @@ static void push_held(lua_State *L, const Relay *relay, int which) {
   lua_replace(L, -2);
 }
 
-/* Pops the piece, or nil. */
+/* Pops the piece, or false. */
 static void hold_piece(lua_State *L, const Relay *relay) {
   promise_push_user_value(L, &relay->request.promise, 1);
   lua_insert(L, -2);
