@@ -50,9 +50,9 @@ local LISTEN_TYPES = {
 ---@field write fun(self: evloop.Stream, ...: string|number): evloop.Promise
 ---A promise that the system has every byte queued so far.
 ---@field flush fun(self: evloop.Stream): evloop.Promise
----Sends the input to `destination`, up to its end or `count` bytes, and closes neither stream. A
+---Sends the input `to` a stream, up to its end or `count` bytes, and closes neither stream. A
 ---promise of the number of bytes. If it fails or is cancelled, its error has that in `.count`.
----@field pipe_to fun(self: evloop.Stream, destination: evloop.Stream, count?: integer): evloop.Promise
+---@field pipe_to fun(self: evloop.Stream, to: evloop.Stream, count?: integer): evloop.Promise
 ---How many bytes of output the system has taken so far.
 ---@field bytes_written fun(self: evloop.Stream): integer
 ---Sends what is queued and then the end of input. Reading goes on.

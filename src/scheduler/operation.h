@@ -196,6 +196,9 @@ typedef struct Kind {
 
   /* Pushes a few words on what it waits for. */
   PromiseCallback *describe;
+  /* Sets fields that say how far it has got in the table on top, for the error of a time-out. It
+   * may have just been cancelled, and then is not anchored. */
+  void (*add_progress)(lua_State *L, const Promise *promise);
 } Kind;
 
 /* Pushes a new promise of `size` bytes. Only its Promise part is initialised. */

@@ -67,12 +67,22 @@ static void hold_piece(lua_State *L, const Relay *relay) {
 /* Ending */
 
 /* A destination that fails or is aborted forgets that the unsent bytes were ever added. */
-static void return_dropped(lua_State *L, Loop *loop, Relay *relay) {
+static size_t dropped_size(const Relay *relay) {
   uint64_t added = relay->destination->output.added;
-  if (added >= relay->piece_end) return;
+  uint64_t missing = added < relay->piece_end ? relay->piece_end - added : 0;
+  return missing < relay->piece.size ? (size_t)missing : relay->piece.size;
+}
+
+static void add_count(lua_State *L, const Promise *promise) {
+  const Relay *relay = (const Relay *)promise;
+  size_t dropped = promise_pending(promise) ? dropped_size(relay) : 0;
+  table_set_integer(L, "count", (lua_Integer)(relay->moved - dropped));
+}
+
+static void return_dropped(lua_State *L, Loop *loop, Relay *relay) {
+  size_t dropped = dropped_size(relay);
+  if (!dropped) return;
   Span piece = relay->piece;
-  size_t dropped =
-      relay->piece_end - added < piece.size ? (size_t)(relay->piece_end - added) : piece.size;
   size_t sent = piece.size - dropped;
   relay->moved -= dropped;
   relay->piece_end = 0;
@@ -85,7 +95,7 @@ static void return_dropped(lua_State *L, Loop *loop, Relay *relay) {
 /* Pops an error that is the relay's own. */
 static bool reject(lua_State *L, Loop *loop, Relay *relay, bool quietly) {
   return_dropped(L, loop, relay);
-  table_set_integer(L, "count", (lua_Integer)relay->moved);
+  add_count(L, &relay->request.promise);
   return quietly ? promise_reject_quietly(L, loop, &relay->request.promise)
                  : promise_reject(L, loop, &relay->request.promise);
 }
@@ -273,7 +283,8 @@ const Kind relay_kind = {.name = "pipe_to",
                          .traits = UNDER_WAY,
                          .on_cancel = on_cancel,
                          .on_settle = on_settle,
-                         .describe = request_describe};
+                         .describe = request_describe,
+                         .add_progress = add_count};
 
 int stream_pipe_to(lua_State *L, Loop *loop) {
   Stream *source = stream_check_readable(L, loop);
