@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <sys/uio.h>
@@ -28,6 +29,19 @@ static int connection_error(int error) {
   bool is_broken = error == EPIPE || error == ECONNRESET || error == ECONNABORTED ||
                    error == ETIMEDOUT || error == EHOSTUNREACH || error == ENETUNREACH;
   return is_broken ? error : 0;
+}
+
+/* The error of a send that gave `sent` for `size` bytes. Both calls send in parts, and forget the
+ * error of a later part. The socket's readers would then take a reset for a clean end. */
+static int send_error(int socket, ssize_t sent, size_t size) {
+  if (sent < 0) return connection_error(errno);
+  struct sockaddr_storage peer;
+  if ((size_t)sent == size ||
+      getpeername(socket, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) == 0)
+    return 0;
+  int error = 0;
+  getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
+  return error ? error : ECONNRESET;
 }
 
 /* How many of the `size` bytes at `offset` come before the first that is not in memory. */
@@ -71,7 +85,7 @@ Moved zero_copy_from_file(int file, int socket, size_t most) {
   sigpipe_hold(&before);
   ssize_t sent = sendfile(socket, file, NULL, size);
   Moved moved = {.size = sent > 0 ? (size_t)sent : 0,
-                 .write_error = sent < 0 ? connection_error(errno) : 0};
+                 .write_error = send_error(socket, sent, size)};
   sigpipe_release(&before, moved.size < size);
   return moved;
 }
@@ -90,7 +104,7 @@ Moved zero_copy_from_socket(int source, int socket, size_t most) {
     if (taken < 0) moved.read_error = connection_error(errno);
     if (taken <= 0) break;
     ssize_t sent = splice(ends[0], NULL, socket, NULL, (size_t)taken, SPLICE_F_NONBLOCK);
-    if (sent < 0) moved.write_error = connection_error(errno);
+    moved.write_error = send_error(socket, sent, (size_t)taken);
     if (sent < 0) sent = 0;
     moved.size += (size_t)sent;
     moved.rest = (size_t)(taken - sent);

@@ -8,9 +8,9 @@ local await, failure_of, own, pair = ev.await, helpers.failure_of, sockets.own, 
 
 local TEXT, TCP, FILE, check_every_pair = model.TEXT, model.TCP, model.FILE, model.check_every_pair
 
-local function cat()
+local function cat(children)
   local child = process.spawn { "cat", stdin = "pipe", stdout = "pipe" }
-  own(child)
+  children[#children + 1] = child
   return child.stdin, child.stdout
 end
 
@@ -39,21 +39,25 @@ sockets.each_mode(function()
       local unix = model.connections(function()
         return pair { path = sockets.free_path() }
       end)
+      local children = {}
       local pipe = {
         source = function(text)
-          local input, output = cat()
+          local input, output = cat(children)
           return model.connection_source(text, output, input)
         end,
         sink = function()
-          return model.connection_sink(cat())
+          return model.connection_sink(cat(children))
         end,
       }
       check_every_pair({ TCP, FILE, unix }, unix)
       check_every_pair({ TCP, FILE, unix, pipe }, pipe)
+      for _, child in ipairs(children) do
+        await(child:close())
+      end
     end)
 
     for name, kind in pairs { socket = TCP, file = FILE } do
-      it("holds a " .. name .. " back, and loses nothing when it times out #linux", function()
+      it("holds a " .. name .. " back, and loses nothing when it times out #unix", function()
         local source, destination, peer = kind.source(TEXT), pair()
         local piping = stalled(source, destination)
         local timeout = failure_of(ev.timeout(piping, 1))
@@ -66,7 +70,7 @@ sockets.each_mode(function()
         assert.is_true(await(source:read_all()) == TEXT:sub(err.count + 1))
       end)
 
-      it("gives back to a " .. name .. " what a broken destination drops #linux", function()
+      it("gives back to a " .. name .. " what a broken destination drops #unix", function()
         for _, code in ipairs { "closed", "ECONNRESET" } do
           local source, destination, peer = kind.source(TEXT), pair()
           local piping = stalled(source, destination)
