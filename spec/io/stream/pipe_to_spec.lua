@@ -103,7 +103,7 @@ sockets.each_mode(function()
       end
     end)
 
-    it("says how far it got when the source fails", function()
+    it("says how far it got when the source fails #unix", function()
       local source, sender = pair()
       local destination, peer = pair()
       local piping = ev.spawn(pcall, await, source:pipe_to(destination))
