@@ -120,6 +120,18 @@ sockets.each_mode(function(mode)
       assert.equal(2e6, #await(echo.stdout:read_all()))
     end)
 
+    it("is refused, and left whole, at either end of a pipe_to", function()
+      local first <close> = process.spawn { "cat", stdin = "pipe", stdout = "pipe" }
+      local second <close> = process.spawn { "cat", stdin = "pipe", stdout = "pipe" }
+      local copying = ev.spawn(await, first.stdout:pipe_to(second.stdin))
+      expect_refusal("EBUSY", "under way", { "true", stdin = first.stdout })
+      expect_refusal("EBUSY", "pipe_to", { "true", stdout = second.stdin })
+      first.stdin:write "ping\n"
+      first.stdin:close()
+      assert.equal(5, await(copying))
+      assert.equal("ping", await(second.stdout:read_line()))
+    end)
+
     it("must be a stream that goes the right way", function()
       local echo <close> = process.spawn { "cat", stdin = "pipe", stdout = "pipe" }
       local file <close> = assert(io.open "/dev/null")
