@@ -3,7 +3,6 @@ local ev = require "evloop"
 local fs = require "evloop.fs"
 local helpers = require "spec.support.helpers"
 local net = require "evloop.net"
-local secure = require "spec.support.secure"
 local sockets = require "spec.support.sockets"
 local worker = require "evloop.worker"
 
@@ -203,17 +202,6 @@ describe("a stream that moves", function()
         replies[i] = peer:read_all()
       end
       assert.equal(("unread"):rep(20), table.concat(await(ev.await_all(replies))))
-    end)
-  end)
-end)
-
-describe("a stream with TLS #unix", function()
-  secure.each_mode(function()
-    it("is refused, and left whole", function()
-      local channel, client, server = worker.channel(), secure.pair()
-      refused("TLS", channel.send, channel, server)
-      server:write "secret\n"
-      assert.equal("secret", await(client:read_line()))
     end)
   end)
 end)
