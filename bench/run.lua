@@ -8,7 +8,7 @@
 --   needs_thread  true if the targets hold only with the loop thread on
 --   against_thread_off
 --                 true if the peer is evloop itself, with the loop thread off
---   evloop, luv, cqueues, cjson, one_thread, limit
+--   evloop, luv, cqueues, cjson, one_thread, full_handshake, limit
 --                 functions that do the work, check its result and return the figure; all but
 --                 the first are optional
 

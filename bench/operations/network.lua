@@ -53,12 +53,16 @@ local function round_trips(count, near, far)
   end
 end
 
-local function secure_round_trips(count, near, far)
+local function secure(near, far)
   local server = { server = true, certificate = dir / "server.pem", key = dir / "server.key" }
   local client = { host = "localhost", ca_file = dir / "ca.pem" }
-  local ends = await(ev.await_all { tls.wrap(near, client), tls.wrap(far, server) })
-  round_trips(count, ends[1], ends[2])
-  await(ev.await_all { ends[1]:close(), ends[2]:close() })
+  await(ev.await_all { tls.wrap(near, client), tls.wrap(far, server) })
+end
+
+local function secure_round_trips(count, near, far)
+  secure(near, far)
+  round_trips(count, near, far)
+  await(ev.await_all { near:close(), far:close() })
 end
 
 local function socket_round_trips(count)
@@ -120,6 +124,11 @@ return {
     round_trips(count, near, far)
   end },
   { "TLS round trip", 2e3, connected(secure_round_trips) },
+  { "tls.info", 2e3, connected(function(count, near, far)
+    secure(near, far)
+    for _ = 1, count do tls.info(near) end
+    await(ev.await_all { near:close(), far:close() })
+  end) },
   { "evloop.socket round trip", 1e3, socket_round_trips },
   { "UDP datagram", 2e3, function(count)
     local udp <close> = net.udp()

@@ -56,5 +56,12 @@ return {
     start = start_evloop,
     peer = true,
   },
+  {
+    name = "full-handshake",
+    version = "full_handshake",
+    module = "evloop",
+    start = start_evloop,
+    peer = true,
+  },
   { name = "limit", version = "limit", module = "evloop", start = start_evloop },
 }

@@ -9,11 +9,13 @@ local HOST = "127.0.0.1"
 local securing = {}
 
 ---Elapsed nanoseconds for each connection. On both libraries, that includes reading the files.
-function securing.evloop(count, serve, talk)
+---Handshakes are full ones, unless `resume` is true.
+function securing.evloop(count, serve, talk, resume)
   local ev, net, tls = require "evloop", require "evloop.net", require "evloop.tls"
   local dir <close> = certificates()
   local server = { server = true, certificate = dir / "server.pem", key = dir / "server.key" }
   local client = { host = "localhost", ca_file = dir / "ca.pem" }
+  server.resume, client.resume = resume or false, resume or false
   return meter.elapsed_ns(count, function()
     ev.run(function()
       local listener <close> = net.listen { host = HOST }

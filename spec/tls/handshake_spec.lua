@@ -24,7 +24,7 @@ secure.each_mode(function(mode)
       assert.matches("^TLS_", agreed.cipher)
       assert.same({ "TLSv1.3", "c" }, { agreed.protocol, agreed.alpn })
       assert.same({ "localhost", "CN=server" }, { agreed.server_name, agreed.peer_subject })
-      agreed.peer_subject = nil
+      agreed.peer_subject, agreed.peer_certificate = nil, nil
       assert.same(agreed, tls.info(server))
       assert.equal(2, #sockets.listed "tls")
       client:abort()

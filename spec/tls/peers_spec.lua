@@ -18,7 +18,7 @@ local function await_line(stream, pattern)
   error("no line matches " .. pattern, 2)
 end
 
--- Calls `talk(connecting, child)` with a server for one connection, and then ends that.
+-- Calls `talk(connecting, child, port)` with a server for one connection, and then ends that.
 local function with_s_server(arguments, options, talk)
   local command = { cwd = secure.dir.path, stdin = "pipe", stdout = "pipe", stderr = "stdout" }
   local line = "stdbuf -oL openssl s_server -accept 127.0.0.1:0 -naccept 1 "
@@ -28,7 +28,7 @@ local function with_s_server(arguments, options, talk)
   end
   local child <close> = process.spawn(command)
   local port = tonumber(await_line(child.stdout, "^ACCEPT .*:(%d+)"))
-  talk(tls.connect("127.0.0.1", port, secure.client(options)), child)
+  talk(tls.connect("127.0.0.1", port, secure.client(options)), child, port)
 end
 
 secure.each_mode(function()
@@ -53,6 +53,38 @@ secure.each_mode(function()
         )
       end)
     end
+
+    for _, flags in ipairs { "-tls1_2", "-tls1_2 -no_ticket", "-tls1_3" } do
+      it("resumes its session with " .. flags, function()
+        with_s_server(flags .. " -www -naccept 3", nil, function(connecting, _, port)
+          for round = 1, 3 do
+            local stream <close> =
+              await(round == 1 and connecting or tls.connect("127.0.0.1", port, secure.client()))
+            stream:write "GET / HTTP/1.0\r\n\r\n"
+            assert.matches(round == 1 and "\nNew, " or "\nReused, ", await(stream:read_all()))
+            assert.equal(round > 1, tls.info(stream).resumed)
+          end
+        end)
+      end)
+    end
+
+    it("refuses a version below min_version", function()
+      with_s_server("-tls1_2", { min_version = "TLSv1.3" }, function(connecting)
+        expect_error("tls", "protocol version", failure_of(connecting))
+      end)
+    end)
+
+    it("offers only its ciphers for TLS 1.2", function()
+      local cipher = "ECDHE-ECDSA-AES128-GCM-SHA256"
+      with_s_server(
+        "-tls1_2",
+        { ciphers = "TLS_AES_128_GCM_SHA256:" .. cipher },
+        function(connecting)
+          local stream <close> = await(connecting)
+          assert.equal(cipher, tls.info(stream).cipher)
+        end
+      )
+    end)
 
     it("refuses TLS 1.1", function()
       with_s_server("-tls1_1 -cipher DEFAULT@SECLEVEL=0", nil, function(connecting)
@@ -158,6 +190,38 @@ secure.each_mode(function()
         assert.same({ "localhost", "CN=client" }, { agreed.server_name, agreed.peer_subject })
       end)
     end
+
+    local function s_client(port, arguments)
+      local line = ("openssl s_client -ign_eof -connect 127.0.0.1:%d %s"):format(port, arguments)
+      return await(process.run { "sh", "-c", line, cwd = secure.dir.path, input = "\r\n\r\n" })
+    end
+
+    for _, flag in ipairs { "-tls1_2", "-tls1_3" } do
+      it("resumes with s_client " .. flag .. ", for the same name and trust only", function()
+        local function visit(arguments, authority)
+          local port, served = serve_once {
+            verify = true,
+            ca_file = secure.dir / (authority or "ca.pem"),
+            certificates = { ["b.test"] = secure.identity "leaf" },
+          }
+          s_client(port, flag .. " -cert client.pem -key client.key " .. arguments)
+          local info = await(served)
+          return info == "tls" and info or { info.resumed, info.server_name, info.peer_subject }
+        end
+        for name, other in pairs { ["a.test"] = "b.test", ["b.test"] = "a.test" } do
+          assert.same({ false, name, "CN=client" }, visit("-sess_out kept -servername " .. name))
+          assert.same({ true, name, "CN=client" }, visit("-sess_in kept -servername " .. name))
+          assert.same({ false, other, "CN=client" }, visit("-sess_in kept -servername " .. other))
+          assert.equal("tls", visit("-sess_in kept -servername " .. name, "other-ca.pem"))
+        end
+      end)
+    end
+
+    it("refuses a version below min_version", function()
+      local port, served = serve_once { min_version = "TLSv1.3" }
+      assert.matches("alert protocol version", s_client(port, "-tls1_2").stderr)
+      assert.equal("tls", await(served))
+    end)
 
     it("hears that curl does not trust it", function()
       local port, served = serve_once()

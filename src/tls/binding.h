@@ -47,6 +47,10 @@ int context_free(lua_State *L);
 int certificate_of_peer(lua_State *L);
 int certificate_parse(lua_State *L);
 
+/* Sets a field of the table on top to the PEM text of the peer's certificate, if the stream at
+ * index 1 has one. [-0, +0, m] */
+void certificate_set_pem(lua_State *L, const char *field);
+
 int certificate_free(lua_State *L);
 int certificate_free_buffer(lua_State *L);
 

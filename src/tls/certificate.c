@@ -75,13 +75,18 @@ static void set_key(lua_State *L, BIO *buffer, const EVP_PKEY *key) {
   lua_setfield(L, -2, "key_bits");
 }
 
+static BIO *push_buffer(lua_State *L) {
+  BIO **box = push_box(L, BUFFER_BOX);
+  *box = BIO_new(BIO_s_mem());
+  if (!*box) luaL_error(L, "not enough memory");
+  return *box;
+}
+
 /* The certificate is in a box on the stack, or NULL. */
 static int return_fields(lua_State *L, const X509 *certificate) {
   ERR_clear_error();
   if (!certificate) return 0;
-  BIO **box = push_box(L, BUFFER_BOX);
-  BIO *buffer = *box = BIO_new(BIO_s_mem());
-  if (!buffer) return luaL_error(L, "not enough memory");
+  BIO *buffer = push_buffer(L);
   lua_newtable(L);
   set_text(L, "pem", buffer, PEM_write_bio_X509(buffer, certificate));
   set_text(L, "serial", buffer, i2a_ASN1_INTEGER(buffer, X509_get0_serialNumber(certificate)) > 0);
@@ -110,6 +115,16 @@ int certificate_of_peer(lua_State *L) {
   X509 *found = find_in_chain(ssl_of_stream(L), position);
   if (found && X509_up_ref(found)) *box = found;
   return return_fields(L, *box);
+}
+
+void certificate_set_pem(lua_State *L, const char *field) {
+  int table = lua_gettop(L);
+  BIO *buffer = push_buffer(L);
+  const X509 *certificate = find_in_chain(ssl_of_stream(L), 1);
+  lua_pushvalue(L, table);
+  set_text(L, field, buffer, certificate && PEM_write_bio_X509(buffer, certificate));
+  ERR_clear_error();
+  lua_settop(L, table);
 }
 
 int certificate_parse(lua_State *L) {

@@ -3,6 +3,7 @@
 #include "tls/binding.h"
 
 #include "platform/library.h"
+#include "tls/resumption.h"
 
 #include <openssl/err.h>
 #include <openssl/x509v3.h>
@@ -78,6 +79,13 @@ static void set_verification(lua_State *L, SSL_CTX *context) {
   }
 }
 
+/* It takes no certificates from the file, so that cannot add to whom the context trusts. */
+static bool load_revocations(lua_State *L, SSL_CTX *context, const char *file) {
+  X509_LOOKUP *lookup = X509_STORE_add_lookup(SSL_CTX_get_cert_store(context), X509_LOOKUP_file());
+  return (lookup && X509_load_crl_file(lookup, file, X509_FILETYPE_PEM)) ||
+         fail(L, "load the revocation lists", file, NULL);
+}
+
 static bool load_trust(lua_State *L, SSL_CTX *context) {
   if (!flag_setting(L, "verify")) return true;
   set_verification(L, context);
@@ -86,15 +94,19 @@ static bool load_trust(lua_State *L, SSL_CTX *context) {
     return fail(L, "load the CA file", file, NULL);
   if (path && !SSL_CTX_load_verify_dir(context, path))
     return fail(L, "use the CA folder", path, NULL);
-  return file || path || trust_the_system(context) ||
+  const char *lists = text_setting(L, "crl_file");
+  if (lists && !load_revocations(L, context, lists)) return false;
+  /* The lists are in the context's own store, so the process's cannot take its place. */
+  return file || path ||
+         (lists ? SSL_CTX_set_default_verify_paths(context) : trust_the_system(context)) ||
          fail(L, "load", "the system's certificates", NULL);
 }
 
 static bool set_algorithms(lua_State *L, SSL_CTX *context) {
   int version = (int)integer_setting(L, "protocol", 0);
   if (version) SSL_CTX_set_max_proto_version(context, version);
-  if (version > SSL_CTX_get_min_proto_version(context))
-    SSL_CTX_set_min_proto_version(context, version);
+  int least = (int)integer_setting(L, "min_protocol", version);
+  if (least > SSL_CTX_get_min_proto_version(context)) SSL_CTX_set_min_proto_version(context, least);
   SSL_CTX_set_options(context, (uint64_t)integer_setting(L, "options", 0));
   const char *ciphers = text_setting(L, "ciphers"), *suites = text_setting(L, "ciphersuites");
   const char *curves = text_setting(L, "curves");
@@ -156,6 +168,11 @@ static void configure(SSL_CTX *context) {
   SSL_CTX_set_tlsext_servername_callback(context, session_select_context);
 }
 
+static bool set_resumption(lua_State *L, SSL_CTX *context) {
+  return !flag_setting(L, "resume") || resumption_enable(context, flag_setting(L, "server")) ||
+         fail(L, "set up", "OpenSSL", NULL);
+}
+
 int context_new(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
@@ -164,8 +181,8 @@ int context_new(lua_State *L) {
   ERR_clear_error();
   *box = SSL_CTX_new(flag_setting(L, "server") ? TLS_server_method() : TLS_client_method());
   if (*box) configure(*box);
-  bool ready =
-      *box ? load_trust(L, *box) && set_algorithms(L, *box) : fail(L, "set up", "OpenSSL", NULL);
+  bool ready = *box ? load_trust(L, *box) && set_algorithms(L, *box) && set_resumption(L, *box)
+                    : fail(L, "set up", "OpenSSL", NULL);
   ERR_clear_error();
   if (!ready) return 2;
   lua_settop(L, 2);

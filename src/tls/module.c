@@ -46,6 +46,12 @@ static int add_name(lua_State *L) {
   return 0;
 }
 
+/* Takes a client's layer, and a text that stands for the host and the port. */
+static int resume_with(lua_State *L) {
+  Layer **box = luaL_checkudata(L, 1, LAYER_BOX);
+  return session_resume_with(*box, luaL_checkstring(L, 2)) ? 0 : luaL_error(L, "not enough memory");
+}
+
 static int refuse_other_names(lua_State *L) {
   session_refuse_other_names(*(Layer **)luaL_checkudata(L, 1, LAYER_BOX));
   return 0;
@@ -94,7 +100,11 @@ static int info(lua_State *L) {
   copy_string(&texts[2], SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name));
   copy_text(&texts[3], protocol, protocol_size);
   print_subject(SSL_get0_peer_certificate(ssl), &texts[4]);
-  lua_createtable(L, 0, COUNT_OF(names));
+  bool resumed = SSL_session_reused(ssl);
+  lua_createtable(L, 0, COUNT_OF(names) + 2);
+  lua_pushboolean(L, resumed);
+  lua_setfield(L, -2, "resumed");
+  certificate_set_pem(L, "peer_certificate");
   for (size_t i = 0; i < COUNT_OF(names); i++) {
     if (texts[i].size <= 0) continue;
     lua_pushlstring(L, texts[i].bytes, (size_t)texts[i].size);
@@ -159,6 +169,7 @@ EXPORTED int luaopen_evloop_tls_core(lua_State *L) {
                                        {"new_layer", new_layer},
                                        {"add_name", add_name},
                                        {"refuse_other_names", refuse_other_names},
+                                       {"resume_with", resume_with},
                                        {"info", info},
                                        {"finished", finished},
                                        {"keying_material", keying_material},

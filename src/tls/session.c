@@ -1,6 +1,7 @@
 #include "tls/session.h"
 
 #include "platform/library.h"
+#include "tls/resumption.h"
 
 #include <errno.h>
 #include <openssl/err.h>
@@ -39,6 +40,8 @@ typedef struct Session {
   char reason[REASON_SIZE];
   Name *names;
   bool refuses_other_names;
+  bool has_written;
+  char *peer; /* see resumption_offer */
   unsigned protocols_size;
   unsigned char protocols[];
 } Session;
@@ -193,7 +196,16 @@ static int open_session(Layer *layer) {
   Session *session = (Session *)layer;
   clear_errors();
   int result = SSL_do_handshake(session->ssl);
-  return result == 1 ? send_backlog(session) : handshake_outcome_of(session, result);
+  int error = result == 1 ? send_backlog(session) : handshake_outcome_of(session, result);
+  if (session->failure) resumption_forget(session->ssl);
+  return error;
+}
+
+/* A ticket travels with the first bytes that follow the handshake. Sent alone, it could reach a
+ * client that has written and closed, and reset the connection before the server has read. */
+static void begin_output(Session *session) {
+  if (!session->has_written) resumption_issue(session->ssl);
+  session->has_written = true;
 }
 
 /* An end or a failure that follows some bytes is kept for the next call. */
@@ -249,6 +261,7 @@ static Transfer write_session(Layer *layer, const Slice *slices, int count) {
     size_t size = slices_size(slices, count);
     if (!reserve_backlog(session, size < BATCH_SIZE ? size : BATCH_SIZE)) return -ENOMEM;
     clear_errors();
+    begin_output(session);
     if (!encrypt_batch(session, slices, count)) return -handshake_outcome_of(session, 0);
   }
   int error = send_backlog(session);
@@ -277,6 +290,7 @@ static int end_session(Layer *layer, bool closing) {
     int error = open_session(layer);
     if (error) return error;
   }
+  if (!session->peer_ended) begin_output(session);
   if (!(SSL_get_shutdown(session->ssl) & SSL_SENT_SHUTDOWN) && SSL_shutdown(session->ssl) < 0)
     return handshake_outcome_of(session, -1);
   return send_backlog(session);
@@ -296,6 +310,7 @@ static void release(Layer *layer) {
     SSL_CTX_free(name->context);
     free(name);
   }
+  free(session->peer);
   free(session->backlog);
   free(session);
 }
@@ -319,11 +334,21 @@ int session_select_protocol(SSL *ssl, const unsigned char **chosen, unsigned cha
   return found == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-static bool is_name(const Name *name, const char *asked) {
-  const char *known = name->text;
+static bool is_name(const char *known, const char *asked) {
   while (*known && *known == (*asked >= 'A' && *asked <= 'Z' ? *asked - 'A' + 'a' : *asked))
     known++, asked++;
   return !*known && !*asked;
+}
+
+/* The name itself goes before a wildcard. */
+static const Name *find_name(const Session *session, const char *asked) {
+  const char *domain = strchr(asked, '.');
+  const Name *wildcard = NULL;
+  for (const Name *name = session->names; name; name = name->next) {
+    if (is_name(name->text, asked)) return name;
+    if (domain && name->text[0] == '*' && is_name(name->text + 1, domain)) wildcard = name;
+  }
+  return wildcard;
 }
 
 int session_select_context(SSL *ssl, int *alert, void *unused) {
@@ -331,9 +356,9 @@ int session_select_context(SSL *ssl, int *alert, void *unused) {
   const Session *session = BIO_get_data(SSL_get_rbio(ssl));
   const char *asked = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
   if (!asked || !SSL_is_server(ssl)) return SSL_TLSEXT_ERR_NOACK;
-  for (const Name *name = session->names; name; name = name->next)
-    if (is_name(name, asked))
-      return SSL_set_SSL_CTX(ssl, name->context) ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
+  const Name *name = find_name(session, asked);
+  if (name)
+    return SSL_set_SSL_CTX(ssl, name->context) ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
   *alert = SSL_AD_UNRECOGNIZED_NAME;
   return session->refuses_other_names ? SSL_TLSEXT_ERR_ALERT_FATAL : SSL_TLSEXT_ERR_NOACK;
 }
@@ -354,6 +379,13 @@ bool session_add_name(Layer *layer, const char *text, SSL_CTX *context) {
 }
 
 void session_refuse_other_names(Layer *layer) { ((Session *)layer)->refuses_other_names = true; }
+
+bool session_resume_with(Layer *layer, const char *peer) {
+  Session *session = (Session *)layer;
+  if (!session->peer && (session->peer = strdup(peer)))
+    resumption_offer(session->ssl, session->peer);
+  return session->peer;
+}
 
 /* SNI is for names only. */
 static bool expect_host(SSL *ssl, const char *host) {

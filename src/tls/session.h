@@ -17,12 +17,17 @@ BEGIN_INTERNAL
 Layer *session_new(const LayerHost *core, SSL_CTX *context, const char *host, Slice protocols,
                    const char **reason);
 
+/* Lets a client resume its context's last session with the peer of this name, if the context allows
+ * that. Returns false if there is no memory. */
+bool session_resume_with(Layer *layer, const char *peer);
+
 /* NULL if the layer is not a session. */
 SSL *session_ssl(const Layer *layer);
 
 /* Has a server present the certificates of `context` to a client that asks for this name, which is
- * in lower case. OpenSSL switches only some of a context's other settings, so those must be the
- * same as in the session's. Returns false if there is no memory. */
+ * in lower case, and may begin with "*." for any one label. OpenSSL switches only some of a
+ * context's other settings, so those must be the same as in the session's. Returns false if there
+ * is no memory. */
 bool session_add_name(Layer *layer, const char *text, SSL_CTX *context);
 
 /* Fails the handshake of a client that asks for a name which has not been added. */

@@ -31,6 +31,9 @@ local MOST_CONTEXTS = 256
 ---@field names? table<string, evloop.TlsIdentity[]> a server's identities, by name in lower case
 ---@field strict? boolean refuses a client that asks for another name
 ---@field protocol? integer the only version, as on the wire
+---@field min_protocol? integer
+---@field resume? boolean
+---@field crl_file? string
 ---@field options? integer OpenSSL's bits
 ---@field ciphers? string
 ---@field ciphersuites? string
@@ -49,7 +52,10 @@ layers.SHARED = {
   "verify",
   "ca_file",
   "ca_path",
+  "crl_file",
+  "resume",
   "protocol",
+  "min_protocol",
   "options",
   "ciphers",
   "ciphersuites",
@@ -86,20 +92,27 @@ local function problem_with_strings(fields)
   end
 end
 
+local MISSING = "option 'certificate' is missing"
+
+---@param identity evloop.TlsIdentity
+---@return string? problem
+function layers.problem_with_identity(identity)
+  return problem_with_strings(identity) or not identity.certificate and MISSING or nil
+end
+
 ---@param settings evloop.TlsSettings
 ---@return string? problem
 function layers.problem_with(settings)
-  local missing = "option 'certificate' is missing"
   for _, identity in ipairs(settings.identities) do
-    local problem = problem_with_strings(identity) or not identity.certificate and missing
+    local problem = layers.problem_with_identity(identity)
     if problem then
       return problem
     end
   end
   if settings.alpn and not is_protocol_list(settings.alpn) then
     return "option 'alpn' must be a list of names of 1 to 255 bytes"
-  elseif settings.server and not settings.identities[1] then
-    return missing
+  elseif settings.server and not (settings.identities[1] or next(settings.names or {})) then
+    return MISSING
   elseif settings.verify and settings.server and not (settings.ca_file or settings.ca_path) then
     return "a server that verifies needs option 'ca_file' or 'ca_path'"
   end
@@ -150,7 +163,8 @@ local contexts, context_count = {}, 0
 ---@return userdata? context
 ---@return string? problem
 function layers.context_for(settings)
-  local parts, stamps = {}, stamp(settings.ca_file) .. stamp(settings.ca_path)
+  local parts, stamps =
+    {}, stamp(settings.ca_file) .. stamp(settings.ca_path) .. stamp(settings.crl_file)
   for index, field in ipairs(layers.SHARED) do
     parts[index] = settings[field] and "=" .. tostring(settings[field]) or ""
   end

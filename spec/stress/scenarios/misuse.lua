@@ -168,6 +168,8 @@ local VALUES = {
   { "cat", stdin = "pipe", stdout = "pipe" },
   { limit = 0 }, { port = -1 }, OWN_ADDRESS, { path = "socket" }, { thread = false },
   { server = true }, { verify = false }, { server = true, certificate = IDENTITY },
+  { server = true, certificates = { name = { certificate = IDENTITY } } }, { ciphers = "name" },
+  { server = true, certificates = cyclic }, { host = "name", crl_file = IDENTITY },
   { alpn = { 1 } }, { backlog = 1, keepalive = 1 }, { path = "socket", permissions = 0 },
   "*", "*a", "*l", "t", "send", "inet6", "error", "linger", "keepalive", "recv-buffer-size",
   { on = true, timeout = 0 }, { getfd = 1 }, { mode = "client", verify = "none" },
