@@ -54,6 +54,7 @@ int file_read_rest(int fd, size_t limit, Bytes *content) {
         fd, content->data + content->size, content->capacity - content->size);
     if (count <= 0) return (int)-count;
     content->size += (size_t)count;
+    if (content->size == expected) return 0; /* there was room for more, so this is the end */
   }
 }
 

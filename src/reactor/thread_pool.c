@@ -24,6 +24,7 @@ struct ThreadPool {
   SharedQueue queue;  /* of calls; its mutex also guards the rest */
   Condition has_work, progress;
   size_t queued, changes; /* calls that wait; calls that change files and have not ended */
+  size_t unannounced;     /* calls that were queued without waking a thread for them */
   int count, idle, references;
   bool closing, spinning, polling;
   List waiting; /* calls with a `wait`, but for those that are being polled */
@@ -127,6 +128,7 @@ static void add_claim(ThreadPool *pool, Call *call, Claim *claim) {
 
 static void enqueue(ThreadPool *pool, Call *call) {
   pool->queued++;
+  pool->unannounced++;
   list_append(&pool->queue.items, &call->completion.link);
 }
 
@@ -207,9 +209,12 @@ static Call *next_call(ThreadPool *pool) {
 
 static int add_thread(ThreadPool *pool);
 
-/* A thread that takes a call may be gone for long, so it finds another for the work it leaves. */
+/* A thread that takes a call may be gone for long, so it finds another for the work it leaves. A
+ * call that came straight from thread_pool_submit has had a thread woken for it already. */
 static void hand_over(ThreadPool *pool) {
-  if (pool->closing || (!pool->queued && !needs_poller(pool))) return;
+  if (pool->unannounced > pool->queued) pool->unannounced = pool->queued;
+  if (pool->closing || (!pool->unannounced && !needs_poller(pool))) return;
+  if (pool->unannounced) pool->unannounced--;
   if (pool->idle == 0 && pool->count < MAX_THREADS) add_thread(pool);
   condition_wake_one(&pool->has_work);
 }
