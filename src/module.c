@@ -11,7 +11,7 @@
   X(connections) X(context) X(datagrams) X(departure) X(endpoint) X(exclusive) X(failure) X(files) \
   X(group) X(inherited) X(inspection) X(internal_code) X(layered) X(map) X(process) X(promise) \
   X(queue) X(readiness) X(semaphore) X(signal_watch) X(sleep) X(standard) X(task) X(terminal) \
-  X(time_limit) X(timeout) X(value_pool) X(watcher) X(when_settled) X(worker) X(worker_pool) \
+  X(time_limit) X(timeout) X(value_pool) X(walk) X(watcher) X(when_settled) X(worker) X(worker_pool) \
   X(worker_thread)
 /* clang-format on */
 #define DECLARE(name) extern INTERNAL const Function name##_functions[];

@@ -75,6 +75,33 @@ return {
     for _ = 1, count do await(file:write(LINE)) end
   end },
   { "fs.list, a name", 2e3, function(count) await(fs.list(folder_of(count))) end },
+  { "fs.walk, an entry", 2e3, function(count)
+    for _ in fs.walk(folder_of(count)) do end -- luacheck: ignore 542
+  end },
+  { "fs.write_file, appending", 20, repeated(function()
+    await(fs.write_file(large, LINE, { append = true }))
+  end) },
+  { "file:seek", 1e4, function(count)
+    local file <close> = await(fs.open(small))
+    for offset = 1, count do await(file:seek("set", offset)) end
+  end },
+  { "file:sync", 20, function(count)
+    local file <close> = await(fs.open(large, "w"))
+    for _ = 1, count do await(file:sync()) end
+  end },
+  { "fs.copy, small", 100, repeated(function() await(fs.copy(small, dir / "copy")) end) },
+  { "fs.chmod", 1e3, repeated(function() await(fs.chmod(small, 420)) end) },
+  { "fs.realpath", 1e3, repeated(function() await(fs.realpath(small)) end) },
+  { "fs.symlink, readlink, remove", 200, repeated(function()
+    await(fs.symlink("small", dir / "link"))
+    await(fs.readlink(dir / "link"))
+    await(fs.remove(dir / "link"))
+  end) },
+  { "fs.temp_dir, recursive remove", 100, repeated(function()
+    local path = await(fs.temp_dir())
+    await(fs.mkdir(path .. "/a/b", { parents = true }))
+    await(fs.remove(path, { recursive = true }))
+  end) },
   { "fs.mkdir, rename, remove", 200, repeated(function()
     await(fs.mkdir(dir / "old"))
     await(fs.rename(dir / "old", dir / "new"))

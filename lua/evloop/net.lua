@@ -55,6 +55,10 @@ local LISTEN_TYPES = {
 ---@field pipe_to fun(self: evloop.Stream, to: evloop.Stream, count?: integer): evloop.Promise
 ---How many bytes of output the system has taken so far.
 ---@field bytes_written fun(self: evloop.Stream): integer
+---For a file: moves as Lua's `file:seek` does, and gives a promise of the new position.
+---@field seek fun(self: evloop.Stream, whence?: seekwhence, offset?: integer): evloop.Promise
+---For a file: a promise that every byte queued so far is on the disk.
+---@field sync fun(self: evloop.Stream): evloop.Promise
 ---Sends what is queued and then the end of input. Reading goes on.
 ---@field shutdown fun(self: evloop.Stream): evloop.Promise
 ---Sends what is queued, and closes. It gives up after `ms`, or else once a socket's peer has

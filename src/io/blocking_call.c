@@ -18,10 +18,14 @@ typedef struct CallPromise {
  * thread that exits reports them, as their own loops will not. Guarded by the library's lock. */
 static List failed_changes;
 
+static const char *culprit_of(const BlockingCall *op) {
+  return op->culprit ? op->culprit : op->subject;
+}
+
 static void report(BlockingCall *op) {
   if (op->has_failed && op->forks == library_forks && !atomic_exchange(&op->call.skip, true))
-    error_print("evloop: unobserved failure: cannot %s %s: %s\n", op->kind->kind.name, op->subject,
-                errno_text(op->error));
+    error_print("evloop: unobserved failure: cannot %s %s: %s\n", op->kind->kind.name,
+                culprit_of(op), errno_text(op->error));
 }
 
 static void report_all(void) {
@@ -48,6 +52,7 @@ static void release(Loop *loop, BlockingCall *op) {
   }
   if (op->fd >= 0) dispose_file(loop, op->fd);
   dispose_memory(loop, op->bytes.data, op->bytes.capacity);
+  dispose_memory(loop, op->spare.data, op->spare.capacity);
   free(op);
 }
 
@@ -62,8 +67,8 @@ static int push_results(lua_State *L, Loop *loop) {
     return (count == PUSH_UNFINISHED ? 1 : count) + 1;
   }
   error_push_errno(L, op->error,
-                   lua_pushfstring(L, "cannot %s %s", op->kind->kind.name, op->subject));
-  if (!op->kind->is_lookup) error_set_path(L, op->subject);
+                   lua_pushfstring(L, "cannot %s %s", op->kind->kind.name, culprit_of(op)));
+  if (!op->kind->is_lookup) error_set_path(L, culprit_of(op));
   return lua_error(L);
 }
 
@@ -179,7 +184,9 @@ int blocking_start(lua_State *L, Loop *loop, const BlockingKind *kind, const cha
   }
   promise_pin(L, loop, &promise->promise, -1);
   loop_set_owner(loop);
-  int error = file_order_before(loop, &op->call);
+  op->loop = loop;
+  if (kind->prepare) kind->prepare(L, op);
+  int error = op->error ? op->error : file_order_before(loop, &op->call);
   if (!error) error = reactor_submit(loop_reactor(loop), &op->call);
   if (error) {
     op->error = error;

@@ -12,7 +12,7 @@ typedef struct BlockingCall {
   Call call;
   const struct BlockingKind *kind;
   struct CallPromise *promise; /* NULL once that has settled; only for the loop */
-  Loop *loop;                  /* only for `push` */
+  Loop *loop;                  /* only for `prepare` and `push` */
   char *subject;               /* a path or a name */
   size_t setting;              /* such as a limit, a mode or a flag */
   Slice data;                  /* with a NUL after it */
@@ -25,8 +25,9 @@ typedef struct BlockingCall {
 
   /* Set by the work. What is still here when the call ends is freed. */
   int error, fd;
-  Bytes bytes;
-  void *result; /* the kind's `result_size` bytes, all zeros at first */
+  Bytes bytes, spare;
+  const char *culprit; /* the path that the error is about, if that is not the subject */
+  void *result;        /* the kind's `result_size` bytes, all zeros at first */
 } BlockingCall;
 
 typedef struct BlockingKind {
@@ -36,6 +37,9 @@ typedef struct BlockingKind {
   bool is_lookup; /* the subject is not a path */
   bool borrows;   /* the data is the Lua string at index 2, not copied; needs `changes_files` */
   size_t result_size;
+  /* Optional. Runs before the call is submitted, with the caller's stack and the promise on top. It
+   * must not raise. If it sets `error`, the call fails without its work. */
+  void (*prepare)(lua_State *L, BlockingCall *op);
   void (*work)(BlockingCall *op);
   /* Optional. Unless the work has set `error`, pushes the results and returns their number. What it
    * raises rejects the promise. To go on in the next turn, it pushes one value and returns
@@ -56,9 +60,10 @@ void blocking_end_or_wait(BlockingCall *op, int error, unsigned events);
 PromiseCallback blocking_settled, blocking_describe;
 void blocking_observed(Promise *promise);
 
-#define BLOCKING_KIND(verb)                                                                        \
+#define BLOCKING_KIND(verb) BLOCKING_KIND_WITH(verb, 0)
+#define BLOCKING_KIND_WITH(verb, more_traits)                                                      \
   {                                                                                                \
-    .name = (verb), .traits = UNDER_WAY, .on_settle = blocking_settled,                            \
+    .name = (verb), .traits = UNDER_WAY | (more_traits), .on_settle = blocking_settled,            \
     .on_observed = blocking_observed, .describe = blocking_describe                                \
   }
 

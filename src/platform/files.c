@@ -6,12 +6,20 @@
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define FNV_BASIS 14695981039346656037U
 #define FNV_PRIME 1099511628211U
+
+bool bytes_add(Bytes *bytes, const void *data, size_t size) {
+  if (!ARRAY_RESERVE(bytes->data, bytes->capacity, bytes->size + size + 1)) return false;
+  memcpy(bytes->data + bytes->size, data, size);
+  bytes->size += size;
+  return true;
+}
 
 static bool is_separator(char c) { return c == '/' || (IS_WINDOWS && c == '\\'); }
 
@@ -68,6 +76,15 @@ int64_t file_size(int fd) {
   return fstat(fd, &status) == 0 ? status.st_size : 0;
 }
 
+int file_open(const char *path, FileMode mode, int *fd) {
+  return file_open_with(path, mode, USUAL_PERMISSIONS, fd);
+}
+
+int64_t file_seek(int fd, int64_t offset, int whence) {
+  int64_t position = lseek(fd, offset, whence);
+  return position < 0 ? -errno : position;
+}
+
 int file_write_all(int fd, Slice content) {
   while (content.size > 0) {
     Transfer count = descriptor_write(fd, &content, 1);
@@ -87,12 +104,25 @@ int directory_list(const char *path, Bytes *names) {
   if (!directory) return errno;
   for (const struct dirent *entry; errno = 0, (entry = readdir(directory));) {
     if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0) continue;
-    size_t size = strlen(entry->d_name) + 1;
-    if (!ARRAY_RESERVE(names->data, names->capacity, names->size + size)) break;
-    memcpy(names->data + names->size, entry->d_name, size);
-    names->size += size;
+    if (!bytes_add(names, entry->d_name, strlen(entry->d_name) + 1)) break;
   }
   int error = errno;
   closedir(directory);
   return error;
+}
+
+static int compare_names(const void *a, const void *b) {
+  return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+int names_sort(Bytes *names, size_t header, char ***list, size_t *count) {
+  size_t total = 0, start = (names->size / sizeof(char *) + 1) * sizeof(char *);
+  for (size_t i = 0; i < names->size; i++) total += names->data[i] == '\0';
+  if (!ARRAY_RESERVE(names->data, names->capacity, start + total * sizeof(char *))) return ENOMEM;
+  char **sorted = (char **)(void *)(names->data + start), *name = names->data;
+  for (size_t i = 0; i < total; i++, name += strlen(name) + 1) sorted[i] = name + header;
+  qsort(sorted, total, sizeof *sorted, compare_names);
+  *list = sorted;
+  *count = total;
+  return 0;
 }

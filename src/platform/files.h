@@ -19,10 +19,36 @@ typedef struct Bytes {
   size_t size, capacity;
 } Bytes;
 
-typedef enum FileMode { FILE_READ, FILE_WRITE, FILE_APPEND, FILE_CREATE, FILE_UPDATE } FileMode;
+/* Adds to the end. Returns false if there is no memory. */
+bool bytes_add(Bytes *bytes, const void *data, size_t size);
+
+typedef enum FileMode {
+  FILE_READ,
+  FILE_WRITE,
+  FILE_APPEND,
+  FILE_EXCLUSIVE,
+  FILE_READ_PLUS, /* these three are fopen's "r+", "w+" and "a+" */
+  FILE_WRITE_PLUS,
+  FILE_APPEND_PLUS,
+  FILE_UPDATE
+} FileMode;
+
+/* A file keeps the permissions that it has, and a new one gets those that the umask allows. */
+#define USUAL_PERMISSIONS (-1)
 
 /* It never waits for the other end of a FIFO. To write to one that has no reader gives EAGAIN. */
 int file_open(const char *path, FileMode mode, int *fd);
+
+/* The same, and a regular file gets exactly these permissions before its content changes. */
+int file_open_with(const char *path, FileMode mode, int permissions, int *fd);
+
+/* Gives another descriptor, which shares the position. */
+int file_duplicate(int fd, int *copy);
+
+/* Returns the new position, or a negated errno value. */
+int64_t file_seek(int fd, int64_t offset, int whence);
+
+int file_sync(int fd);
 
 /* For a descriptor from file_open. Unless it is of a FIFO or a terminal, makes it block. */
 DescriptorType file_prepare_stream(int fd);
@@ -59,12 +85,12 @@ int file_close_after(int fd, int error);
 
 /* Writes a new file beside the old one, and renames it into place once it is on the disk, unless it
  * has been cancelled by then. */
-int file_replace(const char *path, Slice content, const atomic_bool *cancelled);
+int file_replace(const char *path, Slice content, int permissions, const atomic_bool *cancelled);
 
 /* Writing in place, for what file_replace refuses. Either may give EAGAIN, and can then be called
  * again. `shared` means that the descriptor is a copy of a standard one. */
-int file_open_in_place(const char *path, int *fd, bool *shared);
-int file_write_in_place(int fd, bool shared, Slice *rest);
+int file_open_in_place(const char *path, bool append, int permissions, int *fd, bool *shared);
+int file_write_in_place(int fd, bool append, bool shared, Slice *rest);
 
 /* Never 0, and the same however a path is spelled, links apart. It never blocks. */
 uint64_t path_hash(const char *path);
@@ -73,6 +99,24 @@ int file_status(const char *path, bool follow, FileStatus *status);
 
 /* Gives the names, but for "." and "..", each with a NUL after it. */
 int directory_list(const char *path, Bytes *names);
+
+/* Each name has `header` bytes before it, none of them NUL. Adds a list of pointers to the names,
+ * in byte order, after the `size` bytes, and gives that and its length. */
+int names_sort(Bytes *names, size_t header, char ***list, size_t *count);
+
+/* Where temporary files belong. It reads the environment, so it is not for the pool. */
+const char *temporary_root(void);
+
+/* Makes a directory in `root` that only this user can enter, and gives its path. */
+int directory_make_temporary(const char *root, Bytes *path);
+
+/* Copies a regular file and its permissions. On failure, `culprit` is one of the two paths. */
+int file_copy(const char *from, const char *to, const atomic_bool *cancelled, const char **culprit);
+
+int file_set_permissions(const char *path, int permissions);
+int file_real_path(const char *path, Bytes *real);
+int link_make(const char *target, const char *path);
+int link_read(const char *path, Bytes *target);
 
 int directory_make(char *path, bool with_parents);
 int file_rename(const char *from, const char *to);

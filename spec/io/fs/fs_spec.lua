@@ -331,9 +331,9 @@ helpers.each_mode(function(mode)
       local second =
         { read_file = 9, write_file = "", open = "w", rename = path, stat = {}, mkdir = {} }
       for name in ("read_file write_file open stat list mkdir rename remove"):gmatch "%S+" do
-        for _, option in ipairs { { append = true }, "append" } do
+        for _, option in ipairs { { force = true }, "force" } do
           local err = failure_of(fs[name], path, second[name] or option, option)
-          assert.matches("unknown option 'append'", err)
+          assert.matches("unknown option 'force'", err)
         end
       end
       assert.matches("unknown option 'deep'", failure_of(fs.watch, path, { deep = true }))
@@ -492,7 +492,7 @@ helpers.each_mode(function(mode)
       assert.matches("zero", failure_of(fs.rename, path, path .. "\0x"))
       assert.matches("limit", failure_of(fs.read_file, path, -1))
       assert.matches("string expected", failure_of(fs.write_file, path, {}))
-      assert.matches("invalid option", failure_of(fs.open, path, "r+"))
+      assert.matches("invalid option", failure_of(fs.open, path, "rw"))
       assert.matches("parent", failure_of(fs.mkdir, path, { parent = true }))
     end)
   end)

@@ -100,6 +100,8 @@ local MODULES =
 -- These would change the test itself.
 local SPARED = { install = true, on_error = true, reset = true, print_handles = true }
 
+SPARED.temp_dir = true -- it would leave directories outside this folder
+
 local functions = {}
 
 local function sorted_names(t)

@@ -45,6 +45,8 @@ void file_order_remove(Stream *stream) {
   stream->writer = NULL;
 }
 
+uint64_t file_order_key(const Stream *stream) { return stream->writer->key; }
+
 static void open_gate(Call *call) { ((Gate *)call)->open = true; }
 
 static void release(Gate *gate) {

@@ -17,6 +17,9 @@ typedef struct Gate Gate;
 bool file_order_add(struct Stream *stream);
 void file_order_remove(struct Stream *stream);
 
+/* What the stream claims. */
+uint64_t file_order_key(const struct Stream *stream);
+
 /* For a call that is about to be submitted. Returns 0 or an errno value. */
 int file_order_before(Loop *loop, const Call *change);
 

@@ -4,6 +4,7 @@
 
 #include "io/dispose.h"
 #include "io/fs/file_order.h"
+#include "io/fs/file_position.h"
 #include "platform/files.h"
 
 #include <errno.h>
@@ -20,8 +21,11 @@ typedef struct FileCall {
   Gate *gate; /* which a write holds until it has ended */
   int fd;
   bool owns_descriptor;
-  bool back; /* the loop has it again */
+  bool back;     /* the loop has it again */
+  bool disowned; /* a read whose bytes the stream does not want */
   atomic_bool done;
+  /* Set by a read when it has its bytes, and by disowning it. The second to come moves back. */
+  atomic_bool contested;
   Transfer result;
   size_t size, handed_over;
   char data[];
@@ -32,6 +36,8 @@ static void transfer(Call *call) {
   file->result = call->changes_files
                      ? descriptor_write(file->fd, &(Slice){file->data, file->size}, 1)
                      : descriptor_read(file->fd, file->data, file->size);
+  if (atomic_exchange(&file->contested, true) && file->result > 0)
+    file_seek(file->fd, -file->result, SEEK_CUR);
   file_order_leave(file->gate);
   file->done = true;
 }
@@ -85,14 +91,39 @@ static void retire(Stream *stream) {
     file->stream = NULL;
 }
 
-static Transfer read_file(Stream *stream, char *buffer, size_t size) {
+bool file_is_busy(const Stream *stream) {
+  const FileCall *file = stream->state;
+  return file && !file->done;
+}
+
+static bool is_wanted_read(const FileCall *file) {
+  return file && !file->call.changes_files && !file->disowned;
+}
+
+size_t file_disown_read(Stream *stream) {
   FileCall *file = stream->state;
-  if (!file) {
-    Transfer count =
-        file_read_cached(stream->watch.fd, buffer, size < READ_SIZE ? size : READ_SIZE);
-    return count == -EAGAIN ? submit(stream, &(Call){0}, NULL, NULL, READ_SIZE) : count;
+  if (!is_wanted_read(file)) return 0;
+  file->disowned = true;
+  bool has_bytes = atomic_exchange(&file->contested, true) && file->result > 0;
+  return has_bytes ? (size_t)file->result - file->handed_over : 0;
+}
+
+static Transfer start_read(Stream *stream, char *buffer, size_t size) {
+  Transfer count = file_is_seeking(stream) ? -EAGAIN
+                                           : file_read_cached(stream->watch.fd, buffer,
+                                                              size < READ_SIZE ? size : READ_SIZE);
+  if (count != -EAGAIN) return count;
+  return submit(stream, &(Call){.claims[0].key = file_claim_key(stream)}, NULL, NULL, READ_SIZE);
+}
+
+/* A read comes after the writes that are queued. */
+static Transfer read_file(Stream *stream, char *buffer, size_t size) {
+  if (output_size(&stream->output) || file_is_busy(stream)) return -EAGAIN;
+  FileCall *file = stream->state;
+  if (!is_wanted_read(file)) {
+    if (file) retire(stream);
+    return start_read(stream, buffer, size);
   }
-  if (!file->done) return -EAGAIN;
   Transfer count = file->result - (Transfer)file->handed_over;
   if (count > (Transfer)size) count = (Transfer)size;
   if (count > 0) memcpy(buffer, file->data + file->handed_over, (size_t)count);
@@ -115,8 +146,9 @@ static Transfer write_file(Stream *stream, const Slice *slices, int count) {
   if (file) {
     if (!file->done) return -EAGAIN;
     Transfer result = file->result;
+    bool is_write = file->call.changes_files;
     retire(stream);
-    return note_progress(stream, result);
+    if (is_write) return note_progress(stream, result);
   }
   Call call = {.changes_files = true};
   Gate *gate;

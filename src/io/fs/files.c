@@ -2,9 +2,9 @@
 #include "io/blocking_call.h"
 #include "io/fs/file_order.h"
 #include "io/stream/stream.h"
+#include "platform/tree.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #define READ_LIMIT ((lua_Integer)1 << 30)
@@ -24,6 +24,34 @@ static bool flag_option(lua_State *L, const char *name, bool fallback) {
   if (lua_isnoneornil(L, 2)) return fallback;
   check_option_names(L, 2, (const char *const[]){name, NULL});
   return push_option(L, 2, name, LUA_TBOOLEAN) ? lua_toboolean(L, -1) : fallback;
+}
+
+#define MAX_PERMISSIONS 07777
+
+/* The options of `open` and `write_file`. */
+typedef struct Writing {
+  FileMode mode;
+  int permissions;
+} Writing;
+
+/* They travel in a call's `setting`. */
+static size_t pack_writing(Writing writing) {
+  return (size_t)(writing.permissions + 1) << 8 | writing.mode;
+}
+
+static Writing writing_of(const BlockingCall *op) {
+  return (Writing){(FileMode)(op->setting & 0xff), (int)(op->setting >> 8) - 1};
+}
+
+/* Checks the options at index 3. */
+static int permissions_option(lua_State *L, const char *const *known) {
+  refuse_options(L, 4);
+  if (!lua_istable(L, 3)) {
+    refuse_options(L, 3);
+    return USUAL_PERMISSIONS;
+  }
+  check_option_names(L, 3, known);
+  return (int)opt_integer_field(L, 3, "permissions", 0, MAX_PERMISSIONS, USUAL_PERMISSIONS);
 }
 
 /* Unless the work must wait, this closes its descriptor, as closing can take long too. */
@@ -65,10 +93,16 @@ static int read_file(lua_State *L, Loop *loop) {
 /* The result says whether the descriptor is shared. */
 static void do_write(BlockingCall *op) {
   bool *shared = op->result;
-  int error = op->fd < 0 ? file_replace(op->subject, op->data, &op->call.skip) : 0;
+  Writing writing = writing_of(op);
+  bool append = writing.mode == FILE_APPEND;
+  int error = op->fd >= 0 ? 0
+              : append    ? EIRREPLACEABLE
+                       : file_replace(op->subject, op->data, writing.permissions, &op->call.skip);
   if (error == EIRREPLACEABLE)
-    error = op->call.skip ? ECANCELED : file_open_in_place(op->subject, &op->fd, shared);
-  if (op->fd >= 0) error = file_write_in_place(op->fd, *shared, &op->data);
+    error = op->call.skip
+                ? ECANCELED
+                : file_open_in_place(op->subject, append, writing.permissions, &op->fd, shared);
+  if (op->fd >= 0) error = file_write_in_place(op->fd, append, *shared, &op->data);
   close_or_wait(op, error, IO_WRITE);
 }
 
@@ -77,12 +111,17 @@ static int write_file(lua_State *L, Loop *loop) {
       BLOCKING_KIND("write"), .changes_files = true,       .claims = 1,
       .borrows = true,        .result_size = sizeof(bool), .work = do_write};
   luaL_checkstring(L, 2);
-  refuse_options(L, 3);
-  return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
+  const char *path = check_text(L, 1);
+  Writing writing = {FILE_WRITE,
+                     permissions_option(L, (const char *const[]){"permissions", "append", NULL})};
+  if (lua_istable(L, 3) && push_option(L, 3, "append", LUA_TBOOLEAN) && lua_toboolean(L, -1))
+    writing.mode = FILE_APPEND;
+  return blocking_start(L, loop, &kind, path, pack_writing(writing), (Slice){0});
 }
 
 static void do_open(BlockingCall *op) {
-  int error = file_open(op->subject, (FileMode)op->setting, &op->fd);
+  Writing writing = writing_of(op);
+  int error = file_open_with(op->subject, writing.mode, writing.permissions, &op->fd);
   if (!error) *(DescriptorType *)op->result = file_prepare_stream(op->fd);
   blocking_end_or_wait(op, error, IO_WRITE);
 }
@@ -92,12 +131,16 @@ static int push_stream(lua_State *L, BlockingCall *op) {
   const Transport *transport = type == TYPE_PIPE       ? &fifo_transport
                                : type == TYPE_TERMINAL ? &terminal_transport
                                                        : &file_transport;
+  FileMode mode = writing_of(op).mode;
   Stream *stream = stream_new(L, op->loop);
   stream->path = lua_pushstring(L, op->subject);
   lua_setiuservalue(L, -2, STREAM_LABEL);
-  if (transport == &file_transport && op->setting != FILE_READ && !file_order_add(stream))
+  if (transport == &file_transport && mode != FILE_READ && !file_order_add(stream))
     raise_no_memory(L);
-  stream_attach(op->loop, stream, transport, op->fd, op->setting == FILE_READ ? IO_READ : IO_WRITE);
+  stream_attach(op->loop, stream, transport, op->fd,
+                mode == FILE_READ       ? IO_READ
+                : mode < FILE_READ_PLUS ? IO_WRITE
+                                        : IO_READ | IO_WRITE);
   op->fd = -1;
   return 1;
 }
@@ -110,11 +153,16 @@ static int push_stream(lua_State *L, BlockingCall *op) {
 
 static int open_file(lua_State *L, Loop *loop) {
   static const BlockingKind reading = OPEN_KIND(0), writing = OPEN_KIND(1);
-  static const char *const modes[] = {"r", "w", "a", "x", "rb", "wb", "ab", "xb", NULL};
+  /* In the order of FileMode, and then again as they are spelled for binary files. */
+  static const char *const modes[] = {"r",  "w",  "a",  "x",   "r+",  "w+",  "a+", "rb",
+                                      "wb", "ab", "xb", "r+b", "w+b", "a+b", NULL};
   const char *path = check_text(L, 1);
-  size_t mode = (size_t)luaL_checkoption(L, 2, "r", modes) % 4;
-  refuse_options(L, 3);
-  return blocking_start(L, loop, mode == FILE_READ ? &reading : &writing, path, mode, (Slice){0});
+  FileMode mode = (FileMode)(luaL_checkoption(L, 2, "r", modes) % FILE_UPDATE);
+  int permissions = permissions_option(L, (const char *const[]){"permissions", NULL});
+  luaL_argcheck(L, mode != FILE_READ || permissions == USUAL_PERMISSIONS, 3,
+                "option 'permissions' needs a mode that writes");
+  return blocking_start(L, loop, mode == FILE_READ ? &reading : &writing, path,
+                        pack_writing((Writing){mode, permissions}), (Slice){0});
 }
 
 static void do_stat(BlockingCall *op) {
@@ -140,40 +188,24 @@ static int stat_file(lua_State *L, Loop *loop) {
   return blocking_start(L, loop, &kind, path, flag_option(L, "follow", true), (Slice){0});
 }
 
-static int compare_names(const void *a, const void *b) {
-  return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-/* Leaves `bytes` with the names, and after them a sorted list of `setting` pointers. */
+/* The result is the sorted list, and `setting` its length. */
 static void do_list(BlockingCall *op) {
-  Bytes *names = &op->bytes;
-  op->error = directory_list(op->subject, names);
-  for (size_t i = 0; i < names->size; i++) op->setting += names->data[i] == '\0';
-  if (op->error || !op->setting) return;
-  names->size = (names->size / sizeof(char *) + 1) * sizeof(char *);
-  char *name = realloc(names->data, names->size + op->setting * sizeof(char *));
-  if (!name) {
-    op->error = ENOMEM;
-    return;
-  }
-  names->data = name;
-  names->capacity = names->size + op->setting * sizeof(char *);
-  char **list = (char **)(void *)(name + names->size);
-  for (size_t i = 0; i < op->setting; i++, name += strlen(name) + 1) list[i] = name;
-  qsort(list, op->setting, sizeof *list, compare_names);
+  op->error = directory_list(op->subject, &op->bytes);
+  if (!op->error) op->error = names_sort(&op->bytes, 0, op->result, &op->setting);
 }
 
 static int push_names(lua_State *L, BlockingCall *op) {
   if (op->pushed == 0) lua_createtable(L, (int)op->setting, 0);
   for (int i = 0; i < NAMES_PER_TURN && op->pushed < op->setting; i++) {
-    lua_pushstring(L, ((char **)(void *)(op->bytes.data + op->bytes.size))[op->pushed]);
+    lua_pushstring(L, (*(char ***)op->result)[op->pushed]);
     lua_rawseti(L, -2, (lua_Integer)++op->pushed);
   }
   return op->pushed < op->setting ? PUSH_UNFINISHED : 1;
 }
 
 static int list_directory(lua_State *L, Loop *loop) {
-  static const BlockingKind kind = {BLOCKING_KIND("list"), .work = do_list, .push = push_names};
+  static const BlockingKind kind = {BLOCKING_KIND("list"), .result_size = sizeof(char **),
+                                    .work = do_list, .push = push_names};
   refuse_options(L, 2);
   return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
 }
@@ -201,13 +233,83 @@ static int rename_file(lua_State *L, Loop *loop) {
   return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){to, strlen(to)});
 }
 
-static void do_remove(BlockingCall *op) { op->error = file_remove(op->subject); }
+static void do_remove(BlockingCall *op) {
+  op->error =
+      op->setting ? tree_remove(op->subject, &op->call.skip, &op->bytes) : file_remove(op->subject);
+  if (op->bytes.size) op->culprit = op->bytes.data;
+}
 
 static int remove_file(lua_State *L, Loop *loop) {
   static const BlockingKind kind = {BLOCKING_KIND("remove"), .changes_files = true, .claims = 1,
                                     .work = do_remove};
+  const char *path = check_text(L, 1);
+  if (lua_type(L, 2) == LUA_TNUMBER) lua_settop(L, 1); /* see refuse_options */
+  return blocking_start(L, loop, &kind, path, flag_option(L, "recursive", false), (Slice){0});
+}
+
+static void do_copy(BlockingCall *op) {
+  op->error = file_copy(op->subject, op->data.data, &op->call.skip, &op->culprit);
+}
+
+/* It claims the source too, so as to copy what the calls before it have written. */
+static int copy_file(lua_State *L, Loop *loop) {
+  static const BlockingKind kind = {BLOCKING_KIND("copy"), .changes_files = true, .claims = 2,
+                                    .work = do_copy};
+  const char *from = check_text(L, 1), *to = check_text(L, 2);
+  refuse_options(L, 3);
+  return blocking_start(L, loop, &kind, from, 0, (Slice){to, strlen(to)});
+}
+
+static void do_chmod(BlockingCall *op) {
+  op->error = file_set_permissions(op->subject, (int)op->setting);
+}
+
+static int chmod_file(lua_State *L, Loop *loop) {
+  static const BlockingKind kind = {BLOCKING_KIND("chmod"), .changes_files = true, .claims = 1,
+                                    .work = do_chmod};
+  const char *path = check_text(L, 1);
+  lua_Integer permissions = check_in_range(L, 2, "the permissions", 0, MAX_PERMISSIONS);
+  refuse_options(L, 3);
+  return blocking_start(L, loop, &kind, path, (size_t)permissions, (Slice){0});
+}
+
+static void do_symlink(BlockingCall *op) { op->error = link_make(op->data.data, op->subject); }
+
+static int make_link(lua_State *L, Loop *loop) {
+  static const BlockingKind kind = {BLOCKING_KIND("symlink"), .changes_files = true, .claims = 1,
+                                    .work = do_symlink};
+  const char *target = check_text(L, 1), *path = check_text(L, 2);
+  refuse_options(L, 3);
+  return blocking_start(L, loop, &kind, path, 0, (Slice){target, strlen(target)});
+}
+
+static void do_readlink(BlockingCall *op) { op->error = link_read(op->subject, &op->bytes); }
+
+static int read_link(lua_State *L, Loop *loop) {
+  static const BlockingKind kind = {BLOCKING_KIND("readlink"), .work = do_readlink,
+                                    .push = push_content};
   refuse_options(L, 2);
   return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
+}
+
+static void do_realpath(BlockingCall *op) { op->error = file_real_path(op->subject, &op->bytes); }
+
+static int real_path(lua_State *L, Loop *loop) {
+  static const BlockingKind kind = {BLOCKING_KIND("resolve"), .work = do_realpath,
+                                    .push = push_content};
+  refuse_options(L, 2);
+  return blocking_start(L, loop, &kind, check_text(L, 1), 0, (Slice){0});
+}
+
+static void do_temp_dir(BlockingCall *op) {
+  op->error = directory_make_temporary(op->subject, &op->bytes);
+}
+
+static int temp_dir(lua_State *L, Loop *loop) {
+  static const BlockingKind kind = {BLOCKING_KIND("make a directory in"), .work = do_temp_dir,
+                                    .push = push_content};
+  refuse_options(L, 1);
+  return blocking_start(L, loop, &kind, temporary_root(), 0, (Slice){0});
 }
 
 /* A string that changes when the file does; none if there is no file. It skips the thread pool. */
@@ -220,9 +322,19 @@ static int file_stamp(lua_State *L, Loop *loop) {
   return 1;
 }
 
-INTERNAL const Function files_functions[] = {
-    {"file_stamp", file_stamp, READS},           {"read_file", read_file, MUTATES},
-    {"write_file", write_file, MUTATES},         {"open_file", open_file, MUTATES},
-    {"stat_file", stat_file, MUTATES},           {"list_directory", list_directory, MUTATES},
-    {"make_directory", make_directory, MUTATES}, {"rename_file", rename_file, MUTATES},
-    {"remove_file", remove_file, MUTATES},       {0}};
+INTERNAL const Function files_functions[] = {{"file_stamp", file_stamp, READS},
+                                             {"read_file", read_file, MUTATES},
+                                             {"write_file", write_file, MUTATES},
+                                             {"open_file", open_file, MUTATES},
+                                             {"stat_file", stat_file, MUTATES},
+                                             {"list_directory", list_directory, MUTATES},
+                                             {"make_directory", make_directory, MUTATES},
+                                             {"rename_file", rename_file, MUTATES},
+                                             {"remove_file", remove_file, MUTATES},
+                                             {"copy_file", copy_file, MUTATES},
+                                             {"chmod_file", chmod_file, MUTATES},
+                                             {"make_link", make_link, MUTATES},
+                                             {"read_link", read_link, MUTATES},
+                                             {"real_path", real_path, MUTATES},
+                                             {"temp_dir", temp_dir, MUTATES},
+                                             {0}};

@@ -6,6 +6,7 @@
  * When neither stream holds any bytes, and many are flowing, the kernel moves them if it can. */
 #include "io/stream/stream.h"
 
+#include "io/fs/file_position.h"
 #include "platform/zero_copy.h"
 
 #include <errno.h>
@@ -170,8 +171,9 @@ static bool is_plain_socket(const Stream *stream) {
 }
 
 /* Whether the descriptor's position is the stream's, with no call or write to wait for. */
-static bool is_idle_file(const Stream *stream) {
-  return stream->transport == &file_transport && !stream->state && !stream->can_write;
+static bool is_idle_file(Stream *stream) {
+  return stream->transport == &file_transport && !stream->state && !stream->can_write &&
+         !file_is_seeking(stream);
 }
 
 static void keep_rest(Loop *loop, Stream *source, const Moved *moved) {

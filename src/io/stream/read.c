@@ -183,6 +183,7 @@ static void give_back(lua_State *L, Loop *loop, Request *request) {
   const char *bytes = lua_tolstring(L, -1, &end);
   registry_lookup_at(L, -2, &split_reads);
   const Span *spans = reader->spans > 1 ? lua_touserdata(L, -1) : &reader->span;
+  if (spans[0].start < stream->dropped_at) return;
   if (stream->moved || spans[0].start < stream->layered_at) {
     error_push(L, "closed", "%I bytes that were read before the stream %s cannot be given back",
                (lua_Integer)end, stream->moved ? "moved" : "got a layer");

@@ -1,6 +1,7 @@
 #include "io/stream/stream.h"
 
 #include "io/dispose.h"
+#include "io/fs/file_position.h"
 #include "io/net/addresses.h"
 
 #include <errno.h>
@@ -288,6 +289,8 @@ static const Function methods[] = {{"read", stream_read, MUTATES},
                                    {"flush", stream_flush, MUTATES},
                                    {"pipe_to", stream_pipe_to, MUTATES},
                                    {"bytes_written", stream_bytes_written, READS},
+                                   {"seek", stream_seek, MUTATES},
+                                   {"sync", stream_sync, MUTATES},
                                    {"shutdown", stream_shutdown, MUTATES},
                                    {"close", close_stream, MUTATES},
                                    {"abort", abort_stream, MUTATES},

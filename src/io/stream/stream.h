@@ -137,6 +137,8 @@ struct Stream {
   uint64_t tried_reader; /* the id of the last one that found too little */
   Origins origins;
   uint64_t layered_at; /* earlier bytes came beneath the layer, and must never pass for its own */
+  uint64_t dropped_at; /* earlier bytes were read before a seek or a write, and do not go back */
+  bool may_be_seeking; /* see file_position.h */
   int read_error;
   int connection_error; /* a socket tells of it only once, and a write was told */
   bool read_blocked;    /* the transport has said, or shown, that a read would find nothing */

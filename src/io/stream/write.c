@@ -1,6 +1,8 @@
 /* Writing. A task's writes are gathered until it waits, and then go in one system call. */
 #include "io/stream/stream.h"
 
+#include "io/fs/file_position.h"
+
 #include <errno.h>
 #include <string.h>
 
@@ -126,6 +128,8 @@ void output_discard(lua_State *L, Loop *loop, Output *output) {
 }
 
 void stream_anchor_at(lua_State *L, Loop *loop, Stream *stream, int index) {
+  if (UNLIKELY(stream->writer) && stream->can_read && stream->transport == &file_transport)
+    file_unread(stream);
   if (!stream->anchor) {
     stream->anchor = anchor_new(L, loop, index);
     stream->from_handler = false;

@@ -6,6 +6,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -17,15 +18,46 @@
 
 static int result_of(int returned) { return returned == 0 ? 0 : errno; }
 
-int file_open(const char *path, FileMode mode, int *fd) {
-  static const int flags[] = {O_RDONLY, O_WRONLY | O_CREAT | O_TRUNC, O_WRONLY | O_CREAT | O_APPEND,
-                              O_WRONLY | O_CREAT | O_EXCL, O_WRONLY | O_TRUNC};
-  do *fd = open(path, flags[mode] | O_NONBLOCK | O_CLOEXEC | O_NOCTTY, 0666);
+static int apply_permissions(int fd, mode_t permissions, bool empties) {
+  struct stat found;
+  if (fstat(fd, &found) != 0) return errno;
+  if (!S_ISREG(found.st_mode)) return 0;
+  if ((found.st_mode & 07777) != permissions && fchmod(fd, permissions) != 0) return errno;
+  return empties && found.st_size > 0 ? result_of(ftruncate(fd, 0)) : 0;
+}
+
+/* A file whose permissions cannot be set is not emptied. */
+int file_open_with(const char *path, FileMode mode, int permissions, int *fd) {
+  static const int modes[] = {[FILE_READ] = O_RDONLY,
+                              [FILE_WRITE] = O_WRONLY | O_CREAT | O_TRUNC,
+                              [FILE_APPEND] = O_WRONLY | O_CREAT | O_APPEND,
+                              [FILE_EXCLUSIVE] = O_WRONLY | O_CREAT | O_EXCL,
+                              [FILE_READ_PLUS] = O_RDWR,
+                              [FILE_WRITE_PLUS] = O_RDWR | O_CREAT | O_TRUNC,
+                              [FILE_APPEND_PLUS] = O_RDWR | O_CREAT | O_APPEND,
+                              [FILE_UPDATE] = O_WRONLY | O_TRUNC};
+  bool usual = permissions == USUAL_PERMISSIONS;
+  int flags = (usual ? modes[mode] : modes[mode] & ~O_TRUNC) | O_NONBLOCK | O_CLOEXEC | O_NOCTTY;
+  do *fd = open(path, flags, usual ? 0666 : permissions);
   while (*fd < 0 && errno == EINTR);
   int error = *fd < 0 ? errno : 0;
   struct stat found;
-  return error == ENXIO && stat(path, &found) == 0 && S_ISFIFO(found.st_mode) ? EAGAIN : error;
+  if (error)
+    return error == ENXIO && stat(path, &found) == 0 && S_ISFIFO(found.st_mode) ? EAGAIN : error;
+  if (!usual) error = apply_permissions(*fd, (mode_t)permissions, modes[mode] & O_TRUNC);
+  if (!error) return 0;
+  close(*fd);
+  *fd = -1;
+  return error;
 }
+
+int file_duplicate(int fd, int *copy) {
+  *copy = fcntl(fd, F_DUPFD_CLOEXEC, 3);
+  return *copy < 0 ? errno : 0;
+}
+
+/* Some files and directories, such as those under /proc, have nothing to sync. */
+int file_sync(int fd) { return fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : errno; }
 
 DescriptorType file_prepare_stream(int fd) {
   struct stat found;
@@ -88,6 +120,40 @@ int directory_make(char *path, bool with_parents) {
   struct stat found;
   bool there = error == EEXIST && with_parents && stat(path, &found) == 0 && S_ISDIR(found.st_mode);
   return there ? 0 : error;
+}
+
+const char *temporary_root(void) {
+  const char *root = getenv("TMPDIR");
+  return root && *root ? root : "/tmp";
+}
+
+int directory_make_temporary(const char *root, Bytes *path) {
+  static const char name[] = "/evloop-XXXXXX";
+  size_t length = strlen(root);
+  while (length > 0 && root[length - 1] == '/') length--;
+  if (!bytes_add(path, root, length) || !bytes_add(path, name, sizeof name)) return ENOMEM;
+  path->size--;
+  return mkdtemp(path->data) ? 0 : errno;
+}
+
+int file_set_permissions(const char *path, int permissions) {
+  return result_of(chmod(path, (mode_t)permissions));
+}
+
+int file_real_path(const char *path, Bytes *real) {
+  char found[PATH_MAX];
+  if (!realpath(path, found)) return errno;
+  return bytes_add(real, found, strlen(found)) ? 0 : ENOMEM;
+}
+
+int link_make(const char *target, const char *path) { return result_of(symlink(target, path)); }
+
+int link_read(const char *path, Bytes *target) {
+  char found[PATH_MAX];
+  ssize_t length = readlink(path, found, sizeof found);
+  if (length < 0) return errno;
+  if (length == PATH_MAX) return ENAMETOOLONG;
+  return bytes_add(target, found, (size_t)length) ? 0 : ENOMEM;
 }
 
 int file_rename(const char *from, const char *to) { return result_of(rename(from, to)); }

@@ -18,11 +18,6 @@
 #define MAX_LINKS 40
 #define SYNC_STEP ((size_t)4 << 20)
 
-/* Some files and directories, such as those under /proc, have nothing to sync. */
-static int sync_to_disk(int fd) {
-  return fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : errno;
-}
-
 /* The disk works on one step while the next is copied. */
 static int write_durably(int fd, Slice content) {
   while (content.size > SYNC_STEP) {
@@ -34,7 +29,7 @@ static int write_durably(int fd, Slice content) {
     content = (Slice){content.data + SYNC_STEP, content.size - SYNC_STEP};
   }
   int error = file_write_all(fd, content);
-  return error ? error : sync_to_disk(fd);
+  return error ? error : file_sync(fd);
 }
 
 static size_t directory_length(const char *path) {
@@ -136,10 +131,10 @@ static int sync_directory(char *target) {
   target[length] = '\0';
   int fd, error = file_open(length ? target : ".", FILE_READ, &fd);
   if (error) return error == EACCES ? 0 : error;
-  return file_close_after(fd, sync_to_disk(fd));
+  return file_close_after(fd, file_sync(fd));
 }
 
-int file_replace(const char *path, Slice content, const atomic_bool *cancelled) {
+int file_replace(const char *path, Slice content, int permissions, const atomic_bool *cancelled) {
   struct stat old;
   bool exists = stat(path, &old) == 0;
   if (!exists && errno != ENOENT) return errno;
@@ -147,9 +142,14 @@ int file_replace(const char *path, Slice content, const atomic_bool *cancelled) 
   if (exists && faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0) return errno;
   char target[PATH_MAX], temporary[PATH_MAX];
   int fd, error = follow_links(path, target);
-  if (!error) error = open_beside(target, exists ? 0600 : 0666, temporary, &fd);
+  bool usual = permissions == USUAL_PERMISSIONS;
+  if (!error) error = open_beside(target, exists || !usual ? 0600 : 0666, temporary, &fd);
   if (error) return exists ? blame(error) : error == EIRREPLACEABLE ? ENOENT : error;
-  if (exists) error = copy_metadata(target, &old, fd);
+  if (!usual) old.st_mode = (mode_t)permissions;
+  if (exists)
+    error = copy_metadata(target, &old, fd);
+  else if (!usual && fchmod(fd, old.st_mode) != 0)
+    error = errno;
   error = file_close_after(fd, error ? error : write_durably(fd, content));
   if (!error && *cancelled) error = ECANCELED;
   if (!error && rename(temporary, target) != 0) error = exists ? blame(errno) : errno;
@@ -170,15 +170,15 @@ static int standard_output_at(const char *path) {
 }
 
 /* To open standard output anew would empty the log that it goes to. */
-int file_open_in_place(const char *path, int *fd, bool *shared) {
+int file_open_in_place(const char *path, bool append, int permissions, int *fd, bool *shared) {
   int standard = standard_output_at(path);
   *shared = standard != 0;
-  if (!standard) return file_open(path, FILE_UPDATE, fd);
-  *fd = fcntl(standard, F_DUPFD_CLOEXEC, 3);
-  return *fd < 0 ? errno : 0;
+  if (standard) return file_duplicate(standard, fd);
+  return file_open_with(path, append ? FILE_APPEND : FILE_UPDATE, permissions, fd);
 }
 
-int file_write_in_place(int fd, bool shared, Slice *rest) {
+int file_write_in_place(int fd, bool append, bool shared, Slice *rest) {
+  (void)append;
   struct stat found;
   if (fstat(fd, &found) != 0) return errno;
   if (S_ISREG(found.st_mode)) return shared ? file_write_all(fd, *rest) : write_durably(fd, *rest);

@@ -45,13 +45,35 @@ Transfer descriptor_write(int fd, const Slice *slices, int count) {
 
 int descriptor_close(int fd) { return _close(fd) == 0 ? 0 : errno; }
 
-int file_open(const char *path, FileMode mode, int *fd) {
-  static const int flags[] = {O_RDONLY, O_WRONLY | O_CREAT | O_TRUNC, O_WRONLY | O_CREAT | O_APPEND,
-                              O_WRONLY | O_CREAT | O_EXCL, O_WRONLY};
-  *fd = _open(path, flags[mode] | O_BINARY | O_NOINHERIT, S_IREAD | S_IWRITE);
-  if (*fd >= 0) return 0;
-  return errno == EACCES && is_directory(path) ? EISDIR : errno;
+/* All that Windows keeps of them is whether the file may be written to. */
+int file_set_permissions(const char *path, int permissions) {
+  return _chmod(path, S_IREAD | (permissions & S_IWRITE)) == 0 ? 0 : errno;
 }
+
+int file_open_with(const char *path, FileMode mode, int permissions, int *fd) {
+  static const int modes[] = {[FILE_READ] = O_RDONLY,
+                              [FILE_WRITE] = O_WRONLY | O_CREAT | O_TRUNC,
+                              [FILE_APPEND] = O_WRONLY | O_CREAT | O_APPEND,
+                              [FILE_EXCLUSIVE] = O_WRONLY | O_CREAT | O_EXCL,
+                              [FILE_READ_PLUS] = O_RDWR,
+                              [FILE_WRITE_PLUS] = O_RDWR | O_CREAT | O_TRUNC,
+                              [FILE_APPEND_PLUS] = O_RDWR | O_CREAT | O_APPEND,
+                              [FILE_UPDATE] = O_WRONLY};
+  *fd = _open(path, modes[mode] | O_BINARY | O_NOINHERIT, S_IREAD | S_IWRITE);
+  if (*fd < 0) return errno == EACCES && is_directory(path) ? EISDIR : errno;
+  int error = permissions & S_IWRITE ? 0 : file_set_permissions(path, permissions);
+  if (!error) return 0;
+  _close(*fd);
+  *fd = -1;
+  return error;
+}
+
+int file_duplicate(int fd, int *copy) {
+  *copy = _dup(fd);
+  return *copy < 0 ? errno : 0;
+}
+
+int file_sync(int fd) { return _commit(fd) == 0 ? 0 : errno; }
 
 /* Nothing here can be polled. */
 
@@ -66,22 +88,22 @@ void file_wait_any(FileWait *first, Nanos deadline) { (void)first, (void)deadlin
 
 static int write_durably(int fd, Slice content) {
   int error = file_write_all(fd, content);
-  return error || _commit(fd) == 0 ? error : errno;
+  return error ? error : file_sync(fd);
 }
 
 /* The target of a link may not exist yet. */
-int file_open_in_place(const char *path, int *fd, bool *shared) {
+int file_open_in_place(const char *path, bool append, int permissions, int *fd, bool *shared) {
   *shared = false;
-  int error = file_open(path, FILE_UPDATE, fd);
-  return error == ENOENT ? file_open(path, FILE_WRITE, fd) : error;
+  int error = file_open_with(path, append ? FILE_APPEND : FILE_UPDATE, permissions, fd);
+  return error == ENOENT ? file_open_with(path, FILE_WRITE, permissions, fd) : error;
 }
 
 /* Opening has not emptied the file, because Windows refuses that for a hidden one. */
-int file_write_in_place(int fd, bool shared, Slice *rest) {
+int file_write_in_place(int fd, bool append, bool shared, Slice *rest) {
   (void)shared;
   struct stat found;
   if (fstat(fd, &found) != 0 || !S_ISREG(found.st_mode)) return file_write_all(fd, *rest);
-  return _chsize(fd, 0) == 0 ? write_durably(fd, *rest) : errno;
+  return append || _chsize(fd, 0) == 0 ? write_durably(fd, *rest) : errno;
 }
 
 static int open_beside(const char *path, char temporary[TEMPORARY_PATH_SIZE], int *fd) {
@@ -90,7 +112,7 @@ static int open_beside(const char *path, char temporary[TEMPORARY_PATH_SIZE], in
   do {
     int length = snprintf(temporary, TEMPORARY_PATH_SIZE, "%s.evloop-%lu-%u", path,
                           GetCurrentProcessId(), serial++);
-    error = length < TEMPORARY_PATH_SIZE ? file_open(temporary, FILE_CREATE, fd) : ENAMETOOLONG;
+    error = length < TEMPORARY_PATH_SIZE ? file_open(temporary, FILE_EXCLUSIVE, fd) : ENAMETOOLONG;
   } while (error == EEXIST);
   return error;
 }
@@ -131,7 +153,7 @@ static int take_place(const char *temporary, const char *path) {
   return error == ENOSPC ? error : EIRREPLACEABLE;
 }
 
-int file_replace(const char *path, Slice content, const atomic_bool *cancelled) {
+int file_replace(const char *path, Slice content, int permissions, const atomic_bool *cancelled) {
   BY_HANDLE_FILE_INFORMATION old;
   bool on_disk, exists = inspect(path, false, &old, &on_disk) != ENOENT;
   DWORD special = FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_REPARSE_POINT | FILE_ATTRIBUTE_READONLY;
@@ -143,7 +165,7 @@ int file_replace(const char *path, Slice content, const atomic_bool *cancelled) 
   if (!error && *cancelled) error = ECANCELED;
   if (!error) error = exists ? take_place(temporary, path) : file_rename(temporary, path);
   if (error) DeleteFileA(temporary);
-  return error;
+  return error || permissions & S_IWRITE ? error : file_set_permissions(path, permissions);
 }
 
 static int64_t joined(DWORD high, DWORD low) { return (int64_t)((uint64_t)high << 32 | low); }
@@ -182,6 +204,60 @@ int directory_make(char *path, bool with_parents) {
   }
   int error = result_of(CreateDirectoryA(path, NULL));
   return with_parents && is_directory(path) ? 0 : error;
+}
+
+const char *temporary_root(void) {
+  static char root[MAX_PATH + 1];
+  return GetTempPathA(sizeof root, root) ? root : ".\\";
+}
+
+int directory_make_temporary(const char *root, Bytes *path) {
+  static unsigned serial;
+  char name[TEMPORARY_PATH_SIZE];
+  int error;
+  do {
+    snprintf(name, sizeof name, "%sevloop-%lu-%u", root, GetCurrentProcessId(), serial++);
+    error = result_of(CreateDirectoryA(name, NULL));
+  } while (error == EEXIST);
+  return error ? error : bytes_add(path, name, strlen(name)) ? 0 : ENOMEM;
+}
+
+int file_copy(const char *from, const char *to, const atomic_bool *cancelled,
+              const char **culprit) {
+  (void)cancelled;
+  FileStatus source = {0}, old = {0};
+  *culprit = from;
+  int error = file_status(from, true, &source);
+  if (error || is_directory(from)) return error ? error : EISDIR;
+  *culprit = to;
+  if (file_status(to, true, &old) == 0 && old.device == source.device && old.inode == source.inode)
+    return EINVAL;
+  return is_directory(to) ? EISDIR : result_of(CopyFileA(from, to, FALSE));
+}
+
+int file_real_path(const char *path, Bytes *real) {
+  DWORD sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+  HANDLE file =
+      CreateFileA(path, 0, sharing, NULL, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
+  if (file == INVALID_HANDLE_VALUE) return last_error();
+  char found[TEMPORARY_PATH_SIZE];
+  DWORD length = GetFinalPathNameByHandleA(file, found, sizeof found, 0);
+  int error = length >= sizeof found ? ENAMETOOLONG : result_of(length > 0);
+  CloseHandle(file);
+  if (error) return error;
+  /* A path on a drive does without the four characters that turn Windows' parsing off. */
+  size_t skipped = length > 5 && found[5] == ':' ? 4 : 0;
+  return bytes_add(real, found + skipped, length - skipped) ? 0 : ENOMEM;
+}
+
+int link_make(const char *target, const char *path) {
+  (void)target, (void)path;
+  return ENOSYS;
+}
+
+int link_read(const char *path, Bytes *target) {
+  (void)path, (void)target;
+  return ENOSYS;
 }
 
 int file_rename(const char *from, const char *to) {
