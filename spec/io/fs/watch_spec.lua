@@ -260,6 +260,7 @@ helpers.each_mode(function(mode)
     it("keeps the loop alive only while it has a receiver and is not unref'd", function()
       local dir <close> = folder()
       local watcher <close> = fs.watch(dir.path)
+      ev.run() -- a checked build has tasks of its own, which must end first
       assert.is_false((ev.step()))
       ev.spawn(failure_of, watcher:receive())
       assert.is_true((ev.step()))
