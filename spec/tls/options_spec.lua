@@ -134,6 +134,22 @@ secure.each_mode(function()
     expect_error("tls", "revoked", (visit(checking, identity "leaf")))
   end)
 
+  it("revocation lists work with the system's authorities", function()
+    local listener <close> = net.listen()
+    local serving = listener:serve(function(stream)
+      pcall(await, tls.wrap(stream, secure.server()))
+    end)
+    local source = ([[
+      local connecting = require("evloop.tls").connect("127.0.0.1", %d, { crl_file = %q })
+      print(select(2, pcall(require("evloop").await, connecting)))
+    ]]):format(select(2, listener:address()), publish_lists "server")
+    local trust = "SSL_CERT_FILE=" .. secure.dir / "ca.pem"
+    local command = { "env", trust, os.getenv "EVLOOP_LUA", "-e", source }
+    assert.matches("revoked", await(require("evloop.process").run(command)).stdout)
+    listener:close()
+    await(serving)
+  end)
+
   it("a file without revocation lists is refused", function()
     local failing = tls.wrap(sockets.pair(), secure.client { crl_file = secure.dir / "ca.pem" })
     expect_error("tls", "revocation lists", helpers.failure_of(failing))

@@ -11,7 +11,8 @@ local await, code_of, failure_of, own = ev.await, sockets.code_of, helpers.failu
 local LOOPBACK, GROUP = "127.0.0.1", "239.255.77.1"
 
 local function option(handle, name)
-  return (("i"):unpack(core.socket_option(handle:fd(), name)))
+  local bytes = core.socket_option(handle:fd(), name)
+  return (("i" .. #bytes):unpack(bytes))
 end
 
 local function port_of(handle)

@@ -98,7 +98,7 @@ local MODULES =
   { "coroutine", "debug", "fs", "net", "process", "signal", "sync", "terminal", "worker", "tls" }
 
 -- These would change the test itself.
-local SPARED = { install = true, on_error = true, reset = true, print_handles = true }
+local SPARED = { install = true, on_error = true, keep = true, reset = true, print_handles = true }
 
 SPARED.temp_dir = true -- it would leave directories outside this folder
 
