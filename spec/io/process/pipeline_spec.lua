@@ -70,6 +70,9 @@ sockets.each_mode(function(mode)
         output_of { "echo", "child", stdout = log }
       end
       local source <close> = await(fs.open(dir / "log"))
+      assert.equal("1:child", await(source:read_line()))
+      assert.equal("2:child\n", output_of { "cat", stdin = source })
+      await(source:seek "set")
       assert.equal("1:child\n2:child\n", output_of { "cat", stdin = source })
     end)
 

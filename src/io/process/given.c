@@ -1,5 +1,7 @@
 #include "io/process/given.h"
 
+#include "io/fs/file_position.h"
+#include "platform/files.h"
 #include "platform/spawn.h"
 #include "platform/stdio_input.h"
 
@@ -39,13 +41,20 @@ static Given prepare_file(lua_State *L, const luaL_Stream *file, int standard) {
   return (Given){.fd = descriptor_of_file(file->f)};
 }
 
-/* A file's `state` is a read on the thread pool, or what that has brought. */
+/* Moves a file's descriptor to the stream's position, or says why it cannot. The `state` of a
+ * device that has no position is what a read on the thread pool has brought. */
+static const char *rewind_file(Stream *stream) {
+  if (file_is_busy(stream) || file_is_seeking(stream)) return "a read or seek of it is under way";
+  file_unread(stream);
+  return stream->state && file_seek(stream->watch.fd, 0, SEEK_CUR) < 0 ? unread : NULL;
+}
+
 static Given prepare_stream(lua_State *L, Loop *loop, Stream *stream, int standard) {
   loop_refuse_finaliser(L, loop, "give a stream to a child");
   if (stream->anchor && !stream->opening) stream_flush_queue_now(L, loop, stream);
   const char *problem = stream_handover_problem(stream);
-  if (!problem && (input_size(&stream->input) > 0 || (stream->transport->is_file && stream->state)))
-    problem = unread;
+  if (!problem && stream->transport == &file_transport) problem = rewind_file(stream);
+  if (!problem && input_size(&stream->input) > 0) problem = unread;
   if (problem) refuse(L, standard, stream->ending >= CLOSING ? "closed" : "EBUSY", problem);
   if (stream->is_standard) return (Given){.fd = stream->standard_fd};
   return (Given){.fd = stream->watch.fd, .moved = stream->transport->is_file ? NULL : stream};
