@@ -96,7 +96,6 @@ helpers.each_mode(function()
           local seeks = {}
           for step = 1, 150 do
             local roll = math.random(mode == "r" and 2 or 4)
-            model:flush()
             model:seek "cur"
             if roll == 1 then
               assert.equal(model:read(1), await(file:read(1)))
