@@ -4,7 +4,7 @@ local model = require "spec.support.piping"
 local process = require "evloop.process"
 local sockets = require "spec.support.sockets"
 
-local await, failure_of, own, pair = ev.await, helpers.failure_of, sockets.own, sockets.pair
+local await, failure_of, pair = ev.await, helpers.failure_of, sockets.pair
 
 local TEXT, TCP, FILE, check_every_pair = model.TEXT, model.TCP, model.FILE, model.check_every_pair
 
