@@ -20,7 +20,7 @@ typedef struct ChunkDecoder {
   bool lenient;       /* Set for a response: some servers pad a chunk's size with white space. */
 
   uint8_t state, name_size;
-  char name[17]; /* The start of a trailer's name. */
+  char name[18]; /* The start of a trailer's name: longer than any that has a FieldKind. */
   uint32_t overhead;
   uint64_t size;
 } ChunkDecoder;

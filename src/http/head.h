@@ -94,6 +94,9 @@ HeadResult head_parse_response(Head *head, const char *data, size_t size, size_t
 /* The kind of a name, in any letter case. */
 FieldKind head_field_kind(const char *name, size_t size);
 
+/* The name of a kind, in lower case; NULL for FIELD_OTHER. */
+const char *head_field_name(FieldKind kind);
+
 /* Whether the text may be sent as a method or a field's name; as a target; as a field's value. */
 bool head_is_token(const char *text, size_t size);
 bool head_is_target(const char *text, size_t size);
