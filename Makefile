@@ -5,6 +5,7 @@
 # make bench       run the benchmarks, or those named in BENCH
 # make static      build libevloop.a
 # make tls         build the TLS module, which needs OpenSSL 3; install-tls installs it
+# make http        build the HTTP module, which needs zlib too; install-http installs it
 # make hosts       build the programs in examples/hosts/
 # make bench-operations   time each public operation, in tasks and main code, in both modes
 # make soak        run every feature at once for SOAK_SECONDS, and look for leaks
@@ -52,8 +53,9 @@ SETUP_PACKAGES := dpkg-dev $(if $(shell command -v npm 2>/dev/null),,npm)
 # $(call find,folders,pattern): the matching files at any depth.
 find = $(sort $(foreach f,$(wildcard $(1:=/*)),$(filter $2,$f) $(call find,$f,$2)))
 
-SOURCES := $(filter-out src/tls/%,$(call find,src,%.c))
-LUA_FILES := $(call find,lua,%.lua)
+HTTP_LUA_PATTERNS := lua/evloop/http% lua/evloop/websocket%
+SOURCES := $(filter-out src/tls/% src/http/%,$(call find,src,%.c))
+LUA_FILES := $(filter-out $(HTTP_LUA_PATTERNS),$(call find,lua,%.lua))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 MODULE := $(BUILD)/evloop/core.so
 HOSTS := $(patsubst spec/%.c,$(BUILD)/%,$(wildcard spec/hosts/*.c))
@@ -124,23 +126,25 @@ test: need-TEST
 	@$(RUN) $(SPEC_RUNNER) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(if $(SPEC_RUNNER),,$(SPEC))
 
 bench: need-BENCH
-	@$(MAKE) -s $(PARALLEL) all tls $(BENCH_SERVER) $(BENCH_MODULES) $(BUSTED_SETUP)
+	@$(MAKE) -s $(PARALLEL) all http $(BENCH_SERVER) $(BENCH_MODULES) $(BUSTED_SETUP)
 	@$(RUN) $(LUA) bench/run.lua $(BENCH)
 
 bench-operations: need-BENCH
-	@$(MAKE) -s $(PARALLEL) all tls $(BENCH_MODULES)
+	@$(MAKE) -s $(PARALLEL) all http $(BENCH_MODULES)
 	@$(RUN) $(LUA) bench/operations.lua $(BENCH)
 
 INSTALL_CMOD ?= $(PREFIX)/lib/lua/$(LUA_VERSION)
 INSTALL_LMOD ?= $(PREFIX)/share/lua/$(LUA_VERSION)
 
+install_lua = for file in $(1:lua/%=%); do \
+  install -d '$(DESTDIR)$(INSTALL_LMOD)'/$$(dirname $$file) && \
+  install -m 644 lua/$$file '$(DESTDIR)$(INSTALL_LMOD)'/$$file || exit; \
+done
+
 install: all
 	install -d '$(DESTDIR)$(INSTALL_CMOD)/evloop'
 	install -m 755 $(MODULE) '$(DESTDIR)$(INSTALL_CMOD)/evloop'
-	for file in $(LUA_FILES:lua/%=%); do \
-	  install -d '$(DESTDIR)$(INSTALL_LMOD)'/$$(dirname $$file) && \
-	  install -m 644 lua/$$file '$(DESTDIR)$(INSTALL_LMOD)'/$$file || exit; \
-	done
+	$(call install_lua,$(LUA_FILES))
 
 rock: $(patsubst rockspec/%,build/rock/%,$(wildcard rockspec/*.rockspec)) need-ROCK
 	cd $(<D) && for file in *.rockspec; do luarocks --lua-version=5.4 pack $$file || exit; done
@@ -169,6 +173,7 @@ distclean:
 
 include mk/embed.mk
 include mk/tls.mk
+include mk/http.mk
 include mk/socket.mk
 include mk/stress.mk
 include mk/lint.mk

@@ -13,6 +13,7 @@ local RANK = {
   worker = 5,
   embed = 5,
   tls = 5,
+  http = 5,
 }
 local LUA_HEADERS = { ["lua.h"] = 1, ["lauxlib.h"] = 1, ["lualib.h"] = 1, ["luaconf.h"] = 1 }
 

@@ -1,0 +1,12 @@
+/* What the files of evloop.http_core share. The first upvalue of each Lua function is the core's
+ * API for streams. */
+#ifndef EVLOOP_HTTP_BINDING_H
+#define EVLOOP_HTTP_BINDING_H
+
+#include "evloop.h"
+
+static inline const struct evloop_StreamApi *streams_of(lua_State *L) {
+  return lua_touserdata(L, lua_upvalueindex(1));
+}
+
+#endif

@@ -1,0 +1,17 @@
+/* The entry point of evloop.http_core, the C module beneath evloop.http and evloop.websocket. */
+#include "binding.h"
+
+#include <openssl/crypto.h>
+
+static const luaL_Reg *const lists[] = {
+    NULL,
+};
+
+__attribute__((visibility("default"))) int luaopen_evloop_http_core(lua_State *L) {
+  luaL_checkversion(L);
+  /* A worker's thread may still be using OpenSSL while the process exits. */
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
+  lua_newtable(L);
+  for (const luaL_Reg *const *list = lists; *list; list++) luaL_setfuncs(L, *list, 0);
+  return 1;
+}
