@@ -4,6 +4,7 @@
 #include <openssl/crypto.h>
 
 static const luaL_Reg *const lists[] = {
+    escape_functions,
     NULL,
 };
 
