@@ -12,7 +12,7 @@
 # make fuzz        run libFuzzer on the stream reader and the copier, for FUZZ_SECONDS each
 # make install     install the module, evloop.h and libevloop.a under DESTDIR and PREFIX
 # make rock        pack the source rocks of the last commit, in build/rock/
-# make rockspec    rewrite the rockspec's file lists from the tree
+# make rockspec    rewrite the rockspecs' file lists from the tree
 # make format      format the C and Lua code
 # make lint        check format, static analysis and annotations
 # make packages    install the Debian packages of all these goals at once
@@ -145,6 +145,10 @@ install: all
 	install -d '$(DESTDIR)$(INSTALL_CMOD)/evloop'
 	install -m 755 $(MODULE) '$(DESTDIR)$(INSTALL_CMOD)/evloop'
 	$(call install_lua,$(LUA_FILES))
+	cd '$(DESTDIR)$(INSTALL_LMOD)/evloop' && for name in http websocket; do \
+	  install -d $$name && \
+	  install -m 644 '$(CURDIR)/rockspec/without_http.lua' $$name/init.lua || exit; \
+	done
 
 rock: $(patsubst rockspec/%,build/rock/%,$(wildcard rockspec/*.rockspec)) need-ROCK
 	cd $(<D) && for file in *.rockspec; do luarocks --lua-version=5.4 pack $$file || exit; done
@@ -156,6 +160,7 @@ build/rock/%.rockspec: rockspec/%.rockspec FORCE
 
 rockspec:
 	@$(LUA) scripts/update_rockspec.lua $(ROCKSPEC) $(SOURCES) $(LUA_FILES)
+	@$(LUA) scripts/update_rockspec.lua $(HTTP_ROCKSPEC) $(HTTP_LUA_FILES)
 
 # What goes into the rock, for the spec that compares it with the rockspec.
 manifest:

@@ -4,6 +4,7 @@ HTTP_SOURCES := $(call find,src/http,%.c)
 HTTP_OBJECTS := $(HTTP_SOURCES:%.c=$(BUILD)/%.o)
 HTTP_MODULE := $(BUILD)/evloop/http_core.so
 HTTP_LUA_FILES := $(filter $(HTTP_LUA_PATTERNS),$(call find,lua,%.lua))
+HTTP_ROCKSPEC := rockspec/evloop-http-scm-1.rockspec
 
 HTTP_CFLAGS ?= $(shell pkg-config --cflags libcrypto zlib)
 HTTP_LIBS ?= $(shell pkg-config --libs libcrypto zlib)
@@ -35,6 +36,6 @@ install-http: install-tls $(HTTP_MODULE)
 	$(call install_lua,$(HTTP_LUA_FILES))
 
 manifest-http:
-	@printf '%s\n' $(HTTP_SOURCES) $(HTTP_LUA_FILES)
+	@printf '%s\n' $(HTTP_LUA_FILES)
 
 lint-clang-tidy: C_OPTIONS += $(HTTP_CFLAGS)

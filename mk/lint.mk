@@ -1,6 +1,6 @@
 # Formatters and linters. `make lint` runs every lint-* target; each also runs alone.
 
-CODE_FOLDERS := $(wildcard src lua spec bench examples scripts)
+CODE_FOLDERS := $(wildcard src lua spec bench examples scripts rockspec)
 C_FILES := $(call find,$(CODE_FOLDERS),%.c)
 C_HEADERS := $(call find,$(CODE_FOLDERS),%.h)
 LUA_CODE := $(call find,$(CODE_FOLDERS),%.lua)

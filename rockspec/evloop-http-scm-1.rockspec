@@ -1,0 +1,39 @@
+rockspec_format = "3.0"
+package = "evloop-http"
+version = "scm-1"
+
+-- `luarocks make` ignores the URL; `make rock` packs a copy that has the checkout's full path.
+source = { url = "git+file://." }
+
+description = {
+  summary = "HTTP and WebSocket servers and clients for evloop",
+  detailed = "The modules evloop.http and evloop.websocket. They are built on OpenSSL 3 and zlib.",
+  license = "MIT",
+}
+
+supported_platforms = { "unix" }
+
+dependencies = { "lua >= 5.4, < 5.6", "evloop == scm", "evloop-tls == scm" }
+
+external_dependencies = {
+  OPENSSL = { header = "openssl/evp.h", library = "crypto" },
+  ZLIB = { header = "zlib.h", library = "z" },
+}
+
+-- The builtin build would install all of lua/. `make rockspec` rewrites the list of Lua modules.
+build = {
+  type = "command",
+  build_command = "$(CC) $(CFLAGS) $(LIBFLAG) -pthread -fvisibility=hidden -o http_core.so"
+    .. " -Isrc -I'$(LUA_INCDIR)' -I'$(OPENSSL_INCDIR)' -I'$(ZLIB_INCDIR)' src/http/*.c"
+    .. " -L'$(OPENSSL_LIBDIR)' -Wl,-rpath,'$(OPENSSL_LIBDIR)' -lcrypto"
+    .. " -L'$(ZLIB_LIBDIR)' -Wl,-rpath,'$(ZLIB_LIBDIR)' -lz",
+  install = {
+    lib = { ["evloop.http_core"] = "http_core.so" },
+    lua = {
+      ["evloop.http"] = "lua/evloop/http.lua",
+      ["evloop.http.form"] = "lua/evloop/http/form.lua",
+      ["evloop.http.router"] = "lua/evloop/http/router.lua",
+    },
+  },
+  copy_directories = {},
+}
