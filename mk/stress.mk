@@ -22,10 +22,14 @@ $(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzz/spec/stress/fuzz/%.o $(FUZZ_OBJECTS)
 	clang $(FUZZ_FLAGS) -fsanitize=fuzzer -o $@ $^ $(LUA_LIBS) $(SYSTEM_LIBS) \
 	  $(if $(filter unpacker,$*),-Xlinker --wrap=luaL_loadbufferx)
 
-# An input that fails is left beside the fuzzer, which replays it when given its name.
+$(BUILD)/fuzz/head $(BUILD)/fuzz/chunk: $(patsubst %,$(BUILD)/fuzz/src/http/%.o,head chunk fields)
+
+# An input that fails is left beside the fuzzer, which replays it when given its name. A target may
+# have a dictionary beside its source.
 fuzz: need-FUZZ
 	@$(MAKE) -s $(PARALLEL) $(FUZZERS)
 	@for fuzzer in $(FUZZERS); do \
+	  words=spec/stress/fuzz/$${fuzzer##*/}.dict; \
 	  $$fuzzer -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_final_stats=1 \
-	    -artifact_prefix=$$fuzzer- || exit; \
+	    -artifact_prefix=$$fuzzer- $$(test -f $$words && echo -dict=$$words) || exit; \
 	done
