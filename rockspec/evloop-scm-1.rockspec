@@ -78,6 +78,7 @@ build = {
         "src/io/stream/read.c",
         "src/io/stream/standard.c",
         "src/io/stream/stream.c",
+        "src/io/stream/stream_api.c",
         "src/io/stream/transports.c",
         "src/io/stream/write.c",
         "src/io/terminal.c",

@@ -16,6 +16,7 @@ extern "C" {
 
 #include <lauxlib.h>
 #include <lua.h>
+#include <stddef.h>
 
 #define EVLOOP_API_VERSION 1
 #define EVLOOP_API_KEY "evloop.api" /* in the registry */
@@ -99,23 +100,144 @@ typedef struct evloop_Api {
   int (*cancelled)(const evloop_Resolver *resolver);
 } evloop_Api;
 
-/* Loads the module if need be. Raises. The table is the same for every state, and lasts. */
-static inline const evloop_Api *evloop_api(lua_State *L) {
-  if (lua_getfield(L, LUA_REGISTRYINDEX, EVLOOP_API_KEY) == LUA_TNIL) {
+/* Streams, for C modules that speak a protocol. This is a second table, with its own version:
+ *
+ *   const evloop_StreamApi *streams = evloop_stream_api(L); */
+
+#define EVLOOP_STREAM_API_VERSION 1
+#define EVLOOP_STREAM_API_KEY "evloop.stream_api" /* in the registry */
+
+/* Beside the errno values: the layer's `explain` has the words. */
+#define EVLOOP_ELAYER 100002
+
+enum { EVLOOP_READABLE = 1, EVLOOP_WRITABLE = 2 };
+
+typedef struct evloop_Stream evloop_Stream;
+
+typedef struct evloop_Bytes {
+  const char *data;
+  size_t size;
+} evloop_Bytes;
+
+/* A count of bytes, 0 for the end of the input, or minus an errno value or EVLOOP_ELAYER. */
+typedef ptrdiff_t evloop_Transfer;
+
+/* A layer recodes the bytes of the stream *beneath* it. Make this the first member of a struct of
+ * your own, and set `kind`. */
+typedef struct evloop_Layer {
+  const struct evloop_LayerKind *kind;
+  struct evloop_Carrier *carrier; /* evloop's own */
+  /* Only for `add_layer`, and cleared before each call. With EAGAIN, it says which of
+   * EVLOOP_READABLE and EVLOOP_WRITABLE to wait for, if not the call's own direction. A read that
+   * gives bytes may set it too, if it knows that the next would give EAGAIN. */
+  unsigned waits_for;
+} evloop_Layer;
+
+/* None of these blocks or uses Lua, and they may be called on any thread. Those that return an int
+ * give 0, an errno value or EVLOOP_ELAYER. One that gives EAGAIN because `receive`, `look` or
+ * `send` did is called again when that can go on. Any may be NULL if the layer has no use for it,
+ * except `release`, and `read` or `write` for a direction that the stream has. */
+typedef struct evloop_LayerKind {
+  /* Only for `add_layer`: takes the next step of a handshake. */
+  int (*open)(evloop_Layer *layer);
+  evloop_Transfer (*read)(evloop_Layer *layer, char *buffer, size_t size);
+  /* Gives how many bytes it has taken, at least one. If it is tried again, it starts with the same
+   * bytes. No piece is empty. */
+  evloop_Transfer (*write)(evloop_Layer *layer, const evloop_Bytes *pieces, int count);
+  /* Tells the peer that nothing more will be written; if `closing`, nor read. An abort does not
+   * call it. After `open_layer` it succeeds at most once, and only a shutdown or a close of a
+   * writable stream calls it: not its collection, nor the end of the script. */
+  int (*end)(evloop_Layer *layer, int closing);
+  /* Gives the code of an EVLOOP_ELAYER, and returns its message. */
+  const char *(*explain)(evloop_Layer *layer, const char **code);
+  /* Frees the layer, once its stream is closed. It must not use the stream beneath. */
+  void (*release)(evloop_Layer *layer);
+} evloop_LayerKind;
+
+typedef struct evloop_StreamApi {
+  int version;
+
+  /* Raises unless the argument is a stream, and raises in a finaliser. It may run Lua code. Call it
+   * before `wait` and `write` too. The result is good while the stream is on the stack. */
+  evloop_Stream *(*check)(lua_State *L, int argument);
+
+  /* The input that is buffered. It is good until `consume`, or until Lua code other than a
+   * finaliser runs. `data` is never NULL. */
+  evloop_Bytes (*peek)(evloop_Stream *stream);
+
+  /* Takes bytes from the front of that, for good. */
+  void (*consume)(evloop_Stream *stream, size_t size);
+
+  /* Pushes a promise: true once `size` bytes are buffered, or false if the input ends first. It
+   * takes nothing, and otherwise behaves as a read does. Raises. */
+  void (*wait)(lua_State *L, int index, size_t size);
+
+  /* Queues copies of the pieces and then, unless `tail` is 0, the string at that index, which is
+   * not copied if it is large. Pushes what `stream:write` gives. Raises. */
+  void (*write)(lua_State *L, int index, const evloop_Bytes *pieces, int count, int tail);
+
+  /* The next two check the stream as `check` does, and own the layer from the call on: they release
+   * it if they raise. */
+
+  /* Puts the layer into a two-way socket stream, as TLS does. Pushes a promise of the same stream,
+   * for when `open` has succeeded. Its errors start with the label. */
+  void (*add_layer)(lua_State *L, int index, evloop_Layer *layer, const char *label);
+
+  /* Pushes a new stream, whose bytes the layer takes from the stream at `index`, or adds to it.
+   * `directions` are EVLOOP_READABLE, EVLOOP_WRITABLE or both. Closing the new stream leaves the
+   * one beneath open. If that fails or is closed, so do the new one's reads and writes. */
+  void (*open_layer)(lua_State *L, int index, evloop_Layer *layer, unsigned directions);
+
+  /* NULL unless the stream is open, with a layer of this kind whose handshake is over. The result
+   * is good for as long as that of `peek`. Raises unless the value is a stream. */
+  evloop_Layer *(*layer_of)(lua_State *L, int index, const evloop_LayerKind *kind);
+
+  /* The rest are for a layer's callbacks, which should return any error that these give. */
+
+  /* Takes at most `size` bytes from beneath. `size` is not 0. */
+  evloop_Transfer (*receive)(evloop_Layer *layer, char *buffer, size_t size);
+
+  /* After `add_layer` it may take only some of the bytes. After `open_layer` it takes all, or none
+   * with -EAGAIN if the stream beneath has too much to send. */
+  evloop_Transfer (*send)(evloop_Layer *layer, const evloop_Bytes *pieces, int count);
+
+  /* Only after `open_layer`, for a layer that must not take bytes past its own end. `look` gives
+   * all that is buffered beneath, once that is at least `size` bytes and at least one; 0 means that
+   * the input has ended with fewer. `skip` takes some. The bytes are good until the next of these
+   * calls. */
+  evloop_Transfer (*look)(evloop_Layer *layer, size_t size, evloop_Bytes *bytes);
+  void (*skip)(evloop_Layer *layer, size_t size);
+} evloop_StreamApi;
+
+/* For the next two. Each table begins with its version. */
+static inline const void *evloop_find_table(lua_State *L, const char *key, int version,
+                                            const char *name) {
+  if (lua_getfield(L, LUA_REGISTRYINDEX, key) == LUA_TNIL) {
     lua_getglobal(L, "require");
     lua_pushliteral(L, "evloop");
     lua_call(L, 1, 0);
     lua_pop(L, 1);
-    lua_getfield(L, LUA_REGISTRYINDEX, EVLOOP_API_KEY);
+    lua_getfield(L, LUA_REGISTRYINDEX, key);
   }
-  const evloop_Api *api = (const evloop_Api *)lua_touserdata(L, -1);
+  const int *table = (const int *)lua_touserdata(L, -1);
   lua_pop(L, 1);
-  if (!api || api->version != EVLOOP_API_VERSION)
+  if (!table || *table != version)
     luaL_error(L,
-               "this code was compiled for version %d of evloop's C API, but the module has "
+               "this code was compiled for version %d of evloop's %s, but the module has "
                "version %d: rebuild it with the module's evloop.h",
-               EVLOOP_API_VERSION, api ? api->version : 0);
-  return api;
+               version, name, table ? *table : 0);
+  return table;
+}
+
+/* Each loads the module if need be, and raises. The table is the same for every state, and lasts.
+ */
+static inline const evloop_Api *evloop_api(lua_State *L) {
+  return (const evloop_Api *)evloop_find_table(L, EVLOOP_API_KEY, EVLOOP_API_VERSION, "C API");
+}
+
+static inline const evloop_StreamApi *evloop_stream_api(lua_State *L) {
+  return (const evloop_StreamApi *)evloop_find_table(L, EVLOOP_STREAM_API_KEY,
+                                                     EVLOOP_STREAM_API_VERSION, "stream API");
 }
 
 /* Only in libevloop.a: puts every evloop module in package.preload, so that none is read from disk.

@@ -45,6 +45,7 @@ EXPORTED int luaopen_evloop_core(lua_State *L) {
   if (!loop) loop = make_loop(L);
   api_publish(L);
   layered_publish(L);
+  stream_api_publish(L);
   lua_newtable(L);
   generator_push_library(L, loop);
   lua_setfield(L, -2, "coroutine");

@@ -349,8 +349,14 @@ typedef struct WaitQueue {
   bool unreferenced;
 } WaitQueue;
 
-/* Pushes a request to the source at index 1. */
-void *request_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, WaitQueue *queue);
+/* Each pushes a request: to the source at an absolute index, or at index 1. */
+void *request_new_at(lua_State *L, Loop *loop, const Kind *kind, size_t size, WaitQueue *queue,
+                     int index);
+
+static inline void *request_new(lua_State *L, Loop *loop, const Kind *kind, size_t size,
+                                WaitQueue *queue) {
+  return request_new_at(L, loop, kind, size, queue, 1);
+}
 
 PromiseCallback request_on_wait, request_on_poll, request_on_leave, request_on_reopen,
     request_describe;

@@ -101,7 +101,7 @@ int stream_seek(lua_State *L, Loop *loop) {
   FileRequest request = {.whence = origins[luaL_checkoption(L, 2, "cur", names)]};
   request.offset = luaL_optinteger(L, 3, 0);
   if (!is_open_file(stream)) return reject(L, loop, stream, ESPIPE, "cannot seek");
-  if (stream_refuses(L, loop, stream, STAYS_OPEN)) return 1;
+  if (stream_refuses(L, loop, stream, 1, STAYS_OPEN)) return 1;
   file_unread(stream);
   request.written = stream->output.added;
   if (output_size(&stream->output) || file_is_busy(stream) || file_is_seeking(stream)) {
@@ -132,7 +132,7 @@ int stream_sync(lua_State *L, Loop *loop) {
       .prepare = prepare,    .work = do_sync,       .push = push_synced};
   Stream *stream = stream_check(L, loop);
   if (!is_open_file(stream)) return reject(L, loop, stream, EINVAL, "cannot sync");
-  if (stream_refuses(L, loop, stream, STAYS_OPEN)) return 1;
+  if (stream_refuses(L, loop, stream, 1, STAYS_OPEN)) return 1;
   FileRequest request = {.written = stream->output.added};
   return blocking_start(L, loop, &kind, stream->path, 0, (Slice){(char *)&request, sizeof request});
 }

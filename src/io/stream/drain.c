@@ -76,7 +76,8 @@ static void leave(lua_State *L, Loop *loop, Promise *promise) {
   lua_pop(L, 1);
 }
 
-void drain_push(lua_State *L, Loop *loop, Stream *stream, DrainGoal goal, uint64_t target) {
+void drain_push(lua_State *L, Loop *loop, Stream *stream, int index, DrainGoal goal,
+                uint64_t target) {
   static const Kind kind = {.name = "write",
                             .traits = PASSIVE | EXTERNAL,
                             .on_wait = on_wait,
@@ -85,7 +86,7 @@ void drain_push(lua_State *L, Loop *loop, Stream *stream, DrainGoal goal, uint64
                             .on_settle = leave};
   Drain *drain = promise_new(L, loop, &kind, sizeof *drain, 1);
   *drain = (Drain){.promise = drain->promise, .stream = stream, .target = target, .goal = goal};
-  user_value_copy(L, -1, 1, 1);
+  user_value_copy(L, -1, 1, index);
   if (!has_outcome(drain)) return;
   lua_pushvalue(L, -1);
   promise_visit(L, loop, try_settle);

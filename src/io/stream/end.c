@@ -21,11 +21,11 @@ int stream_shutdown(lua_State *L, Loop *loop) {
     stream_begin_close(L, loop, stream, NEVER, DRAIN_CLOSE);
     return 1;
   }
-  if (stream_refuses(L, loop, stream, SHUT_DOWN)) return 1;
+  if (stream_refuses(L, loop, stream, 1, SHUT_DOWN)) return 1;
   stream_anchor(L, loop, stream);
   if (stream->ending == STAYS_OPEN) stream->ending = SHUTTING_DOWN;
   stream_flush_queue_now(L, loop, stream);
-  drain_push(L, loop, stream, DRAIN_SHUTDOWN, 0);
+  drain_push(L, loop, stream, 1, DRAIN_SHUTDOWN, 0);
   return 1;
 }
 
@@ -116,7 +116,7 @@ void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline
   if (stream->failed)
     lua_getiuservalue(L, 1, STREAM_FAILURE);
   else
-    drain_push(L, loop, stream, goal, 0);
+    drain_push(L, loop, stream, 1, goal, 0);
 }
 
 size_t stream_abort(lua_State *L, Loop *loop, Stream *stream) {

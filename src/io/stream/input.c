@@ -35,6 +35,7 @@ static Cut cut_until(Input *input, const ReadSpec *spec, bool ended) {
 Cut input_cut(Input *input, const ReadSpec *spec, bool ended) {
   size_t size = input_size(input), wanted = spec->size;
   if (spec->mode == READ_EXACTLY && size >= wanted) return found(spec, wanted, wanted);
+  if (spec->mode == READ_NOTHING && size >= wanted) return found(spec, 0, 0);
   if (size == 0) return (Cut){.verdict = ended ? CUT_END : CUT_NEEDS_MORE};
   switch (spec->mode) {
   case READ_LINE:

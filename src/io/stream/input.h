@@ -15,11 +15,18 @@ typedef struct Input {
   size_t searched; /* this many bytes are known not to begin the separator that is looked for */
 } Input;
 
-typedef enum ReadMode { READ_SOME, READ_EXACTLY, READ_LINE, READ_UNTIL, READ_ALL } ReadMode;
+typedef enum ReadMode {
+  READ_SOME,
+  READ_EXACTLY,
+  READ_LINE,
+  READ_UNTIL,
+  READ_ALL,
+  READ_NOTHING
+} ReadMode;
 
 typedef struct ReadSpec {
   ReadMode mode;
-  size_t size; /* the exact size, or the most that is allowed */
+  size_t size; /* the exact size, the most that is allowed, or the least to wait for */
   const char *separator;
   size_t separator_size;
 } ReadSpec;

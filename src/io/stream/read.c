@@ -67,6 +67,12 @@ static void consume(lua_State *L, Loop *loop, Stream *stream, Reader *reader, si
   input_consume(blocks_of(loop), &stream->input, size);
 }
 
+void stream_skip(Loop *loop, Stream *stream, size_t size) {
+  if (size > input_size(&stream->input)) size = input_size(&stream->input);
+  for (size_t left = size; left > 0;) left -= origins_take(&stream->origins, left).size;
+  input_consume(blocks_of(loop), &stream->input, size);
+}
+
 void stream_deliver_end(Stream *stream) {
   stream->end_delivered = true;
   if (stream->transport->is_file || stream->transport->is_terminal) stream->at_end = false;
@@ -74,6 +80,11 @@ void stream_deliver_end(Stream *stream) {
 
 static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
   Stream *stream = CONTAINER_OF(reader->request.queue, Stream, readers);
+  if (reader->spec.mode == READ_NOTHING && cut.verdict != CUT_NEEDS_MORE) {
+    reader->spans = 0;
+    lua_pushboolean(L, cut.verdict == CUT_FOUND);
+    return promise_fulfil(L, loop, &reader->request.promise, 1);
+  }
   bool whole = reader->spec.mode == READ_ALL;
   PromiseState state = FULFILLED;
   if (cut.verdict == CUT_FOUND || (cut.verdict == CUT_END && whole && !stream->end_delivered)) {
@@ -173,7 +184,7 @@ void stream_unread(Loop *loop, Stream *stream, Span span, const char *bytes) {
 static void give_back(lua_State *L, Loop *loop, Request *request) {
   Stream *stream = CONTAINER_OF(request->queue, Stream, readers);
   const Reader *reader = (Reader *)request;
-  stream->end_delivered = reader->end_delivered;
+  if (reader->spec.mode != READ_NOTHING) stream->end_delivered = reader->end_delivered;
   stream->tried_reader = 0;
   if (!reader->spans || (stream->ending >= CLOSING && !stream->moved)) return;
   bool is_line = reader->spec.mode == READ_LINE;
@@ -241,18 +252,23 @@ static size_t opt_size(lua_State *L, int argument, lua_Integer least, size_t fal
   return (uint64_t)size > SIZE_MAX ? SIZE_MAX : (size_t)size;
 }
 
-static Promise *push_reader(lua_State *L, Loop *loop, Stream *stream, ReadSpec spec) {
-  Reader *reader =
-      request_new(L, loop, &reader_kind, sizeof *reader + spec.separator_size, &stream->readers);
+static Promise *push_reader(lua_State *L, Loop *loop, Stream *stream, int index, ReadSpec spec) {
+  Reader *reader = request_new_at(L, loop, &reader_kind, sizeof *reader + spec.separator_size,
+                                  &stream->readers, index);
   if (spec.separator) memcpy(reader->separator, spec.separator, spec.separator_size);
   reader->spec = spec;
   reader->spec.separator = reader->separator;
   return &reader->request.promise;
 }
 
+void stream_push_wait(lua_State *L, Loop *loop, Stream *stream, int index, size_t size) {
+  push_reader(L, loop, stream, index, (ReadSpec){.mode = READ_NOTHING, .size = size});
+}
+
 static int new_reader(lua_State *L, Loop *loop, ReadMode mode, lua_Integer least, size_t fallback) {
   Stream *stream = stream_check_readable(L, loop);
-  push_reader(L, loop, stream, (ReadSpec){.mode = mode, .size = opt_size(L, 2, least, fallback)});
+  push_reader(L, loop, stream, 1,
+              (ReadSpec){.mode = mode, .size = opt_size(L, 2, least, fallback)});
   return 1;
 }
 
@@ -275,7 +291,7 @@ int stream_read_until(lua_State *L, Loop *loop) {
   luaL_checktype(L, 2, LUA_TSTRING);
   spec.separator = lua_tolstring(L, 2, &spec.separator_size);
   luaL_argcheck(L, spec.separator_size > 0, 2, "the separator is empty");
-  push_reader(L, loop, stream, spec);
+  push_reader(L, loop, stream, 1, spec);
   return 1;
 }
 
@@ -315,7 +331,7 @@ static int next_line(lua_State *L, Loop *loop) {
   lua_settop(L, 0);
   lua_pushvalue(L, lua_upvalueindex(3));
   Promise *promise =
-      push_reader(L, loop, lines->stream, (ReadSpec){.mode = READ_LINE, .size = lines->limit});
+      push_reader(L, loop, lines->stream, 1, (ReadSpec){.mode = READ_LINE, .size = lines->limit});
   lua_replace(L, 1);
   return await_promise(L, loop, promise);
 }

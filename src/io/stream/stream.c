@@ -231,10 +231,13 @@ static int abort_stream(lua_State *L, Loop *loop) {
 }
 
 /* One that a call from its owner's finaliser has put to use is marked to be finalised again. If
- * the state is closing, it is left to the loop's shutdown. */
+ * the state is closing, it is left to the loop's shutdown. The same goes for one that C code may be
+ * looking at. */
 static int collect(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
-  if (stream->anchor || stream->readers.requests || stream->opening) {
+  if (stream->anchor || stream->readers.requests || stream->opening ||
+      (stream->lent && stream->ending != CLOSED)) {
+    stream->lent = false;
     if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
     return 0;
   }

@@ -12,6 +12,8 @@
 #include "platform/thread.h"
 #include "scheduler/task.h"
 
+#include "evloop.h"
+
 BEGIN_INTERNAL
 
 typedef struct Stream Stream;
@@ -159,6 +161,7 @@ struct Stream {
   bool hurried;      /* the close is that of a cancelled task */
   bool moved;        /* its descriptor has gone to another state */
   bool served;       /* it belongs to a handler of `serve` */
+  bool lent;         /* C code has had it since the collector last came for it */
   bool departed;     /* it is served, and the write error only says that the peer has gone */
 };
 
@@ -224,6 +227,12 @@ void stream_reject_readers(lua_State *L, Loop *loop, Stream *stream);
 /* Reads once, into the buffer. Returns false if there is nothing more for now. */
 bool stream_fill(Loop *loop, Stream *stream);
 
+/* Takes bytes from the buffer that will never be given back. */
+void stream_skip(Loop *loop, Stream *stream, size_t size);
+
+/* Pushes the promise of evloop.h's `wait`, for the stream at an absolute index. */
+void stream_push_wait(lua_State *L, Loop *loop, Stream *stream, int index, size_t size);
+
 /* Notes that a reader has been told of the end. */
 void stream_deliver_end(Stream *stream);
 
@@ -269,8 +278,12 @@ void stream_queue(lua_State *L, Loop *loop, Stream *stream);
 /* Pushes the error for a write to a stream that is shut down or closed. */
 void stream_push_unwritable(lua_State *L, const Stream *stream);
 
-/* If the stream at index 1 has failed or is past `most`, pushes a rejected promise that says so. */
-bool stream_refuses(lua_State *L, Loop *loop, Stream *stream, Ending most);
+/* If the stream at `index` has failed or is past `most`, pushes a rejected promise that says so. */
+bool stream_refuses(lua_State *L, Loop *loop, Stream *stream, int index, Ending most);
+
+/* Does evloop.h's `write`. The indices are absolute. */
+void stream_write_pieces(lua_State *L, Loop *loop, Stream *stream, int index,
+                         const evloop_Bytes *pieces, int count, int tail);
 
 Stream *stream_check_writable(lua_State *L, Loop *loop);
 
@@ -294,8 +307,9 @@ void stream_note_send_error(Stream *stream, int error);
 
 /* drain.c */
 
-/* Pushes a promise of the stream at index 1, for when its output has got to `target`. */
-void drain_push(lua_State *L, Loop *loop, Stream *stream, DrainGoal goal, uint64_t target);
+/* Pushes a promise of the stream at `index`, for when its output has got to `target`. */
+void drain_push(lua_State *L, Loop *loop, Stream *stream, int index, DrainGoal goal,
+                uint64_t target);
 
 /* Settles the awaited drains whose outcome is known. */
 void drains_settle(lua_State *L, Loop *loop, Stream *stream);
@@ -351,6 +365,9 @@ void stream_linger(Loop *loop, const Stream *stream);
 
 /* move.c */
 extern const Mover stream_mover;
+
+/* stream_api.c. Puts the evloop_StreamApi in the registry. */
+void stream_api_publish(lua_State *L);
 
 /* layered.c. Puts the LayerHost in the registry. */
 void layered_publish(lua_State *L);

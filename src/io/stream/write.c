@@ -54,27 +54,52 @@ static Chunk *chunk_with_room(lua_State *L, Loop *loop, Output *output, size_t s
   return append_chunk(L, output, malloc(bytes), bytes);
 }
 
+/* The output is locked, and this unlocks it. */
+ALWAYS_INLINE void count_added(Output *output, size_t size) {
+  output->added += size;
+  output_publish(output, output_size(output));
+  output_unlock(output);
+}
+
+/* For fewer bytes than a large string has, and at least one. */
+ALWAYS_INLINE void copy_small(lua_State *L, Loop *loop, Output *output, const char *bytes,
+                              size_t size) {
+  Chunk *chunk = chunk_with_room(L, loop, output, size);
+  output_lock(output);
+  memcpy((char *)chunk->rest.data + chunk->rest.size, bytes, size);
+  chunk->rest.size += size;
+  chunk->room -= size;
+  count_added(output, size);
+}
+
+static void output_copy(lua_State *L, Loop *loop, Output *output, evloop_Bytes bytes) {
+  if (bytes.size >= LARGE_STRING) {
+    size_t size = sizeof(Chunk) + bytes.size;
+    Chunk *chunk = append_chunk(L, output, malloc(size), size);
+    memcpy(chunk + 1, bytes.data, bytes.size);
+    output_lock(output);
+    chunk->rest.size = bytes.size;
+    chunk->room = 0;
+    count_added(output, bytes.size);
+  } else if (bytes.size > 0) {
+    copy_small(L, loop, output, bytes.data, bytes.size);
+  }
+}
+
 /* Adds the string at `index`. [-0, +0, m] */
 ALWAYS_INLINE void output_add(lua_State *L, Loop *loop, Output *output, int index) {
   size_t size;
   const char *text = lua_tolstring(L, index, &size);
-  if (size == 0) return;
   if (size >= LARGE_STRING) {
     int anchor = anchor_new(L, loop, index);
     Chunk *chunk = append_chunk(L, output, malloc(sizeof *chunk), sizeof *chunk);
     chunk->anchor = anchor;
     output_lock(output);
     chunk->rest = (Slice){text, size};
-  } else {
-    Chunk *chunk = chunk_with_room(L, loop, output, size);
-    output_lock(output);
-    memcpy((char *)chunk->rest.data + chunk->rest.size, text, size);
-    chunk->rest.size += size;
-    chunk->room -= size;
+    count_added(output, size);
+  } else if (size > 0) {
+    copy_small(L, loop, output, text, size);
   }
-  output->added += size;
-  output_publish(output, output_size(output));
-  output_unlock(output);
 }
 
 static bool must_wait(const Chunk *chunk, const Output *partner) {
@@ -246,10 +271,10 @@ void stream_push_unwritable(lua_State *L, const Stream *stream) {
                                               : "cannot write: the stream is closed");
 }
 
-bool stream_refuses(lua_State *L, Loop *loop, Stream *stream, Ending most) {
+bool stream_refuses(lua_State *L, Loop *loop, Stream *stream, int index, Ending most) {
   if (UNLIKELY(stream->write_error)) stream_flush_queue(L, loop, stream);
   if (stream->failed) {
-    lua_getiuservalue(L, 1, STREAM_FAILURE);
+    lua_getiuservalue(L, index, STREAM_FAILURE);
   } else if (stream->ending > most) {
     stream_push_unwritable(L, stream);
     promise_wrap(L, loop, REJECTED);
@@ -264,13 +289,14 @@ Stream *stream_check_writable(lua_State *L, Loop *loop) {
 }
 
 /* Pushes a promise of there being no more than `left` of the bytes that are queued now. */
-static int push_drained(lua_State *L, Loop *loop, Stream *stream, size_t left, DrainGoal goal) {
+static int push_drained(lua_State *L, Loop *loop, Stream *stream, int index, size_t left,
+                        DrainGoal goal) {
   if (stream->failed)
-    lua_getiuservalue(L, 1, STREAM_FAILURE);
+    lua_getiuservalue(L, index, STREAM_FAILURE);
   else if (output_size(&stream->output) <= left)
     promise_push_done(L, loop);
   else
-    drain_push(L, loop, stream, goal, stream->output.added - left);
+    drain_push(L, loop, stream, index, goal, stream->output.added - left);
   return 1;
 }
 
@@ -286,14 +312,8 @@ void stream_queue(lua_State *L, Loop *loop, Stream *stream) {
   output_add(L, loop, &stream->output, top);
 }
 
-int stream_write(lua_State *L, Loop *loop) {
-  Stream *stream = stream_check_writable(L, loop);
-  int top = lua_gettop(L);
-  for (int i = 2; i <= top; i++) luaL_checkstring(L, i);
-  if (stream_refuses(L, loop, stream, STAYS_OPEN)) return 1;
-  begin_write(L, loop, stream, 1);
-  uint64_t before = stream->output.added;
-  for (int i = 2; i <= top; i++) output_add(L, loop, &stream->output, i);
+/* Pushes the promise of a write, which has added all that follows `before`. */
+ALWAYS_INLINE int end_write(lua_State *L, Loop *loop, Stream *stream, int index, uint64_t before) {
   /* Or a task whose writes are all ready would send many megabytes before anybody else ran. */
   await_spend(loop, (stream->output.added - before) / BYTES_PER_AWAIT);
   if (!loop_in_task(loop) ||
@@ -303,7 +323,28 @@ int stream_write(lua_State *L, Loop *loop) {
   }
   /* A script's last write must be able to fail it. */
   size_t left = stream->is_standard && !loop_in_task(loop) ? 0 : HIGH_WATER;
-  return push_drained(L, loop, stream, left, DRAIN_ROOM);
+  return push_drained(L, loop, stream, index, left, DRAIN_ROOM);
+}
+
+int stream_write(lua_State *L, Loop *loop) {
+  Stream *stream = stream_check_writable(L, loop);
+  int top = lua_gettop(L);
+  for (int i = 2; i <= top; i++) luaL_checkstring(L, i);
+  if (stream_refuses(L, loop, stream, 1, STAYS_OPEN)) return 1;
+  begin_write(L, loop, stream, 1);
+  uint64_t before = stream->output.added;
+  for (int i = 2; i <= top; i++) output_add(L, loop, &stream->output, i);
+  return end_write(L, loop, stream, 1, before);
+}
+
+void stream_write_pieces(lua_State *L, Loop *loop, Stream *stream, int index,
+                         const evloop_Bytes *pieces, int count, int tail) {
+  if (stream_refuses(L, loop, stream, index, STAYS_OPEN)) return;
+  begin_write(L, loop, stream, index);
+  uint64_t before = stream->output.added;
+  for (int i = 0; i < count; i++) output_copy(L, loop, &stream->output, pieces[i]);
+  if (tail) output_add(L, loop, &stream->output, tail);
+  end_write(L, loop, stream, index, before);
 }
 
 int stream_bytes_written(lua_State *L, Loop *loop) {
@@ -313,7 +354,7 @@ int stream_bytes_written(lua_State *L, Loop *loop) {
 
 int stream_flush(lua_State *L, Loop *loop) {
   Stream *stream = stream_check_writable(L, loop);
-  if (stream_refuses(L, loop, stream, CLOSING)) return 1;
+  if (stream_refuses(L, loop, stream, 1, CLOSING)) return 1;
   stream_flush_queue_now(L, loop, stream);
-  return push_drained(L, loop, stream, 0, DRAIN_FLUSH);
+  return push_drained(L, loop, stream, 1, 0, DRAIN_FLUSH);
 }

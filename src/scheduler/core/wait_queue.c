@@ -11,11 +11,12 @@ static void disown(Request *request) {
   request->task = NULL;
 }
 
-void *request_new(lua_State *L, Loop *loop, const Kind *kind, size_t size, WaitQueue *queue) {
+void *request_new_at(lua_State *L, Loop *loop, const Kind *kind, size_t size, WaitQueue *queue,
+                     int index) {
   Request *request = promise_create(L, loop, kind, size, REQUEST_SOURCE, SLOT_PROMISE_METATABLE);
   *request = (Request){.promise = request->promise, .queue = queue};
   if (queue->unreferenced) request->promise.flags |= UNREFERENCED | WEAK;
-  user_value_copy(L, -1, REQUEST_SOURCE, 1);
+  user_value_copy(L, -1, REQUEST_SOURCE, index);
   if (!queue->kind->ordered) return request;
   promise_anchor(L, loop, &request->promise, -1);
   join_queue(request);

@@ -1,0 +1,69 @@
+/* The table of functions that evloop.h describes for streams. */
+#include "io/stream/stream.h"
+#include "scheduler/driver.h"
+
+/* The loop is found through the stream, which costs less than through the registry. */
+static Stream *stream_at(lua_State *L, int index) {
+  Stream *stream = lua_touserdata(L, index);
+  luaL_checkstack(L, LUA_MINSTACK, NULL);
+  if (!stream || !lua_getmetatable(L, index)) luaL_typeerror(L, index, stream_class.name);
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &stream_class);
+  bool is_stream = lua_rawequal(L, -1, -2);
+  lua_pop(L, 2);
+  if (!is_stream) luaL_typeerror(L, index, stream_class.name);
+  stream->lent = true;
+  return stream;
+}
+
+/* It runs no Lua code, so what the caller has peeked at stays. */
+static Stream *stream_to_change(lua_State *L, int index) {
+  Stream *stream = stream_at(L, index);
+  loop_refuse_finaliser(L, stream->loop, "use a stream from C");
+  if (UNLIKELY(!loop_takes_calls(stream->loop))) loop_admit(L, stream->loop);
+  return stream;
+}
+
+static evloop_Stream *check(lua_State *L, int argument) {
+  Stream *stream = stream_at(L, argument);
+  loop_refuse_finaliser(L, stream->loop, "use a stream from C");
+  loop_admit(L, stream->loop);
+  return (evloop_Stream *)stream;
+}
+
+static evloop_Bytes peek(evloop_Stream *handle) {
+  const Stream *stream = (Stream *)handle;
+  size_t size = stream->ending < CLOSING ? input_size(&stream->input) : 0;
+  return (evloop_Bytes){input_bytes(&stream->input), size};
+}
+
+/* Each counts as an await, or a task with many small messages buffered would starve the others. */
+static void consume(evloop_Stream *handle, size_t size) {
+  Stream *stream = (Stream *)handle;
+  stream_skip(stream->loop, stream, size);
+  await_spend(stream->loop, 1);
+}
+
+static void wait_for_input(lua_State *L, int index, size_t size) {
+  Stream *stream = stream_to_change(L, index);
+  luaL_argcheck(L, stream->can_read, index, "the stream is only for writing");
+  stream_push_wait(L, stream->loop, stream, lua_absindex(L, index), size);
+}
+
+static void write_pieces(lua_State *L, int index, const evloop_Bytes *pieces, int count, int tail) {
+  Stream *stream = stream_to_change(L, index);
+  luaL_argcheck(L, stream->can_write, index, "the stream is only for reading");
+  if (tail) luaL_checkstring(L, tail);
+  stream_write_pieces(L, stream->loop, stream, lua_absindex(L, index), pieces, count,
+                      tail ? lua_absindex(L, tail) : 0);
+}
+
+void stream_api_publish(lua_State *L) {
+  static const evloop_StreamApi api = {.version = EVLOOP_STREAM_API_VERSION,
+                                       .check = check,
+                                       .peek = peek,
+                                       .consume = consume,
+                                       .wait = wait_for_input,
+                                       .write = write_pieces};
+  lua_pushlightuserdata(L, (void *)&api);
+  lua_setfield(L, LUA_REGISTRYINDEX, EVLOOP_STREAM_API_KEY);
+}
