@@ -44,8 +44,7 @@ include mk/lua.mk
 BUILD_PACKAGES := gcc libc6-dev pkgconf lua5.4 liblua5.4-dev
 TEST_PACKAGES := $(BUILD_PACKAGES) lua-busted lua-dkjson lua-luassert lua-penlight curl procps \
   acl attr redis-tools wrk
-BENCH_PACKAGES := $(BUILD_PACKAGES) lua-luv lua-cqueues lua-cjson lua-dkjson wrk \
-  $(if $(BUSTED_SETUP),lua-busted)
+BENCH_PACKAGES := $(BUILD_PACKAGES) lua-luv lua-cqueues lua-cjson lua-dkjson lua-busted wrk
 ROCK_PACKAGES := $(BUILD_PACKAGES) luarocks git zip unzip
 LINT_PACKAGES := $(BUILD_PACKAGES) clang-format clang-tidy lua-check
 SETUP_PACKAGES := dpkg-dev $(if $(shell command -v npm 2>/dev/null),,npm)
@@ -70,7 +69,6 @@ LINK = $(CC) $(CFLAGS) $(SANITIZE_FLAGS) $(LDFLAGS)
 SYSTEM := $(shell uname -s)
 SHARED := $(if $(filter Darwin,$(SYSTEM)),-bundle -undefined dynamic_lookup,-shared)
 SYSTEM_LIBS := -pthread $(if $(filter Linux,$(SYSTEM)),-ldl) $(LDLIBS)
-BENCH_SERVER := $(if $(filter Linux,$(SYSTEM)),$(BUILD)/bench/server)
 
 # The environment of every Lua program that runs against this build.
 RUN = LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(EXTRA_PATH);' \
@@ -79,7 +77,7 @@ RUN = LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(E
   $(VARIANT_ENVIRONMENT) $(if $(SANITIZE),scripts/run-sanitized)
 unexport LUA_PATH_5_4 LUA_CPATH_5_4 LUA_PATH_5_5 LUA_CPATH_5_5
 
-.PHONY: all spec-programs demo test bench bench-operations install rock rockspec manifest packages
+.PHONY: all spec-programs demo test install rock rockspec manifest packages
 .PHONY: clean distclean FORCE
 
 all: $(MODULE)
@@ -101,9 +99,6 @@ $(HOSTS): $(BUILD)/hosts/%: $(BUILD)/spec/hosts/%.o
 $(SPEC_MODULES): $(BUILD)/%.so: $(BUILD)/spec/support/%.o
 	$(LINK) $(SHARED) -o $@ $< $(SYSTEM_LIBS)
 
-$(BUILD)/bench/server: $(BUILD)/bench/server.o
-	$(LINK) -o $@ $<
-
 # A stamp changes only with its text, so that new flags or a removed source cause a rebuild.
 $(BUILD)/compile.stamp: STAMP = $(COMPILE)
 $(BUILD)/link.stamp: STAMP = $(LINK) $(OBJECTS) $(SYSTEM_LIBS)
@@ -124,14 +119,6 @@ demo: need-BUILD
 test: need-TEST
 	@$(MAKE) -s $(PARALLEL) all spec-programs $(BUSTED_SETUP)
 	@$(RUN) $(SPEC_RUNNER) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(if $(SPEC_RUNNER),,$(SPEC))
-
-bench: need-BENCH
-	@$(MAKE) -s $(PARALLEL) all http $(BENCH_SERVER) $(BENCH_MODULES) $(BUSTED_SETUP)
-	@$(RUN) $(LUA) bench/run.lua $(BENCH)
-
-bench-operations: need-BENCH
-	@$(MAKE) -s $(PARALLEL) all http $(BENCH_MODULES)
-	@$(RUN) $(LUA) bench/operations.lua $(BENCH)
 
 INSTALL_CMOD ?= $(PREFIX)/lib/lua/$(LUA_VERSION)
 INSTALL_LMOD ?= $(PREFIX)/share/lua/$(LUA_VERSION)
@@ -180,6 +167,7 @@ include mk/embed.mk
 include mk/tls.mk
 include mk/http.mk
 include mk/socket.mk
+include mk/bench.mk
 include mk/stress.mk
 include mk/lint.mk
 include mk/platforms.mk

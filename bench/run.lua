@@ -3,14 +3,17 @@
 --
 -- A workload is a file in workloads/ that returns a table of:
 --   unit          what the figure measures; less is better
---   must, goal    targets for the best peer's figure divided by evloop's; the goal is optional
---   must_on       optional further targets against single peers, by name
+--   must, goal    optional targets for the best peer's figure divided by evloop's
+--   must_on, goal_on
+--                 optional targets against single peers, by name
+--   at_most       an optional bound on evloop's own figure
+--   in_child      true if the contender runs in a child process, which Linux's /proc measures
 --   needs_thread  true if the targets hold only with the loop thread on
 --   against_thread_off
 --                 true if the peer is evloop itself, with the loop thread off
---   evloop, luv, cqueues, cjson, one_thread, full_handshake, limit
---                 functions that do the work, check its result and return the figure; all but
---                 the first are optional
+--   evloop, luv, cqueues, cjson, one_thread, full_handshake, nginx, node, limit
+--                 functions of the contender that do the work, check its result and return the
+--                 figure; all but the first are optional
 
 local folder = arg[0]:match "^(.*)/" or "."
 package.path = folder .. "/?.lua;" .. package.path
@@ -18,24 +21,15 @@ package.path = folder .. "/?.lua;" .. package.path
 local contenders = require "support.contenders"
 local median = require("support.meter").median
 local report = require "support.report"
+local shell = require "support.shell"
+
+local quote = shell.quote
 
 local DEFAULT_REPEATS = 5
 
 local function fail(message)
   io.stderr:write("bench: ", message, "\n")
   os.exit(false)
-end
-
-local function quote(word)
-  return "'" .. word:gsub("'", [['\'']]) .. "'"
-end
-
-local function interpreter()
-  local index = 0
-  while arg[index - 1] do
-    index = index - 1
-  end
-  return arg[index]
 end
 
 local function discover_workloads()
@@ -71,10 +65,24 @@ local function parse_arguments()
 end
 
 local function is_available(contender)
-  if contender.peer then
+  if contender.is_available then
+    return contender.is_available()
+  elseif contender.peer then
     return (pcall(require, contender.module))
   end
   return require(contender.module).build.threads or not contender.threaded
+end
+
+local function measurable(names)
+  local kept = {}
+  for _, name in ipairs(names) do
+    if require("workloads." .. name).in_child and not shell.exists "/proc/self/schedstat" then
+      io.stderr:write("bench: ", name, " needs Linux's /proc, and is left out\n")
+    else
+      kept[#kept + 1] = name
+    end
+  end
+  return kept
 end
 
 local function is_used(contender, names)
@@ -99,7 +107,7 @@ local function choose_columns(names)
 end
 
 local function run_once(name, contender)
-  local words = { quote(interpreter()), quote(folder .. "/once.lua"), name, contender.name }
+  local words = { quote(shell.interpreter()), quote(folder .. "/once.lua"), name, contender.name }
   local child = assert(io.popen(table.concat(words, " ")))
   local figure = tonumber(child:read "a")
   if not child:close() or not figure then
@@ -127,6 +135,7 @@ local function measure(name, workload, columns, repeats)
 end
 
 local names, repeats, records = parse_arguments()
+names = measurable(names)
 local columns, results = choose_columns(names), {}
 
 print(report.HEADER)

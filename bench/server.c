@@ -1,6 +1,6 @@
-/* The limit for the HTTP workloads: one read and one write for each batch of requests, and no
- * Lua. It prints its port, serves until its last client has left, and then prints the number of
- * requests and its CPU time in nanoseconds. */
+/* The limit for servers: one read and one write for each batch of requests, and no Lua.
+ * Usage: server RESPONSE. It prints its port, and gives that response to every request. If the
+ * status is 101, it then echoes the client's WebSocket frames. */
 
 #define _GNU_SOURCE
 
@@ -12,16 +12,20 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
-#define RESPONSE "HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\nHello, world!"
+enum { INPUT_SIZE = 16384, MAX_RESPONSE = 256, MAX_DESCRIPTORS = 1024 };
+enum { FRAME_HEAD = 2, MASK_SIZE = 4, MASKED_HEAD = FRAME_HEAD + MASK_SIZE, LENGTH_BITS = 0x7f };
 
-enum { RESPONSE_SIZE = sizeof RESPONSE - 1, INPUT_SIZE = 4096, MOST_DESCRIPTORS = 1024 };
+typedef struct Client {
+  size_t unfinished_line; /* its length so far */
+  bool upgraded;
+} Client;
 
-static char responses[INPUT_SIZE * RESPONSE_SIZE];
-static size_t unfinished_line[MOST_DESCRIPTORS]; /* its length so far, for each connection */
-static long served;
+static Client clients[MAX_DESCRIPTORS];
+static char responses[INPUT_SIZE * MAX_RESPONSE];
+static size_t response_size;
+static bool upgrades;
 
 static int check(int result, const char *what) {
   if (result >= 0) return result;
@@ -31,7 +35,7 @@ static int check(int result, const char *what) {
 
 static void watch(int poller, int fd) {
   struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
-  check(fd < MOST_DESCRIPTORS ? epoll_ctl(poller, EPOLL_CTL_ADD, fd, &event) : -1, "epoll_ctl");
+  check(fd < MAX_DESCRIPTORS ? epoll_ctl(poller, EPOLL_CTL_ADD, fd, &event) : -1, "epoll_ctl");
 }
 
 static int listen_on_loopback(void) {
@@ -58,37 +62,51 @@ static size_t count_requests(const char *next, const char *end, size_t *length) 
   return count;
 }
 
+/* The client waits for the echo of each short frame, so a read holds exactly one. */
+static bool echo_frame(int fd, const char *frame, size_t size) {
+  if (size < MASKED_HEAD) return false;
+  size_t length = frame[1] & LENGTH_BITS;
+  if (size != MASKED_HEAD + length) return false;
+  char echo[FRAME_HEAD + LENGTH_BITS] = {frame[0], (char)length};
+  for (size_t i = 0; i < length; i++)
+    echo[FRAME_HEAD + i] = (char)(frame[MASKED_HEAD + i] ^ frame[FRAME_HEAD + i % MASK_SIZE]);
+  return send(fd, echo, FRAME_HEAD + length, MSG_NOSIGNAL) >= 0;
+}
+
 /* Returns whether the client is still there. */
 static bool answer(int fd) {
+  Client *client = &clients[fd];
   char input[INPUT_SIZE];
   ssize_t size = recv(fd, input, sizeof input, 0);
   if (size <= 0) return false;
-  size_t count = count_requests(input, input + size, &unfinished_line[fd]);
-  served += (long)count;
-  return send(fd, responses, count * RESPONSE_SIZE, MSG_NOSIGNAL) >= 0;
+  if (client->upgraded) return echo_frame(fd, input, size);
+  size_t count = count_requests(input, input + size, &client->unfinished_line);
+  client->upgraded = upgrades && count > 0;
+  return send(fd, responses, count * response_size, MSG_NOSIGNAL) >= 0;
 }
 
-int main(void) {
-  for (int i = 0; i < INPUT_SIZE; i++)
-    memcpy(responses + i * RESPONSE_SIZE, RESPONSE, RESPONSE_SIZE);
+int main(int argc, char **argv) {
+  if (argc != 2 || strlen(argv[1]) > MAX_RESPONSE) {
+    fprintf(stderr, "usage: server RESPONSE, of at most %d bytes\n", MAX_RESPONSE);
+    return EXIT_FAILURE;
+  }
+  response_size = strlen(argv[1]);
+  upgrades = strstr(argv[1], "HTTP/1.1 101 ") == argv[1];
+  for (size_t i = 0; i < INPUT_SIZE; i++)
+    memcpy(responses + i * response_size, argv[1], response_size);
   int listener = listen_on_loopback(), poller = check(epoll_create1(0), "epoll_create1");
   watch(poller, listener);
-  clock_t started = clock();
-  for (int clients = 0; clients > 0 || served == 0;) {
+  for (;;) {
     struct epoll_event events[128];
     int count = check(epoll_wait(poller, events, 128, -1), "epoll_wait");
     for (int i = 0; i < count; i++) {
       int fd = events[i].data.fd;
       if (fd == listener) {
         watch(poller, check(accept(listener, NULL, NULL), "accept"));
-        clients++;
       } else if (!answer(fd)) {
-        unfinished_line[fd] = 0;
+        clients[fd] = (Client){0};
         close(fd);
-        clients--;
       }
     }
   }
-  printf("%ld %.0f\n", served, (double)(clock() - started) * 1e9 / CLOCKS_PER_SEC);
-  return 0;
 }

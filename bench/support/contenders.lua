@@ -1,6 +1,8 @@
 -- The columns of the table. A contender runs the workload's function named by `version`, if the
--- workload has one and `module` is installed. `start` prepares the process and returns the
--- library's monotonic clock, in milliseconds.
+-- workload has one, and `module` is installed or `is_available` says so. `start` prepares the
+-- process and returns the library's monotonic clock, in milliseconds.
+
+local shell = require "support.shell"
 
 local function start_evloop()
   return require("evloop").now
@@ -37,7 +39,19 @@ local function start_cqueues()
   end
 end
 
-return {
+local function has_nginx()
+  return shell.exists(shell.NGINX_ROOT .. "/usr/sbin/nginx")
+end
+
+local function has_node()
+  return os.execute "command -v node >/dev/null"
+end
+
+local function has_limit()
+  return shell.program "server" ~= nil
+end
+
+local contenders = {
   { name = "evloop", version = "evloop", module = "evloop", start = start_evloop },
   {
     name = "evloop+thread",
@@ -63,5 +77,18 @@ return {
     start = start_evloop,
     peer = true,
   },
-  { name = "limit", version = "limit", module = "evloop", start = start_evloop },
+  { name = "nginx", version = "nginx", is_available = has_nginx, peer = true },
+  { name = "node", version = "node", is_available = has_node, peer = true },
+  { name = "limit", version = "limit", is_available = has_limit, start = start_evloop },
 }
+
+function contenders.named(name)
+  for _, contender in ipairs(contenders) do
+    if contender.name == name then
+      return contender
+    end
+  end
+  error("no such contender: " .. name, 0)
+end
+
+return contenders

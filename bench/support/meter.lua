@@ -16,22 +16,47 @@ function meter.cpu_ns(count, fn)
   return (os.clock() - started) * 1e9 / count
 end
 
-local function resident_kilobytes()
-  local status <close> = io.open "/proc/self/status"
+-- /proc/PID/stat counts only in hundredths of a second, and schedstat only for single threads.
+local function cpu_ns_by_thread(pid)
+  local lines <close> = assert(io.popen(("grep -H . /proc/%d/task/*/schedstat"):format(pid)))
+  local times = {}
+  for thread, time in lines:read("a"):gmatch "(%d+)/schedstat:(%d+)" do
+    times[thread] = tonumber(time)
+  end
+  return times
+end
+
+---As `cpu_ns`, of another process. `fn` returns the count.
+function meter.child_cpu_ns(pid, fn)
+  local before = cpu_ns_by_thread(pid)
+  local count = fn()
+  local after, total = cpu_ns_by_thread(pid), 0
+  for thread in pairs(before) do
+    assert(after[thread], "a thread has ended, and its time is lost")
+  end
+  for thread, time in pairs(after) do
+    total = total + time - (before[thread] or 0)
+  end
+  return total / count
+end
+
+local function resident_kilobytes(pid)
+  local status <close> = io.open(("/proc/%s/status"):format(pid or "self"))
   if status then
     return tonumber(status:read("a"):match "VmRSS:%s*(%d+)")
   end
-  local ps <close> = assert(io.popen "ps -o rss= -p $PPID")
+  local ps <close> = assert(io.popen("ps -o rss= -p " .. (pid or "$PPID")))
   return ps:read "n"
 end
 
----Growth of resident memory for each of the `count` objects that `fn` leaves alive.
-function meter.resident_bytes(count, fn)
+---Growth of resident memory for each of the `count` objects that `fn` leaves alive, in this
+---process or in that of `pid`.
+function meter.resident_bytes(count, fn, pid)
   collectgarbage()
-  local before = resident_kilobytes()
+  local before = resident_kilobytes(pid)
   fn()
   collectgarbage()
-  return (resident_kilobytes() - before) * 1024 / count
+  return (resident_kilobytes(pid) - before) * 1024 / count
 end
 
 ---The median of a list, which it sorts.

@@ -33,23 +33,30 @@ local function format_figure(figure)
   return figure and (figure < 10 and "%.1f" or "%.0f"):format(figure) or "-"
 end
 
-local function format_target(target, peer, ours)
-  if not (target and peer and ours) then
-    return "-"
-  end
-  return ("%g %s"):format(target, peer / ours >= target and "met" or "missed")
+local function verdict(is_met)
+  return is_met and "met" or "missed"
 end
 
-local function format_must(result, peer)
-  local ours = judged_figure(result)
-  local parts = { format_target(result.workload.must, peer, ours) }
-  for name, target in pairs(result.workload.must_on or {}) do
-    parts[#parts + 1] = ("on %s, %s"):format(
-      name,
-      format_target(target, result.medians[name], ours)
+-- `kind` is "must" or "goal".
+local function format_targets(result, kind)
+  local workload, ours, parts = result.workload, judged_figure(result), {}
+  local function add(prefix, target, peer)
+    if target and peer and ours then
+      parts[#parts + 1] = ("%s%g %s"):format(prefix, target, verdict(peer / ours >= target))
+    end
+  end
+  add("", workload[kind], select(2, best_peer(result)))
+  for _, contender in ipairs(contenders) do
+    local name = contender.name
+    add(("on %s, "):format(name), (workload[kind .. "_on"] or {})[name], result.medians[name])
+  end
+  if kind == "must" and workload.at_most then
+    parts[#parts + 1] = ("at most %d %s"):format(
+      workload.at_most,
+      verdict(ours <= workload.at_most)
     )
   end
-  return table.concat(parts, "; ")
+  return #parts > 0 and table.concat(parts, "; ") or "-"
 end
 
 local function format_others(medians)
@@ -75,8 +82,8 @@ function report.row(result)
     format_figure(medians["evloop+thread"]),
     format_others(medians),
     peer and ours and ("%.2f"):format(peer / ours) or "-",
-    format_must(result, peer),
-    format_target(result.workload.goal, peer, ours),
+    format_targets(result, "must"),
+    format_targets(result, "goal"),
   }, " | "))
 end
 

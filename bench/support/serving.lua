@@ -1,12 +1,11 @@
--- Makes the workloads in which wrk loads an HTTP server that reads its requests line by line. Each
--- server ends when its last client has left.
+-- Makes the workloads in which wrk loads a server that reads lines, and gives a fixed answer to
+-- each empty one. Each Lua server ends when its last client has left.
 
 local meter = require "support.meter"
+local wrk = require "support.wrk"
 
 local HOST = "127.0.0.1"
 local RESPONSE = "HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\nHello, world!"
-local PIPELINE_SCRIPT = package.searchpath("support.wrk_pipeline", package.path)
-local C_SERVER = (os.getenv "EVLOOP_BUILD" or "build/5.4") .. "/bench/server"
 
 local served, clients = 0, 0
 
@@ -103,36 +102,35 @@ local function serve_with_cqueues(load)
   until done
 end
 
-local function serve_with_c(load)
-  local server <close> = assert(io.popen(("'%s'"):format(C_SERVER)))
-  load(server:read "n")
-  local count, cpu_ns = server:read("n", "n")
-  served = count
-  return cpu_ns
-end
-
 return function(requests_a_write, targets)
+  local function start_load(port)
+    return wrk.start(("http://%s:%d/"):format(HOST, port), { pipeline = requests_a_write })
+  end
+
   local function version(serve)
     return function()
-      local wrk, reported_ns
-      local own_ns = meter.cpu_ns(1, function()
-        reported_ns = serve(function(port)
-          local command = ("wrk -t1 -c64 -d1s http://%s:%d/"):format(HOST, port)
-          if requests_a_write > 1 then
-            command = ("%s -s '%s' -- %d"):format(command, PIPELINE_SCRIPT, requests_a_write)
-          end
-          wrk = assert(io.popen(command))
+      local finish_load
+      local total_ns = meter.cpu_ns(1, function()
+        serve(function(port)
+          finish_load = start_load(port)
         end)
       end)
-      local report = wrk:read "a"
-      assert(wrk:close() and not report:find "Socket errors" and not report:find "Non%-2xx", report)
-      local in_flight = served - tonumber(report:match "(%d+) requests in")
-      assert(in_flight >= 0 and in_flight <= 64 * requests_a_write, "wrong count of requests")
-      return (reported_ns or own_ns) / served
+      local in_flight = served - finish_load()
+      assert(
+        in_flight >= 0 and in_flight <= wrk.CONNECTIONS * requests_a_write,
+        "wrong count of requests"
+      )
+      return total_ns / served
     end
   end
 
-  local c_server <close> = io.open(C_SERVER)
+  local function limit()
+    local server <close> = require("web.children").fixed_server(RESPONSE)
+    return meter.child_cpu_ns(server.pid, function()
+      return start_load(server.port)()
+    end)
+  end
+
   return {
     unit = "CPU ns a request",
     must = targets.must,
@@ -140,6 +138,6 @@ return function(requests_a_write, targets)
     evloop = version(serve_with_evloop),
     luv = version(serve_with_luv),
     cqueues = version(serve_with_cqueues),
-    limit = c_server and version(serve_with_c),
+    limit = limit,
   }
 end

@@ -1,3 +1,3 @@
--- An HTTP keep-alive server, whose clients send 16 requests in each write.
+-- As serve, with 16 requests in each write.
 
 return require "support.serving"(16, { must = 1.1, goal = 1.7 })

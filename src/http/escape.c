@@ -44,8 +44,10 @@ static int unescape(lua_State *L) {
   size_t size;
   const char *text = luaL_checklstring(L, 1, &size);
   bool plus_is_space = lua_toboolean(L, 2);
-  if (is_encoded(text, size, plus_is_space)) escape_push_decoded(L, text, size, plus_is_space);
-  else lua_settop(L, 1);
+  if (is_encoded(text, size, plus_is_space))
+    escape_push_decoded(L, text, size, plus_is_space);
+  else
+    lua_settop(L, 1);
   return 1;
 }
 

@@ -1,0 +1,10 @@
+-- The memory that a server holds for a WebSocket between its messages.
+
+local wire = require "web.wire"
+
+return require "web.idling"({ at_most = 6144 }, function(port)
+  local stream = wire.upgrade(port)
+  wire.send(stream)
+  wire.expect(stream)
+  return stream
+end)
