@@ -85,11 +85,21 @@ bool head_is_value(const char *text, size_t size) {
   return skip_value((const Byte *)text, end, VALUE) == end;
 }
 
-/* Whether the text is the token `word`, in any letter case. */
+static inline bool is_quad(const char *text, const char *word) {
+  uint32_t have, want;
+  memcpy(&have, text, 4);
+  memcpy(&want, word, 4);
+  return (have | 0x20202020) == want;
+}
+
+/* Whether the text is `word`, in any letter case. A word has only small letters, digits and
+ * hyphens. Setting the bit of lower case turns nothing else into those but control bytes. */
 static inline bool is_word(const char *text, size_t size, const char *word, size_t word_size) {
   if (size != word_size) return false;
-  for (size_t i = 0; i < size; i++)
-    if (head_token_lower[(Byte)text[i]] != word[i]) return false;
+  for (; size >= 4; size -= 4)
+    if (!is_quad(text + size - 4, word + size - 4)) return false;
+  while (size-- > 0)
+    if ((text[size] | 0x20) != word[size]) return false;
   return true;
 }
 
@@ -470,6 +480,10 @@ static void note_codings(Facts *facts, List list, bool response) {
 }
 
 static void note_connection(Facts *facts, List list) {
+  if (IS_WORD(list.rest, (size_t)(list.end - list.rest), "keep-alive")) { /* Nearly always. */
+    facts->keep_alive = true;
+    return;
+  }
   while (list_next(&list)) {
     facts->keep_alive |= IS_WORD(list.item, list.size, "keep-alive");
     facts->close |= IS_WORD(list.item, list.size, "close");

@@ -91,7 +91,7 @@ HeadResult head_parse_request(Head *head, const char *data, size_t size, size_t 
 HeadResult head_parse_response(Head *head, const char *data, size_t size, size_t max,
                                HeadProgress progress, bool bodiless);
 
-/* The kind of a name, in any letter case. */
+/* The kind of a name that is a token, in any letter case. */
 FieldKind head_field_kind(const char *name, size_t size);
 
 /* The name of a kind, in lower case; NULL for FIELD_OTHER. */
@@ -102,7 +102,8 @@ bool head_is_token(const char *text, size_t size);
 bool head_is_target(const char *text, size_t size);
 bool head_is_value(const char *text, size_t size);
 
-/* Whether a list with commas has `word`, in any letter case. `word` is in lower case. */
+/* Whether a list with commas has `word`, in any letter case. `word` has only small letters,
+ * digits and hyphens. */
 bool head_list_has(const char *list, size_t size, const char *word);
 
 /* The value of a Content-Length, or -1 unless it is all digits and fits. */
