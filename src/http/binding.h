@@ -7,10 +7,11 @@
 
 #include <lauxlib.h>
 
-static inline const struct evloop_StreamApi *streams_of(lua_State *L) {
+static inline const evloop_StreamApi *streams_of(lua_State *L) {
   return lua_touserdata(L, lua_upvalueindex(1));
 }
 
-__attribute__((visibility("hidden"))) extern const luaL_Reg escape_functions[];
+extern const luaL_Reg body_functions[];
+extern const luaL_Reg escape_functions[];
 
 #endif

@@ -4,6 +4,7 @@
 #include <openssl/crypto.h>
 
 static const luaL_Reg *const lists[] = {
+    body_functions,
     escape_functions,
     NULL,
 };
@@ -13,6 +14,9 @@ __attribute__((visibility("default"))) int luaopen_evloop_http_core(lua_State *L
   /* A worker's thread may still be using OpenSSL while the process exits. */
   OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL);
   lua_newtable(L);
-  for (const luaL_Reg *const *list = lists; *list; list++) luaL_setfuncs(L, *list, 0);
+  for (const luaL_Reg *const *list = lists; *list; list++) {
+    lua_pushlightuserdata(L, (void *)evloop_stream_api(L));
+    luaL_setfuncs(L, *list, 1);
+  }
   return 1;
 }
