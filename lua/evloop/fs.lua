@@ -17,6 +17,7 @@ core.internal_code()
 ---@field type evloop.FileType
 ---@field size integer
 ---@field modified number seconds since the epoch
+---@field changed number when its content or status last changed, which no program can set
 ---@field mode integer the permission bits
 ---@field inode integer
 

@@ -59,6 +59,8 @@ local LISTEN_TYPES = {
 ---@field seek fun(self: evloop.Stream, whence?: seekwhence, offset?: integer): evloop.Promise
 ---For a file: a promise that every byte queued so far is on the disk.
 ---@field sync fun(self: evloop.Stream): evloop.Promise
+---For a file: a promise of its `evloop.FileStatus`, after the writes queued so far.
+---@field stat fun(self: evloop.Stream): evloop.Promise
 ---Sends what is queued and then the end of input. Reading goes on.
 ---@field shutdown fun(self: evloop.Stream): evloop.Promise
 ---Sends what is queued, and closes. It gives up after `ms`, or else once a socket's peer has

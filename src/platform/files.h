@@ -9,7 +9,7 @@ BEGIN_INTERNAL
 typedef struct FileStatus {
   const char *type; /* "file", "directory", "link", "socket", "fifo" or "device" */
   int64_t size, inode, device;
-  double modified; /* seconds since the epoch */
+  double modified, changed; /* seconds since the epoch: of the content, and of anything */
   int mode;
 } FileStatus;
 
@@ -96,6 +96,7 @@ int file_write_in_place(int fd, bool append, bool shared, Slice *rest);
 uint64_t path_hash(const char *path);
 
 int file_status(const char *path, bool follow, FileStatus *status);
+int file_status_of(int fd, FileStatus *status);
 
 /* Gives the names, but for "." and "..", each with a NUL after it. */
 int directory_list(const char *path, Bytes *names);

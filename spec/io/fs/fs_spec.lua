@@ -351,9 +351,31 @@ helpers.each_mode(function(mode)
         modified = 1000000000.5,
         inode = tonumber(dir:shell "stat -c %i file"),
       }
-      assert.same(expected, await(fs.stat(dir / "link")))
+      local status = await(fs.stat(dir / "link"))
+      assert.near(tonumber(dir:shell "stat -c %Z file") + 0.5, status.changed, 0.5)
+      expected.changed = status.changed
+      assert.same(expected, status)
       assert.equal("directory", await(fs.stat(dir.path)).type)
       assert.equal("device", await(fs.stat "/dev/null").type)
+    end)
+
+    it("stats an open file, after its queued writes", function()
+      local dir <close> = folder()
+      local file = await(fs.open(dir / "file", "w"))
+      file:write "12345"
+      local status = await(file:stat())
+      assert.same({ "file", 5 }, { status.type, status.size })
+      await(file:close())
+      assert.equal(await(fs.stat(dir / "file")).inode, status.inode)
+      assert.equal("closed", failure_of(file:stat()).code)
+    end)
+
+    it("stats an open file whose path has been given to another #unix", function()
+      local dir <close> = folder()
+      local file <close> = await(fs.open(dir:put("file", "old")))
+      assert(os.rename(dir:put("other", "longer"), dir / "file"))
+      assert.equal(3, await(file:stat()).size)
+      assert.equal("old", await(file:read_all()))
     end)
 
     it("lists names in order #unix", function()

@@ -33,11 +33,12 @@ void file_unread(Stream *stream) {
   if (size) file_seek(stream->watch.fd, -(int64_t)size, SEEK_CUR);
 }
 
-/* The data and the result of a seek or a sync on the pool. */
+/* The data and the result of a seek, a sync or a stat on the pool. */
 typedef struct FileRequest {
   uint64_t written; /* where the writes before it end in the output */
   int64_t offset;
   int whence;
+  FileStatus status;
 } FileRequest;
 
 /* The call has a descriptor of its own, so the stream may close meanwhile. */
@@ -126,13 +127,36 @@ static int push_synced(lua_State *L, BlockingCall *op) {
   return 0;
 }
 
+static int call_after_writes(lua_State *L, Loop *loop, const BlockingKind *kind,
+                             const char *action) {
+  Stream *stream = stream_check(L, loop);
+  if (!is_open_file(stream)) return reject(L, loop, stream, EINVAL, action);
+  if (stream_refuses(L, loop, stream, 1, STAYS_OPEN)) return 1;
+  FileRequest request = {.written = stream->output.added};
+  return blocking_start(L, loop, kind, stream->path, 0, (Slice){(char *)&request, sizeof request});
+}
+
 int stream_sync(lua_State *L, Loop *loop) {
   static const BlockingKind kind = {
       BLOCKING_KIND("sync"), .changes_files = true, .result_size = sizeof(FileRequest),
       .prepare = prepare,    .work = do_sync,       .push = push_synced};
-  Stream *stream = stream_check(L, loop);
-  if (!is_open_file(stream)) return reject(L, loop, stream, EINVAL, "cannot sync");
-  if (stream_refuses(L, loop, stream, 1, STAYS_OPEN)) return 1;
-  FileRequest request = {.written = stream->output.added};
-  return blocking_start(L, loop, &kind, stream->path, 0, (Slice){(char *)&request, sizeof request});
+  return call_after_writes(L, loop, &kind, "cannot sync");
+}
+
+static void do_stat(BlockingCall *op) {
+  FileRequest *request = op->result;
+  op->error = file_close_after(op->fd, file_status_of(op->fd, &request->status));
+  op->fd = -1;
+}
+
+static int push_status(lua_State *L, BlockingCall *op) {
+  check_written(L, op);
+  file_push_status(L, &((FileRequest *)op->result)->status);
+  return 1;
+}
+
+int stream_stat(lua_State *L, Loop *loop) {
+  static const BlockingKind kind = {BLOCKING_KIND("stat"), .result_size = sizeof(FileRequest),
+                                    .prepare = prepare, .work = do_stat, .push = push_status};
+  return call_after_writes(L, loop, &kind, "cannot stat");
 }

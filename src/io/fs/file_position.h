@@ -5,6 +5,7 @@
 #define EVLOOP_IO_FS_FILE_POSITION_H
 
 #include "io/stream/stream.h"
+#include "platform/files.h"
 
 BEGIN_INTERNAL
 
@@ -23,7 +24,10 @@ size_t file_disown_read(Stream *stream);
 /* file_transport.c. Whether a read or a write has yet to end on the pool. */
 bool file_is_busy(const Stream *stream);
 
-LoopFunction stream_seek, stream_sync;
+/* files.c. Pushes the table that `fs.stat` gives. */
+void file_push_status(lua_State *L, const FileStatus *status);
+
+LoopFunction stream_seek, stream_sync, stream_stat;
 
 END_INTERNAL
 

@@ -1,6 +1,7 @@
 /* The functions beneath evloop.fs. Each but `file_stamp` is one call on the thread pool. */
 #include "io/blocking_call.h"
 #include "io/fs/file_order.h"
+#include "io/fs/file_position.h"
 #include "io/stream/stream.h"
 #include "platform/tree.h"
 
@@ -169,15 +170,20 @@ static void do_stat(BlockingCall *op) {
   op->error = file_status(op->subject, op->setting, op->result);
 }
 
-static int push_status(lua_State *L, BlockingCall *op) {
-  const FileStatus *status = op->result;
-  lua_createtable(L, 0, 5);
+void file_push_status(lua_State *L, const FileStatus *status) {
+  lua_createtable(L, 0, 6);
   table_set_string(L, "type", status->type);
   lua_pushnumber(L, status->modified);
   lua_setfield(L, -2, "modified");
+  lua_pushnumber(L, status->changed);
+  lua_setfield(L, -2, "changed");
   table_set_integer(L, "size", status->size);
   table_set_integer(L, "mode", status->mode);
   table_set_integer(L, "inode", status->inode);
+}
+
+static int push_status(lua_State *L, BlockingCall *op) {
+  file_push_status(L, op->result);
   return 1;
 }
 

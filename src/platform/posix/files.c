@@ -14,6 +14,7 @@
 
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
 #endif
 
 static int result_of(int returned) { return returned == 0 ? 0 : errno; }
@@ -95,15 +96,29 @@ static const char *type_name(mode_t mode) {
   return S_ISFIFO(mode) ? "fifo" : "device";
 }
 
+static double seconds_of(struct timespec time) { return (double)time.tv_sec + time.tv_nsec / 1e9; }
+
+static FileStatus status_of(const struct stat *found) {
+  return (FileStatus){.type = type_name(found->st_mode),
+                      .size = found->st_size,
+                      .inode = (int64_t)found->st_ino,
+                      .device = (int64_t)found->st_dev,
+                      .modified = seconds_of(found->st_mtim),
+                      .changed = seconds_of(found->st_ctim),
+                      .mode = (int)(found->st_mode & 07777)};
+}
+
 int file_status(const char *path, bool follow, FileStatus *status) {
   struct stat found;
   if ((follow ? stat(path, &found) : lstat(path, &found)) != 0) return errno;
-  *status = (FileStatus){.type = type_name(found.st_mode),
-                         .size = found.st_size,
-                         .inode = (int64_t)found.st_ino,
-                         .device = (int64_t)found.st_dev,
-                         .modified = (double)found.st_mtim.tv_sec + found.st_mtim.tv_nsec / 1e9,
-                         .mode = (int)(found.st_mode & 07777)};
+  *status = status_of(&found);
+  return 0;
+}
+
+int file_status_of(int fd, FileStatus *status) {
+  struct stat found;
+  if (fstat(fd, &found) != 0) return errno;
+  *status = status_of(&found);
   return 0;
 }
 

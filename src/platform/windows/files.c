@@ -170,18 +170,22 @@ int file_replace(const char *path, Slice content, int permissions, const atomic_
 
 static int64_t joined(DWORD high, DWORD low) { return (int64_t)((uint64_t)high << 32 | low); }
 
+#define DEVICE_STATUS ((FileStatus){.type = "device", .mode = 0666})
+
 static FileStatus status_of(const BY_HANDLE_FILE_INFORMATION *found, bool follow) {
   bool directory = found->dwFileAttributes & FILE_ATTRIBUTE_DIRECTORY;
   bool link = !follow && found->dwFileAttributes & FILE_ATTRIBUTE_REPARSE_POINT;
   int64_t ticks =
       joined(found->ftLastWriteTime.dwHighDateTime, found->ftLastWriteTime.dwLowDateTime);
+  double modified = (double)(ticks - TICKS_AT_EPOCH) / TICKS_PER_SECOND;
   return (FileStatus){.type = link        ? "link"
                               : directory ? "directory"
                                           : "file",
                       .size = joined(found->nFileSizeHigh, found->nFileSizeLow),
                       .inode = joined(found->nFileIndexHigh, found->nFileIndexLow),
                       .device = found->dwVolumeSerialNumber,
-                      .modified = (double)(ticks - TICKS_AT_EPOCH) / TICKS_PER_SECOND,
+                      .modified = modified,
+                      .changed = modified,
                       .mode = (found->dwFileAttributes & FILE_ATTRIBUTE_READONLY ? 0444 : 0666) |
                               (directory ? 0111 : 0)};
 }
@@ -190,8 +194,16 @@ int file_status(const char *path, bool follow, FileStatus *status) {
   BY_HANDLE_FILE_INFORMATION found;
   bool on_disk;
   int error = inspect(path, follow, &found, &on_disk);
-  if (!error)
-    *status = on_disk ? status_of(&found, follow) : (FileStatus){.type = "device", .mode = 0666};
+  if (!error) *status = on_disk ? status_of(&found, follow) : DEVICE_STATUS;
+  return error;
+}
+
+int file_status_of(int fd, FileStatus *status) {
+  HANDLE file = (HANDLE)_get_osfhandle(fd);
+  BY_HANDLE_FILE_INFORMATION found;
+  bool on_disk = GetFileType(file) == FILE_TYPE_DISK;
+  int error = on_disk ? result_of(GetFileInformationByHandle(file, &found)) : 0;
+  if (!error) *status = on_disk ? status_of(&found, true) : DEVICE_STATUS;
   return error;
 }
 
