@@ -31,6 +31,9 @@ build = {
     lib = { ["evloop.http_core"] = "http_core.so" },
     lua = {
       ["evloop.http"] = "lua/evloop/http.lua",
+      ["evloop.http.conditions"] = "lua/evloop/http/conditions.lua",
+      ["evloop.http.directory"] = "lua/evloop/http/directory.lua",
+      ["evloop.http.files"] = "lua/evloop/http/files.lua",
       ["evloop.http.form"] = "lua/evloop/http/form.lua",
       ["evloop.http.router"] = "lua/evloop/http/router.lua",
     },

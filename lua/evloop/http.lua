@@ -1,3 +1,4 @@
+local files = require "evloop.http.files"
 local form = require "evloop.http.form"
 local router = require "evloop.http.router"
 
@@ -8,6 +9,10 @@ local http = {}
 ---A handler that passes each request to its most specific route, such as `"GET /users/:id"`.
 ---@type fun(routes: table<string, function>): function
 http.router = router.new
+
+---A handler that serves the files in a directory, by a route's `*` or else by the whole path.
+---@type fun(dir: string): function
+http.files = files
 
 ---A query string or a form's body. A list repeats its name.
 ---@type fun(fields: table<string, evloop.FormValue|evloop.FormValue[]>): string

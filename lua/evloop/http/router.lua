@@ -128,6 +128,7 @@ local function search(node, method, path, start, depth, params, allowed)
   return route
 end
 
+---Gives 405, or 404 if no method is allowed.
 ---@param allowed table<string, true>
 ---@return integer status
 ---@return table headers
