@@ -1,10 +1,15 @@
 local files = require "evloop.http.files"
 local form = require "evloop.http.form"
 local router = require "evloop.http.router"
+local server = require "evloop.http.server"
 
 ---An HTTP server and client.
 ---@class evloop.http
 local http = {}
+
+---Starts a server, which runs `handler(request)` as a task for each request.
+---@type fun(options: evloop.HttpServerOptions, handler: function): evloop.HttpServer
+http.serve = server.serve
 
 ---A handler that passes each request to its most specific route, such as `"GET /users/:id"`.
 ---@type fun(routes: table<string, function>): function

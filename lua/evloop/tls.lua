@@ -178,6 +178,20 @@ function tls.wrap(stream, given)
   return shake_hands(stream, layer, settings)
 end
 
+---Raises what `wrap` would raise or reject with for these options alone, so that a server can fail
+---at its start.
+---@param given evloop.TlsOptions
+function tls.check(given)
+  options.check("check", given, TYPES)
+  local settings = settings_of(given, given.host)
+  local problem = problem_with(given, settings)
+  options.refuse("check", problem, problem or "")
+  local layer, reason = layers.new(settings)
+  if not layer then
+    error(core.error("tls", reason))
+  end
+end
+
 ---@param host string
 ---@param port integer
 ---@param layer userdata

@@ -6,6 +6,8 @@
 static const luaL_Reg *const lists[] = {
     body_functions,
     escape_functions,
+    reply_functions,
+    request_functions,
     NULL,
 };
 

@@ -1,0 +1,344 @@
+-- One connection to the server: its task, which takes requests one after another, and its time-outs.
+
+local core = require "evloop.core"
+local ev = require "evloop"
+local exchange = require "evloop.http.exchange"
+local http_core = require "evloop.http_core"
+
+core.internal_code()
+
+local await, spawn = ev.await, ev.spawn
+local Request, respond = exchange.Request, exchange.respond
+local take_request, wait = http_core.take_request, http_core.wait
+
+---@alias evloop.HttpPhase
+---| "new" # no byte of a request has come yet
+---| "idle" # between two requests
+---| "head" # a head has begun
+---| "busy" # a request's task runs, or the last bytes are being sent
+---| "discarding" # input is read and dropped
+---| "upgraded" # it belongs to another protocol
+
+-- The option that limits each phase.
+local TIMEOUT_OF = { new = "head", idle = "idle", head = "head", busy = "body", discarding = "head" }
+
+-- The status for each error of a request's body that leaves the client able to hear it.
+local STATUS_OF = { limit = 413, protocol = 400, eof = 400 }
+
+---@class evloop.HttpConnection
+---@field server evloop.HttpServerState
+---@field stream evloop.Stream
+---@field host? string
+---@field port? integer
+---@field phase evloop.HttpPhase
+---@field since number|false when `check` first saw this phase, or this much progress
+---@field progress? integer bytes of the body and of replies, as `check` last saw them
+---@field awaited? evloop.Promise what the connection's task waits for: input, or a request's task
+---@field refusal? integer the status for which that was cancelled
+---@field dropped? boolean the stream has been aborted
+---@field is_last? boolean no request follows the one that has begun
+---@field closing? { begun: boolean, callback: function? } for the protocol of an upgrade
+---@field request? evloop.HttpRequest the fields from here on are those of one request
+---@field plain boolean there is nothing to tidy up after it
+---@field keep? boolean whether another may follow; `nil` until the reply has begun
+---@field length? integer|"chunked" `nil` if it has no body
+---@field expects? boolean the client waits for 100 Continue
+---@field body? evloop.Stream
+---@field out? evloop.Stream
+---@field watch? { input: evloop.Promise, reaction: evloop.Promise }
+local Connection = {}
+Connection.__index = Connection
+
+---@param server evloop.HttpServerState
+---@param stream evloop.Stream
+---@return evloop.HttpConnection
+function Connection.new(server, stream)
+  core.mark_served(stream)
+  -- The system no longer tells the address once the peer has gone.
+  local connected, host, port = pcall(stream.peer, stream)
+  return setmetatable({
+    server = server,
+    stream = stream,
+    host = connected and host or nil,
+    port = port,
+    phase = "new",
+    since = false,
+    awaited = nil,
+    request = nil,
+    plain = true,
+    keep = nil,
+  }, Connection)
+end
+
+-- The connection's task
+
+---@param phase evloop.HttpPhase
+function Connection:enter(phase)
+  self.phase, self.since = phase, false
+end
+
+---Reads and drops `count` bytes. Returns whether there were that many.
+---@param count integer
+---@return boolean
+function Connection:discard(count)
+  self:enter "discarding"
+  while count > 0 do
+    self.awaited = self.stream:read(count)
+    local bytes = await(self.awaited)
+    if not bytes then
+      return false
+    end
+    count = count - #bytes
+  end
+  return true
+end
+
+---Tidies up after a request. Returns whether the next one may be taken.
+---@return boolean
+function Connection:finish_request()
+  local left, keep = exchange.left_to_discard(self), self.keep
+  exchange.release(self)
+  self.request, self.body, self.out, self.expects, self.refusal = nil, nil, nil, nil, nil
+  self.plain = true
+  if self.dropped or not left or left > 0 and not (keep and self:discard(left)) then
+    return false
+  end
+  self.length = nil
+  return keep == true
+end
+
+---Returns once no more requests are to be served. It raises if one fails, or a wait does.
+function Connection:serve()
+  local stream, server = self.stream, self.server
+  local max_head = server.max_head
+  local progress
+  while true do
+    local request, length, expects = take_request(stream, Request, self, max_head, progress)
+    progress = nil
+    if request then
+      self.phase, self.since, self.request, self.keep = "busy", false, request, nil
+      if length then
+        self.length, self.expects, self.plain = length, expects, false
+        if length ~= "chunked" and length > server.max_body then
+          return self:refuse(413)
+        end
+      end
+      local task = spawn(respond, self, request)
+      self.awaited = task
+      await(task)
+      if not (self.plain and self.keep or self:finish_request()) then
+        return
+      end
+      self.phase, self.since, self.request = "idle", false, nil
+    elseif request == false then
+      return self:refuse(length, expects)
+    else
+      if length then
+        progress, self.is_last = length, not server.keeps_alive
+        if self.phase == "idle" then
+          self.since = false
+        end
+        self.phase = "head"
+      end
+      local input = wait(stream)
+      self.awaited = input
+      if not server.keeps_alive then
+        self:end_if_idle()
+      end
+      if not await(input) then
+        return
+      end
+    end
+  end
+end
+
+---@param status integer
+---@param cause? string
+function Connection:refuse(status, cause)
+  exchange.write_refusal(self, status, cause)
+  self.length = self.length or "chunked" -- more input may be on its way
+end
+
+---Returns whether the client has caused the error, and the status that tells it so.
+---@param err any
+---@return boolean
+---@return integer?
+function Connection:blame(err)
+  local code = type(err) == "table" and rawget(err, "code")
+  if self.body and core.is_departure(self.body, err) then
+    return true, STATUS_OF[code]
+  elseif self.dropped or self.refusal then
+    if code == "cancelled" or code == "closed" then
+      return true, self.refusal
+    end
+  end
+  return core.is_departure(self.stream, err) or self.out ~= nil and core.is_departure(self.out, err)
+end
+
+---Deals with what `serve` has raised. Returns whether more requests may be served.
+---@param err any
+---@return boolean
+function Connection:recover(err)
+  if not self.request then
+    if self.refusal then
+      self:refuse(self.refusal)
+    end
+    return false
+  end
+  local by_client, status = self:blame(err)
+  if not by_client then
+    core.report(self.awaited)
+    status = self.refusal or 500
+  end
+  if self.keep ~= nil or self.dropped or not status then
+    self:drop()
+  else
+    self:enter "busy"
+    await(exchange.write_refusal(self, status, nil, status == 500))
+  end
+  local more = self:finish_request()
+  self:enter "idle"
+  return more
+end
+
+---A client that is still sending would get a reset if the socket closed, and might never read its
+---reply. So its input is dropped until it closes too.
+function Connection:close()
+  local stream = self.stream
+  self:enter "busy"
+  if self.length or http_core.buffered(stream) > 0 and not self.closing then
+    await(stream:shutdown())
+    pcall(self.discard, self, math.maxinteger)
+    self:enter "busy"
+  end
+  await(stream:close())
+end
+
+function Connection:shake_hands()
+  self.awaited = self.server.start_tls(self.stream)
+  await(self.awaited)
+  self.since = false
+end
+
+---The body of the connection's task.
+function Connection:run()
+  local more = not self.server.start_tls or pcall(self.shake_hands, self)
+  while more do
+    local ok, result = pcall(self.serve, self)
+    if ok then
+      break
+    end
+    ok, result = pcall(self.recover, self, result)
+    more = ok and result
+  end
+  exchange.release(self)
+  self.request, self.body, self.out, self.awaited = nil, nil, nil, nil
+  if self.dropped or not pcall(self.close, self) then
+    self.stream:abort()
+    pcall(await, self.stream:close()) -- receives the failure of a write
+  end
+end
+
+-- Calls from other tasks
+
+---Cancels whatever the connection is doing, and resets it.
+function Connection:drop()
+  self.dropped = true
+  if self.awaited then
+    self.awaited:cancel()
+  end
+  self.stream:abort()
+end
+
+---Ends the connection if it is between two requests, and no byte of the next has arrived.
+---@return boolean
+function Connection:end_if_idle()
+  local input = self.awaited --[[@as evloop.Promise]]
+  return self.phase == "idle" and input:state() == "pending" and input:cancel()
+end
+
+---Gives the connection to another protocol, and returns what tells that of the server's close.
+---@return table
+function Connection:upgrade()
+  self:enter "upgraded"
+  self.closing = { begun = self.server.closing }
+  return self.closing
+end
+
+function Connection:begin_closing()
+  local closing = self.closing
+  if not closing then
+    self:end_if_idle()
+  elseif not closing.begun then
+    closing.begun = true
+    if closing.callback and self.phase == "upgraded" then
+      spawn(closing.callback)
+    end
+  end
+end
+
+local function ignore() end
+
+---Whether an operation would have to wait. It is withdrawn, and its outcome does not matter.
+---@param probe evloop.Promise
+---@return boolean
+local function would_wait(probe)
+  local state = probe:state()
+  if state == "rejected" then
+    probe:catch(ignore)
+  end
+  return state == "pending" and probe:cancel()
+end
+
+---@return integer
+function Connection:count_progress()
+  local received = self.body and select(2, http_core.body_state(self.body)) or 0
+  return received + self.stream:bytes_written()
+end
+
+---Whether the client owes bytes of a body that the handler has begun to read.
+---@return boolean
+function Connection:lacks_body()
+  return self.body ~= nil and not exchange.has_whole_body(self) and would_wait(wait(self.stream, 1))
+end
+
+---A request has made no progress. That is the client's fault only if the server waits for it.
+function Connection:check_stall()
+  -- The system tells of room only once there is a lot of it, but a flush tries at once.
+  local is_blocked = would_wait(self.stream:flush())
+  local lacks_body = not is_blocked and self:lacks_body()
+  if self:count_progress() ~= self.progress then
+    return
+  elseif is_blocked then
+    self:drop()
+  elseif lacks_body and self.awaited:cancel() then
+    self.refusal = 408
+  end
+end
+
+---Applies the time-outs. The server calls this now and then, so a request need not read the clock.
+---@param now number
+function Connection:check(now)
+  local phase = self.phase
+  if phase == "upgraded" or self.dropped then
+    return
+  elseif phase == "busy" then
+    exchange.watch_peer(self)
+    local progress = self:count_progress()
+    if progress ~= self.progress then
+      self.progress, self.since = progress, false
+    end
+  end
+  if not self.since then
+    self.since = now
+  elseif now - self.since >= self.server.timeouts[TIMEOUT_OF[phase]] then
+    if phase == "busy" then
+      self.since = now
+      self:check_stall()
+    elseif self.awaited:cancel() and phase == "head" then
+      self.refusal = 408
+    end
+  end
+end
+
+return Connection
