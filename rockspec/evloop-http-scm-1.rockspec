@@ -32,10 +32,13 @@ build = {
     lua = {
       ["evloop.http"] = "lua/evloop/http.lua",
       ["evloop.http.conditions"] = "lua/evloop/http/conditions.lua",
+      ["evloop.http.connection"] = "lua/evloop/http/connection.lua",
       ["evloop.http.directory"] = "lua/evloop/http/directory.lua",
+      ["evloop.http.exchange"] = "lua/evloop/http/exchange.lua",
       ["evloop.http.files"] = "lua/evloop/http/files.lua",
       ["evloop.http.form"] = "lua/evloop/http/form.lua",
       ["evloop.http.router"] = "lua/evloop/http/router.lua",
+      ["evloop.http.server"] = "lua/evloop/http/server.lua",
     },
   },
   copy_directories = {},

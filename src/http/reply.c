@@ -1,4 +1,6 @@
 /* Writes the head of the server's reply, and its body if that is a string. */
+#define _POSIX_C_SOURCE 200809L /* for gmtime_r */
+
 #include "binding.h"
 #include "fields.h"
 #include "request.h"

@@ -10,7 +10,7 @@
 static const RegistryKey departures = {"k"};
 
 bool stream_is_departure(Stream *stream, int error) {
-  if (!stream->served) return false;
+  if (!stream->served || stream->blames_peer) return stream->served;
   if (error != ETRANSPORT) return error == EPIPE || socket_is_cut_off(-error);
   const char *code;
   stream->transport->explain(stream, &code);
@@ -24,8 +24,11 @@ void stream_note_departure(lua_State *L, Stream *stream) {
   registry_store(L, &departures);
 }
 
+/* Takes a stream, and whether every error of its reads is to count as a departure. */
 static int mark_served(lua_State *L, Loop *loop) {
-  stream_check(L, loop)->served = true;
+  Stream *stream = stream_check(L, loop);
+  stream->served = true;
+  stream->blames_peer = lua_toboolean(L, 2);
   return 0;
 }
 

@@ -50,7 +50,7 @@ static void push_failure(lua_State *L, Stream *stream, const ReadSpec *spec, Ver
   else
     stream_push_error(L, stream, stream->read_error, "cannot read");
   error_set_path(L, stream->path);
-  if (verdict == CUT_SHORT) stream_note_departure(L, stream);
+  if (verdict == CUT_SHORT || stream->blames_peer) stream_note_departure(L, stream);
 }
 
 /* The reader is under its result. */
