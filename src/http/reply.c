@@ -137,7 +137,8 @@ static int write_parts(lua_State *L, int status, int body_type) {
   int64_t length = add_framing(L, &buffer, facts, status, met.length, body_type);
   bool keep =
       facts.keep_alive && !met.close && length != HEAD_UNTIL_CLOSE && lua_toboolean(L, MAY_KEEP);
-  add_connection(&buffer, keep || status == 101, facts.is_1_0, met.kinds & FIELD_BIT(FIELD_UPGRADE));
+  add_connection(&buffer, keep || status == 101, facts.is_1_0,
+                 met.kinds & FIELD_BIT(FIELD_UPGRADE));
   buffer_add_literal(&buffer, "\r\n");
   evloop_Bytes head = {buffer.data, buffer.size};
   streams_of(L)->write(L, STREAM, &head, 1, body_type == LUA_TSTRING && length > 0 ? BODY : 0);

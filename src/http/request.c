@@ -36,7 +36,8 @@ static inline const Request *check_request(lua_State *L, int argument) {
 
 RequestFacts request_facts(lua_State *L, int argument) { return check_request(L, argument)->facts; }
 
-#define IS_TEXT(text, size, word) ((size) == sizeof(word) - 1 && !memcmp(text, word, sizeof(word) - 1))
+#define IS_TEXT(text, size, word)                                                                  \
+  ((size) == sizeof(word) - 1 && !memcmp(text, word, sizeof(word) - 1))
 
 static inline Slot slot_of_key(lua_State *L, int index) {
   if (lua_type(L, index) != LUA_TSTRING) return OTHERS;
@@ -123,14 +124,14 @@ static void push_request(lua_State *L, const Head *head, const char *data) {
   size_t head_size = offsetof(Head, fields) + head->field_count * sizeof(Field);
   Request *request = lua_newuserdatauv(L, sizeof *request + head_size + head->size, CONNECTION);
   char *copy = (char *)(request + 1);
-  *request = (Request){
-      .tag = &request_tag,
-      .facts = {.is_head = IS_TEXT(data + head->method.start, head->method.size, "HEAD"),
-                .is_1_0 = head->minor == 0,
-                .keep_alive = head->keep_alive,
-                .upgrade = head->upgrade && head->length == 0},
-      .head = memcpy(copy, head, head_size),
-      .data = memcpy(copy + head_size, data, head->size)};
+  *request =
+      (Request){.tag = &request_tag,
+                .facts = {.is_head = IS_TEXT(data + head->method.start, head->method.size, "HEAD"),
+                          .is_1_0 = head->minor == 0,
+                          .keep_alive = head->keep_alive,
+                          .upgrade = head->upgrade && head->length == 0},
+                .head = memcpy(copy, head, head_size),
+                .data = memcpy(copy + head_size, data, head->size)};
 }
 
 /* take_request(stream, metatable, connection, max_head, progress) takes a buffered head. It gives

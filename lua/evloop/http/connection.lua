@@ -1,4 +1,4 @@
--- One connection to the server: its task, which takes requests one after another, and its time-outs.
+-- One connection to the server: its task, which takes requests in turn, and its time-outs.
 
 local core = require "evloop.core"
 local ev = require "evloop"
@@ -20,7 +20,8 @@ local take_request, wait = http_core.take_request, http_core.wait
 ---| "upgraded" # it belongs to another protocol
 
 -- The option that limits each phase.
-local TIMEOUT_OF = { new = "head", idle = "idle", head = "head", busy = "body", discarding = "head" }
+local TIMEOUT_OF =
+  { new = "head", idle = "idle", head = "head", busy = "body", discarding = "head" }
 
 -- The status for each error of a request's body that leaves the client able to hear it.
 local STATUS_OF = { limit = 413, protocol = 400, eof = 400 }

@@ -162,8 +162,8 @@ struct Stream {
   bool moved;        /* its descriptor has gone to another state */
   bool served;       /* it belongs to a handler of `serve` */
   bool lent;         /* C code has had it since the collector last came for it */
-  bool blames_peer;   /* it is served, and its peer causes all its errors, as with a request's body */
-  bool departed;     /* it is served, and the write error only says that the peer has gone */
+  bool blames_peer; /* it is served, and its peer causes all its errors, as with a request's body */
+  bool departed;    /* it is served, and the write error only says that the peer has gone */
 };
 
 extern const Class stream_class;
