@@ -56,6 +56,11 @@ end
 --- and then gives it only a copy of the registers.
 has.prompt_signals = has.threads_after_fork
 
+-- For what is slow, and does not depend on the variant.
+function has.default_build()
+  return (os.getenv "EVLOOP_BUILD" or ""):find "/5%.4$"
+end
+
 function has.no_threads()
   return not has.threads()
 end

@@ -71,16 +71,19 @@ http {
     location = /twice { return 302 https://localhost:$secure_port/secured; }
     location = /chunked { ssi on; ssi_types *; alias large; }
     location /put/ { dav_methods PUT; create_full_put_path on; }
+    #locations
   }
 }
 ]]
 
 --- Has `port`, `secure_port`, and `dir`, which it serves and which has ca.pem and the file `large`.
-function services.nginx()
+--- `locations` is more configuration for its server.
+function services.nginx(locations)
   return retry(function(dir)
     local ports = { port = sockets.free_port(), secure_port = sockets.free_port() }
     dir:put("large", ("0123456789abcdef\r\n"):rep(100000))
-    dir:put("nginx.conf", (NGINX_CONF:gsub("%$([%w_]+)", ports)))
+    local conf = NGINX_CONF:gsub("%$([%w_]+)", ports):gsub("#locations", { ["#locations"] = locations })
+    dir:put("nginx.conf", conf)
     local nginx = os.getenv "EVLOOP_NGINX" or "nginx"
     return start({ nginx, "-p", dir.path, "-e", "log", "-c", "nginx.conf" }, dir, ports)
   end, certificates())
