@@ -1,6 +1,6 @@
 # The second module, evloop.tls_core. Nothing else needs OpenSSL.
 
-TLS_SOURCES := src/platform/posix/library.c $(call find,src/tls,%.c)
+TLS_SOURCES := $(call find,src/tls,%.c)
 TLS_OBJECTS := $(TLS_SOURCES:%.c=$(BUILD)/%.o)
 TLS_MODULE := $(BUILD)/evloop/tls_core.so
 
@@ -29,7 +29,8 @@ $(TLS_MODULE): $(TLS_OBJECTS) $(BUILD)/link.stamp
 # The same module, for a version of the core that does not exist.
 $(BUILD)/mismatch/tls_core.so: $(TLS_MODULE)
 	@mkdir -p $(@D)
-	sed 's/LAYER_VERSION/999/' src/tls/module.c > $(@D)/tls_core.c
+	sed 's/evloop_stream_api(L)/evloop_find_table(L, EVLOOP_STREAM_API_KEY, 999, "stream API")/' \
+	  src/tls/module.c > $(@D)/tls_core.c
 	$(COMPILE) $(OPENSSL_CFLAGS) $(LDFLAGS) $(SHARED) -o $@ $(@D)/tls_core.c \
 	  $(filter-out %/module.o,$(TLS_OBJECTS)) $(OPENSSL_LIBS) $(SYSTEM_LIBS)
 

@@ -76,6 +76,7 @@ build = {
         "src/io/stream/move.c",
         "src/io/stream/pipe_to.c",
         "src/io/stream/read.c",
+        "src/io/stream/stacked.c",
         "src/io/stream/standard.c",
         "src/io/stream/stream.c",
         "src/io/stream/stream_api.c",

@@ -21,7 +21,7 @@ external_dependencies = { OPENSSL = { header = "openssl/ssl.h", library = "ssl" 
 build = {
   type = "command",
   build_command = "$(CC) $(CFLAGS) $(LIBFLAG) -pthread -o tls_core.so"
-    .. " -Isrc -I'$(LUA_INCDIR)' -I'$(OPENSSL_INCDIR)' src/platform/posix/library.c src/tls/*.c"
+    .. " -Isrc -I'$(LUA_INCDIR)' -I'$(OPENSSL_INCDIR)' src/tls/*.c"
     .. " -L'$(OPENSSL_LIBDIR)' -Wl,-rpath,'$(OPENSSL_LIBDIR)' -lssl -lcrypto",
   install = { lib = { ["evloop.tls_core"] = "tls_core.so" } },
   copy_directories = {},

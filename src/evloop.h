@@ -197,8 +197,8 @@ typedef struct evloop_StreamApi {
   /* Takes at most `size` bytes from beneath. `size` is not 0. */
   evloop_Transfer (*receive)(evloop_Layer *layer, char *buffer, size_t size);
 
-  /* After `add_layer` it may take only some of the bytes. After `open_layer` it takes all, or none
-   * with -EAGAIN if the stream beneath has too much to send. */
+  /* After `add_layer` it may take only some of the bytes. After `open_layer` it is for `write` and
+   * `end` alone, and takes all, or none with -EAGAIN if the stream beneath has too much to send. */
   evloop_Transfer (*send)(evloop_Layer *layer, const evloop_Bytes *pieces, int count);
 
   /* Only after `open_layer`, for a layer that must not take bytes past its own end. `look` gives

@@ -44,7 +44,6 @@ EXPORTED int luaopen_evloop_core(lua_State *L) {
   Loop *loop = loop_find(L);
   if (!loop) loop = make_loop(L);
   api_publish(L);
-  layered_publish(L);
   stream_api_publish(L);
   lua_newtable(L);
   generator_push_library(L, loop);

@@ -123,6 +123,19 @@ describe("the sources", function()
     end
   end)
 
+  it("reach the core from tls/ and http/ only through evloop.h", function()
+    local found = offences(function(file, name, argument)
+      local header = name == "include" and argument:match '^"(.-)"'
+      if not header or (file.folder ~= "tls" and file.folder ~= "http") then
+        return false
+      end
+      local own = header:match("^" .. file.folder .. "/([^/]+)$") or header:match "^[^/]+$"
+      local found_here = own and io.open(("src/%s/%s"):format(file.folder, own))
+      return header ~= "evloop.h" and not (found_here and found_here:close())
+    end)
+    assert.same({}, found)
+  end)
+
   it("never include from a layer above or beside their own", function()
     local found = offences(function(file, name, argument)
       local header = included(name, argument)

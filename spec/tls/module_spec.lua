@@ -25,7 +25,7 @@ describe("the TLS module", function()
         BUILD .. "/mismatch/tls_core.so"
       )
     )
-    assert.matches("does not match evloop .* 999 and 1.*same release", message)
+    assert.matches("version 999 of evloop's stream API, but the module has version 1", message)
   end)
 
   it("serves several threads at once", function()

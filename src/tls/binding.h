@@ -1,5 +1,5 @@
 /* What the files of evloop.tls_core share. A box is a userdata that owns one pointer. The upvalue
- * of each Lua function is the core's LayerHost. */
+ * of each Lua function is the core's evloop_StreamApi. */
 #ifndef EVLOOP_TLS_BINDING_H
 #define EVLOOP_TLS_BINDING_H
 
@@ -8,12 +8,13 @@
 #include <lauxlib.h>
 
 #define CONTEXT_BOX "evloop.tls_context"
+#define LAYER_BOX "evloop.tls_layer"
 #define CERTIFICATE_BOX "evloop.tls_certificate"
 #define BUFFER_BOX "evloop.tls_buffer"
 
 BEGIN_INTERNAL
 
-static inline const LayerHost *core_of(lua_State *L) {
+static inline const evloop_StreamApi *streams_of(lua_State *L) {
   return lua_touserdata(L, lua_upvalueindex(1));
 }
 
@@ -25,9 +26,8 @@ static inline void *push_box(lua_State *L, const char *type) {
   return box;
 }
 
-/* Of the stream at index 1, or NULL. It is good only until Lua next allocates, because a
- * resurrected stream may be finalised then. */
-static inline SSL *ssl_of_stream(lua_State *L) { return session_ssl(core_of(L)->layer_of(L, 1)); }
+/* Of the stream at index 1, or NULL. */
+static inline SSL *ssl_of_stream(lua_State *L) { return session_ssl_of(L, streams_of(L), 1); }
 
 /* Takes a table of settings, as lua/evloop/internal/tls_layers.lua describes it. Returns a context,
  * or nil and a message. */

@@ -2,7 +2,6 @@
  * agreed on. */
 #include "tls/binding.h"
 
-#include "platform/library.h"
 #include "tls/resumption.h"
 
 #include <openssl/err.h>

@@ -3,8 +3,6 @@
 #include "tls/binding.h"
 #include "tls/session.h"
 
-#include "platform/library.h"
-
 #include <lauxlib.h>
 #include <openssl/err.h>
 #include <string.h>
@@ -17,7 +15,7 @@ static void define_box(lua_State *L, const char *type, lua_CFunction finaliser) 
 }
 
 static int free_layer(lua_State *L) {
-  Layer **box = luaL_checkudata(L, 1, LAYER_BOX);
+  evloop_Layer **box = luaL_checkudata(L, 1, LAYER_BOX);
   if (*box) (*box)->kind->release(*box);
   *box = NULL;
   return 0;
@@ -27,19 +25,29 @@ static int free_layer(lua_State *L) {
 static int new_layer(lua_State *L) {
   SSL_CTX **context = luaL_checkudata(L, 1, CONTEXT_BOX);
   const char *host = luaL_optstring(L, 2, NULL), *reason;
-  Slice protocols;
+  evloop_Bytes protocols;
   protocols.data = luaL_checklstring(L, 3, &protocols.size);
-  Layer **box = push_box(L, LAYER_BOX);
-  *box = session_new(core_of(L), *context, host, protocols, &reason);
+  evloop_Layer **box = push_box(L, LAYER_BOX);
+  *box = session_new(streams_of(L), *context, host, protocols, &reason);
   if (*box) return 1;
   lua_pushnil(L);
   lua_pushfstring(L, "cannot start TLS: %s", reason);
   return 2;
 }
 
+/* Takes a stream, a layer and what errors start with. Returns a promise of the stream. */
+static int add_layer(lua_State *L) {
+  evloop_Layer **box = luaL_checkudata(L, 2, LAYER_BOX), *layer = *box;
+  const char *label = luaL_checkstring(L, 3);
+  luaL_argcheck(L, layer, 2, "the layer is in use");
+  *box = NULL;
+  streams_of(L)->add_layer(L, 1, layer, label);
+  return 1;
+}
+
 /* Takes a server's layer, a name in lower case, and the context for clients that ask for it. */
 static int add_name(lua_State *L) {
-  Layer **box = luaL_checkudata(L, 1, LAYER_BOX);
+  evloop_Layer **box = luaL_checkudata(L, 1, LAYER_BOX);
   const char *name = luaL_checkstring(L, 2);
   SSL_CTX **context = luaL_checkudata(L, 3, CONTEXT_BOX);
   if (!session_add_name(*box, name, *context)) return luaL_error(L, "not enough memory");
@@ -48,12 +56,12 @@ static int add_name(lua_State *L) {
 
 /* Takes a client's layer, and a text that stands for the host and the port. */
 static int resume_with(lua_State *L) {
-  Layer **box = luaL_checkudata(L, 1, LAYER_BOX);
+  evloop_Layer **box = luaL_checkudata(L, 1, LAYER_BOX);
   return session_resume_with(*box, luaL_checkstring(L, 2)) ? 0 : luaL_error(L, "not enough memory");
 }
 
 static int refuse_other_names(lua_State *L) {
-  session_refuse_other_names(*(Layer **)luaL_checkudata(L, 1, LAYER_BOX));
+  session_refuse_other_names(*(evloop_Layer **)luaL_checkudata(L, 1, LAYER_BOX));
   return 0;
 }
 
@@ -83,7 +91,6 @@ static void copy_string(Text *text, const char *string) {
   copy_text(text, string, string ? strlen(string) : 0);
 }
 
-/* All is copied first, because a resurrected stream may be finalised at any allocation. */
 static int info(lua_State *L) {
   static const char *const names[] = {"protocol", "cipher", "server_name", "alpn", "peer_subject"};
   const SSL *ssl = ssl_of_stream(L);
@@ -151,22 +158,12 @@ static int verify_error(lua_State *L) {
   return 1;
 }
 
-static void push_core(lua_State *L) {
-  lua_getfield(L, LUA_REGISTRYINDEX, LAYER_HOST);
-  const LayerHost *core = lua_touserdata(L, -1);
-  if (!core) luaL_error(L, "evloop-tls needs evloop to be loaded first: require \"evloop.tls\"");
-  if (core && core->version != LAYER_VERSION)
-    luaL_error(L,
-               "evloop-tls does not match evloop (their interfaces are versions %d and %d): "
-               "install both from the same release",
-               LAYER_VERSION, core->version);
-}
-
 EXPORTED int luaopen_evloop_tls_core(lua_State *L) {
   static const luaL_Reg functions[] = {{"new_context", context_new},
                                        {"add_identity", context_add_identity},
                                        {"option_bits", context_option_bits},
                                        {"new_layer", new_layer},
+                                       {"add_layer", add_layer},
                                        {"add_name", add_name},
                                        {"refuse_other_names", refuse_other_names},
                                        {"resume_with", resume_with},
@@ -179,7 +176,7 @@ EXPORTED int luaopen_evloop_tls_core(lua_State *L) {
                                        {NULL, NULL}};
   luaL_checkversion(L);
   luaL_newlibtable(L, functions);
-  push_core(L);
+  lua_pushlightuserdata(L, (void *)evloop_stream_api(L));
   luaL_setfuncs(L, functions, 1);
   library_init();
   /* A worker's thread may still be in a handshake while the process exits. */

@@ -1,7 +1,5 @@
 #include "tls/resumption.h"
 
-#include "platform/library.h"
-
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>

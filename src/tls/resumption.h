@@ -7,7 +7,7 @@
 #ifndef EVLOOP_TLS_RESUMPTION_H
 #define EVLOOP_TLS_RESUMPTION_H
 
-#include "platform/config.h"
+#include "tls/library.h"
 
 #include <openssl/ssl.h>
 

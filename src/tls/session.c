@@ -1,6 +1,5 @@
 #include "tls/session.h"
 
-#include "platform/library.h"
 #include "tls/resumption.h"
 
 #include <errno.h>
@@ -27,8 +26,8 @@ typedef struct Name {
 } Name;
 
 typedef struct Session {
-  Layer layer;
-  const LayerHost *core;
+  evloop_Layer layer;
+  const evloop_StreamApi *streams;
   SSL *ssl;
   char *backlog;
   size_t start, end, capacity; /* of the backlog */
@@ -36,7 +35,7 @@ typedef struct Session {
   int failure;                 /* it ends both directions */
   int send_error, receive_error;
   bool socket_ended, peer_ended;
-  const char *code; /* for ELAYER, with the reason */
+  const char *code; /* for EVLOOP_ELAYER, with the reason */
   char reason[REASON_SIZE];
   Name *names;
   bool refuses_other_names;
@@ -66,10 +65,11 @@ static bool reserve_backlog(Session *session, size_t size) {
 
 static int send_backlog(Session *session) {
   while (backlog_size(session) > 0 && !session->send_error) {
-    Transfer sent = session->core->send(session->layer.carrier, session->backlog + session->start,
-                                        backlog_size(session));
+    evloop_Transfer sent = session->streams->send(
+        &session->layer, &(evloop_Bytes){session->backlog + session->start, backlog_size(session)},
+        1);
     if (sent == -EAGAIN) {
-      session->layer.waits_for |= LAYER_WRITABLE;
+      session->layer.waits_for |= EVLOOP_WRITABLE;
       return EAGAIN;
     }
     if (sent < 0)
@@ -98,9 +98,9 @@ static int bio_write(BIO *bio, const char *bytes, int size) {
 
 static int bio_read(BIO *bio, char *buffer, int size) {
   Session *session = BIO_get_data(bio);
-  Transfer count = backlog_size(session) > MAX_BACKLOG
-                       ? -EAGAIN
-                       : session->core->receive(session->layer.carrier, buffer, (size_t)size);
+  evloop_Transfer count = backlog_size(session) > MAX_BACKLOG
+                              ? -EAGAIN
+                              : session->streams->receive(&session->layer, buffer, (size_t)size);
   BIO_clear_retry_flags(bio);
   if (count == -EAGAIN)
     BIO_set_retry_read(bio);
@@ -161,7 +161,7 @@ static int diagnose(Session *session) {
              X509_verify_cert_error_string(verdict));
   else
     snprintf(session->reason, REASON_SIZE, "%s", take_openssl_reason());
-  return ELAYER;
+  return EVLOOP_ELAYER;
 }
 
 /* Why a call of OpenSSL gave this result: EAGAIN, a failure, or 0 for the peer's closing alert. It
@@ -177,7 +177,7 @@ static int outcome_of(Session *session, int result) {
     session->layer.waits_for = 0;
     return session->failure;
   }
-  if (backlog_size(session) <= MAX_BACKLOG) session->layer.waits_for |= LAYER_READABLE;
+  if (backlog_size(session) <= MAX_BACKLOG) session->layer.waits_for |= EVLOOP_READABLE;
   return EAGAIN;
 }
 
@@ -187,12 +187,12 @@ static int handshake_outcome_of(Session *session, int result) {
   if (error) return error == EAGAIN && session->send_error ? session->send_error : error;
   session->code = "eof";
   snprintf(session->reason, REASON_SIZE, "the peer has closed the stream during the handshake");
-  return session->failure = ELAYER;
+  return session->failure = EVLOOP_ELAYER;
 }
 
 /* The layer */
 
-static int open_session(Layer *layer) {
+static int open_session(evloop_Layer *layer) {
   Session *session = (Session *)layer;
   clear_errors();
   int result = SSL_do_handshake(session->ssl);
@@ -209,7 +209,7 @@ static void begin_output(Session *session) {
 }
 
 /* An end or a failure that follows some bytes is kept for the next call. */
-static Transfer read_session(Layer *layer, char *buffer, size_t size) {
+static evloop_Transfer read_session(evloop_Layer *layer, char *buffer, size_t size) {
   Session *session = (Session *)layer;
   if (session->peer_ended) return 0;
   int error = session->failure;
@@ -221,11 +221,12 @@ static Transfer read_session(Layer *layer, char *buffer, size_t size) {
     else
       error = outcome_of(session, 0);
   }
-  return total ? (Transfer)total : -error;
+  return total ? (evloop_Transfer)total : -error;
 }
 
 /* Copies as much as fits in a record, from `offset` in the first slice. */
-static size_t gather(char record[RECORD_SIZE], const Slice *slices, int count, size_t offset) {
+static size_t gather(char record[RECORD_SIZE], const evloop_Bytes *slices, int count,
+                     size_t offset) {
   size_t size = 0;
   for (int i = 0; i < count && size < RECORD_SIZE; i++, offset = 0) {
     size_t part = slices[i].size - offset;
@@ -237,13 +238,13 @@ static size_t gather(char record[RECORD_SIZE], const Slice *slices, int count, s
 }
 
 /* Every record but the last is full. Returns false if OpenSSL has stopped it. */
-static bool encrypt_batch(Session *session, const Slice *slices, int count) {
+static bool encrypt_batch(Session *session, const evloop_Bytes *slices, int count) {
   char record[RECORD_SIZE];
   for (size_t offset = 0, written; count > 0 && session->encrypted < BATCH_SIZE;) {
-    Slice run = {slices->data + offset, slices->size - offset};
+    evloop_Bytes run = {slices->data + offset, slices->size - offset};
     if (run.size > BATCH_SIZE - session->encrypted) run.size = BATCH_SIZE - session->encrypted;
     if (count > 1 && run.size < RECORD_SIZE)
-      run = (Slice){record, gather(record, slices, count, offset)};
+      run = (evloop_Bytes){record, gather(record, slices, count, offset)};
     else if (count > 1)
       run.size -= run.size % RECORD_SIZE;
     if (!SSL_write_ex(session->ssl, run.data, run.size, &written)) return false;
@@ -254,11 +255,12 @@ static bool encrypt_batch(Session *session, const Slice *slices, int count) {
 }
 
 /* Bytes count as written once the system has their records. */
-static Transfer write_session(Layer *layer, const Slice *slices, int count) {
+static evloop_Transfer write_session(evloop_Layer *layer, const evloop_Bytes *slices, int count) {
   Session *session = (Session *)layer;
   if (session->failure) return -session->failure;
   if (!session->encrypted) {
-    size_t size = slices_size(slices, count);
+    size_t size = 0;
+    for (int i = 0; i < count; i++) size += slices[i].size;
     if (!reserve_backlog(session, size < BATCH_SIZE ? size : BATCH_SIZE)) return -ENOMEM;
     clear_errors();
     begin_output(session);
@@ -268,7 +270,7 @@ static Transfer write_session(Layer *layer, const Slice *slices, int count) {
   if (error) return -error;
   size_t written = session->encrypted;
   session->encrypted = 0;
-  return (Transfer)written;
+  return (evloop_Transfer)written;
 }
 
 /* A socket that is closed with unread input is reset, and drops what it has not sent yet. TLS's own
@@ -281,7 +283,7 @@ static void take_unread_messages(Session *session) {
   session->layer.waits_for = 0;
 }
 
-static int end_session(Layer *layer, bool closing) {
+static int end_session(evloop_Layer *layer, int closing) {
   Session *session = (Session *)layer;
   clear_errors();
   if (closing) take_unread_messages(session);
@@ -296,13 +298,13 @@ static int end_session(Layer *layer, bool closing) {
   return send_backlog(session);
 }
 
-static const char *explain(Layer *layer, const char **code) {
+static const char *explain(evloop_Layer *layer, const char **code) {
   const Session *session = (Session *)layer;
   *code = session->code;
   return session->reason;
 }
 
-static void release(Layer *layer) {
+static void release(evloop_Layer *layer) {
   Session *session = (Session *)layer;
   SSL_free(session->ssl);
   for (Name *name = session->names, *next; name; name = next) {
@@ -315,12 +317,12 @@ static void release(Layer *layer) {
   free(session);
 }
 
-static const LayerKind kind = {.open = open_session,
-                               .read = read_session,
-                               .write = write_session,
-                               .end = end_session,
-                               .explain = explain,
-                               .release = release};
+static const evloop_LayerKind kind = {.open = open_session,
+                                      .read = read_session,
+                                      .write = write_session,
+                                      .end = end_session,
+                                      .explain = explain,
+                                      .release = release};
 
 /* Setting up */
 
@@ -363,7 +365,7 @@ int session_select_context(SSL *ssl, int *alert, void *unused) {
   return session->refuses_other_names ? SSL_TLSEXT_ERR_ALERT_FATAL : SSL_TLSEXT_ERR_NOACK;
 }
 
-bool session_add_name(Layer *layer, const char *text, SSL_CTX *context) {
+bool session_add_name(evloop_Layer *layer, const char *text, SSL_CTX *context) {
   Session *session = (Session *)layer;
   size_t size = strlen(text) + 1;
   Name *name = malloc(sizeof *name + size);
@@ -378,9 +380,11 @@ bool session_add_name(Layer *layer, const char *text, SSL_CTX *context) {
   return true;
 }
 
-void session_refuse_other_names(Layer *layer) { ((Session *)layer)->refuses_other_names = true; }
+void session_refuse_other_names(evloop_Layer *layer) {
+  ((Session *)layer)->refuses_other_names = true;
+}
 
-bool session_resume_with(Layer *layer, const char *peer) {
+bool session_resume_with(evloop_Layer *layer, const char *peer) {
   Session *session = (Session *)layer;
   if (!session->peer && (session->peer = strdup(peer)))
     resumption_offer(session->ssl, session->peer);
@@ -410,15 +414,15 @@ static bool set_up(Session *session, SSL_CTX *context, const char *host) {
          (!host || expect_host(ssl, host));
 }
 
-Layer *session_new(const LayerHost *core, SSL_CTX *context, const char *host, Slice protocols,
-                   const char **reason) {
+evloop_Layer *session_new(const evloop_StreamApi *streams, SSL_CTX *context, const char *host,
+                          evloop_Bytes protocols, const char **reason) {
   Session *session = calloc(1, sizeof *session + protocols.size);
   if (!session) {
     *reason = strerror(ENOMEM);
     return NULL;
   }
   session->layer.kind = &kind;
-  session->core = core;
+  session->streams = streams;
   session->protocols_size = (unsigned)protocols.size;
   memcpy(session->protocols, protocols.data, protocols.size);
   clear_errors();
@@ -428,6 +432,7 @@ Layer *session_new(const LayerHost *core, SSL_CTX *context, const char *host, Sl
   return NULL;
 }
 
-SSL *session_ssl(const Layer *layer) {
-  return layer && layer->kind == &kind ? ((const Session *)layer)->ssl : NULL;
+SSL *session_ssl_of(lua_State *L, const evloop_StreamApi *streams, int index) {
+  const Session *session = (Session *)streams->layer_of(L, index, &kind);
+  return session ? session->ssl : NULL;
 }

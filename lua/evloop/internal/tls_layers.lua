@@ -239,7 +239,7 @@ end
 ---@param host? string
 ---@return evloop.Promise
 function layers.shake_hands(stream, layer, host)
-  return core.add_layer(stream, layer, "cannot start TLS" .. (host and " with " .. host or ""))
+  return tls_core.add_layer(stream, layer, "cannot start TLS" .. (host and " with " .. host or ""))
 end
 
 return layers

@@ -20,7 +20,7 @@ bool stream_is_departure(Stream *stream, int error) {
 void stream_note_departure(lua_State *L, Stream *stream) {
   if (!stream->served) return;
   lua_pushvalue(L, -1);
-  lua_pushlightuserdata(L, stream);
+  lua_pushlightuserdata(L, stream_bottom(stream));
   registry_store(L, &departures);
 }
 

@@ -33,8 +33,10 @@ int stream_shutdown(lua_State *L, Loop *loop) {
  * once it has delivered a lot, so what it still holds does not count as taken. */
 static bool has_progressed(Stream *stream) {
   uint64_t before = stream->progress;
-  stream->progress = stream->output.sent;
-  if (stream->transport->is_socket) stream->progress -= socket_undelivered(stream->watch.fd, true);
+  const Stream *bottom = stream_bottom(stream);
+  if (bottom->ending == CLOSED) return false;
+  stream->progress = bottom->output.sent;
+  if (bottom->transport->is_socket) stream->progress -= socket_undelivered(bottom->watch.fd, true);
   return stream->progress != before;
 }
 
@@ -51,9 +53,12 @@ static void give_up(Loop *loop, Timer *timer) {
 }
 
 /* Only a connection's peer can vanish without a word. */
-static Nanos progress_deadline(const Stream *stream) {
+static Nanos progress_deadline(Stream *stream) {
   if (stream->hurried || drains_delay_stopping(stream)) return stream->progress_at + EXIT_TIMEOUT;
-  return stream_is_connection(stream) ? stream->progress_at + CLOSE_TIMEOUT : NEVER;
+  const Stream *bottom = stream_bottom(stream);
+  return bottom->ending != CLOSED && stream_is_connection(bottom)
+             ? stream->progress_at + CLOSE_TIMEOUT
+             : NEVER;
 }
 
 static void check_progress(Loop *loop, Timer *timer) {
@@ -105,6 +110,7 @@ void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline
   stream_anchor(L, loop, stream);
   deferred_add(loop, &stream->deferred); /* to finish the job, if memory runs out */
   if (stream->ending < CLOSING) stream->ending = CLOSING;
+  stacked_wake_readers(loop, stream);
   if (stream->opening || stream->drains[DRAIN_ROOM] || stream->readers.requests) {
     stream_push_closed(L, stream, "the stream was closed");
     drains_reject_writes(L, loop, stream);
@@ -137,6 +143,7 @@ static bool wait_for_room(Stream *stream, Nanos deadline) {
 
 void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   Stream *stream = CONTAINER_OF(handle, Stream, handle);
+  stacked_hand_down(loop, stream);
   if (stream->opening || stream->output.is_shared) return; /* see final_flush.c */
   if (stream->transport->is_file) return; /* one that only reads has nothing to finish */
   int error;
@@ -153,10 +160,14 @@ void stream_finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
   if (!error && !stream->failed) stream_linger(loop, stream);
   if (!error) return;
   stream_mark_cut_short(loop, stream);
+  stream_report_undelivered(stream, error);
+}
+
+void stream_report_undelivered(Stream *stream, int error) {
   output_publish(&stream->output, 0); /* so that they are not reported again */
   const char *code, *reason = error == EAGAIN       ? "the peer did not take them"
                               : error == ETRANSPORT ? stream->transport->explain(stream, &code)
                                                     : errno_text(error);
   error_print("evloop: %zu bytes could not be delivered to a %s stream: %s\n",
-              output_size(&stream->output), handle->kind->name, reason);
+              output_size(&stream->output), stream->handle.kind->name, reason);
 }

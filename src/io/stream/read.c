@@ -23,19 +23,26 @@ typedef struct Reader {
 /* From a reader to its spans, if it has several. */
 static const RegistryKey split_reads = {"k"};
 
-bool stream_fill(Loop *loop, Stream *stream) {
-  Input *input = &stream->input;
-  if (stream->watch.error && stream->read_blocked) stream->read_error = stream->watch.error;
-  if (stream->read_blocked || stream->read_error) return stream->read_error != 0;
-  Transfer count =
-      input_reserve(blocks_of(loop), input)
-          ? stream->transport->read(stream, input->data + input->end, input->capacity - input->end)
-          : -ENOMEM;
-  if (count > 0) input->end += (size_t)count;
-  if (input_size(input) == 0) input_free(blocks_of(loop), input);
+Transfer stream_read_into(Stream *stream, char *buffer, size_t size) {
+  Transfer count = stream->transport->read(stream, buffer, size);
   if (count == -EAGAIN) stream->read_blocked = true;
   if (count == 0) stream->at_end = true;
   if (count < 0 && count != -EAGAIN) stream->read_error = (int)-count;
+  if (UNLIKELY(stream->uppers) && count != -EAGAIN) stacked_wake_readers(stream->loop, stream);
+  return count;
+}
+
+FLATTEN bool stream_fill(Loop *loop, Stream *stream) {
+  Input *input = &stream->input;
+  if (stream->watch.error && stream->read_blocked) stream->read_error = stream->watch.error;
+  if (stream->read_blocked || stream->read_error) return stream->read_error != 0;
+  if (!input_reserve(blocks_of(loop), input)) {
+    stream->read_error = ENOMEM;
+    return true;
+  }
+  Transfer count = stream_read_into(stream, input->data + input->end, input->capacity - input->end);
+  if (count > 0) input->end += (size_t)count;
+  if (input_size(input) == 0) input_free(blocks_of(loop), input);
   return count != -EAGAIN;
 }
 
@@ -179,6 +186,7 @@ static bool put_back(Loop *loop, Stream *stream, Span span, const char *bytes) {
 
 void stream_unread(Loop *loop, Stream *stream, Span span, const char *bytes) {
   if (stream->ending < CLOSING && !put_back(loop, stream, span, bytes)) stream->read_error = ENOMEM;
+  stacked_wake_readers(loop, stream);
 }
 
 static void give_back(lua_State *L, Loop *loop, Request *request) {
@@ -228,7 +236,10 @@ static void on_wait(lua_State *L, Loop *loop, Promise *promise) {
 
 /* Bytes may have come since the last turn. */
 static void on_poll(lua_State *L, Loop *loop, Promise *promise) {
-  CONTAINER_OF(((Request *)promise)->queue, Stream, readers)->read_blocked = false;
+  Stream *stream = CONTAINER_OF(((Request *)promise)->queue, Stream, readers);
+  for (; stream_is_stacked(stream); stream = stacked_lower(stream)) stream->read_blocked = false;
+  stream->read_blocked = false;
+  stacked_wake_readers(loop, stream);
   request_on_poll(L, loop, promise);
 }
 

@@ -32,8 +32,11 @@ void stream_push_closed(lua_State *L, const Stream *stream, const char *message)
 /* Events */
 
 void stream_watch(Loop *loop, Stream *stream) {
+  if (UNLIKELY(stream_is_stacked(stream))) stream = stream_bottom(stream);
   if (stream->ending == CLOSED) return;
-  bool reader_waits = stream->readers.wanted && stream->read_blocked && !stream->opening;
+  bool reader_waits =
+      stream->read_blocked && !stream->opening &&
+      (stream->readers.wanted || (UNLIKELY(stream->uppers) && stacked_awaits_input(stream)));
   if (UNLIKELY(stream->is_standard) && reader_waits) fflush(stdout); /* it may hold a prompt */
   unsigned wanted =
       (reader_waits ? stream->read_needs : 0) | (stream->write_blocked ? stream->write_needs : 0);
@@ -77,6 +80,7 @@ FLATTEN void stream_on_io(lua_State *L, Loop *loop, Stream *stream, unsigned eve
   if (stream->opening) promise_visit_anchored(L, loop, stream->opening, continue_opening);
   if (!stream->opening) {
     if (stream->anchor) stream_flush_queue(L, loop, stream);
+    if (UNLIKELY(stream->uppers)) stacked_wake_readers(loop, stream);
     stream_serve_readers(L, loop, stream);
   }
   stream_watch(loop, stream);
@@ -107,8 +111,10 @@ static void on_deferred(lua_State *L, Loop *loop, Deferred *deferred) {
 
 /* Life */
 
-Stream *stream_new(lua_State *L, Loop *loop) {
-  Stream *stream = object_new(L, loop, &stream_class, sizeof *stream, STREAM_VALUES);
+Stream *stream_new(lua_State *L, Loop *loop) { return stream_new_sized(L, loop, sizeof(Stream)); }
+
+void *stream_new_sized(lua_State *L, Loop *loop, size_t size) {
+  Stream *stream = object_new(L, loop, &stream_class, size, STREAM_VALUES);
   stream->loop = loop;
   stream->ending = CLOSED;
   stream->readers.kind = &stream_reader_queue;
@@ -120,13 +126,14 @@ void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int f
                    unsigned directions) {
   stream->transport = transport;
   stream->watch = (Watch){.fd = fd, .fire = on_event};
-  stream->read_needs = transport->is_file ? 0 : IO_READ;
-  stream->write_needs = transport->is_file ? 0 : IO_WRITE;
+  bool is_polled = !transport->is_file && !stream_is_stacked(stream);
+  stream->read_needs = is_polled ? IO_READ : 0;
+  stream->write_needs = is_polled ? IO_WRITE : 0;
   stream->can_read = directions & IO_READ;
   stream->can_write = directions & IO_WRITE;
   stream->ending = STAYS_OPEN;
   handle_add(loop, &stream->handle, &transport->kind);
-  final_flush_add(stream);
+  if (!stream_is_stacked(stream)) final_flush_add(stream);
 }
 
 int stream_release(Loop *loop, Stream *stream) {
@@ -134,6 +141,10 @@ int stream_release(Loop *loop, Stream *stream) {
   stream->ending = CLOSED;
   stream->write_blocked = false;
   relays_wake(loop, stream);
+  if (stream->uppers && loop_is_open(loop)) {
+    stacked_wake_readers(loop, stream);
+    stacked_wake_writers(loop, stream);
+  }
   final_flush_remove(stream);
   if (stream->sibling) stream->sibling->sibling = NULL;
   stream->sibling = NULL;
@@ -185,10 +196,11 @@ void stream_open(lua_State *L, Loop *loop, Stream *stream) {
 bool stream_describe(Handle *handle, char text[DESCRIPTION_SIZE]) {
   Stream *stream = CONTAINER_OF(handle, Stream, handle);
   char peer[ADDRESS_LABEL_SIZE] = "";
-  if (stream->transport->is_socket) address_label_of(stream->watch.fd, true, peer);
-  snprintf(text, DESCRIPTION_SIZE, "descriptor %d%s%s, %zu bytes unread, %zu unsent",
-           stream->watch.fd, *peer ? " to " : "", peer, input_size(&stream->input),
-           output_size(&stream->output));
+  const Stream *bottom = stream_bottom(stream);
+  int fd = bottom->ending == CLOSED ? -1 : bottom->watch.fd;
+  if (fd >= 0 && bottom->transport->is_socket) address_label_of(fd, true, peer);
+  snprintf(text, DESCRIPTION_SIZE, "descriptor %d%s%s, %zu bytes unread, %zu unsent", fd,
+           *peer ? " to " : "", peer, input_size(&stream->input), output_size(&stream->output));
   return stream->readers.wanted || stream->anchor || stream->opening;
 }
 
@@ -232,11 +244,11 @@ static int abort_stream(lua_State *L, Loop *loop) {
 
 /* One that a call from its owner's finaliser has put to use is marked to be finalised again. If
  * the state is closing, it is left to the loop's shutdown. The same goes for one that C code may be
- * looking at. */
+ * looking at, or that has another on top of it. */
 static int collect(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
   if (stream->anchor || stream->readers.requests || stream->opening ||
-      (stream->lent && stream->ending != CLOSED)) {
+      ((stream->uppers || stream->lent) && stream->ending != CLOSED)) {
     stream->lent = false;
     if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
     return 0;
@@ -270,7 +282,9 @@ static const Stream *check_open(lua_State *L, Loop *loop) {
 }
 
 static int descriptor(lua_State *L, Loop *loop) {
-  lua_pushinteger(L, check_open(L, loop)->watch.fd);
+  const Stream *stream = check_open(L, loop);
+  luaL_argcheck(L, !stream_is_stacked(stream), 1, "the stream has no descriptor of its own");
+  lua_pushinteger(L, stream->watch.fd);
   return 1;
 }
 

@@ -51,7 +51,7 @@ typedef struct Transport {
 } Transport;
 
 extern const Transport tcp_transport, unix_transport, pipe_transport, terminal_transport,
-    file_transport, fifo_transport;
+    file_transport, fifo_transport, stacked_transport;
 
 /* The queue of bytes to be written. Small pieces are copied together. A large string is not copied,
  * but anchored until it has been sent. */
@@ -113,8 +113,13 @@ typedef enum DrainGoal {
 typedef enum Ending { STAYS_OPEN, SHUTTING_DOWN, SHUT_DOWN, CLOSING, CLOSED } Ending;
 
 /* A stream's user values. The first is the rejected promise that stands for a failed write. The
- * second is a file's path, or what the errors of `open` start with. */
-enum { STREAM_FAILURE = 1, STREAM_LABEL, STREAM_VALUES = STREAM_LABEL };
+ * second is a file's path, or what the errors of `open` start with, or the stream beneath. */
+enum {
+  STREAM_FAILURE = 1,
+  STREAM_LABEL,
+  STREAM_LOWER = STREAM_LABEL,
+  STREAM_VALUES = STREAM_LABEL
+};
 
 struct Stream {
   Handle handle;
@@ -133,6 +138,7 @@ struct Stream {
   Deferred deferred;
   Timer next_turn;
   Promise *opening;
+  List uppers; /* the open streams on top of it: see stacked.c */
 
   WaitQueue readers;
   Input input;
@@ -170,6 +176,9 @@ extern const Class stream_class;
 
 /* Pushes a stream that is closed. */
 Stream *stream_new(lua_State *L, Loop *loop);
+
+/* The same for a struct that begins with one. */
+void *stream_new_sized(lua_State *L, Loop *loop, size_t size);
 
 /* Gives the stream its descriptor. `directions` are IO_READ and IO_WRITE. It cannot fail. */
 void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int fd,
@@ -234,6 +243,9 @@ void stream_skip(Loop *loop, Stream *stream, size_t size);
 /* Pushes the promise of evloop.h's `wait`, for the stream at an absolute index. */
 void stream_push_wait(lua_State *L, Loop *loop, Stream *stream, int index, size_t size);
 
+/* Reads once, and notes what came of it. */
+Transfer stream_read_into(Stream *stream, char *buffer, size_t size);
+
 /* Notes that a reader has been told of the end. */
 void stream_deliver_end(Stream *stream);
 
@@ -250,6 +262,9 @@ LoopFunction stream_read, stream_read_exactly, stream_read_line, stream_read_unt
 /* Gives the first of the queued bytes, and returns the number of slices: 0 if the partner's bytes
  * have to go first. */
 int output_peek(const Output *output, Slice slices[MAX_SLICES]);
+
+/* Adds a copy. Returns false if there is no memory. */
+bool output_copy(Loop *loop, Output *output, evloop_Bytes bytes);
 
 /* Drops bytes from the front. L is NULL when the state is closing. */
 void output_advance(lua_State *L, Loop *loop, Output *output, size_t size);
@@ -272,6 +287,9 @@ void stream_anchor_at(lua_State *L, Loop *loop, Stream *stream, int index);
 static inline void stream_anchor(lua_State *L, Loop *loop, Stream *stream) {
   stream_anchor_at(L, loop, stream, 1);
 }
+
+/* Anchors the stream at `index`, and has what is then queued sent when the task waits. */
+void stream_begin_write(lua_State *L, Loop *loop, Stream *stream, int index);
 
 /* Queues the string on top, which is above the stream. [-0, +0, m] */
 void stream_queue(lua_State *L, Loop *loop, Stream *stream);
@@ -343,6 +361,9 @@ size_t stream_abort(lua_State *L, Loop *loop, Stream *stream);
  * goes on for as long as the peer keeps taking bytes. */
 void stream_begin_close(lua_State *L, Loop *loop, Stream *stream, Nanos deadline, DrainGoal goal);
 
+/* Tells on stderr of the queued bytes, as the state closes. */
+void stream_report_undelivered(Stream *stream, int error);
+
 LoopFunction stream_shutdown;
 
 /* final_flush.c. Makes an open stream known to whichever thread exits. */
@@ -370,8 +391,34 @@ extern const Mover stream_mover;
 /* stream_api.c. Puts the evloop_StreamApi in the registry. */
 void stream_api_publish(lua_State *L);
 
-/* layered.c. Puts the LayerHost in the registry. */
-void layered_publish(lua_State *L);
+/* stacked.c */
+
+static inline bool stream_is_stacked(const Stream *stream) {
+  return stream->transport == &stacked_transport;
+}
+
+Stream *stacked_lower(const Stream *stream);
+
+/* The one that has the descriptor. */
+static inline Stream *stream_bottom(Stream *stream) {
+  while (stream_is_stacked(stream)) stream = stacked_lower(stream);
+  return stream;
+}
+
+/* Whether a reader of a stream on top of this one waits for it. */
+bool stacked_awaits_input(const Stream *lower);
+
+/* The lower may have input, or room, or have begun to end. Neither settles anything. */
+void stacked_wake_readers(Loop *loop, const Stream *lower);
+void stacked_wake_writers(Loop *loop, const Stream *lower);
+
+/* For an anchored upper. The first gets its lower ready for output. The second lets its write error
+ * stand for the lower's, so that this is reported at most once. */
+void stacked_before_send(lua_State *L, Loop *loop, Stream *stream);
+void stacked_take_failure(lua_State *L, Loop *loop, Stream *stream);
+
+/* No Lua code will run again: moves all that the uppers have queued to the lower. */
+void stacked_hand_down(Loop *loop, const Stream *lower);
 
 END_INTERNAL
 

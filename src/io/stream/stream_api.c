@@ -1,5 +1,5 @@
 /* The table of functions that evloop.h describes for streams. */
-#include "io/stream/stream.h"
+#include "io/stream/carrier.h"
 #include "scheduler/driver.h"
 
 /* The loop is found through the stream, which costs less than through the registry. */
@@ -57,13 +57,82 @@ static void write_pieces(lua_State *L, int index, const evloop_Bytes *pieces, in
                       tail ? lua_absindex(L, tail) : 0);
 }
 
+/* Layers */
+
+typedef struct LayerCall {
+  evloop_Layer *layer;
+  const char *label; /* NULL for `open_layer` */
+  unsigned directions;
+  bool is_owned;
+} LayerCall;
+
+/* Takes a stream and a LayerCall. */
+static int attach_layer(lua_State *L) {
+  LayerCall *call = lua_touserdata(L, 2);
+  Loop *loop = ((Stream *)check(L, 1))->loop;
+  lua_settop(L, 1);
+  if (call->label) {
+    lua_pushstring(L, call->label);
+    layered_add(L, loop, call->layer, &call->is_owned);
+  } else {
+    stacked_open(L, loop, call->layer, call->directions);
+    call->is_owned = true;
+  }
+  return 1;
+}
+
+static void attach_or_release(lua_State *L, int index, LayerCall call) {
+  index = lua_absindex(L, index);
+  if (!lua_checkstack(L, 3)) {
+    call.layer->kind->release(call.layer);
+    raise_no_memory(L);
+  }
+  lua_pushcfunction(L, attach_layer);
+  lua_pushvalue(L, index);
+  lua_pushlightuserdata(L, &call);
+  int status = lua_pcall(L, 2, 1, 0);
+  if (!call.is_owned) call.layer->kind->release(call.layer);
+  if (status != LUA_OK) lua_error(L);
+}
+
+static void add_layer(lua_State *L, int index, evloop_Layer *layer, const char *label) {
+  attach_or_release(L, index, (LayerCall){.layer = layer, .label = label ? label : "cannot open"});
+}
+
+static void open_layer(lua_State *L, int index, evloop_Layer *layer, unsigned directions) {
+  attach_or_release(L, index, (LayerCall){.layer = layer, .directions = directions});
+}
+
+static evloop_Layer *layer_of(lua_State *L, int index, const evloop_LayerKind *kind) {
+  const Stream *stream = stream_at(L, index);
+  if (stream->opening || (stream->transport != &layered_transport && !stream_is_stacked(stream)))
+    return NULL;
+  evloop_Layer *layer = ((Carrier *)stream->state)->layer;
+  return layer && layer->kind == kind ? layer : NULL;
+}
+
+static evloop_Transfer receive(evloop_Layer *layer, char *buffer, size_t size) {
+  return layer->carrier->receive(layer->carrier, buffer, size);
+}
+
+static evloop_Transfer send_pieces(evloop_Layer *layer, const evloop_Bytes *pieces, int count) {
+  return layer->carrier->send(layer->carrier, pieces, count);
+}
+
 void stream_api_publish(lua_State *L) {
   static const evloop_StreamApi api = {.version = EVLOOP_STREAM_API_VERSION,
                                        .check = check,
                                        .peek = peek,
                                        .consume = consume,
                                        .wait = wait_for_input,
-                                       .write = write_pieces};
+                                       .write = write_pieces,
+                                       .add_layer = add_layer,
+                                       .open_layer = open_layer,
+                                       .layer_of = layer_of,
+                                       .receive = receive,
+                                       .send = send_pieces,
+                                       .look = stacked_look,
+                                       .skip = stacked_skip};
   lua_pushlightuserdata(L, (void *)&api);
   lua_setfield(L, LUA_REGISTRYINDEX, EVLOOP_STREAM_API_KEY);
 }

@@ -26,8 +26,9 @@ static uint64_t partner_size(const Output *output) {
   return output->partner ? output->partner->added : 0;
 }
 
-static Chunk *append_chunk(lua_State *L, Output *output, void *memory, size_t size) {
-  if (!memory) raise_no_memory(L);
+/* This and the next two return NULL if there is no memory. */
+static Chunk *append_chunk(Output *output, void *memory, size_t size) {
+  if (!memory) return NULL;
   Chunk *chunk = memory;
   *chunk = (Chunk){.rest.data = (char *)(chunk + 1), .room = size - sizeof *chunk};
   chunk->after = partner_size(output);
@@ -37,21 +38,21 @@ static Chunk *append_chunk(lua_State *L, Output *output, void *memory, size_t si
   return chunk;
 }
 
-static Chunk *append_block(lua_State *L, Loop *loop, Output *output) {
-  Chunk *chunk = append_chunk(L, output, block_take(blocks_of(loop)), BLOCK_SIZE);
-  chunk->is_block = true;
+static Chunk *append_block(Loop *loop, Output *output) {
+  Chunk *chunk = append_chunk(output, block_take(blocks_of(loop)), BLOCK_SIZE);
+  if (chunk) chunk->is_block = true;
   return chunk;
 }
 
-static Chunk *chunk_with_room(lua_State *L, Loop *loop, Output *output, size_t size) {
-  if (!output->chunks) return append_block(L, loop, output);
+static Chunk *chunk_with_room(Loop *loop, Output *output, size_t size) {
+  if (!output->chunks) return append_block(loop, output);
   Chunk *last = CONTAINER_OF(output->chunks->previous, Chunk, link);
   bool follows = last->after >= partner_size(output);
   if (last->room >= size && follows) return last;
-  if (!last->anchor && follows) return append_block(L, loop, output);
+  if (!last->anchor && follows) return append_block(loop, output);
   /* Between large strings, or the partner's bytes, there is seldom enough to be worth a block. */
   size_t bytes = sizeof(Chunk) + size + 256;
-  return append_chunk(L, output, malloc(bytes), bytes);
+  return append_chunk(output, malloc(bytes), bytes);
 }
 
 /* The output is locked, and this unlocks it. */
@@ -62,28 +63,27 @@ ALWAYS_INLINE void count_added(Output *output, size_t size) {
 }
 
 /* For fewer bytes than a large string has, and at least one. */
-ALWAYS_INLINE void copy_small(lua_State *L, Loop *loop, Output *output, const char *bytes,
-                              size_t size) {
-  Chunk *chunk = chunk_with_room(L, loop, output, size);
+ALWAYS_INLINE bool copy_small(Loop *loop, Output *output, const char *bytes, size_t size) {
+  Chunk *chunk = chunk_with_room(loop, output, size);
+  if (!chunk) return false;
   output_lock(output);
   memcpy((char *)chunk->rest.data + chunk->rest.size, bytes, size);
   chunk->rest.size += size;
   chunk->room -= size;
   count_added(output, size);
+  return true;
 }
 
-static void output_copy(lua_State *L, Loop *loop, Output *output, evloop_Bytes bytes) {
-  if (bytes.size >= LARGE_STRING) {
-    size_t size = sizeof(Chunk) + bytes.size;
-    Chunk *chunk = append_chunk(L, output, malloc(size), size);
-    memcpy(chunk + 1, bytes.data, bytes.size);
-    output_lock(output);
-    chunk->rest.size = bytes.size;
-    chunk->room = 0;
-    count_added(output, bytes.size);
-  } else if (bytes.size > 0) {
-    copy_small(L, loop, output, bytes.data, bytes.size);
-  }
+bool output_copy(Loop *loop, Output *output, evloop_Bytes bytes) {
+  if (bytes.size < LARGE_STRING)
+    return !bytes.size || copy_small(loop, output, bytes.data, bytes.size);
+  Chunk *chunk = append_chunk(output, malloc(sizeof *chunk + bytes.size), sizeof *chunk);
+  if (!chunk) return false;
+  memcpy(chunk + 1, bytes.data, bytes.size);
+  output_lock(output);
+  chunk->rest.size = bytes.size;
+  count_added(output, bytes.size);
+  return true;
 }
 
 /* Adds the string at `index`. [-0, +0, m] */
@@ -92,13 +92,14 @@ ALWAYS_INLINE void output_add(lua_State *L, Loop *loop, Output *output, int inde
   const char *text = lua_tolstring(L, index, &size);
   if (size >= LARGE_STRING) {
     int anchor = anchor_new(L, loop, index);
-    Chunk *chunk = append_chunk(L, output, malloc(sizeof *chunk), sizeof *chunk);
+    Chunk *chunk = append_chunk(output, malloc(sizeof *chunk), sizeof *chunk);
+    if (!chunk) raise_no_memory(L);
     chunk->anchor = anchor;
     output_lock(output);
     chunk->rest = (Slice){text, size};
     count_added(output, size);
-  } else if (size > 0) {
-    copy_small(L, loop, output, text, size);
+  } else if (size > 0 && !copy_small(loop, output, text, size)) {
+    raise_no_memory(L);
   }
 }
 
@@ -176,6 +177,7 @@ static void drop_anchor(lua_State *L, Loop *loop, Stream *stream) {
  * reported unless one of them, or a drain, is awaited. */
 static void fail(lua_State *L, Loop *loop, Stream *stream) {
   deferred_add(loop, &stream->deferred); /* for another try, if memory runs out */
+  if (stream_is_stacked(stream)) stacked_take_failure(L, loop, stream);
   anchor_push(L, stream->anchor);
   Promise *failure = promise_new_plain(L, loop);
   if (stream->from_handler) failure_blame_handler(failure);
@@ -228,6 +230,8 @@ static int end_output(Loop *loop, Stream *stream) {
   const Transport *transport = stream->transport;
   int error = 0;
   if (stream->ending == CLOSING) {
+    if (stream_is_stacked(stream)) error = transport->shutdown(stream);
+    if (error) return error;
     if (transport->prepare_close && !transport->prepare_close(stream)) return EAGAIN;
     stream_linger(loop, stream);
     error = stream_release(loop, stream);
@@ -242,6 +246,8 @@ static int end_output(Loop *loop, Stream *stream) {
 void stream_flush_queue(lua_State *L, Loop *loop, Stream *stream) {
   if (!stream->anchor || stream->opening) return;
   if (!stream->write_error && stream->ending != CLOSED) {
+    if (UNLIKELY(stream_is_stacked(stream)) && !stream->write_blocked)
+      stacked_before_send(L, loop, stream);
     int error = !stream->write_blocked ? stream_send(L, loop, stream)
                 : stream->watch.error  ? stream->watch.error
                                        : EAGAIN;
@@ -254,6 +260,7 @@ void stream_flush_queue(lua_State *L, Loop *loop, Stream *stream) {
     if (!stream->failed) fail(L, loop, stream);
   }
   if (UNLIKELY(stream->relays)) relays_wake(loop, stream);
+  if (UNLIKELY(stream->uppers)) stacked_wake_writers(loop, stream);
   drains_settle(L, loop, stream);
   if (!stream->output.chunks && !stream->write_blocked) drop_anchor(L, loop, stream);
 }
@@ -263,6 +270,8 @@ void stream_flush_queue_now(lua_State *L, Loop *loop, Stream *stream) {
   if (stream->write_needs && !stream->opening) stream->write_blocked = false;
   stream_flush_queue(L, loop, stream);
   stream_watch(loop, stream);
+  if (stream_is_stacked(stream) && stream->can_write)
+    stream_flush_queue_now(L, loop, stacked_lower(stream));
 }
 
 void stream_push_unwritable(lua_State *L, const Stream *stream) {
@@ -306,6 +315,10 @@ ALWAYS_INLINE void begin_write(lua_State *L, Loop *loop, Stream *stream, int ind
   deferred_add(loop, &stream->deferred);
 }
 
+void stream_begin_write(lua_State *L, Loop *loop, Stream *stream, int index) {
+  begin_write(L, loop, stream, index);
+}
+
 void stream_queue(lua_State *L, Loop *loop, Stream *stream) {
   int top = lua_gettop(L);
   begin_write(L, loop, stream, top - 1);
@@ -342,7 +355,8 @@ void stream_write_pieces(lua_State *L, Loop *loop, Stream *stream, int index,
   if (stream_refuses(L, loop, stream, index, STAYS_OPEN)) return;
   begin_write(L, loop, stream, index);
   uint64_t before = stream->output.added;
-  for (int i = 0; i < count; i++) output_copy(L, loop, &stream->output, pieces[i]);
+  for (int i = 0; i < count; i++)
+    if (!output_copy(loop, &stream->output, pieces[i])) raise_no_memory(L);
   if (tail) output_add(L, loop, &stream->output, tail);
   end_write(L, loop, stream, index, before);
 }
