@@ -91,46 +91,52 @@ static evloop_Transfer end_input(Body *body) {
   return 0;
 }
 
-/* Takes any framing that comes next, and gives the data after it, which it does not take. */
-static evloop_Transfer look_at_data(Body *body, evloop_Bytes *data) {
-  while (!body->progress->ended) {
+/* Takes any framing that comes next. Gives 1 if data follows, and otherwise as a read does. */
+static evloop_Transfer pass_framing(Body *body) {
+  while (!body->progress->ended && body->chunk.remaining == 0) {
     if (body->chunk.error) return FAIL(body, "protocol", "the body has %s", body->chunk.error);
-    evloop_Transfer result = body->streams->look(&body->layer, 1, data);
+    evloop_Bytes input;
+    evloop_Transfer result = body->streams->look(&body->layer, 1, &input);
     if (result <= 0) return result < 0 ? result : end_input(body);
-    if (body->chunk.remaining > 0) {
-      data->size = least(data->size, body->chunk.remaining);
-      return (evloop_Transfer)data->size;
-    }
     size_t used;
-    body->progress->ended = chunk_decode(&body->chunk, data->data, data->size, &used) == CHUNK_DONE;
+    body->progress->ended = chunk_decode(&body->chunk, input.data, input.size, &used) == CHUNK_DONE;
     body->streams->skip(&body->layer, used);
     body->progress->bytes += used;
     body->work += used * DECODING_COST;
   }
-  return 0;
+  return !body->progress->ended;
 }
 
-static void take_data(Body *body, size_t size) {
-  body->streams->skip(&body->layer, size);
-  count_data(body, size);
+static evloop_Transfer receive_data(Body *body, char *buffer, size_t size) {
+  evloop_Transfer count =
+      body->streams->receive(&body->layer, buffer, least(size, body->chunk.remaining));
+  if (count > 0) count_data(body, (size_t)count);
+  return count == 0 ? end_input(body) : count;
 }
 
-/* It looks on when the buffer is full, so that an end which has arrived is known with the data. */
+/* Gives the data that comes next, and does not take it. */
+static evloop_Transfer look_at_data(Body *body, evloop_Bytes *data) {
+  evloop_Transfer result = pass_framing(body);
+  if (result <= 0) return result;
+  result = body->streams->look(&body->layer, 1, data);
+  if (result <= 0) return result < 0 ? result : end_input(body);
+  data->size = least(data->size, body->chunk.remaining);
+  return (evloop_Transfer)data->size;
+}
+
+/* Framing is passed even when the buffer is full, so that an end which has come with the data is
+ * known with it. A failure after some data comes again in the next call. */
 static evloop_Transfer read_plain(Body *body, char *buffer, size_t size) {
   if (body->length > body->max) return fail_past_limit(body);
-  size = least(size, body->max - body->decoded);
-  for (size_t filled = 0;;) {
-    evloop_Bytes data;
-    evloop_Transfer result = look_at_data(body, &data);
-    if (filled > 0 && (result <= 0 || filled == size || body->work >= WORK_PER_TURN))
-      return (evloop_Transfer)filled;
-    if (result <= 0) return result;
-    if (size == 0) return fail_past_limit(body);
-    size_t count = least(data.size, size - filled);
-    memcpy(buffer + filled, data.data, count);
-    take_data(body, count);
-    filled += count;
+  size_t filled = 0;
+  evloop_Transfer result;
+  while ((result = pass_framing(body)) > 0 && filled < size) {
+    if (filled > 0 && body->work >= WORK_PER_TURN) break;
+    result = receive_data(body, buffer + filled, size - filled);
+    if (result <= 0) break;
+    filled += (size_t)result;
   }
+  return filled > 0 ? (evloop_Transfer)filled : result;
 }
 
 /* Returns 0 or an error. The data may be empty, for zlib to give the output that it holds. */
@@ -141,7 +147,8 @@ static evloop_Transfer inflate_some(Body *body, evloop_Bytes data) {
   gzip->avail_in = (uInt)size;
   int status = inflate(gzip, Z_NO_FLUSH);
   size_t used = size - gzip->avail_in;
-  if (used > 0) take_data(body, used);
+  body->streams->skip(&body->layer, used);
+  count_data(body, used);
   body->compressed += used;
   body->work += used * DECODING_COST;
   body->in_member = status != Z_STREAM_END;
@@ -156,7 +163,6 @@ static evloop_Transfer inflate_some(Body *body, evloop_Bytes data) {
 
 static evloop_Transfer read_gzip(Body *body, char *buffer, size_t size) {
   z_stream *gzip = body->gzip;
-  size = least(size, body->max - body->decoded + 1);
   gzip->next_out = (Bytef *)buffer;
   gzip->avail_out = (uInt)size;
   while (body->work < WORK_PER_TURN) {
@@ -166,7 +172,6 @@ static evloop_Transfer read_gzip(Body *body, char *buffer, size_t size) {
     evloop_Transfer error = inflate_some(body, input > 0 ? data : (evloop_Bytes){"", 0});
     if (error) return error;
     size_t filled = size - gzip->avail_out;
-    if (filled > body->max - body->decoded) return fail_past_limit(body);
     if (filled > 0) return (evloop_Transfer)filled;
     if (input < 0) return input;
     if (input == 0 && body->in_member) return FAIL(body, "eof", "the body's gzip is cut short");
@@ -181,13 +186,12 @@ static evloop_Transfer read_body(evloop_Layer *layer, char *buffer, size_t size)
     body->work = 0;
     return -EAGAIN;
   }
-  evloop_Transfer count =
-      (body->gzip ? read_gzip : read_plain)(body, buffer, least(size, MAX_STEP));
-  if (count > 0) {
-    body->decoded += (size_t)count;
-    body->work += (size_t)count;
-  }
-  return count;
+  size = least(least(size, MAX_STEP), body->max - body->decoded + 1);
+  evloop_Transfer count = (body->gzip ? read_gzip : read_plain)(body, buffer, size);
+  if (count <= 0) return count;
+  body->decoded += (size_t)count;
+  body->work += (size_t)count;
+  return body->decoded > body->max ? fail_past_limit(body) : count;
 }
 
 /* Writing */
