@@ -80,8 +80,9 @@ static State read_trailer_name(ChunkDecoder *decoder, char c) {
   if (c != ':' || decoder->name_size == 0) return refuse(decoder, bad_trailer);
   FieldKind kind = head_field_kind(decoder->name, decoder->name_size);
   decoder->name_size = 0;
-  if (!decoder->lenient && (kind == FIELD_CONTENT_LENGTH || kind == FIELD_TRANSFER_ENCODING))
-    return refuse(decoder, "a length among the trailers");
+  bool frames =
+      kind == FIELD_CONTENT_LENGTH || kind == FIELD_TRANSFER_ENCODING || kind == FIELD_CONNECTION;
+  if (frames && !decoder->lenient) return refuse(decoder, "a header of framing among the trailers");
   return TRAILER_VALUE;
 }
 

@@ -457,10 +457,16 @@ typedef struct Facts {
   bool expect, expect_other;
 } Facts;
 
+/* Whether the white space after a value, which a line break ends, has a tab. */
+static bool has_tab(const char *at) {
+  while (*at == ' ') at++;
+  return *at == '\t';
+}
+
 static void note_length(Facts *facts, List list) {
   const char *value = list.rest;
   facts->bad_length |= !list_next(&list);
-  facts->loose |= list.item != value || list.item + list.size != list.end || *list.end == '\t';
+  facts->loose |= list.item != value || list.item + list.size != list.end || has_tab(list.end);
   do {
     int64_t length = head_parse_length(list.item, list.size);
     facts->bad_length |= length < 0 || (facts->length >= 0 && facts->length != length);
@@ -470,7 +476,7 @@ static void note_length(Facts *facts, List list) {
 
 static void note_codings(Facts *facts, List list, bool response) {
   facts->loose |= !IS_WORD(list.rest, (size_t)(list.end - list.rest), "chunked");
-  facts->loose |= *list.end == '\t';
+  facts->loose |= has_tab(list.end);
   while (list_next(&list)) {
     if (response && IS_WORD(list.item, list.size, "identity")) continue;
     facts->ends_chunked = IS_WORD(list.item, list.size, "chunked");
