@@ -81,6 +81,7 @@ build = {
         "src/io/stream/stream.c",
         "src/io/stream/stream_api.c",
         "src/io/stream/transports.c",
+        "src/io/stream/watchdog.c",
         "src/io/stream/write.c",
         "src/io/terminal.c",
         "src/module.c",

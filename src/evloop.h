@@ -192,7 +192,7 @@ typedef struct evloop_StreamApi {
    * is good for as long as that of `peek`. Raises unless the value is a stream. */
   evloop_Layer *(*layer_of)(lua_State *L, int index, const evloop_LayerKind *kind);
 
-  /* The rest are for a layer's callbacks, which should return any error that these give. */
+  /* The next four are for a layer's callbacks, which should return any error that these give. */
 
   /* Takes at most `size` bytes from beneath. `size` is not 0. */
   evloop_Transfer (*receive)(evloop_Layer *layer, char *buffer, size_t size);
@@ -207,6 +207,27 @@ typedef struct evloop_StreamApi {
    * calls. */
   evloop_Transfer (*look)(evloop_Layer *layer, size_t size, evloop_Bytes *bytes);
   void (*skip)(evloop_Layer *layer, size_t size);
+
+  /* The rest are for a client's connections, and check the stream as `check` does. None of
+   * their time limits keeps the loop alive. */
+
+  /* Makes reads and writes fail with "timeout" once they have waited for `ms` and no byte has moved
+   * in either direction. That is noticed up to a quarter late. HUGE_VAL lifts the limit. */
+  void (*set_timeout)(lua_State *L, int index, double ms);
+
+  /* Sets the stream aside until `reuse`. It closes after `ms`, when anything arrives, at
+   * debug.reset and in the child of a fork, neither of which counts it as open. Returns whether it
+   * is still open: not if `ms` is 0, or if it has unread input, unsent output or a reader. */
+  int (*set_idle)(lua_State *L, int index, double ms);
+
+  /* Takes an idle stream back, with no time-out. Returns 0, EPIPE if it has been closed, or EBUSY
+   * if it is not idle. Unless `careful` is set, one that has only just become idle is not checked
+   * for input that the loop has yet to see. */
+  int (*reuse)(lua_State *L, int index, int careful);
+
+  /* For a stream from `open_layer`, such as a response's body: once its input has ended, the one
+   * beneath is set idle. If it is closed or collected before that, the one beneath is aborted. */
+  void (*set_idle_after)(lua_State *L, int index, double ms);
 } evloop_StreamApi;
 
 /* For the next two. Each table begins with its version. */

@@ -404,6 +404,7 @@ typedef struct Handle {
   bool unreferenced, counted;
   bool permanent; /* neither debug.reset nor a fork counts it as open */
   bool kept;      /* see debug.keep */
+  bool spare;     /* it is only kept for reuse, so a reset or a fork's child closes it unasked */
 } Handle;
 
 #define DESCRIPTION_SIZE 256

@@ -30,6 +30,8 @@ typedef struct Upper {
   bool refused; /* in this call, the lower could not go on, and it will tell when it can */
   bool ended, unlimited;
   bool blames_lower; /* for its ETRANSPORT */
+  bool owns_lower;
+  Nanos idle_limit; /* for a lower that it owns, at the end of its own input */
 } Upper;
 
 static Upper *upper_of(Carrier *carrier) { return CONTAINER_OF(carrier, Upper, carrier); }
@@ -131,6 +133,10 @@ static Transfer read_layer(Stream *stream, char *buffer, size_t size) {
   Upper *upper = begin_call(stream);
   evloop_Layer *layer = upper->carrier.layer;
   Transfer count = layer->kind->read(layer, buffer, size);
+  if (count == 0 && upper->owns_lower) {
+    upper->owns_lower = false;
+    stream_set_idle(stream->loop, upper->lower, upper->idle_limit);
+  }
   if (count == -EAGAIN) input_shrink(blocks_of(stream->loop), &upper->lower->input);
   return end_call(upper, count);
 }
@@ -264,8 +270,16 @@ static int close_layer(Stream *stream) {
   upper->carrier.layer->kind->release(upper->carrier.layer);
   upper->carrier.layer = NULL;
   list_remove(&upper->lower->uppers, &upper->link);
-  if (loop_takes_calls(stream->loop)) stream_watch(stream->loop, upper->lower);
+  if (!loop_takes_calls(stream->loop)) return 0;
+  if (upper->owns_lower) stream_discard(stream->loop, upper->lower);
+  stream_watch(stream->loop, upper->lower);
   return 0;
+}
+
+void stacked_own_lower(Stream *stream, Nanos idle_limit) {
+  Upper *upper = (Upper *)stream;
+  upper->owns_lower = true;
+  upper->idle_limit = idle_limit;
 }
 
 const Transport stacked_transport = {.kind = {.name = "layer",

@@ -15,6 +15,9 @@ void stream_push_error(lua_State *L, Stream *stream, int error, const char *acti
   } else if (error == ECLOSE_TIMEOUT) {
     error_push(L, "timeout", "the stream was closed with %I bytes that the peer did not take",
                (lua_Integer)output_size(&stream->output));
+  } else if (error == ESTALLED) {
+    error_push(L, "timeout", "%s: there was no progress for %I ms", action,
+               (lua_Integer)(stream->watchdog.limit / MILLISECOND));
   } else if (error == ENEVER_OPENED) {
     error_push(L, "closed", "%s: the stream was closed before its handshake ended", action);
   } else {
@@ -37,6 +40,7 @@ void stream_watch(Loop *loop, Stream *stream) {
   bool reader_waits =
       stream->read_blocked && !stream->opening &&
       (stream->readers.wanted || (UNLIKELY(stream->uppers) && stacked_awaits_input(stream)));
+  reader_waits |= stream->handle.spare;
   if (UNLIKELY(stream->is_standard) && reader_waits) fflush(stdout); /* it may hold a prompt */
   unsigned wanted =
       (reader_waits ? stream->read_needs : 0) | (stream->write_blocked ? stream->write_needs : 0);
@@ -77,6 +81,7 @@ FLATTEN void stream_on_io(lua_State *L, Loop *loop, Stream *stream, unsigned eve
   push_stream(L, stream);
   if (!stream->read_needs || events & stream->read_needs) stream->read_blocked = false;
   if (!stream->write_needs || events & stream->write_needs) stream->write_blocked = false;
+  if (UNLIKELY(stream->handle.spare)) stream_check_idle(loop, stream);
   if (stream->opening) promise_visit_anchored(L, loop, stream->opening, continue_opening);
   if (!stream->opening) {
     if (stream->anchor) stream_flush_queue(L, loop, stream);
@@ -151,9 +156,11 @@ int stream_release(Loop *loop, Stream *stream) {
   io_unwatch(loop, &stream->watch);
   timer_stop(loop_reactor(loop), &stream->drain_timer);
   timer_stop(loop_reactor(loop), &stream->next_turn);
+  timer_stop(loop_reactor(loop), &stream->watchdog.timer);
   if (!stream->anchor) deferred_remove(loop, &stream->deferred);
   handle_set_busy(loop, &stream->handle, false);
   handle_remove(loop, &stream->handle);
+  stream->handle.spare = false;
   if (stream->input.capacity > QUICK_SIZE) {
     dispose_memory(loop, stream->input.data, stream->input.capacity);
     stream->input = (Input){0};
@@ -161,6 +168,15 @@ int stream_release(Loop *loop, Stream *stream) {
   input_free(blocks_of(loop), &stream->input);
   origins_free(&stream->origins);
   return stream->moved ? 0 : stream->transport->close(stream);
+}
+
+void stream_drop(Loop *loop, Stream *stream) {
+  if (stream->ending < CLOSING && !stream->failed && !loop_forked(loop)) {
+    if (stream->transport->prepare_close) stream->transport->prepare_close(stream);
+    stream_linger(loop, stream);
+  }
+  deferred_remove(loop, &stream->deferred);
+  stream_release(loop, stream);
 }
 
 typedef struct Opening {
@@ -253,12 +269,7 @@ static int collect(lua_State *L, Loop *loop) {
     if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
     return 0;
   }
-  if (stream->ending < CLOSING && !stream->failed && !loop_forked(loop)) {
-    if (stream->transport->prepare_close) stream->transport->prepare_close(stream);
-    stream_linger(loop, stream);
-  }
-  deferred_remove(loop, &stream->deferred);
-  stream_release(loop, stream);
+  stream_drop(loop, stream);
   return 0;
 }
 

@@ -24,6 +24,9 @@ typedef struct Stream Stream;
 /* The peer has not taken the output in the time that a close allows. */
 #define ECLOSE_TIMEOUT 100003
 
+/* Nothing has moved in the time that the watchdog allows. */
+#define ESTALLED 100010
+
 /* How long a socket's close may go on while the peer takes nothing. */
 #define CLOSE_TIMEOUT (60 * SECOND)
 
@@ -121,6 +124,14 @@ enum {
   STREAM_VALUES = STREAM_LABEL
 };
 
+/* See watchdog.c. The stream is idle while its handle is `spare`. */
+typedef struct Watchdog {
+  Timer timer;
+  Nanos limit, idle_since;
+  uint64_t moved;  /* at the last check */
+  unsigned stalls; /* checks in a row that have found no progress */
+} Watchdog;
+
 struct Stream {
   Handle handle;
   Loop *loop; /* for the transport */
@@ -139,6 +150,7 @@ struct Stream {
   Timer next_turn;
   Promise *opening;
   List uppers; /* the open streams on top of it: see stacked.c */
+  Watchdog watchdog;
 
   WaitQueue readers;
   Input input;
@@ -199,6 +211,9 @@ void stream_watch(Loop *loop, Stream *stream);
 
 /* Closes the transport, and drops the input. Returns 0 or an errno value. */
 int stream_release(Loop *loop, Stream *stream);
+
+/* Closes in good order, and at once, a stream that has no output and no reader. It uses no Lua. */
+void stream_drop(Loop *loop, Stream *stream);
 
 /* These push an error, with a file's path. The second has the code "closed". */
 void stream_push_error(lua_State *L, Stream *stream, int error, const char *action);
@@ -385,6 +400,17 @@ const char *stream_handover_problem(const Stream *stream);
  * It runs no Lua code, and what lingers does not keep the loop alive. */
 void stream_linger(Loop *loop, const Stream *stream);
 
+/* watchdog.c. evloop.h describes the first three. */
+void stream_set_timeout(lua_State *L, Loop *loop, Stream *stream, Nanos limit);
+bool stream_set_idle(Loop *loop, Stream *stream, Nanos limit);
+int stream_reuse(Loop *loop, Stream *stream, bool careful);
+
+/* Aborts the stream without using Lua: in the next turn, if anything is under way. */
+void stream_discard(Loop *loop, Stream *stream);
+
+/* Closes an idle stream that has had input or has ended. Returns whether it is still open. */
+bool stream_check_idle(Loop *loop, Stream *stream);
+
 /* move.c */
 extern const Mover stream_mover;
 
@@ -404,6 +430,9 @@ static inline Stream *stream_bottom(Stream *stream) {
   while (stream_is_stacked(stream)) stream = stacked_lower(stream);
   return stream;
 }
+
+/* Does evloop.h's `set_idle_after`. */
+void stacked_own_lower(Stream *stream, Nanos idle_limit);
 
 /* Whether a reader of a stream on top of this one waits for it. */
 bool stacked_awaits_input(const Stream *lower);

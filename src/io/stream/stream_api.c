@@ -119,6 +119,45 @@ static evloop_Transfer send_pieces(evloop_Layer *layer, const evloop_Bytes *piec
   return layer->carrier->send(layer->carrier, pieces, count);
 }
 
+/* Connections */
+
+static Nanos to_duration(lua_State *L, double ms) {
+  lua_pushnumber(L, ms);
+  Nanos duration = check_duration(L, -1);
+  lua_pop(L, 1);
+  return duration;
+}
+
+static Stream *check_connection(lua_State *L, int index) {
+  Stream *stream = (Stream *)check(L, index);
+  luaL_argcheck(L, stream_is_connection(stream), index, "the stream is not a two-way socket");
+  return stream;
+}
+
+static void set_timeout(lua_State *L, int index, double ms) {
+  Stream *stream = check_connection(L, index);
+  stream_set_timeout(L, stream->loop, stream, to_duration(L, ms));
+}
+
+static int set_idle(lua_State *L, int index, double ms) {
+  Stream *stream = check_connection(L, index);
+  return stream_set_idle(stream->loop, stream, to_duration(L, ms));
+}
+
+static int reuse(lua_State *L, int index, int careful) {
+  Stream *stream = check_connection(L, index);
+  return stream_reuse(stream->loop, stream, careful);
+}
+
+static void set_idle_after(lua_State *L, int index, double ms) {
+  Stream *stream = (Stream *)check(L, index);
+  luaL_argcheck(L,
+                stream_is_stacked(stream) && stream->can_read &&
+                    stream_is_connection(stacked_lower(stream)),
+                index, "the stream does not read from a two-way socket beneath");
+  stacked_own_lower(stream, to_duration(L, ms));
+}
+
 void stream_api_publish(lua_State *L) {
   static const evloop_StreamApi api = {.version = EVLOOP_STREAM_API_VERSION,
                                        .check = check,
@@ -132,7 +171,11 @@ void stream_api_publish(lua_State *L) {
                                        .receive = receive,
                                        .send = send_pieces,
                                        .look = stacked_look,
-                                       .skip = stacked_skip};
+                                       .skip = stacked_skip,
+                                       .set_timeout = set_timeout,
+                                       .set_idle = set_idle,
+                                       .reuse = reuse,
+.set_idle_after = set_idle_after};
   lua_pushlightuserdata(L, (void *)&api);
   lua_setfield(L, LUA_REGISTRYINDEX, EVLOOP_STREAM_API_KEY);
 }

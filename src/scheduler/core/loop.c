@@ -70,7 +70,7 @@ static bool is_idle(lua_State *L, Loop *loop) {
       loop->lost_handle)
     return false;
   for (Handle *handle = NULL; (handle = handle_next(loop, handle));)
-    if (!handle->permanent) return false;
+    if (!handle->permanent && !handle->spare) return false;
   return !pending_list_next(L, loop, &(int){0});
 }
 
@@ -83,7 +83,7 @@ bool loop_renew(lua_State *L, Loop *loop) {
   /* Internal handles, such as one that is still closing, are the parent's to finish. */
   for (Handle *handle = handle_next(loop, NULL), *next; handle; handle = next) {
     next = handle_next(loop, handle);
-    if (handle->kind->internal) handle->kind->abandon(loop, handle);
+    if (handle->kind->internal || handle->spare) handle->kind->abandon(loop, handle);
   }
   /* The parent reports its own failures. */
   failures_push_unobserved(L);

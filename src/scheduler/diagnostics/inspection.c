@@ -32,7 +32,7 @@ static void describe_handle(Handle *handle, HandleLine *line) {
 }
 
 static bool is_leftover(const Handle *handle) {
-  return !handle->kind->internal && !handle->permanent && !handle->kept;
+  return !handle->kind->internal && !handle->permanent && !handle->kept && !handle->spare;
 }
 
 /* Making the records may collect handles, so all the lines are written first. */
@@ -146,7 +146,7 @@ static int report_unobserved(lua_State *L, Loop *loop) {
 
 static int abort_handles(lua_State *L, Loop *loop) {
   for (Handle *handle = NULL; (handle = handle_next(loop, handle));) {
-    if (!is_leftover(handle)) continue;
+    if (!is_leftover(handle) && !handle->spare) continue;
     handle->kind->abort(L, loop, handle);
     handle = NULL; /* that may have closed others too */
   }

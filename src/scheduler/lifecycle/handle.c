@@ -14,7 +14,7 @@ void handle_add(Loop *loop, Handle *handle, const HandleKind *kind) {
 
 void handle_remove(Loop *loop, Handle *handle) {
   handle_set_busy(loop, handle, false);
-  if (loop_forked(loop) && link_in_use(&handle->link)) loop->lost_handle = true;
+  if (loop_forked(loop) && link_in_use(&handle->link) && !handle->spare) loop->lost_handle = true;
   list_discard(&loop->handles, &handle->link);
 }
 
