@@ -242,6 +242,11 @@ static int set_idle(lua_State *L) {
   return 1;
 }
 
+static int set_idle_after(lua_State *L) {
+  streams_of(L)->set_idle_after(L, 1, luaL_checknumber(L, 2));
+  return 0;
+}
+
 /* Returns whether the caller now has the stream, and whether it is in use already. */
 static int reuse(lua_State *L) {
   int result = streams_of(L)->reuse(L, 1, lua_toboolean(L, 2));
@@ -253,4 +258,5 @@ static int reuse(lua_State *L) {
 const luaL_Reg client_functions[] = {
     {"split_url", split_url}, {"base64", base64},       {"format_fields", format_fields},
     {"take_head", take_head}, {"take_body", take_body}, {"set_timeout", set_timeout},
-    {"set_idle", set_idle},   {"reuse", reuse},         {NULL, NULL}};
+    {"set_idle", set_idle},   {"set_idle_after", set_idle_after},
+{"reuse", reuse},         {NULL, NULL}};

@@ -39,7 +39,9 @@ local STALE = { eof = true, ECONNRESET = true, ECONNABORTED = true, EPIPE = true
 ---@field serial integer the pool's
 ---@field owned boolean whether the running request is the one to discard it
 ---@field heard boolean whether any of the response has come
----@field upload? evloop.Promise the task that sends the body, until all of that is sent
+---@field upload? evloop.Promise the task that sends the body
+---@field sending? boolean until all of that is sent
+---@field settled? boolean whether the request has ended while its body was being sent
 ---@field failure? { value: any } what the source of the body raised
 local Connection = {}
 
@@ -54,9 +56,10 @@ local function observe(stream)
 end
 
 function Connection:__close()
+  self.settled = self.sending
   if self.owned then
     self.stream:abort()
-    if self.upload then
+    if self.sending then
       self.upload:cancel()
     end
     observe(self.stream)
@@ -77,7 +80,11 @@ end
 local function send_in_pieces(stream, body, length)
   local out = http_core.open_output(stream, length or "chunked")
   local ok, err = pcall(function()
-    await(type(body) == "function" and (body(out) or true) or body:pipe_to(out))
+    if type(body) == "function" then
+      await((body(out)))
+    else
+      await(body:pipe_to(out))
+    end
     await(out:close())
   end)
   if not ok then
@@ -112,23 +119,22 @@ end
 ---@param length? integer
 local function upload(connection, body, length)
   local stream = connection.stream
-  await(ev.sleep(0)) -- so that `connection.upload` is set
   local ok, err = pcall(send_body, stream, body, length)
   if ok then
-    connection.upload = nil
+    connection.sending = nil
     return
   end
   local flushed = stream:flush()
   local broken = flushed:state() == "rejected" and type(err) == "table" and err.code
-  if not broken then
-    connection.failure = { value = err }
-    stream:abort()
-  end
-  observe(stream)
   flushed:catch(ignore)
-  if not (broken or connection.owned) then
-    error(err, 0) -- the request has been answered, so only a report can tell of this
+  if broken then
+    return
   end
+  stream:abort()
+  if connection.settled then
+    error(err, 0) -- only a report can tell of it now
+  end
+  connection.failure = { value = err }
 end
 
 ---@param connection evloop.HttpConnection
@@ -154,6 +160,7 @@ local function send(connection, request)
     small and body or ""
   )
   if not small then
+    connection.sending = true
     connection.upload = ev.spawn(upload, connection, body, length)
   end
 end
@@ -183,16 +190,10 @@ end
 
 ---A server that answers with success before it has the whole body may still want the rest.
 ---@param connection evloop.HttpConnection
----@param status integer
-local function finish_upload(connection, status)
-  if status < 300 then
-    local ended = wait(connection.stream)
-    pcall(await, ev.race { connection.upload, ended })
-    ended:cancel()
-  end
-  if connection.failure then
-    error(connection.failure.value, 0)
-  end
+local function finish_upload(connection)
+  local ended = wait(connection.stream)
+  pcall(await, ev.race { connection.upload, ended })
+  ended:cancel()
 end
 
 ---Whether the body is to be decoded. The headers then no longer tell of the encoded one.
@@ -246,9 +247,10 @@ local function hand_over(connection, request, length, keep, gzip)
   if flushed:state() ~= "fulfilled" then
     flushed:catch(ignore)
   end
-  keep = keep and not connection.upload
+  keep = keep and not connection.sending
   local max = settings.max_body or math.maxinteger
   local body = http_core.open_body(stream, length, max, gzip, true)
+  http_core.set_idle_after(body, keep and IDLE_MS or 0)
   if keep then
     pool.put(settings.pool, request.route.key, connection)
   end
@@ -280,7 +282,7 @@ local function converse(connection, request)
   end
   keep = keep and not (request.fields.close or settings.pool.closed)
   if REDIRECTS[status] and headers.location and settings.redirects > 0 then
-    if not connection.upload and take_body(stream, length, SMALL_BODY) then
+    if not connection.sending and take_body(stream, length, SMALL_BODY) then
       release(connection, request, keep)
     end
     return response
@@ -296,10 +298,10 @@ local function converse(connection, request)
     body, ended = read_body(stream, length, max, gzip)
   end
   response.body = body
-  if connection.upload then
-    finish_upload(connection, status)
+  if connection.sending and status < 300 then
+    finish_upload(connection)
   end
-  if not connection.upload then
+  if not connection.sending then
     release(connection, request, keep and ended and not settings.pool.closed)
   end
   return response
@@ -375,16 +377,16 @@ end
 ---@return evloop.Stream? upgraded
 function round_trip.perform(request)
   local may_retry = IDEMPOTENT[request.method]
-    and (not request.body or round_trip.can_replay(request))
+    and round_trip.can_replay(request)
   local connection = pool.take(request.settings.pool, request.route.key, not may_retry)
   may_retry = may_retry and connection
   while true do
     connection = connection or connect_for(request)
     local ok, result, upgraded = pcall(converse, connection, request)
-    if ok then
-      return result, upgraded
-    elseif connection.failure then
+    if connection.failure then
       error(connection.failure.value, 0)
+    elseif ok then
+      return result, upgraded
     elseif not (may_retry and not connection.heard and STALE[result.code]) then
       error(explain(result, request), 0)
     end
