@@ -255,8 +255,13 @@ static int reuse(lua_State *L) {
   return 2;
 }
 
-const luaL_Reg client_functions[] = {
-    {"split_url", split_url}, {"base64", base64},       {"format_fields", format_fields},
-    {"take_head", take_head}, {"take_body", take_body}, {"set_timeout", set_timeout},
-    {"set_idle", set_idle},   {"set_idle_after", set_idle_after},
-{"reuse", reuse},         {NULL, NULL}};
+const luaL_Reg client_functions[] = {{"split_url", split_url},
+                                     {"base64", base64},
+                                     {"format_fields", format_fields},
+                                     {"take_head", take_head},
+                                     {"take_body", take_body},
+                                     {"set_timeout", set_timeout},
+                                     {"set_idle", set_idle},
+                                     {"set_idle_after", set_idle_after},
+                                     {"reuse", reuse},
+                                     {NULL, NULL}};

@@ -175,7 +175,7 @@ void stream_api_publish(lua_State *L) {
                                        .set_timeout = set_timeout,
                                        .set_idle = set_idle,
                                        .reuse = reuse,
-.set_idle_after = set_idle_after};
+                                       .set_idle_after = set_idle_after};
   lua_pushlightuserdata(L, (void *)&api);
   lua_setfield(L, LUA_REGISTRYINDEX, EVLOOP_STREAM_API_KEY);
 }
