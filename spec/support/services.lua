@@ -82,7 +82,8 @@ function services.nginx(locations)
   return retry(function(dir)
     local ports = { port = sockets.free_port(), secure_port = sockets.free_port() }
     dir:put("large", ("0123456789abcdef\r\n"):rep(100000))
-    local conf = NGINX_CONF:gsub("%$([%w_]+)", ports):gsub("#locations", { ["#locations"] = locations })
+    local conf = NGINX_CONF:gsub("%$([%w_]+)", ports)
+      :gsub("#locations", { ["#locations"] = locations })
     dir:put("nginx.conf", conf)
     local nginx = os.getenv "EVLOOP_NGINX" or "nginx"
     return start({ nginx, "-p", dir.path, "-e", "log", "-c", "nginx.conf" }, dir, ports)

@@ -14,6 +14,7 @@ static inline const evloop_StreamApi *streams_of(lua_State *L) {
 extern const luaL_Reg body_functions[];
 extern const luaL_Reg client_functions[];
 extern const luaL_Reg escape_functions[];
+extern const luaL_Reg route_functions[];
 extern const luaL_Reg reply_functions[];
 extern const luaL_Reg request_functions[];
 

@@ -126,7 +126,7 @@ return function(dir)
     if method ~= "GET" and method ~= "HEAD" then
       return router.refusal { GET = true }
     end
-    local path = router.path_of(request.target)
+    local path = http_core.path_of(request.target)
     local name = params and params["*"] or http_core.unescape(path:sub(2))
     if not is_plain(name) or find(path, "%", 1, true) and find(path, "%%2[Ff]") then
       return router.refusal {}

@@ -6,38 +6,22 @@ local options = require "evloop.internal.options"
 
 require("evloop.core").internal_code()
 
-local unescape = http_core.unescape
-local find, match, sub = string.find, string.match, string.sub
+local find_route, unescape = http_core.find_route, http_core.unescape
+local find, match = string.find, string.match
 
----@class evloop.Route
----@field pattern string
----@field handler function
----@field names table<integer, string> the parameters' names, by the depth of their segments
-
----@class evloop.RouteNode
----@field literals table<string, evloop.RouteNode>
----@field parameter? evloop.RouteNode
----@field rest? evloop.RouteNode
----@field routes table<string, evloop.Route> those that end here, by method
-
+-- src/http/route.c searches the tree, and describes its nodes and routes.
+local LITERALS, ROUTES, PARAMETER, REST = 1, 2, 3, 4
+local MAX_DEPTH = 100
 local ANY_METHOD = ""
 
 local router = {}
 
----The path of a request's target, not decoded.
----@param target string
----@return string
-function router.path_of(target)
-  local path = match(target, "^/[^?]*") or match(target, "^[^/?]*//[^/?]*([^?]*)") or target
-  return path == "" and "/" or path
-end
-
----@return evloop.RouteNode
+---@return table
 local function new_node()
-  return { literals = {}, routes = {} }
+  return { {}, {} }
 end
 
----@param root evloop.RouteNode
+---@param root table
 ---@param pattern any
 ---@param handler any
 ---@return string? problem
@@ -54,13 +38,15 @@ local function add(root, pattern, handler)
 
   local node, names, seen, depth = root, {}, {}, 0
   for segment, after in path:gmatch "/([^/]*)()" do
-    local children, key = node, "parameter"
+    local children, key = node, PARAMETER
     depth = depth + 1
-    if find(segment, "*", 1, true) then
+    if depth > MAX_DEPTH then
+      return ("has more than %d segments"):format(MAX_DEPTH)
+    elseif find(segment, "*", 1, true) then
       if segment ~= "*" or after <= #path then
         return "may have '*' only as its last segment"
       end
-      key, names[depth] = "rest", "*"
+      key, names[depth] = REST, "*"
     elseif find(segment, "^:") then
       local name = match(segment, "^:([%a_][%w_]*)$")
       if not name or seen[name] then
@@ -68,72 +54,25 @@ local function add(root, pattern, handler)
       end
       seen[name], names[depth] = true, name
     else
-      children, key = node.literals, unescape(segment)
+      children, key = node[LITERALS], unescape(segment)
     end
     children[key] = children[key] or new_node()
     node = children[key]
   end
 
-  if node.routes[method] then
-    return ("matches the same requests as '%s'"):format(node.routes[method].pattern)
+  local routes = node[ROUTES]
+  if routes[method] then
+    return ("matches the same requests as '%s'"):format(routes[method].pattern)
   end
-  node.routes[method] = { pattern = pattern, handler = handler, names = names }
-end
-
----@param node evloop.RouteNode
----@param method string
----@param allowed? table<string, true> collects the node's methods
----@return evloop.Route?
-local function route_at(node, method, allowed)
-  local routes = node.routes
-  if allowed then
-    for name in pairs(routes) do
-      allowed[name] = true
-    end
-  end
-  return routes[method] or method == "HEAD" and routes.GET or routes[ANY_METHOD]
-end
-
----Tries a literal, then a parameter, then `*`. Parameters are stored on the way back from a match.
----@param node evloop.RouteNode
----@param method string
----@param path string
----@param start integer where the segment begins, which is past the end if none is left
----@param depth integer
----@param params table<string, string>
----@param allowed? table<string, true>
----@return evloop.Route?
-local function search(node, method, path, start, depth, params, allowed)
-  local route
-  if start > #path + 1 then
-    route = route_at(node, method, allowed)
-  else
-    local slash = find(path, "/", start, true) or #path + 1
-    local segment = unescape(sub(path, start, slash - 1))
-    local literal, parameter = node.literals[segment], node.parameter
-    route = literal and search(literal, method, path, slash + 1, depth + 1, params, allowed)
-    if not route and parameter and segment ~= "" then
-      route = search(parameter, method, path, slash + 1, depth + 1, params, allowed)
-      if route then
-        params[route.names[depth]] = segment
-      end
-    end
-  end
-  if not route and node.rest then
-    route = route_at(node.rest, method, allowed)
-    if route then
-      params["*"] = unescape(sub(path, start))
-    end
-  end
-  return route
+  routes[method] = { handler, names, pattern = pattern }
 end
 
 ---Gives 405, or 404 if no method is allowed.
----@param allowed table<string, true>
+---@param allowed table<string, any> by method
 ---@return integer status
 ---@return table headers
 ---@return string body
-local function refusal(allowed)
+function router.refusal(allowed)
   allowed.HEAD = allowed.HEAD or allowed.GET
   local methods = {}
   for method in pairs(allowed) do
@@ -148,32 +87,29 @@ local function refusal(allowed)
   return 405, headers, "Method Not Allowed\n"
 end
 
-router.refusal = refusal
-
 ---Makes a handler that sets `request.params` and calls the most specific route's handler.
 ---@param routes table<string, function> by patterns such as `"GET /users/:id"` and `"/files/*"`
 ---@return function handler
 function router.new(routes)
   options.check_type("router", 1, routes, "table")
-  local root, path_of = new_node(), router.path_of
+  local root = new_node()
   for pattern, handler in pairs(routes) do
     local problem = add(root, pattern, handler)
     options.refuse("router", problem, ("route '%s' %s"):format(pattern, problem))
   end
 
   return function(request, ...)
-    local method, path, params = request.method, path_of(request.target), {}
-    if path == "*" then
-      return refusal {}
-    end
-    local route = search(root, method, path, 2, 1, params)
-    if route then
+    local handler, params = find_route(root, request.method, request.target)
+    if handler then
       request.params = params
-      return route.handler(request, ...)
+      return handler(request, ...)
     end
-    local allowed = {}
-    search(root, method, path, 2, 1, params, allowed)
-    return refusal(allowed)
+    local others, allowed = {}, {}
+    find_route(root, request.method, request.target, others)
+    for _, by_method in ipairs(others) do
+      options.copy(by_method, allowed)
+    end
+    return router.refusal(allowed)
   end
 end
 
