@@ -166,14 +166,14 @@ end
 ---@return integer?
 function Connection:blame(err)
   local code = type(err) == "table" and rawget(err, "code")
-  if self.body and core.is_departure(self.body, err) then
-    return true, STATUS_OF[code]
+  if core.is_departure(self.stream, err) then -- or a stream that is layered on it
+    return true, self.body and STATUS_OF[code]
   elseif self.dropped or self.refusal then
     if code == "cancelled" or code == "closed" then
       return true, self.refusal
     end
   end
-  return core.is_departure(self.stream, err) or self.out ~= nil and core.is_departure(self.out, err)
+  return false
 end
 
 ---Deals with what `serve` has raised. Returns whether more requests may be served.
