@@ -58,11 +58,8 @@ static void check_cuts(const Input *input, uint8_t seed, HeadResult verdict, con
 }
 
 /* An error here ends the process, since nothing catches it. */
-static void check_table(const Input *input, const Head *head) {
-  static lua_State *L;
+static void check_table(lua_State *L, const Input *input, const Head *head) {
   static Head again;
-  if (!L) L = luaL_newstate();
-  lua_settop(L, 0);
   fields_push(L, head, input->data);
   if (lua_gettop(L) != 1) abort();
   if (input->response) return;
@@ -90,6 +87,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                  .bodiless = data[0] & 2};
   HeadResult verdict = parse(&whole, &input, input.size, 0);
   check_cuts(&input, data[2], verdict, &whole);
-  if (verdict == HEAD_DONE) check_table(&input, &whole);
+  if (verdict != HEAD_DONE) return 0;
+  lua_State *L = luaL_newstate();
+  check_table(L, &input, &whole);
+  lua_close(L);
   return 0;
 }
