@@ -23,6 +23,7 @@ $(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzz/spec/stress/fuzz/%.o $(FUZZ_OBJECTS)
 	  $(if $(filter unpacker,$*),-Xlinker --wrap=luaL_loadbufferx)
 
 $(BUILD)/fuzz/head $(BUILD)/fuzz/chunk: $(patsubst %,$(BUILD)/fuzz/src/http/%.o,head chunk fields)
+$(BUILD)/fuzz/frame: $(BUILD)/fuzz/src/http/frame.o
 
 # An input that fails is left beside the fuzzer, which replays it when given its name. A target may
 # have a dictionary beside its source.

@@ -44,6 +44,8 @@ build = {
       ["evloop.http.router"] = "lua/evloop/http/router.lua",
       ["evloop.http.server"] = "lua/evloop/http/server.lua",
       ["evloop.http.url"] = "lua/evloop/http/url.lua",
+      ["evloop.http.websocket_connection"] = "lua/evloop/http/websocket_connection.lua",
+      ["evloop.websocket"] = "lua/evloop/websocket.lua",
     },
   },
   copy_directories = {},

@@ -17,5 +17,6 @@ extern const luaL_Reg escape_functions[];
 extern const luaL_Reg route_functions[];
 extern const luaL_Reg reply_functions[];
 extern const luaL_Reg request_functions[];
+extern const luaL_Reg websocket_functions[];
 
 #endif

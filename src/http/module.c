@@ -10,6 +10,7 @@ static const luaL_Reg *const lists[] = {
     route_functions,
     reply_functions,
     request_functions,
+    websocket_functions,
     NULL,
 };
 

@@ -8,6 +8,7 @@ typedef struct Channel {
   List senders;
   lua_Integer first, end, capacity;
   bool closed;
+  bool unpacks; /* each message is a list, as from table.pack, of the values that a receive gives */
 } Channel;
 
 /* A send that found no room. It is pinned while it is in the list. */
@@ -58,7 +59,10 @@ static bool serve(lua_State *L, Loop *loop, Request *request) {
   Channel *channel = CONTAINER_OF(request->queue, Channel, receivers);
   if (channel->first == channel->end && !channel->senders && !channel->closed) return false;
   Promise *send = push_oldest(L, channel, lua_gettop(L) - 1);
-  promise_fulfil(L, loop, &request->promise, 1);
+  if (channel->unpacks && lua_istable(L, -1))
+    promise_fulfil_packed(L, loop, &request->promise);
+  else
+    promise_fulfil(L, loop, &request->promise, 1);
   if (send) promise_fulfil(L, loop, send, 0);
   return true;
 }
@@ -196,4 +200,12 @@ static int new_channel(lua_State *L, Loop *loop) {
   return 1;
 }
 
-INTERNAL const Function channel_functions[] = {{"channel", new_channel, READS}, {0}};
+/* For evloop's own Lua code, whose sources may give several values and must lose none to a race. */
+static int new_unpacking_channel(lua_State *L, Loop *loop) {
+  new_channel(L, loop);
+  ((Channel *)lua_touserdata(L, -1))->unpacks = true;
+  return 1;
+}
+
+INTERNAL const Function channel_functions[] = {
+    {"channel", new_channel, READS}, {"unpacking_channel", new_unpacking_channel, READS}, {0}};

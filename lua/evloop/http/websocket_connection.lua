@@ -1,0 +1,393 @@
+-- An open WebSocket, of either side. One task, the *reader*, takes every frame from the stream. It
+-- answers control frames, and hands messages to a channel, which loses none to a race.
+
+local core = require "evloop.core"
+local http_core = require "evloop.http_core"
+local options = require "evloop.internal.options"
+
+core.internal_code()
+
+local await, getmetatable, type = core.await, getmetatable, type
+local read_frame, write_frame, wait = http_core.read_frame, http_core.write_frame, http_core.wait
+
+local TEXT <const> = 1
+local BINARY <const> = 2
+local CLOSE <const> = 8
+local PING <const> = 9
+local PONG <const> = 10
+
+local OPCODES = { text = TEXT, binary = BINARY }
+
+local NORMAL <const> = 1000
+local GOING_AWAY <const> = 1001
+local NO_CODE <const> = 1005
+local CUT_OFF <const> = 1006
+local FAILED <const> = 1011
+
+local MAX_REASON <const> = 123
+
+-- The reader gets this many bytes ahead of the program, so that it sees the pings behind messages
+-- that wait. Each message counts for its bookkeeping too.
+local READ_AHEAD <const> = 64 * 1024
+local MESSAGE_OVERHEAD <const> = 256
+
+local DEFAULTS = { max_message = 16 << 20, ping_interval = 30000, close_timeout = 5000 }
+
+---@class evloop.WebSocket
+---@field protocol? string the subprotocol that the two ends have agreed on
+---@field close_code? integer set once no more can arrive; 1006 if the peer sent no close
+---@field close_reason? string
+---@field package _stream evloop.Stream
+---@field package _codec userdata
+---@field package _inbox evloop.Channel
+---@field package _close_timeout number
+---@field package _heard boolean whether bytes have come since the last ping
+---@field package _written? integer how far the output had got at the last ping, if it was behind
+---@field package _paused? evloop.Promise wakes a reader that is too far ahead
+---@field package _pong? string|false set while a pong waits for room: the next one's payload
+---@field package _ended? evloop.Promise set once nothing more may be sent
+---@field package _watchdog? evloop.Promise
+---@field package _dropped? string why this end gave the connection up
+---@field package _refusal? evloop.Promise
+---@field package _error? evloop.Error what `_refusal` is rejected with
+local WebSocket = { __name = "evloop.WebSocket" }
+WebSocket.__index = WebSocket
+
+local connection = {}
+
+---@param ws evloop.WebSocket
+---@param opcode integer
+---@param payload string
+---@return evloop.Promise
+local function write(ws, opcode, payload)
+  return write_frame(ws._stream, ws._codec, opcode, payload)
+end
+
+-- Ending
+
+---Ends sending, and the queuing of messages.
+---@param ws evloop.WebSocket
+local function begin_ending(ws)
+  ws._ended = ws._ended or core.promise()
+  if ws._paused then
+    ws._paused:resolve()
+  end
+end
+
+---@param ws evloop.WebSocket
+---@param why string
+local function drop(ws, why)
+  ws._dropped = ws._dropped or why
+  begin_ending(ws)
+  core.spawn(pcall, await, ws._stream:close(0))
+end
+
+---@param ws evloop.WebSocket
+local function limit_closing(ws)
+  local stream = ws._stream
+  stream:flush()
+  repeat
+    local written = stream:bytes_written()
+    await(core.sleep(ws._close_timeout))
+  until stream:bytes_written() == written
+  drop(ws, "the peer did not answer the close")
+end
+
+---@param ws evloop.WebSocket
+---@param code integer
+---@param reason? string
+local function send_close(ws, code, reason)
+  if not ws._ended then
+    begin_ending(ws)
+    write(ws, CLOSE, code == NO_CODE and "" or (">I2"):pack(code) .. (reason or ""))
+    ws._watchdog = core.spawn(limit_closing, ws)
+  end
+end
+
+-- Pings
+
+---The WebSockets that have the same interval share one task.
+---@type table<number, { members: table, count: integer, task: evloop.Promise }>
+local pingers = {}
+
+---While output is behind, so is the last ping, and what counts is that the peer takes bytes.
+---@param ws evloop.WebSocket
+local function ping(ws)
+  local stream = ws._stream
+  local is_behind = stream:flush():state() == "pending"
+  local written = stream:bytes_written()
+  if is_behind and written == ws._written then
+    drop(ws, "the peer has stopped reading")
+  elseif not (is_behind or ws._written or ws._heard or ws._paused) then
+    drop(ws, "the peer did not answer a ping")
+  else
+    ws._heard, ws._written = false, is_behind and written or nil
+    write(ws, PING, "")
+  end
+end
+
+---@param interval number
+---@param members table<evloop.WebSocket, true>
+local function ping_all(interval, members)
+  while true do
+    await(core.sleep(interval))
+    for ws in pairs(members) do
+      if not ws._ended then
+        ping(ws)
+      end
+    end
+  end
+end
+
+---@param ws evloop.WebSocket
+---@param interval number
+local function start_pings(ws, interval)
+  local pinger = pingers[interval]
+  if not pinger then
+    local members = {}
+    pinger = { members = members, count = 0, task = core.spawn(ping_all, interval, members) }
+    pinger.task:unref()
+    pingers[interval] = pinger
+  end
+  pinger.members[ws], pinger.count = true, pinger.count + 1
+end
+
+---@param ws evloop.WebSocket
+---@param interval number
+local function stop_pings(ws, interval)
+  local pinger = pingers[interval]
+  pinger.members[ws], pinger.count = nil, pinger.count - 1
+  if pinger.count == 0 then
+    pingers[interval] = nil
+    pinger.task:cancel()
+  end
+end
+
+---Only the latest ping is answered while the peer takes nothing, as RFC 6455 allows. The reader
+---itself must not wait for room, or two ends that both send a lot would wait for each other.
+---@param ws evloop.WebSocket
+---@param payload string
+local function answer_ping(ws, payload)
+  if ws._pong ~= nil then
+    ws._pong = payload
+    return
+  end
+  local sent = write(ws, PONG, payload)
+  if sent:state() == "pending" then
+    ws._pong = false
+    core.spawn(function()
+      local has_room = pcall(await, sent)
+      local latest = ws._pong
+      ws._pong = nil
+      if has_room and latest and not ws._ended then
+        answer_ping(ws, latest)
+      end
+    end)
+  end
+end
+
+-- The reader
+
+---Queues a message that nobody is waiting for.
+---@param ws evloop.WebSocket
+---@param message table
+---@param last? evloop.Promise the send of the one before
+---@param ahead integer how much was queued up to that
+---@return evloop.Promise? last
+---@return integer ahead
+local function queue(ws, message, last, ahead)
+  if not last or last:state() ~= "pending" then
+    ahead = 0
+  elseif ahead > READ_AHEAD then
+    ws._paused = core.promise()
+    await(core.race { last, ws._paused })
+    ws._paused, ws._heard, ahead = nil, true, 0
+  end
+  return ws._inbox:send(message), ahead + #message[1] + MESSAGE_OVERHEAD
+end
+
+---Returns the code and the reason of a close or a refusal, or nothing if the input just ends.
+---@param ws evloop.WebSocket
+---@return integer? code
+---@return string? reason
+local function read_frames(ws)
+  local stream, codec, inbox = ws._stream, ws._codec, ws._inbox
+  local try_send, last, ahead = inbox.try_send, nil, 0
+  while true do
+    local opcode, payload, more = read_frame(stream, codec)
+    if opcode == TEXT or opcode == BINARY then
+      if not ws._ended then
+        local message = { payload, opcode == TEXT and "text" or "binary", n = 2 }
+        if not try_send(inbox, message) then
+          last, ahead = queue(ws, message, last, ahead)
+        end
+      end
+    elseif opcode == CLOSE or opcode == false then
+      -- The program gets a turn to answer the messages that came just before.
+      await(core.sleep(0))
+      send_close(ws, more, payload)
+      return more, payload
+    elseif opcode == PING and not ws._ended then
+      answer_ping(ws, payload)
+    end
+    if not more then
+      payload = nil -- luacheck: ignore 311 (an idle connection must not keep its last message)
+      if not await(wait(stream)) then
+        return
+      end
+      ws._heard = true
+    end
+  end
+end
+
+---@param ws evloop.WebSocket
+---@param ok boolean
+---@param code any the error, unless `ok`
+---@param reason? string
+local function finish(ws, ok, code, reason)
+  local stream = ws._stream
+  local is_orderly = ok and code ~= nil
+  if is_orderly then
+    ws.close_code, ws.close_reason = code, reason
+  else
+    if not ok and code.code == "cancelled" then
+      send_close(ws, GOING_AWAY)
+    end
+    ws._dropped = ws._dropped or ok and "the connection ended without a close" or tostring(code)
+    ws.close_code, ws.close_reason = CUT_OFF, ws._dropped
+  end
+  begin_ending(ws)
+  ws._inbox:close()
+  if is_orderly then
+    pcall(await, stream:flush())
+  end
+  core.shield(pcall, await, stream:close(0))
+  if ws._watchdog then
+    ws._watchdog:cancel()
+  end
+  ws._ended:resolve()
+  -- A failed connection has an error object. Anything else, such as a lack of memory, is a fault.
+  if not ok and type(code) ~= "table" then
+    error(code, 0)
+  end
+end
+
+---Is the reader, until the stream has been closed.
+---@param ws evloop.WebSocket
+---@param given evloop.WebSocketOptions
+function connection.read(ws, given)
+  local interval = given.ping_interval or DEFAULTS.ping_interval
+  start_pings(ws, interval)
+  local ok, code, reason = pcall(read_frames, ws)
+  stop_pings(ws, interval)
+  finish(ws, ok, code, reason)
+end
+
+---@param stream evloop.Stream
+---@param is_client boolean
+---@param protocol? string
+---@param given evloop.WebSocketOptions
+---@return evloop.WebSocket
+function connection.new(stream, is_client, protocol, given)
+  core.mark_served(stream) -- so that a write to a peer that has gone is not reported
+  return setmetatable({
+    protocol = protocol,
+    _stream = stream,
+    _codec = http_core.frame_codec(is_client, given.max_message or DEFAULTS.max_message),
+    _inbox = core.unpacking_channel(0),
+    _close_timeout = given.close_timeout or DEFAULTS.close_timeout,
+    _heard = true,
+  }, WebSocket)
+end
+
+---Whether an error only says that this WebSocket has ended.
+---@param ws evloop.WebSocket
+---@param err any
+---@return boolean
+function connection.is_departure(ws, err)
+  return type(err) == "table"
+    and (
+      rawequal(err, ws._error)
+      or core.is_departure(ws._stream, err)
+      or ws._dropped ~= nil and rawget(err, "code") == "closed"
+    )
+end
+
+-- Methods
+
+---A promise of the next message and its kind, `"text"` or `"binary"`, or of `nil` after a close.
+---One that times out, is cancelled or loses a race takes nothing.
+---@return evloop.Promise
+function WebSocket:receive()
+  if getmetatable(self) ~= WebSocket then
+    options.check_self("receive", self, WebSocket)
+  end
+  return self._inbox:receive()
+end
+
+---A broadcast awaits none of its sends, so this failure is never reported.
+---@param ws evloop.WebSocket
+---@return evloop.Promise
+local function refusal(ws)
+  if not ws._refusal then
+    ws._refusal, ws._error = core.promise(), core.error("closed", "the WebSocket is closed")
+    ws._refusal:reject(ws._error)
+    core.spawn(pcall, await, ws._refusal)
+  end
+  return ws._refusal
+end
+
+---Queues a message. The promise is fulfilled once at most 64 KiB are still queued, and rejects
+---with `"closed"` after a close.
+---@param data string
+---@param kind? "text"|"binary" the default is text, which must be UTF-8
+---@return evloop.Promise
+function WebSocket:send(data, kind)
+  local opcode = OPCODES[kind or "text"]
+  if not opcode or type(data) ~= "string" or getmetatable(self) ~= WebSocket then
+    options.check_self("send", self, WebSocket)
+    options.check_type("send", 1, data, "string")
+    options.refuse("send", true, "the kind must be 'text' or 'binary'")
+  end
+  if self._ended then
+    return refusal(self)
+  end
+  local sent = write_frame(self._stream, self._codec, opcode, data)
+  if not sent then
+    options.refuse("send", true, "a text must be UTF-8; send other bytes as 'binary'")
+  end
+  return sent
+end
+
+---Sends a close after what is queued. The promise is fulfilled once the connection has ended.
+---@param code? integer the default is 1000
+---@param reason? string up to 123 bytes of UTF-8
+---@return evloop.Promise
+function WebSocket:close(code, reason)
+  options.check_self("close", self, WebSocket)
+  code, reason = code or NORMAL, reason or ""
+  options.check_type("close", 1, code, "number")
+  options.check_type("close", 2, reason, "string")
+  options.refuse(
+    "close",
+    not http_core.is_close_code(code),
+    "the code must be 1000 to 1003, 1007 to 1014, or 3000 to 4999"
+  )
+  options.refuse(
+    "close",
+    #reason > MAX_REASON or not utf8.len(reason),
+    "the reason must be at most 123 bytes of UTF-8"
+  )
+  send_close(self, code, reason)
+  return self._ended
+end
+
+---@param err any
+function WebSocket:__close(err)
+  options.check_self("__close", self, WebSocket)
+  local is_cancelled = err == nil or type(err) == "table" and rawget(err, "code") == "cancelled"
+  send_close(self, not core.is_cut_short(err) and NORMAL or is_cancelled and GOING_AWAY or FAILED)
+  core.await_closing(self._ended, err)
+end
+
+return connection
