@@ -13,7 +13,10 @@ local function router_of(patterns)
   return function(line)
     local method, target = line:match "(%S+) (%S+)"
     local answer, details = router { method = method, target = target }
-    return { answer, type(answer) == "number" and details.allow or answer ~= 404 and details or nil }
+    if type(answer) == "number" then
+      return { answer, details.allow }
+    end
+    return { answer, details }
   end
 end
 

@@ -76,8 +76,8 @@ function conditions.check(headers, current)
   return time and current.modified <= time and 304 or nil
 end
 
----The offsets of the first and last bytes that a GET asks for. The first is past the last if none of
----them exists. There is nothing if the whole is to be sent, as it is for several ranges.
+---The offsets of the first and last bytes that a GET asks for. The first is past the last if none
+---of them exists. There is nothing if the whole is to be sent, as it is for several ranges.
 ---@param headers table<string, string>
 ---@param current evloop.Validators
 ---@param size integer

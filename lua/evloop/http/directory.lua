@@ -1,8 +1,8 @@
 -- Finds the files that a directory may serve, and keeps the small ones in memory.
 --
--- A trip to the thread pool costs as much as all the rest of a request. So the requests for one name
--- that arrive in one turn of the loop share a look-up. That begins after they have arrived, and so
--- none of them gets a file that was replaced before it was made.
+-- A trip to the thread pool costs as much as all the rest of a request. So the requests for one
+-- name that arrive in one turn of the loop share a look-up. That begins after they have arrived,
+-- and so none of them gets a file that was replaced before it was made.
 
 local conditions = require "evloop.http.conditions"
 local ev = require "evloop"
@@ -131,8 +131,8 @@ end
 function Directory:remember(name, file, read_at)
   local old = self.cache[name]
   file.first_seen = old and is_same(old.status, file.status) and old.first_seen or ev.now()
-  -- Two writes within one tick of the file system's clock leave the same times behind. So they vouch
-  -- only for content that was read after that tick. Whole seconds mean a coarse clock.
+  -- Two writes within one tick of the file system's clock leave the same times behind. So they
+  -- vouch only for content that was read after that tick. Whole seconds mean a coarse clock.
   local tick = file.status.changed % 1 == 0 and 2000 or 20
   file.good_until = read_at >= file.first_seen + tick and read_at + MAX_AGE or -math.huge
   local cost = #name + file.size + ENTRY_OVERHEAD
