@@ -167,13 +167,10 @@ end
 function Connection:blame(err)
   local code = type(err) == "table" and rawget(err, "code")
   if core.is_departure(self.stream, err) then -- or a stream that is layered on it
-    return true, self.body and STATUS_OF[code]
-  elseif self.dropped or self.refusal then
-    if code == "cancelled" or code == "closed" then
-      return true, self.refusal
-    end
+    return true, STATUS_OF[code]
   end
-  return false
+  local is_stopped = self.dropped or self.refusal ~= nil
+  return is_stopped and (code == "cancelled" or code == "closed"), self.refusal
 end
 
 ---Deals with what `serve` has raised. Returns whether more requests may be served.
@@ -247,6 +244,9 @@ function Connection:drop()
   self.dropped = true
   if self.awaited then
     self.awaited:cancel()
+  end
+  if self.out then
+    self.out:abort()
   end
   self.stream:abort()
 end

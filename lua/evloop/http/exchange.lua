@@ -157,7 +157,6 @@ end
 ---@param length integer|string
 local function send_produced(body, connection, length)
   local out = http_core.open_output(connection.stream, length)
-  core.mark_served(out)
   connection.out = out
   exchange.watch_peer(connection)
   if type(body) == "function" then
