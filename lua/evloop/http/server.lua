@@ -269,6 +269,7 @@ end
 ---Each waiter gets a promise of its own, so that cancelling that leaves the others alone.
 ---@return evloop.Promise
 function Server:__await()
+  options.check_self("__await", self, Server)
   return self.state.ended:next()
 end
 

@@ -7,9 +7,10 @@ local core = require "evloop.core"
 local SEED, CALLS = tonumber(arg[1]), tonumber(arg[2])
 local LOOPBACK = "127.0.0.1"
 
--- Whatever the arguments, it only ever talks to its own listener, or to its own UDP socket on the
--- same port, and only while they are open. The only name that it looks up is localhost.
-local listener, udp_twin, own_port
+-- Whatever the arguments, it only ever talks to its own listener, to its own UDP socket on the same
+-- port, or to its own HTTP server, and only while they are open. The only name that it looks up is
+-- localhost.
+local listener, udp_twin, own_port, http_listener
 
 local function open_own_port()
   repeat
@@ -23,6 +24,11 @@ end
 local function is_own(host, port)
   local open = pcall(listener.address, listener) and pcall(udp_twin.address, udp_twin)
   return open and host == LOOPBACK and port == own_port
+end
+
+local function is_own_server(host, port)
+  local open, _, http_port = pcall(listener.address, http_listener)
+  return is_own(host, port) or open and host == LOOPBACK and port == http_port
 end
 
 local function is_loopback(host)
@@ -43,7 +49,7 @@ end
 
 local bare_methods = getmetatable(core.bare_socket "inet").__index
 
-fence(core, "connect", 1, is_own)
+fence(core, "connect", 1, is_own_server)
 fence(core, "udp_set_peer", 2, is_own)
 fence(core, "udp_try_send", 3, is_own)
 fence(core, "address_names", 1, is_loopback)
@@ -78,11 +84,17 @@ function bare_methods.listen(bare, ...)
   return listen(bare, ...)
 end
 
+local getenv = os.getenv
+function os.getenv(name) -- luacheck: ignore 122
+  return not name:lower():find "_proxy$" and getenv(name) or nil
+end
+
 local debug = require "evloop.debug"
 local ev = require "evloop"
 local socket = require "evloop.socket"
 local ssl = require "evloop.internal.socket.ssl"
 local has_tls, tls = pcall(require, "evloop.tls")
+local has_http, http = pcall(require, "evloop.http")
 
 local await = ev.await
 
@@ -94,8 +106,20 @@ end
 
 -- What to call
 
-local MODULES =
-  { "coroutine", "debug", "fs", "net", "process", "signal", "sync", "terminal", "worker", "tls" }
+local MODULES = {
+  "coroutine",
+  "debug",
+  "fs",
+  "net",
+  "process",
+  "signal",
+  "sync",
+  "terminal",
+  "worker",
+  "tls",
+  "http",
+  "websocket",
+}
 
 -- These would change the test itself.
 local SPARED = { install = true, on_error = true, keep = true, reset = true, print_handles = true }
@@ -138,7 +162,9 @@ local methods_by_metatable = {}
 
 local function methods_of(object)
   local metatable = getmetatable(object)
-  if not methods_by_metatable[metatable] then
+  if metatable == "request" then
+    return { { "request:peer", object.peer } }
+  elseif not methods_by_metatable[metatable] then
     local methods = {}
     for _, source in ipairs { metatable, rawget(metatable, "__index") } do
       for _, name in ipairs(type(source) == "table" and sorted_names(source) or {}) do
@@ -158,8 +184,10 @@ cyclic[1], cyclic.self = cyclic, cyclic
 local closed_file = io.tmpfile()
 closed_file:close()
 
--- These two follow the port of the round.
-local OWN_PORT, OWN_ADDRESS = {}, {}
+-- These follow the ports of the round.
+local OWN_PORT, OWN_ADDRESS, OWN_URL, OWN_WS_URL = {}, {}, {}, {}
+local OWN_GET, OWN_UPLOAD = { stream = true }, { method = "put", headers = { name = { 1, "a" } } }
+local current = {}
 local IDENTITY = "identity.pem"
 
 -- stylua: ignore
@@ -176,6 +204,10 @@ local VALUES = {
   "*", "*a", "*l", "t", "send", "inet6", "error", "linger", "keepalive", "recv-buffer-size",
   { on = true, timeout = 0 }, { getfd = 1 }, { mode = "client", verify = "none" },
   { mode = "server", certificate = IDENTITY }, { mode = "client", certificates = true },
+  OWN_URL, OWN_WS_URL, OWN_GET, OWN_UPLOAD, "http://", "binary", "\xff", 1000, "a=%&a=+", ".",
+  { headers = cyclic }, { headers = { name = "\n" } }, { max_body = 0 }, { origins = { "*" } },
+  { tls = { certificate = IDENTITY } }, { protocols = { "name" } }, { timeouts = { head = 1 } },
+  { ["GET /:name/*"] = math.abs }, { ["GET /"] = true }, { url = "http://", query = cyclic },
   setmetatable({}, { __await = function() return 1 end }),
   setmetatable({}, { __index = function() error("no field", 0) end }),
   function() end, function(...) return ... end, function() error("raised", 0) end,
@@ -216,10 +248,52 @@ local function stock_secure_streams()
   add_objects(secure, await(greeted))
 end
 
+local function any_value()
+  local roll = math.random(10)
+  local value = roll <= 2 and pick(objects)
+    or roll == 3 and { pick(objects), pick(objects) }
+    or pick(VALUES)
+  return current[value] or value
+end
+
+-- Its server replies with whatever is at hand too, except to the calls here.
+local function stock_http()
+  local websocket = require "evloop.websocket"
+  local server = http.serve({}, function(request)
+    add_objects(request, request.body)
+    if request.headers.upgrade then
+      return websocket.accept(request, function(ws)
+        add_objects(ws)
+        ws:send "a message"
+        await(ev.sleep(20))
+      end)
+    elseif request.path ~= "/stock" then
+      return math.random(4) > 1 and 200 or any_value(),
+        math.random(2) > 1 and {} or any_value(),
+        any_value()
+    end
+    return 200,
+      {},
+      function(out)
+        add_objects(out)
+        out:write "a line\nand more"
+        await(ev.sleep(20))
+      end
+  end)
+  http_listener = server.state.listener
+  local place = ("://%s:%d/"):format(server:address())
+  local url = "http" .. place
+  current[OWN_URL], current[OWN_WS_URL], OWN_GET.url, OWN_UPLOAD.url = url, "ws" .. place, url, url
+  OWN_UPLOAD.body = any_value()
+  local client = http.client()
+  local reply = await(client:request { url = url .. "stock", body = "a line\n", stream = true })
+  add_objects(server, client, reply.body, await(websocket.connect("ws" .. place)))
+end
+
 local function stock_objects()
   local net, sync, worker = require "evloop.net", require "evloop.sync", require "evloop.worker"
   open_own_port()
-  OWN_ADDRESS.port = own_port
+  OWN_ADDRESS.port, current[OWN_PORT] = own_port, own_port
   local mutex = sync.mutex()
   objects = {
     listener,
@@ -243,6 +317,9 @@ local function stock_objects()
   if has_tls then
     stock_secure_streams()
   end
+  if has_http then
+    stock_http()
+  end
   ev.group(function(g)
     objects[#objects + 1] = g
     await(ev.sleep(20))
@@ -257,14 +334,6 @@ local function keep(...)
       objects[#objects + 1] = value
     end
   end
-end
-
-local function any_value()
-  local roll = math.random(10)
-  local value = roll <= 2 and pick(objects)
-    or roll == 3 and { pick(objects), pick(objects) }
-    or pick(VALUES)
-  return value == OWN_PORT and own_port or value
 end
 
 -- The calls
@@ -334,7 +403,9 @@ if has_tls then
   assert(made.code == 0, made.stderr)
 end
 
-ev.on_error(function() end)
+ev.on_error(function(err)
+  judge("a task", false, err)
+end)
 for _ = 1, CALLS // 100 do
   stock_objects()
   for _ = 1, 100 do
