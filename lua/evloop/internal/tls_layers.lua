@@ -239,7 +239,13 @@ end
 ---@param host? string
 ---@return evloop.Promise
 function layers.shake_hands(stream, layer, host)
-  return tls_core.add_layer(stream, layer, "cannot start TLS" .. (host and " with " .. host or ""))
+  local label = "cannot start TLS" .. (host and " with " .. host or "")
+  if collectgarbage "isrunning" == nil then -- a finaliser's calls are made later, in their order
+    return core.spawn(function()
+      return core.await(tls_core.add_layer(stream, layer, label))
+    end)
+  end
+  return tls_core.add_layer(stream, layer, label)
 end
 
 return layers

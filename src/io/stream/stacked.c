@@ -43,6 +43,8 @@ static bool takes_writes(const Stream *stream) {
   return stream->ending == STAYS_OPEN && !stream->write_error;
 }
 
+static bool is_full(const Stream *lower) { return output_size(&lower->output) >= MAX_BACKLOG; }
+
 /* An error of 0 stands for a lower that is closed or shut down. */
 static Transfer pass_on(Upper *upper, int error) {
   if (error && error < ETRANSPORT) return -error;
@@ -167,7 +169,7 @@ static Transfer send_pieces(Carrier *carrier, const evloop_Bytes *pieces, int co
   if (!upper->stream.can_write) return -EINVAL;
   if (!takes_writes(lower)) return pass_on(upper, lower->write_error);
   if (!upper->unlimited && !lower->anchor) return -EINVAL; /* it is called from `read` */
-  upper->refused = !upper->unlimited && output_size(&lower->output) >= MAX_BACKLOG;
+  upper->refused = !upper->unlimited && is_full(lower);
   if (upper->refused) return -EAGAIN;
   uint64_t before = lower->output.added;
   for (int i = 0; i < count; i++) {
@@ -199,7 +201,7 @@ static void push_lower(lua_State *L, const Stream *stream) {
 
 void stacked_before_send(lua_State *L, Loop *loop, Stream *stream) {
   Stream *lower = stacked_lower(stream);
-  if (!stream->can_write || !takes_writes(lower)) return;
+  if (!stream->can_write || !takes_writes(lower) || is_full(lower)) return;
   push_lower(L, stream);
   stream_begin_write(L, loop, lower, lua_gettop(L));
   lua_pop(L, 1);
@@ -217,7 +219,7 @@ void stacked_take_failure(lua_State *L, Loop *loop, Stream *stream) {
 
 /* Not in this turn, or a fast source and a fast peer would keep the loop from all else. */
 void stacked_wake_writers(Loop *loop, const Stream *lower) {
-  if (takes_writes(lower) && output_size(&lower->output) >= MAX_BACKLOG) return;
+  if (takes_writes(lower) && is_full(lower)) return;
   LIST_EACH(link, lower->uppers) {
     Stream *upper = stream_of(link);
     if (!upper->write_blocked) continue;

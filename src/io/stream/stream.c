@@ -85,7 +85,8 @@ FLATTEN void stream_on_io(lua_State *L, Loop *loop, Stream *stream, unsigned eve
   if (stream->opening) promise_visit_anchored(L, loop, stream->opening, continue_opening);
   if (!stream->opening) {
     if (stream->anchor) stream_flush_queue(L, loop, stream);
-    if (UNLIKELY(stream->uppers)) stacked_wake_readers(loop, stream);
+    if (UNLIKELY(stream->uppers) && (!stream->read_blocked || stream->watch.error))
+      stacked_wake_readers(loop, stream);
     stream_serve_readers(L, loop, stream);
   }
   stream_watch(loop, stream);
