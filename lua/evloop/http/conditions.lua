@@ -72,8 +72,8 @@ function conditions.check(headers, current)
   elseif none_match then
     return has_tag(none_match, current.etag, true) and 304 or nil
   end
-  time = parse_date(headers["if-modified-since"])
-  return time and current.modified <= time and 304 or nil
+  local since = parse_date(headers["if-modified-since"])
+  return since and current.modified <= since and 304 or nil
 end
 
 ---The offsets of the first and last bytes that a GET asks for. The first is past the last if none

@@ -11,6 +11,8 @@ require("evloop.core").internal_code()
 
 local find = string.find
 
+local OUT_OF_DESCRIPTORS = { EMFILE = true, ENFILE = true }
+
 local TYPES = {
   avif = "image/avif",
   css = "text/css; charset=utf-8",
@@ -136,8 +138,9 @@ return function(dir)
       name = name .. "index.html"
     end
 
+    ---@type boolean, any
     local ok, found = pcall(directory.find, directory, name)
-    if not ok and (found.code == "EMFILE" or found.code == "ENFILE") then
+    if not ok and OUT_OF_DESCRIPTORS[found.code] then
       return 503, { ["retry-after"] = 1 }
     elseif not ok then
       error(found, 0)
