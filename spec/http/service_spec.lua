@@ -60,12 +60,18 @@ local function post(site, body)
   return request(site, "POST", "/notes", { headers = headers, body = body })
 end
 
-local function join(site)
+local function hear(ws, text)
+  repeat
+    local message = assert(soon(ws:receive()), "the chat has ended")
+  until json.decode(message).text == text
+end
+
+local function join(site, name)
   local origin = "127.0.0.1:" .. site.port
-  local headers = { Origin = "http://" .. origin }
-  local ws = soon(websocket.connect("ws://" .. origin .. "/chat", { headers = headers }))
-  soon(ws:send "here")
-  assert.equal("here", json.decode((soon(ws:receive()))).text)
+  local options = { headers = { Origin = "http://" .. origin }, proxy = false }
+  local ws = soon(websocket.connect("ws://" .. origin .. "/chat", options))
+  soon(ws:send(name))
+  hear(ws, name)
   return ws
 end
 
@@ -94,13 +100,11 @@ local function exercise(front, service)
   assert.equal(MARKUP, json.decode(request(front, "GET", "/notes/3").body).text)
   assert.equal(3, json.decode(request(front, "GET", "/notes").body)[2].id)
 
-  local one <close> = join(front)
-  local other <close> = join(front)
+  local one <close> = join(front, "one")
+  local other <close> = join(front, "other")
   soon(other:send(MARKUP))
-  assert.equal("here", json.decode((soon(one:receive()))).text)
-  for _, ws in ipairs { one, other } do
-    assert.equal(MARKUP, json.decode((soon(ws:receive()))).text)
-  end
+  hear(one, MARKUP)
+  hear(other, MARKUP)
 
   local log = service.stop "TERM"
   assert.equal("", soon(events:read_all()))
@@ -174,6 +178,17 @@ helpers.each_mode(function(mode)
       assert.same({ code = 0 }, soon(service.child:wait()))
     end)
 
+    it("subscribes again after it has lost Redis, and has its listeners come back", function()
+      local redis <close> = services.redis()
+      local service <close> = start(mode, redis)
+      local before <close> = join(service, "before")
+      local admin <close> = soon(net.connect("127.0.0.1", redis.port))
+      admin:write "CLIENT KILL TYPE pubsub\r\n"
+      assert.is_nil(soon(before:receive()))
+      local _ <close> = join(service, "after")
+      assert.matches("subscribing again", service.stop "TERM")
+    end)
+
     it("says why it cannot start", function()
       local dir <close> = folder()
       local result = soon(process.run(programs.example(mode, "service", { 0, dir / "no-redis" })))
@@ -215,7 +230,7 @@ local function with_chromium(url, use)
     end
     return page
   end)
-  local ws <close> = soon(websocket.connect(page))
+  local ws <close> = soon(websocket.connect(page, { proxy = false }))
   use(function(expression)
     local params = { expression = expression, returnByValue = true }
     soon(ws:send(json.encode { id = 1, method = "Runtime.evaluate", params = params }))

@@ -4,14 +4,8 @@
 #include <openssl/crypto.h>
 
 static const luaL_Reg *const lists[] = {
-    body_functions,
-    client_functions,
-    escape_functions,
-    route_functions,
-    reply_functions,
-    request_functions,
-    websocket_functions,
-    NULL,
+    body_functions,  client_functions,  escape_functions,    route_functions,
+    reply_functions, request_functions, websocket_functions, NULL,
 };
 
 __attribute__((visibility("default"))) int luaopen_evloop_http_core(lua_State *L) {
