@@ -11,7 +11,7 @@ local process = require "evloop.process"
 local seconds = require("evloop.socket").gettime -- virtual time does not move it
 
 -- The last of them leaves the loop thread running.
-local LISTS = { "core", "sync", "network", "system", "workers", "c_api" }
+local LISTS = { "core", "sync", "network", "http", "system", "workers", "c_api" }
 
 local function in_task(operation, count)
   ev.await(ev.spawn(operation, count))

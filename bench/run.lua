@@ -7,7 +7,7 @@
 --   must_on, goal_on
 --                 optional targets against single peers, by name
 --   at_most       an optional bound on evloop's own figure
---   in_child      true if the contender runs in a child process, which Linux's /proc measures
+--   in_child      true if the contender runs in a child process, which is measured only on Linux
 --   needs_thread  true if the targets hold only with the loop thread on
 --   against_thread_off
 --                 true if the peer is evloop itself, with the loop thread off
@@ -76,8 +76,8 @@ end
 local function measurable(names)
   local kept = {}
   for _, name in ipairs(names) do
-    if require("workloads." .. name).in_child and not shell.exists "/proc/self/schedstat" then
-      io.stderr:write("bench: ", name, " needs Linux's /proc, and is left out\n")
+    if require("workloads." .. name).in_child and not shell.program "cpu_time" then
+      io.stderr:write("bench: ", name, " needs Linux, and is left out\n")
     else
       kept[#kept + 1] = name
     end

@@ -1,5 +1,7 @@
 -- Measurements for the workloads. `once.lua` sets `meter.now` to the contender's own clock.
 
+local shell = require "support.shell"
+
 local meter = {}
 
 ---Elapsed nanoseconds for each of the `count` operations that `fn` performs.
@@ -16,28 +18,17 @@ function meter.cpu_ns(count, fn)
   return (os.clock() - started) * 1e9 / count
 end
 
--- /proc/PID/stat counts only in hundredths of a second, and schedstat only for single threads.
-local function cpu_ns_by_thread(pid)
-  local lines <close> = assert(io.popen(("grep -H . /proc/%d/task/*/schedstat"):format(pid)))
-  local times = {}
-  for thread, time in lines:read("a"):gmatch "(%d+)/schedstat:(%d+)" do
-    times[thread] = tonumber(time)
-  end
-  return times
+local function cpu_time_of(pid)
+  local program = assert(shell.program "cpu_time", "bench/cpu_time.c has not been built")
+  local output <close> = assert(io.popen(("%s %d"):format(shell.quote(program), pid)))
+  return assert(output:read "n", "the process has ended")
 end
 
 ---As `cpu_ns`, of another process. `fn` returns the count.
 function meter.child_cpu_ns(pid, fn)
-  local before = cpu_ns_by_thread(pid)
+  local started = cpu_time_of(pid)
   local count = fn()
-  local after, total = cpu_ns_by_thread(pid), 0
-  for thread in pairs(before) do
-    assert(after[thread], "a thread has ended, and its time is lost")
-  end
-  for thread, time in pairs(after) do
-    total = total + time - (before[thread] or 0)
-  end
-  return total / count
+  return (cpu_time_of(pid) - started) / count
 end
 
 local function resident_kilobytes(pid)
