@@ -6,11 +6,16 @@
 static Stream *stream_at(lua_State *L, int index) {
   Stream *stream = lua_touserdata(L, index);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (!stream || !lua_getmetatable(L, index)) luaL_typeerror(L, index, stream_class.name);
-  lua_rawgetp(L, LUA_REGISTRYINDEX, &stream_class);
-  bool is_stream = lua_rawequal(L, -1, -2);
-  lua_pop(L, 2);
-  if (!is_stream) luaL_typeerror(L, index, stream_class.name);
+  bool is_stream = stream && lua_getmetatable(L, index);
+  if (is_stream) {
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &stream_class);
+    is_stream = lua_rawequal(L, -1, -2);
+    lua_pop(L, 2);
+  }
+  if (!is_stream) {
+    luaL_typeerror(L, index, stream_class.name);
+    UNREACHABLE();
+  }
   stream->lent = true;
   return stream;
 }
