@@ -136,22 +136,28 @@ static void push_request(lua_State *L, const Head *head, const char *data) {
 
 /* take_request(stream, metatable, connection, max_head, progress) takes a buffered head. It gives
  *   the request, and if that has a body, its length or "chunked" and whether 100 is expected;
- *   nil, and if a head has begun, the progress for the next call; or
+ *   nil, a promise of more input, and if a head has begun, the progress for the next call; or
  *   false, a status and the reason to refuse it. */
 static int take_request(lua_State *L) {
   const evloop_StreamApi *streams = streams_of(L);
   evloop_Stream *stream = streams->check(L, 1);
   evloop_Bytes input = streams->peek(stream);
   /* Some clients send an empty line after a body. */
-  if (input.size == 0 || IS_TEXT(input.data, input.size, "\r\n")) return 0;
+  if (input.size == 0 || IS_TEXT(input.data, input.size, "\r\n")) {
+    if (input.size > 0) streams->consume(stream, input.size);
+    lua_pushnil(L);
+    streams->wait(L, 1, 1);
+    return 2;
+  }
   luaL_checktype(L, 2, LUA_TTABLE);
   Head head;
   HeadResult result = head_parse_request(&head, input.data, input.size,
                                          (size_t)luaL_checkinteger(L, 4), lua_tointeger(L, 5));
   if (result == HEAD_MORE) {
     lua_pushnil(L);
+    streams->wait(L, 1, input.size + 1);
     lua_pushinteger(L, head.progress);
-    return 2;
+    return 3;
   }
   if (result == HEAD_BAD) {
     lua_pushboolean(L, false);

@@ -114,9 +114,10 @@ function Connection:serve()
   local max_head = server.max_head
   local progress
   while true do
-    local request, length, expects = take_request(stream, Request, self, max_head, progress)
-    progress = nil
+    local request, second, third = take_request(stream, Request, self, max_head, progress)
     if request then
+      local length, expects = second, third
+      progress = nil
       self.phase, self.since, self.request, self.keep = "busy", false, request, nil
       if length then
         self.length, self.expects, self.plain = length, expects, false
@@ -132,21 +133,16 @@ function Connection:serve()
       end
       self.phase, self.since, self.request = "idle", false, nil
     elseif request == false then
-      return self:refuse(length, expects)
+      return self:refuse(second, third)
     else
-      if length then
-        progress, self.is_last = length, not server.keeps_alive
-        if self.phase == "idle" then
-          self.since = false
-        end
-        self.phase = "head"
-      end
-      local input = wait(stream)
-      self.awaited = input
-      if not server.keeps_alive then
+      self.awaited, progress = second, third
+      if progress then
+        self.since = self.phase ~= "idle" and self.since
+        self.phase, self.is_last = "head", not server.keeps_alive
+      elseif server.closing then
         self:end_if_idle()
       end
-      if not await(input) then
+      if not await(second) then
         return
       end
     end

@@ -179,8 +179,8 @@ local function upgrade(connection, request, headers, speak)
   if type(speak) ~= "function" then
     error("a reply with status 101 needs a function for its body", 0)
   elseif not http_core.asks_upgrade(request) then
-    connection.keep = false
-    return exchange.write_refusal(connection, 400, "the request asks for no upgrade")
+    await(exchange.write_refusal(connection, 400, "the request asks for no upgrade"))
+    return
   end
   write_reply_head(connection.stream, request, false, 101, headers)
   connection.keep = false
@@ -204,11 +204,12 @@ local function send(connection, request, status, headers, body)
   if ev.is_promise(status) then
     status, headers, body = await(status)
   end
-  local stream, source <close> = connection.stream, is_stream(body) and body
-  local follows = source or type(body) == "function"
   if status == 101 then
     return upgrade(connection, request, headers, body)
-  elseif not math.type(status) or status % 1 ~= 0 or status < 200 or status > 599 then
+  end
+  local stream, source <close> = connection.stream, is_stream(body) and body
+  local follows = source or type(body) == "function"
+  if not math.type(status) or status % 1 ~= 0 or status < 200 or status > 599 then
     local given = math.type(status) and status or type(status)
     error(("a handler must return a status from 200 to 599 first, got %s"):format(given), 0)
   elseif not follows and body ~= nil and type(body) ~= "string" then
@@ -231,6 +232,9 @@ local function send(connection, request, status, headers, body)
   end
 end
 
+-- Writes that need no wait share one promise, so most replies can skip the call of `await`.
+local fulfilled
+
 ---The body of a request's task.
 ---@param connection evloop.HttpConnection
 ---@param request evloop.HttpRequest
@@ -241,12 +245,15 @@ function exchange.respond(connection, request)
     local written, keep = write_reply(connection.stream, request, true, status, headers, body)
     if written then
       connection.keep = keep
-      await(written)
+      if written ~= fulfilled then
+        await(written)
+        fulfilled = written
+      end
       return
     end
   end
   connection.plain = false
-  send(connection, request, status, headers, body)
+  return send(connection, request, status, headers, body)
 end
 
 local PLAIN_TEXT = { ["Content-Type"] = "text/plain; charset=utf-8" }

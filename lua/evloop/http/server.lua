@@ -125,20 +125,19 @@ local function await_vacancy(state, ms)
   state.vacancy = nil
 end
 
----Waits until a connection has ended. An idle one gives way to a client that waits, and if there is
----none, so does the first whose reply is sent.
+---Waits a little for a connection to end. One that has been idle for a while gives way to a client
+---that waits. One that has not may have a request on its way, so its next reply closes it instead.
 ---@param state evloop.HttpServerState
----@param ms? number
-local function make_room(state, ms)
-  local found = false
+local function make_room(state)
+  local found, long_ago = false, ev.now() - ACCEPT_RETRY_MS
   for connection in pairs(state.connections) do
-    found = connection:end_if_idle()
-    if found then
+    if connection.since and connection.since < long_ago and connection:end_if_idle() then
+      found = true
       break
     end
   end
   state.keeps_alive = found and not state.closing
-  await_vacancy(state, ms)
+  await_vacancy(state, ACCEPT_RETRY_MS)
   state.keeps_alive = not state.closing
 end
 
@@ -156,26 +155,32 @@ local function accept_all(state)
       return
     else
       report_seldom(state, accepting)
-      make_room(state, ACCEPT_RETRY_MS)
+      make_room(state)
     end
   end
 end
 
----The server's task.
+---The server's task. Ctrl-C cancels it, together with every other task.
 ---@param state evloop.HttpServerState
 local function run(state)
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      state.closing = true
+      state.listener:close()
+      for _, deadline in ipairs(state.deadlines) do
+        deadline:cancel()
+      end
+      state.ended:resolve()
+    end,
+  })
   accept_all(state)
   while state.count > 0 do
     await_vacancy(state)
-  end
-  for _, deadline in ipairs(state.deadlines) do
-    deadline:cancel()
   end
   if state.checker then
     state.checker:cancel()
     pcall(await, state.checker)
   end
-  state.ended:resolve()
 end
 
 -- Closing

@@ -10,10 +10,11 @@ local system = require "spec.support.system"
 local tls = require "evloop.tls"
 
 local await = ev.await
-local ask, get, post, reply, send = serving.ask, serving.get, serving.post, serving.reply, serving.send
+local ask, get, post, reply, send =
+  serving.ask, serving.get, serving.post, serving.reply, serving.send
 
 describe("http.serve", function()
-  secure.each_mode(function()
+  secure.each_mode(function(mode)
     serving.forbid_reports()
 
     it("refuses bad options, and names the caller's line", function()
@@ -48,7 +49,8 @@ describe("http.serve", function()
     it("serves TLS, and says nothing of clients that fail their handshake", function()
       local server <close> = serving.start(serving.echo, { tls = secure.identity "server" })
       pcall(await, send(server, get()):read_all())
-      local client = await(tls.wrap(sockets.dial(server), secure.client { alpn = { "h2", "http/1.1" } }))
+      local client =
+        await(tls.wrap(sockets.dial(server), secure.client { alpn = { "h2", "http/1.1" } }))
       assert.equal("http/1.1", tls.info(client).alpn)
       client:write(post("/a", "b"), get "/c")
       assert.same({ "/ab", "/c" }, { reply(client).body, reply(client).body })
@@ -104,9 +106,11 @@ describe("http.serve", function()
             return 200, nil, sockets.FLOOD
           end,
           function()
-            return 200, nil, function(out)
-              await(out:write(sockets.FLOOD))
-            end
+            return 200,
+              nil,
+              function(out)
+                await(out:write(sockets.FLOOD))
+              end
           end,
           function()
             return 200, { ["content-length"] = #sockets.FLOOD }, await(fs.open(path))
@@ -126,10 +130,12 @@ describe("http.serve", function()
           local first = await(request.body:read_exactly(1))
           await(ev.sleep(60))
           local rest = await(request.body:read_all())
-          return 200, nil, function(out)
-            await(ev.sleep(60))
-            out:write(#first + #rest)
-          end
+          return 200,
+            nil,
+            function(out)
+              await(ev.sleep(60))
+              out:write(#first + #rest)
+            end
         end, { timeouts = { body = 20 } })
         -- It is longer than one read, and yet the system takes it at once.
         local client = ev.await(ev.spawn(send, server, post("/", ("x"):rep(70000))))
@@ -143,7 +149,7 @@ describe("http.serve", function()
         paths[#paths + 1] = request.path
         await(go)
         return 200
-      end, { max_connections = 1 })
+      end, { max_connections = 1, timeouts = { body = 100 } })
       local first = send(server, get "/1")
       system.eventually(function()
         return paths[1]
@@ -187,18 +193,21 @@ describe("http.serve", function()
         await(server:close(0))
       end)
 
-      it("serves requests that it had not yet read or accepted", helpers.in_task(function()
-        local server <close> = serving.start(serving.echo)
-        local _, old = ask(server, get())
-        local host, port = server:address()
-        local connecting = net.connect(host, port)
-        old:write(get "/old")
-        old:flush()
-        server:close()
-        local new = sockets.own(await(connecting))
-        new:write(get "/new")
-        assert.same({ "/old", "/new" }, { reply(old).body, reply(new).body })
-      end))
+      it(
+        "serves requests that it had not yet read or accepted",
+        helpers.in_task(function()
+          local server <close> = serving.start(serving.echo)
+          local _, old = ask(server, get())
+          local host, port = server:address()
+          local connecting = net.connect(host, port)
+          old:write(get "/old")
+          old:flush()
+          server:close()
+          local new = sockets.own(await(connecting))
+          new:write(get "/new")
+          assert.same({ "/old", "/new" }, { reply(old).body, reply(new).body })
+        end)
+      )
 
       it("does not wait long for a client that never speaks", function()
         local server <close> = serving.start(serving.echo, { timeouts = { head = math.huge } })
@@ -221,6 +230,27 @@ describe("http.serve", function()
         assert.is_true(ev.now() - began >= 20)
         assert.equal("fulfilled", cancelled:state())
         assert.equal("ECONNRESET", sockets.code_of(client:read()))
+      end)
+
+      it("by Ctrl-C, ends with no report #unix", function()
+        local status, stdout, stderr = helpers.run_lua(
+          [[
+          local ev, http, net = require "evloop", require "evloop.http", require "evloop.net"
+          ev.run(function()
+            local _ <close> = setmetatable({}, { __close = function() print "closed" end })
+            local server <close> = http.serve({}, function()
+              os.execute "(sleep 0.05; kill -INT $PPID) &"
+              ev.await(ev.sleep(60000))
+            end)
+            ev.await(net.connect(server:address())):write "GET / HTTP/1.0\r\n\r\n"
+            ev.await(server)
+          end)
+        ]],
+          { mode = mode }
+        )
+        assert.same({ 1, "closed\n" }, { status, stdout })
+        assert.matches("interrupted!", stderr, 1, true)
+        assert.not_matches("evloop: ", stderr, 1, true)
       end)
 
       it("by a handler, still sends that one's reply", function()

@@ -68,34 +68,36 @@ describe("http.serve #linux", function()
     local bulk_mib = mode == "background" and 16 or BULK_MIB
 
     for kind, kib_each in pairs { idle = 4, dribbling = 12, ["never-reading"] = 16, resetting = 4 } do
-      it(("stays responsive, flat and silent beside %s clients #many_descriptors"):format(kind), function()
-        local server <close> = serving.child(mode, "ulimit -n 16384; " .. MEMORY_CAP, ROUTES)
-        local heap, peak = server:memory()
-        local clients <close> = process.spawn {
-          "sh",
-          "-c",
-          'ulimit -n 16384; exec "$0" -e "$1"',
-          os.getenv "EVLOOP_LUA",
-          CLIENTS:format(server.port, crowd, kind),
-          stdin = "pipe",
-          stdout = "pipe",
-        }
-        assert.equal("ready", await(clients.stdout:read_line()))
-        assert.equal("hello", ev.with_timeout(20000, ask, server, get()).body)
-        local heap_beside, peak_beside = server:memory()
-print(kind, crowd, (heap_beside-heap)/crowd, (peak_beside-peak)/crowd)
-        assert.is_true(LIGHT or heap_beside - heap < 200 + crowd * kib_each)
-        assert.is_true(LIGHT or peak_beside - peak < 8192 + crowd * kib_each * 2)
-        clients.stdin:close()
-        assert.same({ code = 0 }, await(clients:wait()))
-        -- The tables that listed the connections keep their size.
-        local deadline = ev.now() + 20000
-        while not LIGHT and server:memory() - heap > 200 + crowd / 4 do
-          assert(ev.now() < deadline, "the connections' memory was not freed")
-          await(ev.sleep(20))
+      it(
+        ("stays responsive, flat and silent beside %s clients #many_descriptors"):format(kind),
+        function()
+          local server <close> = serving.child(mode, "ulimit -n 16384; " .. MEMORY_CAP, ROUTES)
+          local heap, peak = server:memory()
+          local clients <close> = process.spawn {
+            "sh",
+            "-c",
+            'ulimit -n 16384; exec "$0" -e "$1"',
+            os.getenv "EVLOOP_LUA",
+            CLIENTS:format(server.port, crowd, kind),
+            stdin = "pipe",
+            stdout = "pipe",
+          }
+          assert.equal("ready", await(clients.stdout:read_line()))
+          assert.equal("hello", ev.with_timeout(20000, ask, server, get()).body)
+          local heap_beside, peak_beside = server:memory()
+          assert.is_true(LIGHT or heap_beside - heap < 200 + crowd * kib_each)
+          assert.is_true(LIGHT or peak_beside - peak < 8192 + crowd * kib_each * 2)
+          clients.stdin:close()
+          assert.same({ code = 0 }, await(clients:wait()))
+          -- The tables that listed the connections keep their size.
+          local deadline = ev.now() + 20000
+          while not LIGHT and server:memory() - heap > 200 + crowd / 4 do
+            assert(ev.now() < deadline, "the connections' memory was not freed")
+            await(ev.sleep(20))
+          end
+          assert.equal("", server:stop())
         end
-        assert.equal("", server:stop())
-      end)
+      )
     end
 
     it("takes a gibibyte up and down in flat memory", function()
@@ -136,13 +138,17 @@ print(kind, crowd, (heap_beside-heap)/crowd, (peak_beside-peak)/crowd)
     end)
 
     it("fails no request that had begun when SIGTERM comes under load", function()
-      local server <close> = serving.child(mode, "", [[
+      local server <close> = serving.child(
+        mode,
+        "",
+        [[
         routes["/work"] = function(request)
           local body = await(request.body:read_all())
           await(ev.sleep(math.random(0, 5)))
           return 200, nil, body
         end
-      ]])
+      ]]
+      )
       local answered, loaded = 0, ev.promise()
       -- Each client has always begun its next request, so its last reply must say that it is so.
       local function keep_busy()

@@ -10,11 +10,13 @@ local LARGE = ("0123456789abcdef"):rep(1 << 17)
 
 local function handle(request)
   if request.path == "/parts" then
-    return 200, { ["set-cookie"] = { "a=1", "b=2" } }, function(out)
-      await(out:write "one ")
-      await(ev.sleep(1))
-      await(out:write "two")
-    end
+    return 200,
+      { ["set-cookie"] = { "a=1", "b=2" } },
+      function(out)
+        await(out:write "one ")
+        await(ev.sleep(1))
+        await(out:write "two")
+      end
   elseif request.path == "/mirror" then
     return 200, nil, request.body
   elseif request.path == "/port" then
@@ -100,7 +102,14 @@ describe("http.serve", function()
         assert.equal(
           "200 false 0 /a b\n200 true 2 one two\n200 true 0 \n304 true 0 \n200 true 0 /up12\n"
             .. "200 true 0 sent\n",
-          run { "node", "--dns-result-order=ipv4first", "-e", NODE_CLIENT, url, secure.dir / "ca.pem" }
+          run {
+            "node",
+            "--dns-result-order=ipv4first",
+            "-e",
+            NODE_CLIENT,
+            url,
+            secure.dir / "ca.pem",
+          }
         )
         await(server:close())
       end)
@@ -111,7 +120,8 @@ describe("http.serve", function()
       local url = ("http://%s:%d/parts"):format(server:address())
       secure.dir:put("pipeline.lua", 'function request() return wrk.format("GET", "/"):rep(16) end')
       local wrk = { "wrk", "-t1", "-c8", "-d1s", "--timeout", "30s", url }
-      local commands = { wrk, table.move(wrk, 2, #wrk, 4, { "wrk", "-s", secure.dir / "pipeline.lua" }) }
+      local commands =
+        { wrk, table.move(wrk, 2, #wrk, 4, { "wrk", "-s", secure.dir / "pipeline.lua" }) }
       for _, output in ipairs(await(ev.map(commands, run))) do
         assert.matches("[1-9]%d* requests in", output)
         assert.not_matches("Socket errors", output)

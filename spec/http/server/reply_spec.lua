@@ -50,7 +50,10 @@ describe("a reply of http.serve", function()
       end)
       for _, text in ipairs { get "/?connection=close", get("/", "Connection: close\r\n") } do
         local answer, client = ask(server, text)
-        assert.same({ date = "then", connection = "close", ["content-length"] = "0" }, answer.headers)
+        assert.same(
+          { date = "then", connection = "close", ["content-length"] = "0" },
+          answer.headers
+        )
         assert.is_nil(await(client:read()))
       end
     end)
@@ -138,12 +141,14 @@ describe("a reply of http.serve", function()
           for _, reads in ipairs { false, true } do
             local cancelled = ev.promise()
             local server <close> = serving.start(function(request)
-              return 200, nil, function()
-                if reads then
-                  await(request.body:read_all())
+              return 200,
+                nil,
+                function()
+                  if reads then
+                    await(request.body:read_all())
+                  end
+                  serving.hang(cancelled)
                 end
-                serving.hang(cancelled)
-              end
             end, { timeouts = { body = 100 } })
             local client = send(server, text)
             serving.head(client)
@@ -156,12 +161,14 @@ describe("a reply of http.serve", function()
 
     it("is not reported when its client leaves while it is being written", function()
       local server <close> = serving.start(function(request)
-        return 200, nil, request.path == "/" and sockets.FLOOD or function(out)
-          local _ <close> = out
-          while true do
-            await(out:write(sockets.FLOOD))
+        return 200,
+          nil,
+          request.path == "/" and sockets.FLOOD or function(out)
+            local _ <close> = out
+            while true do
+              await(out:write(sockets.FLOOD))
+            end
           end
-        end
       end)
       for _, path in ipairs { "/", "/function" } do
         local client = send(server, get(path))
@@ -247,14 +254,16 @@ describe("a reply of http.serve", function()
 
     it("with 101 hands the connection over, free of time-outs, and tells of the close", function()
       local server <close> = serving.start(function()
-        return 101, { upgrade = "echo" }, function(stream, closing)
-          function closing.callback()
-            stream:write("closing ", tostring(closing.begun), "\n")
+        return 101,
+          { upgrade = "echo" },
+          function(stream, closing)
+            function closing.callback()
+              stream:write("closing ", tostring(closing.begun), "\n")
+            end
+            for line in stream:lines() do
+              stream:write(line, "\n")
+            end
           end
-          for line in stream:lines() do
-            stream:write(line, "\n")
-          end
-        end
       end, { timeouts = { idle = 10, body = 10 } })
       local client = send(server, UPGRADE, "early\n")
       local answer = serving.head(client)

@@ -4,7 +4,8 @@ local serving = require "spec.http.server.serving"
 local sockets = require "spec.support.sockets"
 
 local await = ev.await
-local ask, get, post, reply, send = serving.ask, serving.get, serving.post, serving.reply, serving.send
+local ask, get, post, reply, send =
+  serving.ask, serving.get, serving.post, serving.reply, serving.send
 
 local CHUNKED = "Transfer-Encoding: chunked\r\n"
 local EXPECTING = serving.request("POST", "/", "Expect: 100-continue\r\nContent-Length: 4\r\n")
@@ -32,14 +33,20 @@ describe("a request to http.serve", function()
       assert.same({ x = { "1", "2" }, y = "a b" }, request.query)
       assert.same({ host = "test", ["x-twice"] = "1, 2" }, request.headers)
       assert.same({ client:address() }, { request:peer() })
-      assert.equal("closed", sockets.code_of(function()
-        return request.body
-      end))
+      assert.equal(
+        "closed",
+        sockets.code_of(function()
+          return request.body
+        end)
+      )
     end)
 
     it("has a path and a query even if its target has neither", function()
       local request = request_of(get "http://example.test")
-      assert.same({ "/", {}, "example.test" }, { request.path, request.query, request.headers.host })
+      assert.same(
+        { "/", {}, "example.test" },
+        { request.path, request.query, request.headers.host }
+      )
     end)
 
     it("keeps what middleware changes and adds", function()
@@ -83,7 +90,8 @@ describe("a request to http.serve", function()
         end
         return serving.echo(request)
       end)
-      local chunked = serving.request("POST", "/3", CHUNKED, "1\r\nx\r\n1\r\ny\r\n0\r\nA: b\r\n\r\n")
+      local chunked =
+        serving.request("POST", "/3", CHUNKED, "1\r\nx\r\n1\r\ny\r\n0\r\nA: b\r\n\r\n")
       local client = send(server, get "/1", post("/2", "body"), chunked, get "/4")
       client:shutdown()
       for _, expected in ipairs { "/1", "/2body", "/3xy", "/4" } do
