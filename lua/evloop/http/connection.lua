@@ -26,7 +26,7 @@ local TIMEOUT_OF =
 -- The status for each error of a request's body that leaves the client able to hear it.
 local STATUS_OF = { limit = 413, protocol = 400, eof = 400 }
 
----@class evloop.HttpConnection
+---@class evloop.HttpServerConnection
 ---@field server evloop.HttpServerState
 ---@field stream evloop.Stream
 ---@field host? string
@@ -52,7 +52,7 @@ Connection.__index = Connection
 
 ---@param server evloop.HttpServerState
 ---@param stream evloop.Stream
----@return evloop.HttpConnection
+---@return evloop.HttpServerConnection
 function Connection.new(server, stream)
   core.mark_served(stream)
   -- The system no longer tells the address once the peer has gone.

@@ -36,7 +36,7 @@ local exchange = {}
 
 -- The request
 
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 local function stop_watching(connection)
   local watch = connection.watch
   if watch then
@@ -46,7 +46,7 @@ local function stop_watching(connection)
   end
 end
 
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 local function send_continue(connection)
   if connection.expects then
     connection.expects = nil
@@ -54,7 +54,7 @@ local function send_continue(connection)
   end
 end
 
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 ---@param request evloop.HttpRequest
 ---@return evloop.Stream
 local function make_body(connection, request)
@@ -74,7 +74,7 @@ local function make_body(connection, request)
   return connection.body
 end
 
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 ---@return function
 local function make_peer(connection)
   local host, port = connection.host, connection.port
@@ -95,14 +95,14 @@ exchange.Request = {
 }
 
 ---Whether the connection has no more to give for the body of its request.
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 ---@return boolean
 function exchange.has_whole_body(connection)
   return not connection.length or connection.body ~= nil and body_state(connection.body)
 end
 
 ---How many bytes must be discarded to get to the next request; `nil` if that is not to be done.
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 ---@return integer?
 function exchange.left_to_discard(connection)
   local length, body = connection.length, connection.body
@@ -119,7 +119,7 @@ end
 
 ---Has the request cancelled if the peer leaves while its reply is being produced. A body that is
 ---being read comes first on the connection, and its reader hears of that instead.
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 function exchange.watch_peer(connection)
   local is_reading = connection.body and not exchange.has_whole_body(connection)
   if not connection.out or connection.watch or is_reading then
@@ -136,14 +136,14 @@ function exchange.watch_peer(connection)
 end
 
 ---Requests that the client has sent ahead are served even when the server is closing.
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 ---@return boolean
 local function may_keep(connection)
   return connection.server.keeps_alive or not connection.is_last and buffered(connection.stream) > 0
 end
 
 ---@param body evloop.Stream
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 ---@param length integer
 local function send_exactly(body, connection, length)
   local sent = await(body:pipe_to(connection.stream, length))
@@ -153,7 +153,7 @@ local function send_exactly(body, connection, length)
 end
 
 ---@param body evloop.Stream|function
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 ---@param length integer|string
 local function send_produced(body, connection, length)
   local out = http_core.open_output(connection.stream, length)
@@ -171,7 +171,7 @@ local function send_produced(body, connection, length)
   end
 end
 
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 ---@param request evloop.HttpRequest
 ---@param headers? evloop.HttpHeaders
 ---@param speak any
@@ -195,7 +195,7 @@ local function is_stream(value)
 end
 
 ---For all but a string in reply to a request without a body.
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 ---@param request evloop.HttpRequest
 ---@param status any
 ---@param headers any
@@ -236,7 +236,7 @@ end
 local fulfilled
 
 ---The body of a request's task.
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 ---@param request evloop.HttpRequest
 function exchange.respond(connection, request)
   local server = connection.server
@@ -259,7 +259,7 @@ end
 local PLAIN_TEXT = { ["Content-Type"] = "text/plain; charset=utf-8" }
 
 ---Writes the server's own reply, in place of a handler's.
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 ---@param status integer
 ---@param cause? string
 ---@param keep? boolean
@@ -276,7 +276,7 @@ end
 local function ignore() end
 
 ---Closes the streams of a request that has ended. An unfinished reply stays unfinished.
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 function exchange.release(connection)
   stop_watching(connection)
   if connection.body then

@@ -50,7 +50,7 @@ local TIMEOUT_TYPES = { head = "number", idle = "number", body = "number" }
 ---@field max_body integer
 ---@field max_connections integer
 ---@field timeouts table<string, number>
----@field connections table<evloop.HttpConnection, true>
+---@field connections table<evloop.HttpServerConnection, true>
 ---@field count integer of those
 ---@field keeps_alive boolean false while it is closing, or a client waits for room
 ---@field closing boolean
@@ -95,7 +95,7 @@ local function check_connections(state)
 end
 
 ---@param state evloop.HttpServerState
----@param connection evloop.HttpConnection
+---@param connection evloop.HttpServerConnection
 local function run_connection(state, connection)
   connection:run()
   state.connections[connection], state.count = nil, state.count - 1
@@ -280,10 +280,11 @@ end
 
 ---The host and the port, or the path.
 ---@return string
----@return integer
+---@return integer?
 function Server:address()
   options.check_self("address", self, Server)
-  return table.unpack(self.where)
+  local host, port = table.unpack(self.where)
+  return host, port
 end
 
 -- Starting
@@ -349,8 +350,8 @@ local function serve(given, handler)
   options.refuse("serve", problem, problem or "")
   local state = {
     handler = handler,
-    max_head = math.tointeger(own.max_head or 64 << 10),
-    max_body = math.tointeger(own.max_body or 8 << 20) or math.maxinteger,
+    max_head = math.tointeger(own.max_head or (64 << 10)),
+    max_body = math.tointeger(own.max_body or (8 << 20)) or math.maxinteger,
     max_connections = own.max_connections or math.huge,
     timeouts = options.copy(own.timeouts or {}, { head = 10000, idle = 60000, body = 30000 }),
     connections = {},

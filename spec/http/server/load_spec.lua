@@ -15,6 +15,9 @@ local MEMORY_CAP = helpers.sanitized and "" or "ulimit -v 524288"
 local CROWD = (LIGHT or ev.build.poller == "select") and 200 or 5000
 local BULK_MIB = LIGHT and 16 or 1024
 
+-- How much of Lua's memory each kind of client may take.
+local KIB_EACH = { idle = 4, dribbling = 8, ["never-reading"] = 16, resetting = 4 }
+
 -- The clients are a process too, since they need as many descriptors as the server.
 local CLIENTS = [[
 local ev, net = require "evloop", require "evloop.net"
@@ -33,7 +36,8 @@ for index = 1, count do
   elseif kind == "never-reading" then
     client:write((HEAD:format(index %% 100 == 0 and "/endless" or "/page") .. "\r\n"):rep(8))
   else
-    local text = HEAD:format(index %% 2 == 0 and "/read" or "/page") .. "Content-Length: 9\r\n\r\nabc"
+    local text = HEAD:format(index %% 2 == 0 and "/read" or "/page")
+      .. "Content-Length: 9\r\n\r\nabc"
     client:write(text:sub(1, index %% 3 == 0 and 20 or -1))
     if index > 50 then clients[index - 50]:abort() end
   end
@@ -67,7 +71,7 @@ describe("http.serve #linux", function()
     local crowd = mode == "background" and 200 or CROWD
     local bulk_mib = mode == "background" and 16 or BULK_MIB
 
-    for kind, kib_each in pairs { idle = 4, dribbling = 12, ["never-reading"] = 16, resetting = 4 } do
+    for kind, kib_each in pairs(KIB_EACH) do
       it(
         ("stays responsive, flat and silent beside %s clients #many_descriptors"):format(kind),
         function()
@@ -99,6 +103,20 @@ describe("http.serve #linux", function()
         end
       )
     end
+
+    it("stops reading from a client that pipelines without end and never reads", function()
+      local server <close> = serving.child(mode, MEMORY_CAP, ROUTES)
+      local _, peak = server:memory()
+      local client = serving.send(server, get("/page"):rep(500000))
+      local taken
+      repeat
+        taken = client:bytes_written()
+        await(ev.sleep(100))
+      until taken == client:bytes_written()
+      assert.is_true(LIGHT or select(2, server:memory()) - peak < 8192)
+      assert.is_true(client:abort() > 0)
+      assert.equal("", server:stop())
+    end)
 
     it("takes a gibibyte up and down in flat memory", function()
       local server <close> = serving.child(mode, MEMORY_CAP, BULK_ROUTES)

@@ -127,7 +127,8 @@ describe("a reply of http.serve", function()
         return 200, { ["content-length"] = request.query.length }, source
       end)
       local client = sockets.dial(server)
-      for target, expected in pairs { ["/"] = "hello", ["/?length=4"] = "hell", ["/?length=0"] = "" } do
+      local bodies = { ["/"] = "hello", ["/?length=4"] = "hell", ["/?length=0"] = "" }
+      for target, expected in pairs(bodies) do
         client:write(get(target))
         assert.equal(expected, reply(client).body)
         await(ev.sleep(1))

@@ -194,7 +194,7 @@ describe("a request to http.serve", function()
       local cases = {
         garbage = { 400, "\22\3\1\2\0" },
         ["no host"] = { 400, "GET / HTTP/1.1\r\n\r\n" },
-        ["two framings"] = { 400, serving.request("POST", "/", "Content-Length: 1\r\n" .. CHUNKED) },
+        ["two lengths"] = { 400, serving.request("POST", "/", "Content-Length: 1\r\n" .. CHUNKED) },
         ["another version"] = { 505, "GET / HTTP/2.0\r\n\r\n" },
         ["a long target"] = { 414, get("/" .. ("x"):rep(64 << 10)) },
         ["a long head"] = { 431, get("/", "A: " .. ("x"):rep(64 << 10) .. "\r\n") },

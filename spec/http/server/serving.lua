@@ -114,7 +114,9 @@ routes["/memory"] = function()
 end
 %s
 local stop = signal.watch "TERM"
-local server <close> = http.serve(options, function(request) return routes[request.path](request) end)
+local server <close> = http.serve(options, function(request)
+  return routes[request.path](request)
+end)
 print((select(2, server:address())))
 io.stdout:flush()
 await(stop:receive())
