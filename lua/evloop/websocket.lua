@@ -6,8 +6,6 @@ local options = require "evloop.internal.options"
 
 core.internal_code()
 
-local await = core.await
-
 ---@class evloop.WebSocketOptions
 ---@field protocols? string[] subprotocols, the preferred one first
 ---@field headers? table<string, any> more headers for this end's part of the handshake
@@ -143,27 +141,21 @@ local function handle(fn, ws)
   fn(ws)
 end
 
----The request's own task is the reader, so that a connection needs only one more.
 ---@param ws evloop.WebSocket
----@param closing table
+local function go_away(ws)
+  ws:close(GOING_AWAY)
+end
+
+---@param ws evloop.WebSocket
+---@param closing evloop.HttpUpgrade
 ---@param fn fun(ws: evloop.WebSocket)
----@param given evloop.WebSocketAcceptOptions
-local function serve(ws, closing, fn, given)
-  function closing.callback()
-    ws:close(GOING_AWAY)
-  end
+---@return evloop.Promise
+local function serve(ws, closing, fn)
+  closing.state, closing.callback, closing.is_departure = ws, go_away, connection.is_departure
   if closing.begun then
-    ws:close(GOING_AWAY)
+    go_away(ws)
   end
-  local task = core.spawn(handle, fn, ws)
-  connection.read(ws, given)
-  if not pcall(await, task) then
-    task:cancel()
-    local _, err = core.shield(pcall, await, task)
-    if task:state() == "rejected" and not connection.is_departure(ws, err) then
-      core.report(task)
-    end
-  end
+  return core.spawn(handle, fn, ws)
 end
 
 ---Answers a request for a WebSocket: a handler returns what this returns. `fn` then runs as a
@@ -211,7 +203,7 @@ function websocket.accept(request, fn, given)
   return 101,
     reply,
     function(stream, closing)
-      return serve(connection.new(stream, false, protocol, given), closing, fn, given)
+      return serve(connection.open(stream, false, protocol, given), closing, fn)
     end
 end
 
@@ -262,9 +254,7 @@ local function connect(url, given)
     err.status, err.headers = response.status, response.headers
     error(err, 0)
   end
-  local ws = connection.new(stream, true, response.headers["sec-websocket-protocol"], given)
-  core.spawn(connection.read, ws, given)
-  return ws
+  return connection.open(stream, true, response.headers["sec-websocket-protocol"], given)
 end
 
 ---A promise of a WebSocket to a `ws://` or `wss://` URL. If the server refuses, it rejects with

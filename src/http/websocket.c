@@ -15,8 +15,9 @@
 
 /* One connection's state. Only a client has masks, so none is shared with a thread or a fork. */
 typedef struct Codec {
+  const void *tag;
   FrameDecoder decoder;
-  size_t masks_left;
+  unsigned masks_left;
   uint8_t masks[][MASK_SIZE];
 } Codec;
 
@@ -24,16 +25,12 @@ static void draw_random(lua_State *L, void *bytes, int size) {
   if (RAND_bytes(bytes, size) != 1) luaL_error(L, "OpenSSL has no random bytes to give");
 }
 
-/* Looking the metatable up by name would be a tenth of the cost of a small message. */
+/* A tag costs less to check than a metatable's name. */
 static Codec *check_codec(lua_State *L, int argument) {
-  bool is_codec = false;
-  if (lua_type(L, argument) == LUA_TUSERDATA) {
-    lua_getiuservalue(L, argument, 1);
-    is_codec = lua_touserdata(L, -1) == websocket_functions;
-    lua_pop(L, 1);
-  }
-  luaL_argexpected(L, is_codec, argument, CODEC);
-  return lua_touserdata(L, argument);
+  Codec *codec = lua_touserdata(L, argument);
+  if (!codec || lua_rawlen(L, argument) < sizeof *codec || codec->tag != websocket_functions)
+    luaL_typeerror(L, argument, CODEC);
+  return codec;
 }
 
 static int clear_codec(lua_State *L) {
@@ -46,11 +43,10 @@ static int new_codec(lua_State *L) {
   bool is_client = lua_toboolean(L, 1);
   uint64_t most = (uint64_t)luaL_checkinteger(L, 2);
   Codec *codec =
-      lua_newuserdatauv(L, sizeof *codec + (is_client ? MASKS_AT_ONCE * MASK_SIZE : 0), 1);
-  *codec = (Codec){.decoder = {.max_message = most < SIZE_MAX ? (size_t)most : SIZE_MAX,
+      lua_newuserdatauv(L, sizeof *codec + (is_client ? MASKS_AT_ONCE * MASK_SIZE : 0), 0);
+  *codec = (Codec){.tag = websocket_functions,
+                   .decoder = {.max_message = most < SIZE_MAX ? (size_t)most : SIZE_MAX,
                                .expects_masks = !is_client}};
-  lua_pushlightuserdata(L, (void *)websocket_functions);
-  lua_setiuservalue(L, -2, 1);
   if (luaL_newmetatable(L, CODEC)) {
     lua_pushcfunction(L, clear_codec);
     lua_setfield(L, -2, "__gc");
@@ -59,9 +55,9 @@ static int new_codec(lua_State *L) {
   return 1;
 }
 
-/* Takes a stream and its codec, and decodes what is buffered. Gives nothing if it needs more, or
- * an opcode, the payload and whether more is buffered. A close gives its reason and its code in
- * place of those two, and so does a refusal, whose opcode is `false`. */
+/* Takes a stream and its codec, and decodes what is buffered. The first result is a promise of more
+ * input, unless there is more to decode. Then come a frame's opcode and payload, if there is one. A
+ * close has its reason and its code there, and so has a refusal. */
 static int read_frame(lua_State *L) {
   const evloop_StreamApi *streams = streams_of(L);
   evloop_Stream *stream = streams->check(L, 1);
@@ -70,20 +66,21 @@ static int read_frame(lua_State *L) {
   FrameEvent event;
   FrameVerdict verdict = frame_decode(decoder, input.data, input.size, &event);
   if (event.consumed) streams->consume(stream, event.consumed);
-  if (verdict == FRAME_NEEDS_MORE) return 0;
   if (verdict == FRAME_NO_MEMORY) return luaL_error(L, "not enough memory");
-  bool is_refused = verdict == FRAME_REFUSED;
-  if (is_refused)
-    lua_pushboolean(L, false);
+  bool is_found = verdict == FRAME_FOUND;
+  bool ends = verdict == FRAME_REFUSED || (is_found && event.opcode == OPCODE_CLOSE);
+  size_t left = input.size - event.consumed;
+  if (ends || (is_found && left > 0))
+    lua_pushnil(L);
   else
-    lua_pushinteger(L, event.opcode);
+    streams->wait(L, 1, left + 1);
+  if (verdict == FRAME_NEEDS_MORE) return 1;
+  lua_pushinteger(L, ends ? OPCODE_CLOSE : event.opcode);
   lua_pushlstring(L, event.data, event.size);
-  if (is_refused || event.opcode == OPCODE_CLOSE)
-    lua_pushinteger(L, event.code);
-  else
-    lua_pushboolean(L, event.consumed < input.size);
-  if (is_refused || event.opcode <= OPCODE_CLOSE) frame_decoder_clear(decoder);
-  return 3;
+  if (ends || event.opcode < OPCODE_CLOSE) frame_decoder_clear(decoder);
+  if (!ends) return 3;
+  lua_pushinteger(L, event.code);
+  return 4;
 }
 
 static const uint8_t *next_mask(lua_State *L, Codec *codec) {
@@ -95,14 +92,15 @@ static const uint8_t *next_mask(lua_State *L, Codec *codec) {
 }
 
 /* Takes a stream, its codec, an opcode and the payload. Gives what a write gives, or nothing for a
- * text that is not UTF-8. */
+ * payload that is no string, or a text that is not UTF-8. */
 static int write_frame(lua_State *L) {
   const evloop_StreamApi *streams = streams_of(L);
   streams->check(L, 1);
   Codec *codec = check_codec(L, 2);
   Opcode opcode = (Opcode)(luaL_checkinteger(L, 3) & 0x0f);
+  if (lua_type(L, 4) != LUA_TSTRING) return 0;
   size_t size;
-  const char *payload = luaL_checklstring(L, 4, &size);
+  const char *payload = lua_tolstring(L, 4, &size);
   if (opcode == OPCODE_TEXT && !utf8_is_valid(payload, size)) return 0;
   const uint8_t *mask = codec->decoder.expects_masks ? NULL : next_mask(L, codec);
   char header[MAX_FRAME_HEADER], masked[1024];

@@ -26,6 +26,13 @@ local TIMEOUT_OF =
 -- The status for each error of a request's body that leaves the client able to hear it.
 local STATUS_OF = { limit = 413, protocol = 400, eof = 400 }
 
+---What the server and the protocol of an upgrade tell each other.
+---@class evloop.HttpUpgrade
+---@field begun boolean whether the server has begun to close
+---@field state? any the protocol's, which is passed to its two functions
+---@field callback? fun(state: any) is called when the server begins to close
+---@field is_departure? fun(state: any, err: any): boolean whether the peer has only gone
+
 ---@class evloop.HttpServerConnection
 ---@field server evloop.HttpServerState
 ---@field stream evloop.Stream
@@ -38,7 +45,8 @@ local STATUS_OF = { limit = 413, protocol = 400, eof = 400 }
 ---@field refusal? integer the status for which that was cancelled
 ---@field dropped? boolean the stream has been aborted
 ---@field is_last? boolean no request follows the one that has begun
----@field closing? { begun: boolean, callback: function? } for the protocol of an upgrade
+---@field closing? evloop.HttpUpgrade
+---@field session? evloop.Promise what the function of an upgrade has returned
 ---@field request? evloop.HttpRequest the fields from here on are those of one request
 ---@field plain boolean there is nothing to tidy up after it
 ---@field keep? boolean whether another may follow; `nil` until the reply has begun
@@ -226,11 +234,40 @@ function Connection:run()
     more = ok and result
   end
   exchange.release(self)
-  self.request, self.body, self.out, self.awaited = nil, nil, nil, nil
+  self.request, self.body, self.out, self.awaited = nil, nil, nil, self.session
+  if not self.session then
+    return self:finish()
+  end
+  -- A session may be idle for days, and a handler holds far less memory than a task that waits.
+  local function after_session()
+    self:check_session()
+    self:finish()
+  end
+  self.session:next(after_session, after_session)
+  if self.dropped then
+    self.session:cancel()
+  end
+end
+
+function Connection:check_session()
+  local ok, err = pcall(await, self.session)
+  local closing = self.closing --[[@as evloop.HttpUpgrade]]
+  if not ok then
+    if
+      not (self:blame(err) or closing.is_departure and closing.is_departure(closing.state, err))
+    then
+      core.report(self.session)
+    end
+    self:drop()
+  end
+end
+
+function Connection:finish()
   if self.dropped or not pcall(self.close, self) then
     self.stream:abort()
     pcall(await, self.stream:close()) -- receives the failure of a write
   end
+  self.server:forget(self)
 end
 
 -- Calls from other tasks
@@ -255,7 +292,7 @@ function Connection:end_if_idle()
 end
 
 ---Gives the connection to another protocol, and returns what tells that of the server's close.
----@return table
+---@return evloop.HttpUpgrade
 function Connection:upgrade()
   self:enter "upgraded"
   self.closing = { begun = self.server.closing }
@@ -269,7 +306,7 @@ function Connection:begin_closing()
   elseif not closing.begun then
     closing.begun = true
     if closing.callback and self.phase == "upgraded" then
-      spawn(closing.callback)
+      spawn(closing.callback, closing.state)
     end
   end
 end

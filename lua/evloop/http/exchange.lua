@@ -184,7 +184,8 @@ local function upgrade(connection, request, headers, speak)
   end
   write_reply_head(connection.stream, request, false, 101, headers)
   connection.keep = false
-  await((speak(connection.stream, connection:upgrade())))
+  local result = speak(connection.stream, connection:upgrade())
+  connection.session = ev.is_promise(result) and result or nil
 end
 
 ---@param value any

@@ -54,6 +54,7 @@ local TIMEOUT_TYPES = { head = "number", idle = "number", body = "number" }
 ---@field count integer of those
 ---@field keeps_alive boolean false while it is closing, or a client waits for room
 ---@field closing boolean
+---@field forget fun(self: evloop.HttpServerState, ended: evloop.HttpServerConnection)
 ---@field cancelling? boolean the time for closing is up
 ---@field vacancy? evloop.Promise fulfilled when a connection ends
 ---@field checker? evloop.Promise the task that applies the time-outs
@@ -96,8 +97,7 @@ end
 
 ---@param state evloop.HttpServerState
 ---@param connection evloop.HttpServerConnection
-local function run_connection(state, connection)
-  connection:run()
+local function forget(state, connection)
   state.connections[connection], state.count = nil, state.count - 1
   if state.vacancy then
     state.vacancy:resolve()
@@ -114,7 +114,7 @@ local function admit(state, stream)
   local connection = Connection.new(state, stream)
   state.connections[connection], state.count = true, state.count + 1
   state.checker = state.checker or spawn(check_connections, state):unref()
-  spawn(run_connection, state, connection)
+  spawn(connection.run, connection)
 end
 
 ---@param state evloop.HttpServerState
@@ -358,6 +358,7 @@ local function serve(given, handler)
     count = 0,
     keeps_alive = true,
     closing = false,
+    forget = forget,
     deadlines = {},
     reported_at = -math.huge,
     ended = ev.promise(),

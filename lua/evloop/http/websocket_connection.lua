@@ -1,5 +1,5 @@
--- An open WebSocket, of either side. One task, the *reader*, takes every frame from the stream. It
--- answers control frames, and hands messages to a channel, which loses none to a race.
+-- An open WebSocket, of either side. The *reader* takes every frame from the stream. It answers
+-- control frames, and hands messages to a channel, which loses none to a race.
 
 local core = require "evloop.core"
 local http_core = require "evloop.http_core"
@@ -7,8 +7,8 @@ local options = require "evloop.internal.options"
 
 core.internal_code()
 
-local await, getmetatable, type = core.await, getmetatable, type
-local read_frame, write_frame, wait = http_core.read_frame, http_core.write_frame, http_core.wait
+local await = core.await
+local read_frame, write_frame = http_core.read_frame, http_core.write_frame
 
 local TEXT <const> = 1
 local BINARY <const> = 2
@@ -31,6 +31,10 @@ local MAX_REASON <const> = 123
 local READ_AHEAD <const> = 64 * 1024
 local MESSAGE_OVERHEAD <const> = 256
 
+-- A task that waits costs memory, and a new one costs time. So the reader keeps its task only once
+-- input has woken it this often since the last ping.
+local BUSY_WAKES <const> = 3
+
 local DEFAULTS = { max_message = 16 << 20, ping_interval = 30000, close_timeout = 5000 }
 
 ---@class evloop.WebSocket
@@ -40,8 +44,10 @@ local DEFAULTS = { max_message = 16 << 20, ping_interval = 30000, close_timeout 
 ---@field package _stream evloop.Stream
 ---@field package _codec userdata
 ---@field package _inbox evloop.Channel
----@field package _close_timeout number
----@field package _heard boolean whether bytes have come since the last ping
+---@field package _settings { ping_interval: number, close_timeout: number }
+---@field package _wakes integer how often input has come since the last ping
+---@field package _last? evloop.Promise the send of the last message that had to be queued
+---@field package _ahead? integer how much was queued up to that
 ---@field package _written? integer how far the output had got at the last ping, if it was behind
 ---@field package _paused? evloop.Promise wakes a reader that is too far ahead
 ---@field package _pong? string|false set while a pong waits for room: the next one's payload
@@ -50,17 +56,29 @@ local DEFAULTS = { max_message = 16 << 20, ping_interval = 30000, close_timeout 
 ---@field package _dropped? string why this end gave the connection up
 ---@field package _refusal? evloop.Promise
 ---@field package _error? evloop.Error what `_refusal` is rejected with
-local WebSocket = { __name = "evloop.WebSocket" }
+local WebSocket = { __name = "evloop.WebSocket", _settings = DEFAULTS }
 WebSocket.__index = WebSocket
 
 local connection = {}
 
+---Keeps a failure from being reported: the reader tells the program how the connection has ended.
+---@param promise evloop.Promise
+---@return boolean is_pending
+local function tolerate(promise)
+  local state = promise:state()
+  if state == "rejected" then
+    core.spawn(pcall, await, promise)
+  end
+  return state == "pending"
+end
+
 ---@param ws evloop.WebSocket
 ---@param opcode integer
 ---@param payload string
----@return evloop.Promise
+---@return evloop.Promise? room a promise of it, if the queue is full
 local function write(ws, opcode, payload)
-  return write_frame(ws._stream, ws._codec, opcode, payload)
+  local sent = write_frame(ws._stream, ws._codec, opcode, payload)
+  return tolerate(sent) and sent or nil
 end
 
 -- Ending
@@ -85,10 +103,10 @@ end
 ---@param ws evloop.WebSocket
 local function limit_closing(ws)
   local stream = ws._stream
-  stream:flush()
+  tolerate(stream:flush())
   repeat
     local written = stream:bytes_written()
-    await(core.sleep(ws._close_timeout))
+    await(core.sleep(ws._settings.close_timeout))
   until stream:bytes_written() == written
   drop(ws, "the peer did not answer the close")
 end
@@ -114,14 +132,14 @@ local pingers = {}
 ---@param ws evloop.WebSocket
 local function ping(ws)
   local stream = ws._stream
-  local is_behind = stream:flush():state() == "pending"
+  local is_behind = tolerate(stream:flush())
   local written = stream:bytes_written()
   if is_behind and written == ws._written then
     drop(ws, "the peer has stopped reading")
-  elseif not (is_behind or ws._written or ws._heard or ws._paused) then
+  elseif not (is_behind or ws._written or ws._wakes > 0 or ws._paused) then
     drop(ws, "the peer did not answer a ping")
   else
-    ws._heard, ws._written = false, is_behind and written or nil
+    ws._wakes, ws._written = 0, is_behind and written or nil
     write(ws, PING, "")
   end
 end
@@ -140,8 +158,8 @@ local function ping_all(interval, members)
 end
 
 ---@param ws evloop.WebSocket
----@param interval number
-local function start_pings(ws, interval)
+local function start_pings(ws)
+  local interval = ws._settings.ping_interval
   local pinger = pingers[interval]
   if not pinger then
     local members = {}
@@ -153,8 +171,8 @@ local function start_pings(ws, interval)
 end
 
 ---@param ws evloop.WebSocket
----@param interval number
-local function stop_pings(ws, interval)
+local function stop_pings(ws)
+  local interval = ws._settings.ping_interval
   local pinger = pingers[interval]
   pinger.members[ws], pinger.count = nil, pinger.count - 1
   if pinger.count == 0 then
@@ -172,11 +190,11 @@ local function answer_ping(ws, payload)
     ws._pong = payload
     return
   end
-  local sent = write(ws, PONG, payload)
-  if sent:state() == "pending" then
+  local room = write(ws, PONG, payload)
+  if room then
     ws._pong = false
     core.spawn(function()
-      local has_room = pcall(await, sent)
+      local has_room = pcall(await, room)
       local latest = ws._pong
       ws._pong = nil
       if has_room and latest and not ws._ended then
@@ -191,51 +209,51 @@ end
 ---Queues a message that nobody is waiting for.
 ---@param ws evloop.WebSocket
 ---@param message table
----@param last? evloop.Promise the send of the one before
----@param ahead integer how much was queued up to that
----@return evloop.Promise? last
----@return integer ahead
-local function queue(ws, message, last, ahead)
+local function queue(ws, message)
+  local last, ahead = ws._last, ws._ahead
   if not last or last:state() ~= "pending" then
     ahead = 0
   elseif ahead > READ_AHEAD then
     ws._paused = core.promise()
     await(core.race { last, ws._paused })
-    ws._paused, ws._heard, ahead = nil, true, 0
+    ws._paused, ws._wakes, ahead = nil, ws._wakes + 1, 0
   end
-  return ws._inbox:send(message), ahead + #message[1] + MESSAGE_OVERHEAD
+  ws._last, ws._ahead = ws._inbox:send(message), ahead + #message[1] + MESSAGE_OVERHEAD
 end
 
----Returns the code and the reason of a close or a refusal, or nothing if the input just ends.
+---Returns the code and the reason of a close or a refusal, or `nil` if the input just ends. If the
+---connection is quiet, it returns `false` and a promise of more input.
 ---@param ws evloop.WebSocket
----@return integer? code
----@return string? reason
+---@return integer|false|nil code
+---@return any reason
 local function read_frames(ws)
   local stream, codec, inbox = ws._stream, ws._codec, ws._inbox
-  local try_send, last, ahead = inbox.try_send, nil, 0
+  local try_send = inbox.try_send
   while true do
-    local opcode, payload, more = read_frame(stream, codec)
+    local input, opcode, payload, code = read_frame(stream, codec)
     if opcode == TEXT or opcode == BINARY then
       if not ws._ended then
         local message = { payload, opcode == TEXT and "text" or "binary", n = 2 }
         if not try_send(inbox, message) then
-          last, ahead = queue(ws, message, last, ahead)
+          queue(ws, message)
         end
       end
-    elseif opcode == CLOSE or opcode == false then
+    elseif code then
       -- The program gets a turn to answer the messages that came just before.
       await(core.sleep(0))
-      send_close(ws, more, payload)
-      return more, payload
+      send_close(ws, code, payload)
+      return code, payload
     elseif opcode == PING and not ws._ended then
       answer_ping(ws, payload)
     end
-    if not more then
-      payload = nil -- luacheck: ignore 311 (an idle connection must not keep its last message)
-      if not await(wait(stream)) then
-        return
+    if input then
+      payload = nil -- luacheck: ignore 311 (a wait must not keep the last message)
+      if ws._wakes < BUSY_WAKES then
+        return false, input
+      elseif not await(input) then
+        return nil
       end
-      ws._heard = true
+      ws._wakes = ws._wakes + 1
     end
   end
 end
@@ -245,14 +263,12 @@ end
 ---@param code any the error, unless `ok`
 ---@param reason? string
 local function finish(ws, ok, code, reason)
+  stop_pings(ws)
   local stream = ws._stream
   local is_orderly = ok and code ~= nil
   if is_orderly then
     ws.close_code, ws.close_reason = code, reason
   else
-    if not ok and code.code == "cancelled" then
-      send_close(ws, GOING_AWAY)
-    end
     ws._dropped = ws._dropped or ok and "the connection ended without a close" or tostring(code)
     ws.close_code, ws.close_reason = CUT_OFF, ws._dropped
   end
@@ -272,15 +288,22 @@ local function finish(ws, ok, code, reason)
   end
 end
 
----Is the reader, until the stream has been closed.
+---The body of the reader's task.
 ---@param ws evloop.WebSocket
----@param given evloop.WebSocketOptions
-function connection.read(ws, given)
-  local interval = given.ping_interval or DEFAULTS.ping_interval
-  start_pings(ws, interval)
-  local ok, code, reason = pcall(read_frames, ws)
-  stop_pings(ws, interval)
-  finish(ws, ok, code, reason)
+---@param outcome any of the wait for input: a boolean, or an error
+local function read(ws, outcome)
+  if outcome ~= true then
+    return finish(ws, not outcome, outcome or nil)
+  end
+  ws._wakes = ws._wakes + 1
+  local ok, code, detail = pcall(read_frames, ws)
+  if not ok or code ~= false then
+    return finish(ws, ok, code, detail)
+  end
+  local function resume(next_outcome)
+    read(ws, next_outcome)
+  end
+  detail:next(resume, resume)
 end
 
 ---@param stream evloop.Stream
@@ -288,16 +311,20 @@ end
 ---@param protocol? string
 ---@param given evloop.WebSocketOptions
 ---@return evloop.WebSocket
-function connection.new(stream, is_client, protocol, given)
+function connection.open(stream, is_client, protocol, given)
   core.mark_served(stream) -- so that a write to a peer that has gone is not reported
-  return setmetatable({
-    protocol = protocol,
+  local settings = next(given) and options.copy(given, options.copy(DEFAULTS)) or DEFAULTS
+  local ws = setmetatable({
     _stream = stream,
-    _codec = http_core.frame_codec(is_client, given.max_message or DEFAULTS.max_message),
+    _codec = http_core.frame_codec(is_client, settings.max_message),
     _inbox = core.unpacking_channel(0),
-    _close_timeout = given.close_timeout or DEFAULTS.close_timeout,
-    _heard = true,
+    _wakes = 0,
   }, WebSocket)
+  -- Most have neither, and a fifth field doubles the table.
+  ws.protocol, ws._settings = protocol, settings ~= DEFAULTS and settings or nil
+  start_pings(ws)
+  core.spawn(read, ws, true)
+  return ws
 end
 
 ---Whether an error only says that this WebSocket has ended.
@@ -319,10 +346,11 @@ end
 ---One that times out, is cancelled or loses a race takes nothing.
 ---@return evloop.Promise
 function WebSocket:receive()
-  if getmetatable(self) ~= WebSocket then
+  local inbox = self and self._inbox
+  if not inbox then
     options.check_self("receive", self, WebSocket)
   end
-  return self._inbox:receive()
+  return inbox:receive()
 end
 
 ---A broadcast awaits none of its sends, so this failure is never reported.
@@ -332,7 +360,7 @@ local function refusal(ws)
   if not ws._refusal then
     ws._refusal, ws._error = core.promise(), core.error("closed", "the WebSocket is closed")
     ws._refusal:reject(ws._error)
-    core.spawn(pcall, await, ws._refusal)
+    tolerate(ws._refusal)
   end
   return ws._refusal
 end
@@ -343,20 +371,19 @@ end
 ---@param kind? "text"|"binary" the default is text, which must be UTF-8
 ---@return evloop.Promise
 function WebSocket:send(data, kind)
-  local opcode = OPCODES[kind or "text"]
-  if not opcode or type(data) ~= "string" or getmetatable(self) ~= WebSocket then
-    options.check_self("send", self, WebSocket)
-    options.check_type("send", 1, data, "string")
-    options.refuse("send", true, "the kind must be 'text' or 'binary'")
+  local codec, opcode = self and self._codec, OPCODES[kind or "text"]
+  local sent = codec
+    and opcode
+    and not self._ended
+    and write_frame(self._stream, codec, opcode, data)
+  if sent then
+    return sent
   end
-  if self._ended then
-    return refusal(self)
-  end
-  local sent = write_frame(self._stream, self._codec, opcode, data)
-  if not sent then
-    options.refuse("send", true, "a text must be UTF-8; send other bytes as 'binary'")
-  end
-  return sent
+  options.check_self("send", self, WebSocket)
+  options.check_type("send", 1, data, "string")
+  options.refuse("send", not opcode, "the kind must be 'text' or 'binary'")
+  options.refuse("send", not self._ended, "a text must be UTF-8; send other bytes as 'binary'")
+  return refusal(self)
 end
 
 ---Sends a close after what is queued. The promise is fulfilled once the connection has ended.

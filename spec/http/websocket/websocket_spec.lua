@@ -256,6 +256,27 @@ helpers.each_mode(function()
       assert.equal("still here", (await(ws:receive())))
     end)
 
+    it("holds less than 6 KiB of Lua's memory on an idle server #unchecked", function()
+      local _ <close>, _, port = scenes.serve(scenes.echo)
+      local function used()
+        collectgarbage()
+        collectgarbage()
+        return collectgarbage "count"
+      end
+      local streams, before = {}, used()
+      for index = 1, 100 do
+        local peer = scenes.knock(port)
+        peer:send(0x81, ("a"):rep(100))
+        peer:read()
+        streams[index] = peer.stream
+      end
+      local each = (used() - before) / #streams
+      for _, stream in ipairs(streams) do
+        stream:abort()
+      end
+      assert.is_true(each < 6 + 1.5, each) -- the peer's stream counts too
+    end)
+
     it("tells the peer how its scope has ended", function()
       local codes = require("evloop.sync").channel()
       local _ <close>, url = scenes.serve(function(ws)
