@@ -152,7 +152,7 @@ local function visible(text)
   )
 end
 
--- Gives the server, and a function that sends to it and returns the complete requests and a verdict.
+-- Gives the server, and a function that sends to it and returns the whole requests and a verdict.
 local function node_server()
   local command = { "node", "spec/http/reference.js", stdin = "pipe", stdout = "pipe" }
   command.env = { LD_PRELOAD = false }
