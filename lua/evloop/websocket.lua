@@ -168,14 +168,15 @@ end
 ---@return string|function body
 function websocket.accept(request, fn, given)
   local kind = type(request)
-  local headers = (kind == "table" or kind == "userdata") and request.headers
-  options.refuse("accept", type(headers) ~= "table", "request expected, got " .. kind)
+  local is_request = (kind == "table" or kind == "userdata") and type(request.headers) == "table"
+  options.refuse("accept", not is_request, "request expected, got " .. kind)
   options.check_type("accept", 2, fn, "function")
   given = given or NONE
   options.check("accept", given, ACCEPT_TYPES)
   local problem = problem_with(given)
   options.refuse("accept", problem, problem or "")
 
+  local headers = request.headers
   local key = headers["sec-websocket-key"]
   if not is_upgrade(headers) then
     return refuse(426, "This address serves only WebSockets.")
@@ -254,6 +255,7 @@ local function connect(url, given)
     err.status, err.headers = response.status, response.headers
     error(err, 0)
   end
+  ---@cast stream -nil
   return connection.open(stream, true, response.headers["sec-websocket-protocol"], given)
 end
 

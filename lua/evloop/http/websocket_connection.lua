@@ -125,8 +125,24 @@ end
 -- Pings
 
 ---The WebSockets that have the same interval share one task.
----@type table<number, { members: table, count: integer, task: evloop.Promise }>
+---@type table<number, { members: table, count: integer, task?: evloop.Promise }>
 local pingers = {}
+
+---If the loop has been held up, answers may be waiting that no reader has seen yet.
+---@param members table<evloop.WebSocket, true>
+local function catch_up(members)
+  for ws in pairs(members) do
+    if ws._wakes == 0 and not ws._paused and not ws._ended then
+      local probe = http_core.wait(ws._stream)
+      if tolerate(probe) then
+        probe:cancel()
+      end
+    end
+  end
+  -- A reader that has no task starts in the next turn.
+  await(core.sleep(0))
+  await(core.sleep(0))
+end
 
 ---While output is behind, so is the last ping, and what counts is that the peer takes bytes.
 ---@param ws evloop.WebSocket
@@ -149,6 +165,7 @@ end
 local function ping_all(interval, members)
   while true do
     await(core.sleep(interval))
+    catch_up(members)
     for ws in pairs(members) do
       if not ws._ended then
         ping(ws)
@@ -162,10 +179,12 @@ local function start_pings(ws)
   local interval = ws._settings.ping_interval
   local pinger = pingers[interval]
   if not pinger then
-    local members = {}
-    pinger = { members = members, count = 0, task = core.spawn(ping_all, interval, members) }
-    pinger.task:unref()
+    pinger = { members = {}, count = 0 }
     pingers[interval] = pinger
+  end
+  -- debug.reset may have cancelled it.
+  if not pinger.task or pinger.task:state() ~= "pending" then
+    pinger.task = core.spawn(ping_all, interval, pinger.members):unref()
   end
   pinger.members[ws], pinger.count = true, pinger.count + 1
 end
@@ -269,6 +288,9 @@ local function finish(ws, ok, code, reason)
   if is_orderly then
     ws.close_code, ws.close_reason = code, reason
   else
+    if not ok and code.code == "cancelled" then
+      send_close(ws, GOING_AWAY)
+    end
     ws._dropped = ws._dropped or ok and "the connection ended without a close" or tostring(code)
     ws.close_code, ws.close_reason = CUT_OFF, ws._dropped
   end
@@ -321,7 +343,10 @@ function connection.open(stream, is_client, protocol, given)
     _wakes = 0,
   }, WebSocket)
   -- Most have neither, and a fifth field doubles the table.
-  ws.protocol, ws._settings = protocol, settings ~= DEFAULTS and settings or nil
+  ws.protocol = protocol
+  if settings ~= DEFAULTS then
+    ws._settings = settings
+  end
   start_pings(ws)
   core.spawn(read, ws, true)
   return ws
@@ -405,8 +430,10 @@ function WebSocket:close(code, reason)
     #reason > MAX_REASON or not utf8.len(reason),
     "the reason must be at most 123 bytes of UTF-8"
   )
-  send_close(self, code, reason)
-  return self._ended
+  return core.spawn(function() -- as a task, it works in a finaliser too
+    send_close(self, code, reason)
+    return self._ended
+  end)
 end
 
 ---@param err any

@@ -248,12 +248,29 @@ helpers.each_mode(function()
       assert.same({ "two", "binary" }, { await(ws:receive()) })
     end)
 
-    it("lives on pongs while it is idle", function()
-      local _ <close>, url = scenes.serve(scenes.echo, { ping_interval = 100 })
-      local ws <close> = await(websocket.connect(url))
-      await(ev.sleep(450))
-      ws:send "still here"
-      assert.equal("still here", (await(ws:receive())))
+    it("lives on a pong, even one that came while the loop was held up", function()
+      local peer <close>, ws = scenes.pair("server", { ping_interval = 400 })
+      helpers.in_task(function()
+        assert.equal(0x89, (peer:read()))
+        peer:send(0x8a, "")
+        peer.stream:flush()
+        local resume_at = ev.now() + 410
+        repeat
+        until ev.now() > resume_at
+        assert.equal(0x89, (peer:read()))
+        assert.is_nil(ws.close_code)
+      end)()
+    end)
+
+    it("can be closed by a finaliser", function()
+      local peer <close>, ws = scenes.pair "client"
+      setmetatable({}, {
+        __gc = function()
+          ws:close(4000)
+        end,
+      })
+      collectgarbage()
+      assert.equal(4000, (peer:read_close()))
     end)
 
     it("holds less than 6 KiB of Lua's memory on an idle server #unchecked", function()
