@@ -47,7 +47,7 @@ static bool is_full(const Stream *lower) { return output_size(&lower->output) >=
 
 /* An error of 0 stands for a lower that is closed or shut down. */
 static Transfer pass_on(Upper *upper, int error) {
-  if (error && error < ETRANSPORT) return -error;
+  if (error && (error < ETRANSPORT || error == ESTALLED)) return -error;
   upper->blames_lower = true;
   return -ETRANSPORT;
 }

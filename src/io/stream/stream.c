@@ -17,7 +17,7 @@ void stream_push_error(lua_State *L, Stream *stream, int error, const char *acti
                (lua_Integer)output_size(&stream->output));
   } else if (error == ESTALLED) {
     error_push(L, "timeout", "%s: there was no progress for %I ms", action,
-               (lua_Integer)(stream->watchdog.limit / MILLISECOND));
+               (lua_Integer)(stream_bottom(stream)->watchdog.limit / MILLISECOND));
   } else if (error == ENEVER_OPENED) {
     error_push(L, "closed", "%s: the stream was closed before its handshake ended", action);
   } else {

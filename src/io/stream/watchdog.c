@@ -50,6 +50,7 @@ static void check_progress(Loop *loop, Stream *stream) {
   if (watchdog->stalls < CHECKS && check_soon(loop, watchdog)) return;
   int error = watchdog->stalls < CHECKS ? ENOMEM : ESTALLED;
   if (!stream->read_error) stream->read_error = error;
+  stream->read_blocked = false;
   if (stream->anchor && !stream->write_error) stream->write_error = error;
   stream_on_io(loop_state(loop), loop, stream, 0);
 }
@@ -58,7 +59,7 @@ static void on_timer(Loop *loop, Timer *timer) {
   Stream *stream = CONTAINER_OF(timer, Stream, watchdog.timer);
   Watchdog *watchdog = &stream->watchdog;
   if (stream->handle.spare) {
-    Nanos deadline = later(watchdog->idle_since, watchdog->limit);
+    Nanos deadline = time_after(watchdog->idle_since, watchdog->limit);
     if (deadline <= loop_deadline(loop, 0) || !check_by(loop, watchdog, deadline))
       stream_drop(loop, stream);
   } else if (watchdog->limit != NEVER) {
@@ -118,7 +119,7 @@ bool stream_set_idle(Loop *loop, Stream *stream, Nanos limit) {
   watchdog->limit = limit;
   watchdog->idle_since = loop_deadline(loop, 0);
   if (limit == 0 || !is_quiet(stream) ||
-      !check_by(loop, watchdog, later(watchdog->idle_since, limit))) {
+      !check_by(loop, watchdog, time_after(watchdog->idle_since, limit))) {
     stream_drop(loop, stream);
     return false;
   }
@@ -130,7 +131,7 @@ int stream_reuse(Loop *loop, Stream *stream, bool careful) {
   Watchdog *watchdog = &stream->watchdog;
   if (stream->ending == CLOSED) return EPIPE;
   if (!stream->handle.spare) return EBUSY;
-  if (careful || loop_deadline(loop, 0) > later(watchdog->idle_since, FRESH)) {
+  if (careful || loop_deadline(loop, 0) > time_after(watchdog->idle_since, FRESH)) {
     stream->read_blocked = false;
     if (!stream_check_idle(loop, stream)) return EPIPE;
   }
