@@ -118,7 +118,8 @@ demo: need-BUILD
 
 test: need-TEST
 	@$(MAKE) -s $(PARALLEL) all spec-programs $(BUSTED_SETUP)
-	@$(RUN) $(SPEC_RUNNER) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(if $(SPEC_RUNNER),,$(SPEC))
+	@unset http_proxy https_proxy no_proxy HTTPS_PROXY NO_PROXY; \
+	$(RUN) $(SPEC_RUNNER) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(if $(SPEC_RUNNER),,$(SPEC))
 
 INSTALL_CMOD ?= $(PREFIX)/lib/lua/$(LUA_VERSION)
 INSTALL_LMOD ?= $(PREFIX)/share/lua/$(LUA_VERSION)

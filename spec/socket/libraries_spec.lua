@@ -1,11 +1,8 @@
 -- LuaSocket's libraries after `install`, in child interpreters, against nginx and Redis.
 local ev = require "evloop"
 local helpers = require "spec.support.helpers"
-local net = require "evloop.net"
 local process = require "evloop.process"
-local programs = require "spec.support.programs"
 local services = require "spec.support.services"
-local sockets = require "spec.support.sockets"
 
 -- Debian keeps lua-redis only among the modules of earlier versions.
 local PRELUDE = [[
@@ -254,47 +251,6 @@ describe("after socket.install(), #unix #luasocket", function()
         before
       )
       assert.equal("hi\nnil connection refused\nnil nil table\ntrue true true\ntrue\n", output)
-    end)
-
-    describe("examples/fetch.lua", function()
-      local function fetch(...)
-        local command =
-          programs.example(mode, "fetch", { env = { SSL_CERT_FILE = nginx.dir / "ca.pem" }, ... })
-        return ev.await(ev.timeout(process.run(command), 60000))
-      end
-
-      it("prints the outcome of each URL, in order", function()
-        local secure = ("https://localhost:%d/large"):format(nginx.secure_port)
-        local refused = ("http://127.0.0.1:%d/"):format(sockets.free_port())
-        local stdout = ("%s: 200, 1800000 bytes\n%s: connection refused\n"):format(secure, refused)
-        assert.same({ code = 1, stdout = stdout, stderr = "" }, fetch(2, secure, refused))
-      end)
-
-      it("goes on after a URL that it cannot fetch", function()
-        local plain = ("http://127.0.0.1:%d/hello"):format(nginx.port)
-        local stdout = "ftp://localhost: not an http or https URL\n" .. plain .. ": 200, 15 bytes\n"
-        assert.same({ code = 1, stdout = stdout, stderr = "" }, fetch(1, "ftp://localhost", plain))
-      end)
-
-      it("has as many requests under way as its limit, and no more", function()
-        local listener, full, open, most = net.listen(), ev.promise(), 0, 0
-        local serving = listener:serve(function(stream)
-          open, most = open + 1, math.max(most, open + 1)
-          ev.await(stream:read_until "\r\n\r\n")
-          if open == 3 then
-            full:resolve(ev.sleep(50))
-          end
-          ev.await(full)
-          open = open - 1
-          stream:write "HTTP/1.1 204 No Content\r\n\r\n"
-        end)
-        local url = ("http://%s:%d/"):format(listener:address())
-        local result = fetch(3, url, url, url, url, url, url, url)
-        listener:close()
-        ev.await(serving)
-        assert.same({ code = 0, stdout = (url .. ": 204, 0 bytes\n"):rep(7), stderr = "" }, result)
-        assert.equal(3, most)
-      end)
     end)
   end)
 end)

@@ -70,6 +70,7 @@ http {
     location = /secured { return 302 https://localhost:$secure_port/hello; }
     location = /twice { return 302 https://localhost:$secure_port/secured; }
     location = /chunked { ssi on; ssi_types *; alias large; }
+    location = /gzip { gzip on; gzip_types *; alias large; }
     location /put/ { dav_methods PUT; create_full_put_path on; }
     #locations
   }

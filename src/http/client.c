@@ -44,10 +44,11 @@ static bool is_plain_target(const char *at, const char *end) {
 }
 
 /* Takes a URL. Returns it up to the end of its authority, and the rest if that can be sent as it
- * is. It does not check the first. */
+ * is. It does not check the first. Returns nothing for any other type. */
 static int split_url(lua_State *L) {
+  if (lua_type(L, 1) != LUA_TSTRING) return 0;
   size_t size;
-  const char *url = luaL_checklstring(L, 1, &size), *end = url + size;
+  const char *url = lua_tolstring(L, 1, &size), *end = url + size;
   const char *slash = memchr(url, '/', size);
   const char *rest = slash && slash[1] == '/' ? slash + 2 : end;
   while (rest < end && *rest != '/' && *rest != '?' && *rest != '#') rest++;
@@ -136,6 +137,24 @@ static int format_fields(lua_State *L) {
   return 1;
 }
 
+/* Takes a stream, its time-out, a body, and the pieces of a head. Queues them, and returns a
+ * promise of the first input. */
+static int send_request(lua_State *L) {
+  const evloop_StreamApi *streams = streams_of(L);
+  Buffer head;
+  int top = lua_gettop(L);
+  buffer_init(L, &head);
+  for (int i = 4; i <= top; i++) {
+    size_t size;
+    const char *piece = luaL_checklstring(L, i, &size);
+    buffer_add(&head, piece, size);
+  }
+  streams->set_timeout(L, 1, luaL_checknumber(L, 2));
+  streams->write(L, 1, &(evloop_Bytes){head.data, head.size}, 1, lua_rawlen(L, 3) ? 3 : 0);
+  streams->wait(L, 1, 1);
+  return 1;
+}
+
 /* Responses */
 
 /* Joined, they would read as one URL with a comma in it. */
@@ -144,6 +163,14 @@ static bool has_two_locations(const Head *head, const char *data) {
   for (const Field *field = head->fields; field < head->fields + head->field_count; field++)
     count += is_named(data + field->name.start, field->name.size, "location");
   return count > 1;
+}
+
+static void push_response(lua_State *L, const Head *head, const char *data) {
+  lua_createtable(L, 0, 4);
+  lua_pushinteger(L, head->status);
+  lua_setfield(L, -2, "status");
+  fields_push(L, head, data);
+  lua_setfield(L, -2, "headers");
 }
 
 static int refuse(lua_State *L, const char *cause) {
@@ -177,11 +204,7 @@ static int take_head(lua_State *L) {
   }
   if (head.status / 100 == 3 && has_two_locations(&head, input.data))
     return refuse(L, "more than one Location");
-  lua_createtable(L, 0, 4);
-  lua_pushinteger(L, head.status);
-  lua_setfield(L, -2, "status");
-  fields_push(L, &head, input.data);
-  lua_setfield(L, -2, "headers");
+  push_response(L, &head, input.data);
   streams->consume(stream, head.size);
   if (head.length >= 0)
     lua_pushinteger(L, head.length);
@@ -209,25 +232,60 @@ static size_t push_chunks(lua_State *L, evloop_Bytes input, uint64_t max) {
   }
 }
 
+/* Pushes a body if all of it is there, and adds its size in the input to `*used`. */
+static bool push_body(lua_State *L, evloop_Bytes input, int64_t length, uint64_t max,
+                      size_t *used) {
+  if (length == HEAD_CHUNKED) {
+    size_t size = push_chunks(L, input, max);
+    *used += size;
+    return size > 0;
+  }
+  if (length < 0 || (uint64_t)length > input.size || (uint64_t)length > max) return false;
+  lua_pushlstring(L, input.data, (size_t)length);
+  *used += (size_t)length;
+  return true;
+}
+
 /* Takes a stream, a length from take_head, and the most bytes. Returns the body if all of it is
  * buffered; or else takes nothing, and leaves it to open_body to say what is wrong. */
 static int take_body(lua_State *L) {
   const evloop_StreamApi *streams = streams_of(L);
   evloop_Stream *stream = streams->check(L, 1);
+  int64_t length = lua_isinteger(L, 2)                              ? lua_tointeger(L, 2)
+                   : strcmp(luaL_checkstring(L, 2), "chunked") == 0 ? HEAD_CHUNKED
+                                                                    : HEAD_UNTIL_CLOSE;
+  uint64_t max = (uint64_t)luaL_checkinteger(L, 3);
+  size_t used = 0;
+  if (!push_body(L, streams->peek(stream), length, max, &used)) return 0;
+  streams->consume(stream, used);
+  return 1;
+}
+
+/* Takes a stream, whether the request was HEAD, the most bytes of body, a URL and an idle time. A
+ * simple response is all buffered, final, no redirect, not encoded, and keeps its connection. It
+ * returns one, and what set_idle gives; and takes nothing of any other. */
+static int take_simple(lua_State *L) {
+  const evloop_StreamApi *streams = streams_of(L);
+  evloop_Stream *stream = streams->check(L, 1);
   uint64_t max = (uint64_t)luaL_checkinteger(L, 3);
   evloop_Bytes input = streams->peek(stream);
-  size_t size;
-  if (lua_isinteger(L, 2)) {
-    uint64_t length = (uint64_t)lua_tointeger(L, 2);
-    if (length > input.size || length > max) return 0;
-    size = (size_t)length;
-    lua_pushlstring(L, input.data, size);
-  } else {
-    size = strcmp(luaL_checkstring(L, 2), "chunked") == 0 ? push_chunks(L, input, max) : 0;
-    if (size == 0) return 0;
-  }
-  streams->consume(stream, size);
-  return 1;
+  Head head;
+  if (head_parse_response(&head, input.data, input.size, MAX_HEAD, 0, lua_toboolean(L, 2)) !=
+          HEAD_DONE ||
+      head.status < 200 || head.status / 100 == 3 || !head.keep_alive ||
+      head.kinds & FIELD_BIT(FIELD_CONTENT_ENCODING))
+    return 0;
+  size_t used = head.size;
+  if (!push_body(L, (evloop_Bytes){input.data + used, input.size - used}, head.length, max, &used))
+    return 0;
+  push_response(L, &head, input.data);
+  lua_pushvalue(L, -2);
+  lua_setfield(L, -2, "body");
+  lua_pushvalue(L, 4);
+  lua_setfield(L, -2, "url");
+  streams->consume(stream, used);
+  lua_pushboolean(L, streams->set_idle(L, 1, luaL_checknumber(L, 5)));
+  return 2;
 }
 
 /* Connections. evloop.h describes these. */
@@ -258,6 +316,8 @@ static int reuse(lua_State *L) {
 const luaL_Reg client_functions[] = {{"split_url", split_url},
                                      {"base64", base64},
                                      {"format_fields", format_fields},
+                                     {"send_request", send_request},
+                                     {"take_simple", take_simple},
                                      {"take_head", take_head},
                                      {"take_body", take_body},
                                      {"set_timeout", set_timeout},

@@ -11,7 +11,7 @@ local url = require "evloop.http.url"
 
 core.internal_code()
 
-local copy, pass_on = options.copy, options.pass_on
+local copy, pass_on, spawn = options.copy, options.pass_on, core.spawn_for_caller
 local perform, split_url = round_trip.perform, http_core.split_url
 
 ---@class evloop.HttpClientOptions
@@ -302,14 +302,12 @@ end
 local function locate(settings, text)
   local start, target = split_url(text)
   local routes = settings.routes
-  local route = target and routes[settings.scope .. start]
-  if route then
-    local origin = route.url.origin
-    return route, target, start == origin and text or origin .. target
+  local name = settings.scope .. start
+  local route = routes[name]
+  if route and target then
+    return route, target, route.url.origin .. target
   end
   local parsed = demand(url.parse(text))
-  local name = settings.scope .. start
-  route = routes[name]
   if not route then
     if routes.count == MAX_ROUTES then
       for key in pairs(routes) do
@@ -356,6 +354,25 @@ local function add_options(request, given)
       .. (target:find "[?&]$" and "" or target:find "%?" and "&" or "?")
       .. query
     request.url = request.route.url.origin .. request.target
+  end
+end
+
+---For a URL alone, of a known origin, that has nothing to check or to change.
+---@param settings evloop.HttpSettings
+---@param given any
+---@return evloop.HttpOutgoing?
+local function prepare_simple(settings, given)
+  local start, target = split_url(given)
+  local route, fields = target and settings.routes[settings.scope .. start], settings.fields
+  if route and route.url.origin == start and not fields.length then
+    return {
+      settings = settings,
+      route = route,
+      url = target == "/" and start .. "/" or given,
+      target = target,
+      method = "GET",
+      fields = fields,
+    }
   end
 end
 
@@ -434,7 +451,10 @@ local function redirect(request, response)
     request.method, request.body = "GET", nil
     drop_headers(request, FOR_THE_BODY)
   end
-  demand(round_trip.can_replay(request), "a body that is a stream or a function is sent only once")
+  demand(
+    type(request.body or "") == "string",
+    "a body that is a stream or a function is sent only once"
+  )
   if to.origin ~= from.origin then
     request.settings = without_identity(request.settings)
     drop_headers(request, FOR_ONE_ORIGIN)
@@ -486,7 +506,9 @@ function Client:request(given)
   if self.settings.pool.closed then
     error(core.error("closed", "the client is closed"))
   end
-  local task = core.spawn_for_caller(run, pass_on("request", prepare, self.settings, given))
+  local request = prepare_simple(self.settings, given)
+    or pass_on("request", prepare, self.settings, given)
+  local task = spawn(run, request)
   return task
 end
 
@@ -512,7 +534,8 @@ local shared
 ---@return evloop.Promise
 function client.request(given)
   shared = shared or new_settings {}
-  local task = core.spawn_for_caller(run, pass_on("request", prepare, shared, given))
+  local request = prepare_simple(shared, given) or pass_on("request", prepare, shared, given)
+  local task = spawn(run, request)
   return task
 end
 

@@ -13,9 +13,10 @@ core.internal_code()
 
 local await = ev.await
 local wait, take_head, take_body = http_core.wait, http_core.take_head, http_core.take_body
-local set_idle, set_timeout = http_core.set_idle, http_core.set_timeout
+local send_request, take_simple = http_core.send_request, http_core.take_simple
+local put, take = pool.put, pool.take
 
-local IDLE_MS = 30000
+local IDLE_MS, MAX_BODY = 30000, 64 << 20
 
 -- A string up to this size is queued with the head, and needs no task to watch over it.
 local SMALL_BODY = 16384
@@ -137,32 +138,43 @@ local function upload(connection, body, length)
   connection.failure = { value = err }
 end
 
+---@param request evloop.HttpOutgoing
+---@return string framing the last lines of the head
+---@return string? small the body, if it goes with the head
+local function frame(request)
+  local body = request.body or ""
+  local length = type(body) == "string" and #body or request.fields.length
+  local framing = length and "Content-Length: " .. length .. "\r\n\r\n"
+    or "Transfer-Encoding: chunked\r\n\r\n"
+  return framing, type(body) == "string" and length <= SMALL_BODY and body or nil
+end
+
 ---@param connection evloop.HttpConnection
 ---@param request evloop.HttpOutgoing
+---@return evloop.Promise arrival of the first bytes of the response
 local function send(connection, request)
-  local route, fields, body, method = request.route, request.fields, request.body, request.method
-  local length, framing = fields.length, "\r\n"
-  if type(body) == "string" or not body and EXPECTS_BODY[method] then
-    length = body and #body or 0
+  local route, fields, method = request.route, request.fields, request.method
+  ---@type string, string?
+  local framing, small = "\r\n", ""
+  if request.body or EXPECTS_BODY[method] then
+    framing, small = frame(request)
   end
-  if body or length == 0 then
-    framing = length and "Content-Length: " .. length .. "\r\n\r\n"
-      or "Transfer-Encoding: chunked\r\n\r\n"
-  end
-  local small = not body or type(body) == "string" and length <= SMALL_BODY
-  connection.stream:write(
+  local arrival = send_request(
+    connection.stream,
+    request.settings.timeout,
+    small or "",
     method,
     route.before_target,
     request.target,
     fields.host and route.after_target or route.after_target_with_host,
     method == "HEAD" and fields.text or fields.text_with_gzip,
-    framing,
-    small and body or ""
+    framing
   )
   if not small then
     connection.sending = true
-    connection.upload = ev.spawn(upload, connection, body, length)
+    connection.upload = ev.spawn(upload, connection, request.body, fields.length)
   end
+  return arrival
 end
 
 -- Receiving
@@ -174,7 +186,7 @@ end
 ---@return boolean keep_alive
 local function receive_head(connection, bodiless)
   local stream, progress = connection.stream, 0
-  while await(wait(stream)) do
+  while await(wait(stream, connection.heard and http_core.buffered(stream) + 1 or 1)) do
     connection.heard = true
     local response, detail, keep_alive = take_head(stream, bodiless, progress)
     if response then
@@ -227,8 +239,8 @@ end
 ---@param keep boolean
 local function release(connection, request, keep)
   connection.owned = false
-  if set_idle(connection.stream, keep and IDLE_MS or 0) then
-    pool.put(request.settings.pool, request.route.key, connection)
+  if http_core.set_idle(connection.stream, keep and IDLE_MS or 0) then
+    put(request.settings.pool, request.route.key, connection)
   else
     observe(connection.stream)
   end
@@ -252,7 +264,7 @@ local function hand_over(connection, request, length, keep, gzip)
   local body = http_core.open_body(stream, length, max, gzip, true)
   http_core.set_idle_after(body, keep and IDLE_MS or 0)
   if keep then
-    pool.put(settings.pool, request.route.key, connection)
+    put(settings.pool, request.route.key, connection)
   end
   connection.owned = false
   return body
@@ -263,12 +275,10 @@ end
 ---@param request evloop.HttpOutgoing
 ---@return evloop.HttpResponse
 ---@return evloop.Stream? upgraded
-local function converse(connection, request)
+local function receive(connection, request)
   local _ <close> = connection
   local stream, settings = connection.stream, request.settings
   connection.owned, connection.heard = true, false
-  set_timeout(stream, settings.timeout)
-  send(connection, request)
   local response, length, keep = receive_head(connection, request.method == "HEAD")
   local status, headers = response.status, response.headers
   response.url = request.url
@@ -276,7 +286,7 @@ local function converse(connection, request)
     if not settings.upgrade then
       error(core.error("protocol", "the server switched protocols, which nobody asked for"))
     end
-    set_timeout(stream, math.huge)
+    http_core.set_timeout(stream, math.huge)
     connection.owned, response.body = false, ""
     return response, stream
   end
@@ -292,7 +302,7 @@ local function converse(connection, request)
     response.body = hand_over(connection, request, length, keep, gzip)
     return response
   end
-  local max = settings.max_body or 64 << 20
+  local max = settings.max_body or MAX_BODY
   local body, ended = not gzip and take_body(stream, length, max), true
   if not body then
     body, ended = read_body(stream, length, max, gzip)
@@ -364,34 +374,59 @@ local function connect_for(request)
   error(explain(result, request), 0)
 end
 
----Whether the request's body can be sent a second time.
 ---@param request evloop.HttpOutgoing
 ---@return boolean
-function round_trip.can_replay(request)
-  return not request.body or type(request.body) == "string"
+local function may_resend(request)
+  return IDEMPOTENT[request.method] and (not request.body or type(request.body) == "string")
+end
+
+---@param connection evloop.HttpConnection on which the request has been sent
+---@param request evloop.HttpOutgoing
+---@param reused? evloop.HttpConnection
+---@return evloop.HttpResponse response
+---@return evloop.Stream? upgraded
+local function conclude(connection, request, reused)
+  local ok, result, upgraded = pcall(receive, connection, request)
+  if connection.failure then
+    error(connection.failure.value, 0)
+  elseif ok then
+    return result, upgraded
+  elseif reused and not connection.heard and STALE[result.code] and may_resend(request) then
+    return round_trip.perform(request, true)
+  end
+  error(explain(result, request), 0)
 end
 
 ---Sends a request and awaits its response, which has no body if it is a redirect to follow.
 ---@param request evloop.HttpOutgoing
+---@param anew? boolean takes no connection from the pool
 ---@return evloop.HttpResponse response
 ---@return evloop.Stream? upgraded
-function round_trip.perform(request)
-  local may_retry = IDEMPOTENT[request.method]
-    and round_trip.can_replay(request)
-  local connection = pool.take(request.settings.pool, request.route.key, not may_retry)
-  may_retry = may_retry and connection
-  while true do
-    connection = connection or connect_for(request)
-    local ok, result, upgraded = pcall(converse, connection, request)
-    if connection.failure then
-      error(connection.failure.value, 0)
-    elseif ok then
-      return result, upgraded
-    elseif not (may_retry and not connection.heard and STALE[result.code]) then
-      error(explain(result, request), 0)
+function round_trip.perform(request, anew)
+  local settings, key = request.settings, request.route.key
+  local connections = settings.pool
+  local reused = not anew and take(connections, key, not may_resend(request)) or nil
+  local connection = reused or connect_for(request)
+  -- A failure here comes again in `conclude`, which also takes any response that is not simple.
+  pcall(await, send(connection, request))
+  if not (connection.sending or settings.stream or connections.closed or request.fields.close) then
+    local response, idle = take_simple(
+      connection.stream,
+      request.method == "HEAD",
+      settings.max_body or MAX_BODY,
+      request.url,
+      IDLE_MS
+    )
+    if response then
+      if idle then
+        put(connections, key, connection)
+      else
+        observe(connection.stream)
+      end
+      return response
     end
-    connection, may_retry = nil, false
   end
+  return conclude(connection, request, reused)
 end
 
 return round_trip
