@@ -157,6 +157,7 @@ sockets.each_mode(function(mode)
         ["proxy's URL"] = { headers = { ["Proxy-Authorization"] = "x" } },
         ["has 1 bytes"] = { headers = { ["content-length"] = 2 }, body = "x" },
         ["authorization too"] = { url = "http://a@localhost", headers = { Authorization = "x" } },
+        ["a scheme"] = { url = "count" },
         ["evloop.websocket"] = { url = "ws://localhost" },
         ["'heders'"] = { heders = {} },
         ["'body'"] = { body = io.stdout },

@@ -51,9 +51,14 @@ local perform, split_url = round_trip.perform, http_core.split_url
 ---@field fields evloop.HttpFields
 ---@field scope string stands for `tls` and `proxy`
 ---@field environment evloop.ProxyEnvironment
----@field routes { count: integer, [string]: evloop.HttpRoute } by scope and start of a URL
+---@field routes evloop.HttpRoutes
 ---@field pool evloop.HttpPool
 ---@field upgrade? boolean
+
+---The routes that a client has made, by their scope and then by the start of a URL.
+---@class evloop.HttpRoutes
+---@field scopes table<string, table<string, evloop.HttpRoute>>
+---@field count integer
 
 ---The way to an origin.
 ---@class evloop.HttpRoute
@@ -236,7 +241,7 @@ local function new_settings(given, upgrade)
     fields = http_core.format_fields(given.headers, upgrade),
     scope = "",
     environment = proxy.read_environment(),
-    routes = { count = 0 },
+    routes = { scopes = {}, count = 0 },
     pool = pool.new(),
     upgrade = upgrade,
   }, given)
@@ -301,21 +306,19 @@ end
 ---@return string canonical
 local function locate(settings, text)
   local start, target = split_url(text)
-  local routes = settings.routes
-  local name = settings.scope .. start
-  local route = routes[name]
+  local routes, scope = settings.routes, settings.scope
+  local route = routes.scopes[scope] and routes.scopes[scope][start]
   if route and target then
     return route, target, route.url.origin .. target
   end
   local parsed = demand(url.parse(text))
   if not route then
-    if routes.count == MAX_ROUTES then
-      for key in pairs(routes) do
-        routes[key] = key == "count" and 0 or nil
-      end
-    end
     route = new_route(settings, parsed)
-    routes[name], routes.count = route, routes.count + 1
+    if routes.count == MAX_ROUTES then
+      routes.scopes, routes.count = {}, 0
+    end
+    routes.scopes[scope] = routes.scopes[scope] or {}
+    routes.scopes[scope][start], routes.count = route, routes.count + 1
   end
   return route, parsed.target, parsed.origin .. parsed.target
 end
@@ -344,9 +347,10 @@ local function add_options(request, given)
       http_core.format_fields(defaults and merge_headers(defaults, headers) or headers)
   end
   if type(body) == "userdata" then
-    demand(body.pipe_to, "option 'body' must be a string, a stream or a function")
+    local stream = body --[[@as evloop.Stream]]
+    demand(stream.pipe_to, "option 'body' must be a string, a stream or a function")
   end
-  request.method, request.body = method_of(given), body
+  request.method, request.body = method_of(given), given.body
   local query = given.query and form.encode_form(given.query) or ""
   if query ~= "" then
     local target = request.target
@@ -363,7 +367,8 @@ end
 ---@return evloop.HttpOutgoing?
 local function prepare_simple(settings, given)
   local start, target = split_url(given)
-  local route, fields = target and settings.routes[settings.scope .. start], settings.fields
+  local known, fields = settings.routes.scopes[settings.scope], settings.fields
+  local route = target and known and known[start]
   if route and route.url.origin == start and not fields.length then
     return {
       settings = settings,
@@ -416,6 +421,7 @@ end
 ---@param names table<string, true>
 local function drop_headers(request, names)
   local fields = request.fields
+  ---@type table<string, any>
   local headers = { ["content-length"] = request.body and fields.length }
   for name, value in fields.text:gmatch "(.-): (.-)\r\n" do
     if not names[name:lower()] then
@@ -472,6 +478,7 @@ end
 local function follow(request, response)
   local most, upgraded = request.settings.redirects, nil
   for count = 0, most do
+    ---@type boolean, string?
     local ok, problem = false, ("there are more than %d"):format(most)
     if count < most then
       ok, problem = pcall(redirect, request, response)

@@ -99,7 +99,7 @@ end
 ---@param body evloop.HttpBody
 ---@param length? integer
 local function send_body(stream, body, length)
-  local _ <close> = type(body) == "userdata" and body
+  local _ <close> = type(body) == "userdata" and body or nil --[[@as evloop.Stream?]]
   if type(body) == "string" then
     stream:write(body)
   elseif type(body) == "function" or not length then
@@ -303,11 +303,12 @@ local function receive(connection, request)
     return response
   end
   local max = settings.max_body or MAX_BODY
+  ---@type string|false|nil, boolean
   local body, ended = not gzip and take_body(stream, length, max), true
   if not body then
     body, ended = read_body(stream, length, max, gzip)
   end
-  response.body = body
+  response.body = body --[[@as string]]
   if connection.sending and status < 300 then
     finish_upload(connection)
   end
@@ -369,7 +370,8 @@ local function connect_for(request)
   if ok then
     return result
   elseif type(request.body) == "userdata" then
-    request.body:close()
+    local body = request.body --[[@as evloop.Stream]]
+    body:close()
   end
   error(explain(result, request), 0)
 end
@@ -386,6 +388,7 @@ end
 ---@return evloop.HttpResponse response
 ---@return evloop.Stream? upgraded
 local function conclude(connection, request, reused)
+  ---@type boolean, any, evloop.Stream?
   local ok, result, upgraded = pcall(receive, connection, request)
   if connection.failure then
     error(connection.failure.value, 0)
