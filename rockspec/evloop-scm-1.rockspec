@@ -60,6 +60,7 @@ build = {
         "src/io/net/connections.c",
         "src/io/net/datagrams.c",
         "src/io/net/inherited.c",
+        "src/io/net/socket_file.c",
         "src/io/process/given.c",
         "src/io/process/process.c",
         "src/io/process/signal_watch.c",

@@ -252,6 +252,21 @@ describe("at the end of a program, #unix", function()
       local source = [[Listener = require("evloop.net").listen { path = os.getenv "path" } ]]
       assert.equal("", shell("rm FILE; path=FILE LUA; test -e FILE && echo left", source .. ending))
     end)
+
+    for place, move in pairs {
+      ["in a message"] = "Channel = worker.channel(1); await(Channel:send(listener)) ",
+      ["on a worker #threads"] = "Pool = worker.pool(1); await(Pool:work(Keep, listener)) ",
+    } do
+      it(("a listener %s removes its socket file when %s"):format(place, how), function()
+        local source = [[
+          local worker = require "evloop.worker"
+          local listener = require("evloop.net").listen { path = os.getenv "path" }
+          function Keep(value) Kept = value end
+        ]] .. move
+        local command = "rm FILE; path=FILE LUA; test -e FILE && echo left"
+        assert.equal("", shell(command, source .. ending))
+      end)
+    end
   end
 
   it("a stuck peer is given up with a count, and a file still gets its bytes", function()

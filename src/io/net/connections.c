@@ -1,19 +1,17 @@
 /* The two ways to get a connected socket: listening, and connecting to one address. */
 #include "io/net/addresses.h"
 #include "io/net/inherited.h"
+#include "io/net/socket_file.h"
 #include "io/source.h"
 #include "io/stream/stream.h"
-#include "platform/files.h"
 
 #include <errno.h>
-#include <string.h>
 
 typedef struct Listener {
   Source source;
   int accepted;                  /* a connection that has no stream yet, or -1 */
   const Transport *transport;    /* of its streams */
-  char path[ADDRESS_LABEL_SIZE]; /* of a Unix socket's file */
-  FileStatus file;               /* what was made there */
+  SocketFile *file; /* or NULL */
 } Listener;
 
 static int peek(lua_State *L, Source *source) {
@@ -33,30 +31,15 @@ static void consume(lua_State *L, Source *source) {
 
 static void discard(lua_State *L, Loop *loop) { stream_abort(L, loop, lua_touserdata(L, -1)); }
 
-/* By now the path may be another server's, or the working directory another one. */
-static void remove_socket_file(const Listener *listener) {
-  FileStatus now;
-  if (file_status(listener->path, false, &now) == 0 && now.inode == listener->file.inode &&
-      now.device == listener->file.device)
-    file_remove(listener->path);
-}
-
 static void close_listener(void *object, bool forked) {
+  (void)forked;
   const Listener *listener = object;
-  if (listener->path[0] && !forked) remove_socket_file(listener);
+  socket_file_release(listener->file);
   if (listener->accepted >= 0) socket_close(listener->accepted);
   socket_close(listener->source.watch.fd);
 }
 
 static void release(Source *source) { close_listener(source, loop_forked(source->loop)); }
-
-/* A file that os.exit left behind would keep the next server from listening. */
-static void finish(Loop *loop, Handle *handle, Nanos *give_up_at) {
-  (void)loop, (void)give_up_at;
-  Listener *listener = CONTAINER_OF(handle, Listener, source.handle);
-  if (listener->path[0]) remove_socket_file(listener);
-  listener->path[0] = '\0';
-}
 
 /* Moving. The parcel is a copy of the listener, of whose source only the descriptor counts. */
 
@@ -104,7 +87,6 @@ static const Function methods[] = {{"accept", source_request, MUTATES},
 
 static const SourceKind listener_kind = {SOURCE_KIND("listener", "listener", methods),
                                          .type.mover = &mover,
-                                         .handle.finish = finish,
                                          .request = REQUEST_KIND("accept", EXTERNAL | UNHURRIED),
                                          .peek = peek,
                                          .consume = consume,
@@ -132,13 +114,14 @@ static int listen_on(lua_State *L, Loop *loop) {
   bool has_path = lua_isnoneornil(L, 2);
   Listener *listener = source_new(L, loop, &listener_kind, sizeof *listener);
   int fd, error = where.error ? where.error : socket_bind(&where.address, options, &fd);
+  if (!error && has_path && address_path(&where.address).data[0] &&
+      !(listener->file = socket_file_adopt(where.label))) {
+    socket_close(fd);
+    error = ENOMEM;
+  }
   if (error) return raise_errno(L, error, lua_pushfstring(L, "cannot listen on %s", where.label));
   listener->accepted = -1;
   listener->transport = has_path ? &unix_transport : &tcp_transport;
-  if (has_path && address_path(&where.address).data[0]) {
-    memcpy(listener->path, where.label, sizeof where.label);
-    file_status(where.label, false, &listener->file);
-  }
   source_attach(loop, &listener->source, fd);
   return 1;
 }
