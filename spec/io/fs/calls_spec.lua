@@ -39,6 +39,31 @@ helpers.each_mode(function()
       assert.equal("EINVAL", (refusal(fs.copy(file, dir / "./file"))))
       assert.equal("kept", dir:get "file")
     end)
+
+    it("leaves the old file, or none, when it fails half way #unix", function()
+      local dir <close> = folder()
+      dir:put("from", ("x"):rep(1e6))
+      dir:put("old", "good")
+      dir:put(
+        "script",
+        [[local ev, fs = require "evloop", require "evloop.fs"
+          for _, to in ipairs { "old", "new" } do
+            print(select(2, pcall(ev.await, fs.copy("from", to))).code)
+          end]]
+      )
+      local output = dir:shell [[trap '' XFSZ && ulimit -f 64 && "$EVLOOP_LUA" script]]
+      assert.equal("EFBIG\nEFBIG\n", output)
+      assert.is_true(dir:get "old" == "good")
+      assert.same({ "from", "old", "script" }, await(fs.list(dir.path)))
+    end)
+
+    it("keeps the links to the file that it copies over #unix", function()
+      local dir <close> = folder()
+      dir:shell "echo longer >a && echo longer >b && ln a hard && ln -s b soft"
+      await(fs.copy(dir:put("from", "new"), dir / "hard"))
+      await(fs.copy(dir / "from", dir / "soft"))
+      assert.same({ "new", "new" }, { dir:get "a", dir:get "b" })
+    end)
   end)
 
   describe("permissions #unix", function()

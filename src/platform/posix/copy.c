@@ -1,5 +1,5 @@
 /* Copying a file. */
-#include "platform/files.h"
+#include "platform/posix/replace.h"
 
 #if !IS_WINDOWS
 
@@ -47,25 +47,37 @@ static int inspect(int fd, struct stat *found) {
   return S_ISREG(found->st_mode) ? 0 : S_ISDIR(found->st_mode) ? EISDIR : EINVAL;
 }
 
-/* To empty a destination that is the source itself would lose the content. */
-static int prepare_destination(int fd, const struct stat *source) {
-  struct stat found;
-  int error = inspect(fd, &found);
-  if (error) return error;
-  if (found.st_dev == source->st_dev && found.st_ino == source->st_ino) return EINVAL;
-  mode_t permissions = source->st_mode & 0777;
-  if ((found.st_mode & 07777) != permissions && fchmod(fd, permissions) != 0) return errno;
-  return found.st_size == 0 || ftruncate(fd, 0) == 0 ? 0 : errno;
+static int copy_content(int from, const struct stat *source, int to, const atomic_bool *cancelled,
+                        bool *read_failed) {
+  copy_in_kernel(from, to, source->st_size, cancelled);
+  return copy_rest(from, to, cancelled, read_failed);
 }
 
+/* A replacement that was refused at its end has read the source already. */
+static int copy_in_place(int from, const struct stat *source, const char *path,
+                         const atomic_bool *cancelled, bool *read_failed) {
+  if (*cancelled) return ECANCELED;
+  if (lseek(from, 0, SEEK_CUR) > 0 && lseek(from, 0, SEEK_SET) != 0) return errno;
+  int to, error = file_open_with(path, FILE_UPDATE, (int)(source->st_mode & 0777), &to);
+  if (error) return error == EAGAIN ? EINVAL : error;
+  struct stat found;
+  error = inspect(to, &found);
+  return file_close_after(to, error ? error : copy_content(from, source, to, cancelled, read_failed));
+}
+
+/* To empty a destination that is the source itself would lose the content. */
 static int copy_to(int from, const struct stat *source, const char *path,
                    const atomic_bool *cancelled, bool *read_failed) {
-  int to =
-      open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC | O_NOCTTY, source->st_mode & 0777);
-  if (to < 0) return errno;
-  int error = prepare_destination(to, source);
-  if (!error) copy_in_kernel(from, to, source->st_size, cancelled);
-  return file_close_after(to, error ? error : copy_rest(from, to, cancelled, read_failed));
+  struct stat old;
+  if (stat(path, &old) == 0 && old.st_dev == source->st_dev && old.st_ino == source->st_ino)
+    return EINVAL;
+  Replacement replacement;
+  int error = replacement_begin(&replacement, path, (int)(source->st_mode & 0777));
+  if (!error) {
+    error = copy_content(from, source, replacement.fd, cancelled, read_failed);
+    error = replacement_end(&replacement, error, cancelled);
+  }
+  return error == EIRREPLACEABLE ? copy_in_place(from, source, path, cancelled, read_failed) : error;
 }
 
 int file_copy(const char *from, const char *to, const atomic_bool *cancelled,

@@ -1,5 +1,5 @@
 /* Giving a file new content: by a new file where nothing else changes by that, or else in place. */
-#include "platform/files.h"
+#include "platform/posix/replace.h"
 
 #if !IS_WINDOWS
 
@@ -134,13 +134,22 @@ static int sync_directory(char *target) {
   return file_close_after(fd, file_sync(fd));
 }
 
-int file_replace(const char *path, Slice content, int permissions, const atomic_bool *cancelled) {
+int replacement_end(Replacement *replacement, int error, const atomic_bool *cancelled) {
+  error = file_close_after(replacement->fd, error);
+  if (!error && *cancelled) error = ECANCELED;
+  if (!error && rename(replacement->temporary, replacement->target) != 0)
+    error = replacement->exists ? blame(errno) : errno;
+  if (error) unlink(replacement->temporary);
+  return error;
+}
+
+int replacement_begin(Replacement *replacement, const char *path, int permissions) {
   struct stat old;
   bool exists = stat(path, &old) == 0;
   if (!exists && errno != ENOENT) return errno;
   if (exists && (!S_ISREG(old.st_mode) || old.st_nlink != 1)) return EIRREPLACEABLE;
   if (exists && faccessat(AT_FDCWD, path, W_OK, AT_EACCESS) != 0) return errno;
-  char target[PATH_MAX], temporary[PATH_MAX];
+  char *target = replacement->target, *temporary = replacement->temporary;
   int fd, error = follow_links(path, target);
   bool usual = permissions == USUAL_PERMISSIONS;
   if (!error) error = open_beside(target, exists || !usual ? 0600 : 0666, temporary, &fd);
@@ -150,11 +159,16 @@ int file_replace(const char *path, Slice content, int permissions, const atomic_
     error = copy_metadata(target, &old, fd);
   else if (!usual && fchmod(fd, old.st_mode) != 0)
     error = errno;
-  error = file_close_after(fd, error ? error : write_durably(fd, content));
-  if (!error && *cancelled) error = ECANCELED;
-  if (!error && rename(temporary, target) != 0) error = exists ? blame(errno) : errno;
-  if (error) unlink(temporary);
-  return error ? error : sync_directory(target);
+  replacement->fd = fd;
+  replacement->exists = exists;
+  return error ? replacement_end(replacement, error, &(atomic_bool){false}) : 0;
+}
+
+int file_replace(const char *path, Slice content, int permissions, const atomic_bool *cancelled) {
+  Replacement replacement;
+  int error = replacement_begin(&replacement, path, permissions);
+  if (!error) error = replacement_end(&replacement, write_durably(replacement.fd, content), cancelled);
+  return error ? error : sync_directory(replacement.target);
 }
 
 /* Returns 1 or 2 if the path leads to that descriptor, as /dev/stdout does, or else 0. */
