@@ -9,9 +9,9 @@
 
 typedef struct Listener {
   Source source;
-  int accepted;                  /* a connection that has no stream yet, or -1 */
-  const Transport *transport;    /* of its streams */
-  SocketFile *file; /* or NULL */
+  int accepted;               /* a connection that has no stream yet, or -1 */
+  const Transport *transport; /* of its streams */
+  SocketFile *file;           /* or NULL */
 } Listener;
 
 static int peek(lua_State *L, Source *source) {

@@ -62,7 +62,8 @@ static int copy_in_place(int from, const struct stat *source, const char *path,
   if (error) return error == EAGAIN ? EINVAL : error;
   struct stat found;
   error = inspect(to, &found);
-  return file_close_after(to, error ? error : copy_content(from, source, to, cancelled, read_failed));
+  return file_close_after(to,
+                          error ? error : copy_content(from, source, to, cancelled, read_failed));
 }
 
 /* To empty a destination that is the source itself would lose the content. */
@@ -77,7 +78,8 @@ static int copy_to(int from, const struct stat *source, const char *path,
     error = copy_content(from, source, replacement.fd, cancelled, read_failed);
     error = replacement_end(&replacement, error, cancelled);
   }
-  return error == EIRREPLACEABLE ? copy_in_place(from, source, path, cancelled, read_failed) : error;
+  return error == EIRREPLACEABLE ? copy_in_place(from, source, path, cancelled, read_failed)
+                                 : error;
 }
 
 int file_copy(const char *from, const char *to, const atomic_bool *cancelled,

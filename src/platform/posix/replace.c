@@ -161,13 +161,16 @@ int replacement_begin(Replacement *replacement, const char *path, int permission
     error = errno;
   replacement->fd = fd;
   replacement->exists = exists;
-  return error ? replacement_end(replacement, error, &(atomic_bool){false}) : 0;
+  if (!error) return 0;
+  unlink(temporary);
+  return file_close_after(fd, error);
 }
 
 int file_replace(const char *path, Slice content, int permissions, const atomic_bool *cancelled) {
   Replacement replacement;
   int error = replacement_begin(&replacement, path, permissions);
-  if (!error) error = replacement_end(&replacement, write_durably(replacement.fd, content), cancelled);
+  if (!error)
+    error = replacement_end(&replacement, write_durably(replacement.fd, content), cancelled);
   return error ? error : sync_directory(replacement.target);
 }
 
