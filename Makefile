@@ -94,7 +94,9 @@ $(BUILD)/%.o: %.c $(BUILD)/compile.stamp
 
 $(HOSTS): $(BUILD)/hosts/%: $(BUILD)/spec/hosts/%.o
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $< $(LUA_LIBS) -lm $(SYSTEM_LIBS)
+	$(LINK) -o $@ $^ $(LUA_LIBS) -lm $(SYSTEM_LIBS)
+
+$(BUILD)/hosts/pool_release: $(OBJECTS)
 
 $(SPEC_MODULES): $(BUILD)/%.so: $(BUILD)/spec/support/%.o
 	$(LINK) $(SHARED) -o $@ $< $(SYSTEM_LIBS)

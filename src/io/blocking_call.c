@@ -158,6 +158,7 @@ static BlockingCall *new_call(const BlockingKind *kind, const char *subject, Sli
   *op =
       (BlockingCall){.call = {.completion.deliver = deliver, .work = work}, .kind = kind, .fd = -1};
   op->call.changes_files = kind->changes_files;
+  op->call.is_slow = kind->is_slow;
   op->result = memset(op + 1, 0, kind->result_size);
   op->subject = memcpy((char *)op->result + kind->result_size, subject, subject_size);
   char *copy = op->subject + subject_size;

@@ -31,11 +31,11 @@ typedef struct BlockingCall {
 } BlockingCall;
 
 typedef struct BlockingKind {
-  Kind kind; /* its name is also the verb of its errors: "cannot NAME subject" */
-  bool changes_files;
-  int claims;     /* how many paths it changes: the subject, and then the data */
-  bool is_lookup; /* the subject is not a path */
-  bool borrows;   /* the data is the Lua string at index 2, not copied; needs `changes_files` */
+  Kind kind;                   /* its name is also the verb of its errors: "cannot NAME subject" */
+  bool changes_files, is_slow; /* as in a Call */
+  int claims;                  /* how many paths it changes: the subject, and then the data */
+  bool is_lookup;              /* the subject is not a path */
+  bool borrows; /* the data is the Lua string at index 2, not copied; needs `changes_files` */
   size_t result_size;
   /* Optional. Runs before the call is submitted, with the caller's stack and the promise on top. It
    * must not raise. If it sets `error`, the call fails without its work. */

@@ -25,7 +25,7 @@ int reactor_open(Reactor *reactor) {
 }
 
 int reactor_submit(Reactor *reactor, Call *call) {
-  if (!call->detached) reactor->expects_completion = true;
+  if (!call->detached && !call->is_slow) reactor->expects_completion = true;
   if (!reactor->pool) reactor->pool = thread_pool_open(reactor->inbox);
   return reactor->pool ? thread_pool_submit(reactor->pool, call) : ENOMEM;
 }

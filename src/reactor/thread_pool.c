@@ -186,10 +186,10 @@ static void poll_waiting(ThreadPool *pool, Nanos timeout) {
 
 /* One thread spins for a moment first, as the next call often comes at once. Returns NULL when the
  * pool closes. */
-static Call *next_call(ThreadPool *pool) {
+static Call *next_call(ThreadPool *pool, bool may_spin) {
   /* A queue that is never empty must not starve the calls that wait. */
   if (needs_poller(pool) && clock_now() - pool->polled_at >= POLL_INTERVAL) poll_waiting(pool, 0);
-  if (!pool->queue.items && !pool->closing && !pool->spinning && !needs_poller(pool)) {
+  if (may_spin && !pool->queue.items && !pool->closing && !pool->spinning && !needs_poller(pool)) {
     pool->spinning = true;
     mutex_unlock(&pool->queue.mutex);
     thread_spin_until(&pool->queue.signalled);
@@ -215,7 +215,9 @@ static void hand_over(ThreadPool *pool) {
   if (pool->unannounced > pool->queued) pool->unannounced = pool->queued;
   if (pool->closing || (!pool->unannounced && !needs_poller(pool))) return;
   if (pool->unannounced) pool->unannounced--;
-  if (pool->idle == 0 && pool->count < MAX_THREADS) add_thread(pool);
+  /* An idle thread may have been woken for another of the queued calls. */
+  bool needs_thread = pool->idle == 0 || pool->queued > (size_t)pool->idle;
+  if (needs_thread && pool->count < MAX_THREADS) add_thread(pool);
   condition_wake_one(&pool->has_work);
 }
 
@@ -223,7 +225,9 @@ static void *run_thread(void *argument) {
   PoolThread *self = argument;
   ThreadPool *pool = self->pool;
   mutex_lock(&pool->queue.mutex);
-  for (Call *call; (call = next_call(pool));) {
+  bool may_spin = true;
+  for (Call *call; (call = next_call(pool, may_spin));) {
+    may_spin = !call->is_slow;
     pool->queued--;
     pool->idle--;
     self->busy = true;

@@ -28,6 +28,7 @@ typedef struct Call {
   atomic_bool skip;   /* nobody wants it any more; if it has not begun, it is only posted back */
   bool detached;      /* it never comes back: a pool thread delivers it, with a loop of NULL */
   bool keeps_claims;  /* past its end, until thread_pool_release */
+  bool is_slow;       /* it waits for the disk, so no thread spins for its end or after it */
   Claim claims[2];
   FileWait wait; /* if the work sets its events, it is run again after that wait */
 

@@ -2,6 +2,7 @@ local ev = require "evloop"
 local folder = require "spec.support.folder"
 local fs = require "evloop.fs"
 local helpers = require "spec.support.helpers"
+local programs = require "spec.support.programs"
 
 local await = ev.await
 
@@ -176,6 +177,12 @@ helpers.each_mode(function()
       assert.equal("ESPIPE", (refusal(fifo:seek())))
       assert.equal("EINVAL", (refusal(fifo:sync())))
     end)
+  end)
+end)
+
+describe("the thread pool #threads #unix", function()
+  it("does not leave a call whose turn has come behind a long one", function()
+    assert.equal("ran\n", programs.host_output("pool_release", ""))
   end)
 end)
 

@@ -137,9 +137,10 @@ static int call_after_writes(lua_State *L, Loop *loop, const BlockingKind *kind,
 }
 
 int stream_sync(lua_State *L, Loop *loop) {
-  static const BlockingKind kind = {
-      BLOCKING_KIND("sync"), .changes_files = true, .result_size = sizeof(FileRequest),
-      .prepare = prepare,    .work = do_sync,       .push = push_synced};
+  static const BlockingKind kind = {BLOCKING_KIND("sync"), .changes_files = true,
+                                    .is_slow = true,       .result_size = sizeof(FileRequest),
+                                    .prepare = prepare,    .work = do_sync,
+                                    .push = push_synced};
   return call_after_writes(L, loop, &kind, "cannot sync");
 }
 
