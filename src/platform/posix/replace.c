@@ -144,6 +144,7 @@ int replacement_end(Replacement *replacement, int error, const atomic_bool *canc
 }
 
 int replacement_begin(Replacement *replacement, const char *path, int permissions) {
+  *replacement = (Replacement){.fd = -1};
   struct stat old;
   bool exists = stat(path, &old) == 0;
   if (!exists && errno != ENOENT) return errno;
