@@ -568,7 +568,7 @@ sockets.each_mode(function(mode)
       assert.equal(300, server.connections)
     end)
 
-    it("that is idle keeps no loop alive, and is no leftover", function()
+    it("that is idle keeps no loop alive, and is no leftover #unchecked", function()
       local stdout = programs.output(
         [[
         local debug, http = require "evloop.debug", require "evloop.http"
