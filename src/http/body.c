@@ -28,7 +28,7 @@ typedef enum Framing { CHUNKED, UNTIL_CLOSE, COUNTED } Framing;
 /* It is a userdata that lasts as long as the body's stream, so it outlives the layer. */
 typedef struct Progress {
   uint64_t bytes; /* taken from the connection, or given to it */
-  bool ended;
+  bool ended, failed;
 } Progress;
 
 /* Its address is the registry's key of a weak table from a body's stream to its Progress. */
@@ -180,8 +180,7 @@ static evloop_Transfer read_gzip(Body *body, char *buffer, size_t size) {
   return -EAGAIN;
 }
 
-static evloop_Transfer read_body(evloop_Layer *layer, char *buffer, size_t size) {
-  Body *body = (Body *)layer;
+static evloop_Transfer read_step(Body *body, char *buffer, size_t size) {
   if (body->work >= WORK_PER_TURN) {
     body->work = 0;
     return -EAGAIN;
@@ -192,6 +191,13 @@ static evloop_Transfer read_body(evloop_Layer *layer, char *buffer, size_t size)
   body->decoded += (size_t)count;
   body->work += (size_t)count;
   return body->decoded > body->max ? fail_past_limit(body) : count;
+}
+
+static evloop_Transfer read_body(evloop_Layer *layer, char *buffer, size_t size) {
+  Body *body = (Body *)layer;
+  evloop_Transfer count = read_step(body, buffer, size);
+  if (count < 0 && count != -EAGAIN) body->progress->failed = true;
+  return count;
 }
 
 /* Writing */
@@ -316,14 +322,24 @@ static int open_output(lua_State *L) {
   return push_body(L, &body, false);
 }
 
-/* Takes a body's stream, open or closed. Returns whether its framing has been read or written to
- * the end, and a count of bytes that grows whenever the body gets on. */
-static int body_state(lua_State *L) {
+static const Progress *check_progress(lua_State *L) {
   lua_settop(L, 1);
   push_progress_table(L);
   lua_pushvalue(L, 1);
   luaL_argexpected(L, lua_rawget(L, -2) != LUA_TNIL, 1, "body");
-  const Progress *progress = lua_touserdata(L, -1);
+  return lua_touserdata(L, -1);
+}
+
+/* Takes a body's stream, open or closed. Returns whether reading it has failed. */
+static int body_has_failed(lua_State *L) {
+  lua_pushboolean(L, check_progress(L)->failed);
+  return 1;
+}
+
+/* Takes a body's stream, open or closed. Returns whether its framing has been read or written to
+ * the end, and a count of bytes that grows whenever the body gets on. */
+static int body_state(lua_State *L) {
+  const Progress *progress = check_progress(L);
   lua_pushboolean(L, progress->ended);
   lua_pushinteger(L, (lua_Integer)progress->bytes);
   return 2;
@@ -348,6 +364,10 @@ static int wait_for_input(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg body_functions[] = {{"wait", wait_for_input},   {"buffered", buffered},
-                                   {"open_body", open_body},   {"open_output", open_output},
-                                   {"body_state", body_state}, {NULL, NULL}};
+const luaL_Reg body_functions[] = {{"wait", wait_for_input},
+                                   {"buffered", buffered},
+                                   {"open_body", open_body},
+                                   {"open_output", open_output},
+                                   {"body_state", body_state},
+                                   {"body_has_failed", body_has_failed},
+                                   {NULL, NULL}};

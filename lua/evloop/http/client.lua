@@ -349,8 +349,14 @@ local function add_options(request, given)
   if type(body) == "userdata" then
     local stream = body --[[@as evloop.Stream]]
     demand(stream.pipe_to, "option 'body' must be a string, a stream or a function")
+    -- A proxy passes on the body of each request, and many servers refuse a GET that has one.
+    local is_body, ended, count = pcall(http_core.body_state, stream)
+    if is_body and ended and count == 0 then
+      stream:close()
+      body = nil
+    end
   end
-  request.method, request.body = method_of(given), given.body
+  request.method, request.body = method_of(given), body
   local query = given.query and form.encode_form(given.query) or ""
   if query ~= "" then
     local target = request.target

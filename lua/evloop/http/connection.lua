@@ -54,7 +54,8 @@ local STATUS_OF = { limit = 413, protocol = 400, eof = 400 }
 ---@field expects? boolean the client waits for 100 Continue
 ---@field body? evloop.Stream
 ---@field out? evloop.Stream
----@field watch? { input: evloop.Promise, reaction: evloop.Promise }
+---@field has_source? boolean its reply comes from a stream
+---@field watch? { input: evloop.Promise, reaction: evloop.Promise, ended: boolean? }
 local Connection = {}
 Connection.__index = Connection
 
@@ -173,7 +174,10 @@ function Connection:blame(err)
   if core.is_departure(self.stream, err) then -- or a stream that is layered on it
     return true, STATUS_OF[code]
   end
-  local is_stopped = self.dropped or self.refusal ~= nil
+  -- When a body fails, so does what it was being passed to, and whatever comes back from there.
+  local is_stopped = self.dropped
+    or self.refusal ~= nil
+    or self.body ~= nil and self.keep ~= nil and http_core.body_has_failed(self.body)
   return is_stopped and (code == "cancelled" or code == "closed"), self.refusal
 end
 
@@ -343,7 +347,7 @@ function Connection:check_stall()
   local lacks_body = not is_blocked and self:lacks_body()
   if self:count_progress() ~= self.progress then
     return
-  elseif is_blocked then
+  elseif is_blocked or self.watch and self.watch.ended then
     self:drop()
   elseif lacks_body and self.awaited:cancel() then
     self.refusal = 408

@@ -118,16 +118,19 @@ end
 -- The reply
 
 ---Has the request cancelled if the peer leaves while its reply is being produced. A body that is
----being read comes first on the connection, and its reader hears of that instead.
+---being read comes first on the connection, and its reader hears of that instead. A peer that has
+---closed its side may still be reading, so a stream goes on for as long as it makes progress.
 ---@param connection evloop.HttpServerConnection
 function exchange.watch_peer(connection)
   local is_reading = connection.body and not exchange.has_whole_body(connection)
-  if not connection.out or connection.watch or is_reading then
+  if not (connection.out or connection.has_source) or connection.watch or is_reading then
     return
   end
   local watch = { input = http_core.wait(connection.stream, MAX_READ_AHEAD) }
   local function react(outcome)
-    if outcome ~= true and connection.watch == watch then
+    if outcome == false and connection.has_source then
+      watch.ended = true
+    elseif outcome ~= true and connection.watch == watch then
       connection:drop()
     end
   end
@@ -210,7 +213,9 @@ local function send(connection, request, status, headers, body)
   end
   local stream, source <close> = connection.stream, is_stream(body) and body
   local follows = source or type(body) == "function"
-  if not math.type(status) or status % 1 ~= 0 or status < 200 or status > 599 then
+  if connection.refusal then
+    error(core.error("cancelled", "the request has timed out")) -- the handler has caught that
+  elseif not math.type(status) or status % 1 ~= 0 or status < 200 or status > 599 then
     local given = math.type(status) and status or type(status)
     error(("a handler must return a status from 200 to 599 first, got %s"):format(given), 0)
   elseif not follows and body ~= nil and type(body) ~= "string" then
@@ -226,6 +231,7 @@ local function send(connection, request, status, headers, body)
   local written, length
   written, connection.keep, length = write(stream, request, keep, status, headers, body)
   await(written)
+  connection.has_source = source and true
   if source and length ~= 0 and math.type(length) then
     send_exactly(source, connection, length)
   elseif follows and length ~= 0 then
@@ -280,6 +286,7 @@ local function ignore() end
 ---@param connection evloop.HttpServerConnection
 function exchange.release(connection)
   stop_watching(connection)
+  connection.has_source = nil
   if connection.body then
     connection.body:abort()
   end

@@ -132,7 +132,7 @@ local function upload(connection, body, length)
     return
   end
   stream:abort()
-  if connection.settled then
+  if connection.settled and not core.is_departure(nil, err) then
     error(err, 0) -- only a report can tell of it now
   end
   connection.failure = { value = err }

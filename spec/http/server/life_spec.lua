@@ -98,6 +98,16 @@ describe("http.serve", function()
         client:close()
       end)
 
+      it("a body that stalls, even if the handler catches the error", function()
+        local server <close> = serving.start(function(request)
+          return pcall(await, request.body:read_all()) and 200 or 400
+        end, { timeouts = { body = 30 } })
+        local answer, client = ask(server, post("/", "body"):sub(1, -2))
+        assert.equal(408, answer.status)
+        assert.is_nil(await(client:read()))
+        client:close()
+      end)
+
       it("a client that does not read a string, a function's writes or a file", function()
         local path = secure.dir / "large"
         await(fs.write_file(path, sockets.FLOOD))

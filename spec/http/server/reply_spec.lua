@@ -160,6 +160,33 @@ describe("a reply of http.serve", function()
       end
     end
 
+    for name, headers in pairs { ["in chunks"] = {}, ["with a length"] = { ["content-length"] = 5 } } do
+      it(("sends a stream %s to a client that has closed its side"):format(name), function()
+        local source, feeder = sockets.pair()
+        local server <close> = answering(200, headers, source)
+        local client = send(server, get())
+        await(client:shutdown())
+        await(ev.sleep(20))
+        feeder:write "hello"
+        feeder:close()
+        assert.equal("hello", reply(client).body)
+      end)
+
+      for _, leave in ipairs { "close", "abort" } do
+        it(("gives up a silent stream %s after its client's %s"):format(name, leave), function()
+          local source, feeder = sockets.pair()
+          local server <close> = serving.start(function()
+            return 200, headers, source
+          end, { timeouts = { body = 30 } })
+          local client = send(server, get())
+          serving.head(client)
+          client[leave](client)
+          local ok, bytes = pcall(await, feeder:read())
+          assert.is_true(ok and bytes == nil or bytes.code == "ECONNRESET")
+        end)
+      end
+    end
+
     it("is not reported when its client leaves while it is being written", function()
       local server <close> = serving.start(function(request)
         return 200,

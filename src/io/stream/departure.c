@@ -32,12 +32,12 @@ static int mark_served(lua_State *L, Loop *loop) {
   return 0;
 }
 
-/* Takes a stream and an error. */
+/* Takes a stream, or nil for any that is served, and an error. */
 static int is_departure(lua_State *L, Loop *loop) {
-  const Stream *stream = stream_check(L, loop);
+  const Stream *stream = lua_isnil(L, 1) ? NULL : stream_check(L, loop);
   lua_settop(L, 2);
   registry_lookup_at(L, 2, &departures);
-  lua_pushboolean(L, lua_touserdata(L, -1) == stream);
+  lua_pushboolean(L, stream ? lua_touserdata(L, -1) == stream : !lua_isnil(L, -1));
   return 1;
 }
 
