@@ -160,7 +160,8 @@ describe("a reply of http.serve", function()
       end
     end
 
-    for name, headers in pairs { ["in chunks"] = {}, ["with a length"] = { ["content-length"] = 5 } } do
+    local framings = { ["in chunks"] = {}, ["with a length"] = { ["content-length"] = 5 } }
+    for name, headers in pairs(framings) do
       it(("sends a stream %s to a client that has closed its side"):format(name), function()
         local source, feeder = sockets.pair()
         local server <close> = answering(200, headers, source)
