@@ -146,7 +146,8 @@ typedef struct evloop_LayerKind {
   evloop_Transfer (*write)(evloop_Layer *layer, const evloop_Bytes *pieces, int count);
   /* Tells the peer that nothing more will be written; if `closing`, nor read. An abort does not
    * call it. After `open_layer` it succeeds at most once, and only a shutdown or a close of a
-   * writable stream calls it: not its collection, nor the end of the script. */
+   * writable stream calls it: not its collection, the end of the script, or `<close>` after an
+   * error. */
   int (*end)(evloop_Layer *layer, int closing);
   /* Gives the code of an EVLOOP_ELAYER, and returns its message. */
   const char *(*explain)(evloop_Layer *layer, const char **code);

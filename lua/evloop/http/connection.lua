@@ -356,7 +356,8 @@ end
 
 ---Applies the time-outs. The server calls this now and then, so a request need not read the clock.
 ---@param now number
-function Connection:check(now)
+---@param heard_until number
+function Connection:check(now, heard_until)
   local phase = self.phase
   if phase == "upgraded" or self.dropped then
     return
@@ -369,7 +370,7 @@ function Connection:check(now)
   end
   if not self.since then
     self.since = now
-  elseif now - self.since >= self.server.timeouts[TIMEOUT_OF[phase]] then
+  elseif heard_until - self.since >= self.server.timeouts[TIMEOUT_OF[phase]] then
     if phase == "busy" then
       self.since = now
       self:check_stall()

@@ -87,9 +87,12 @@ local function check_connections(state)
   local interval = math.min(timeouts.head, timeouts.idle, timeouts.body, 10000) / 10
   repeat
     await(sleep(math.max(interval, 1)))
+    -- The loop may have been held up, so it first takes in what has arrived by this time.
+    local heard_until = ev.now()
+    await(sleep(0))
     local now = ev.now()
     for connection in pairs(state.connections) do
-      connection:check(now)
+      connection:check(now, heard_until)
     end
   until state.count == 0
   state.checker = nil

@@ -135,6 +135,24 @@ describe("http.serve", function()
         end
       end)
 
+      it("no client whose request came while the loop was held up", function()
+        local other
+        local server <close> = serving.start(function(request)
+          if request.path == "/hold" then
+            other:write(get())
+            await(other:flush())
+            os.execute "sleep 0.45"
+          end
+          return 200, nil, "done"
+        end, { timeouts = { idle = 400 } })
+        other = select(2, ask(server, get()))
+        await(ev.sleep(50))
+        local _, client = ask(server, get "/hold")
+        assert.equal("done", serving.reply(other).body)
+        client:close()
+        other:close()
+      end)
+
       it("no handler that is slow by itself", function()
         local server <close> = serving.start(function(request)
           local first = await(request.body:read_exactly(1))

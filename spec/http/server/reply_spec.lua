@@ -249,6 +249,13 @@ describe("a reply of http.serve", function()
             error "broken"
           end
         end,
+        ["its function fails with the stream in a <close> variable"] = function()
+          return function(out)
+            local _ <close> = out
+            write_hello(out)
+            error "broken"
+          end
+        end,
         ["its function writes too little"] = function()
           return write_hello, 6
         end,

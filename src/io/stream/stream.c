@@ -249,6 +249,10 @@ static int close_stream(lua_State *L, Loop *loop) {
 static int close_variable(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
   lua_settop(L, 2);
+  /* The layer's end would make a message that an error has cut short look whole. */
+  if (!lua_isnil(L, 2) && stream_is_stacked(stream) && stream->can_write &&
+      stream->ending == STAYS_OPEN)
+    stream_abort(L, loop, stream);
   stream_begin_close(L, loop, stream, AT_ONCE, DRAIN_SCOPE);
   lua_replace(L, 1);
   return await_closing(L, loop);
