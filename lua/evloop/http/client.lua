@@ -356,7 +356,8 @@ local function add_options(request, given)
       body = nil
     end
   end
-  request.method, request.body = method_of(given), body
+  request.method = method_of(given)
+  request.body = body --[[@as evloop.HttpBody?]]
   local query = given.query and form.encode_form(given.query) or ""
   if query ~= "" then
     local target = request.target
