@@ -48,7 +48,7 @@ end
 
 ---@param connection evloop.HttpServerConnection
 local function send_continue(connection)
-  if connection.expects then
+  if connection.expects and not connection.dropped then
     connection.expects = nil
     connection.stream:write "HTTP/1.1 100 Continue\r\n\r\n"
   end
@@ -213,8 +213,8 @@ local function send(connection, request, status, headers, body)
   end
   local stream, source <close> = connection.stream, is_stream(body) and body
   local follows = source or type(body) == "function"
-  if connection.refusal then
-    error(core.error("cancelled", "the request has timed out")) -- the handler has caught that
+  if connection.refusal or connection.dropped then
+    error(core.error("cancelled", "the request was cancelled")) -- the handler has caught that
   elseif not math.type(status) or status % 1 ~= 0 or status < 200 or status > 599 then
     local given = math.type(status) and status or type(status)
     error(("a handler must return a status from 200 to 599 first, got %s"):format(given), 0)

@@ -244,6 +244,23 @@ describe("http.serve", function()
         assert.is_nil(await(client:read()))
       end)
 
+      it("says nothing of a handler that catches its cancellation and goes on", function()
+        local begun = ev.promise()
+        local server = serving.start(function(request)
+          begun:resolve()
+          pcall(await, ev.sleep(math.huge))
+          return request.body and 200
+        end)
+        local fields = "Content-Length: 1\r\nExpect: 100-continue\r\n"
+        local client = send(server, serving.request("POST", "/", fields))
+        await(begun)
+        await(server:close(1))
+        assert.equal("ECONNRESET", sockets.code_of(client:read()))
+        collectgarbage()
+        collectgarbage()
+        await(ev.sleep(1))
+      end)
+
       it("cancels what is left after its time, and waits for the clean-up", function()
         local begun, cancelled = ev.promise(), ev.promise()
         local server <close> = serving.start(function()
