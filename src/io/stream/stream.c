@@ -268,9 +268,10 @@ static int abort_stream(lua_State *L, Loop *loop) {
  * looking at, or that has another on top of it. */
 static int collect(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
+  bool was_lent = stream->lent;
+  stream->lent = 0;
   if (stream->anchor || stream->readers.requests || stream->opening ||
-      ((stream->uppers || stream->lent) && stream->ending != CLOSED)) {
-    stream->lent = false;
+      ((stream->uppers || was_lent) && stream->ending != CLOSED)) {
     if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
     return 0;
   }

@@ -134,7 +134,8 @@ typedef struct Watchdog {
 
 struct Stream {
   Handle handle;
-  Loop *loop; /* for the transport */
+  Loop *loop;     /* for the transport */
+  uintptr_t lent; /* not 0 if C code has had it since the collector last came for it */
   const Transport *transport;
   void *state; /* the transport's */
   Watch watch;
@@ -179,7 +180,6 @@ struct Stream {
   bool hurried;      /* the close is that of a cancelled task */
   bool moved;        /* its descriptor has gone to another state */
   bool served;       /* it belongs to a handler of `serve` */
-  bool lent;         /* C code has had it since the collector last came for it */
   bool blames_peer; /* it is served, and its peer causes all its errors, as with a request's body */
   bool departed;    /* it is served, and the write error only says that the peer has gone */
 };
