@@ -1,11 +1,13 @@
 /* What the files of evloop.http_core share. The first upvalue of each Lua function is the core's
- * API for streams. */
+ * API for streams, and the second is the cache for fields_push. */
 #ifndef EVLOOP_HTTP_BINDING_H
 #define EVLOOP_HTTP_BINDING_H
 
 #include "evloop.h"
 
 #include <lauxlib.h>
+
+#define FIELD_CACHE lua_upvalueindex(2)
 
 static inline const evloop_StreamApi *streams_of(lua_State *L) {
   return lua_touserdata(L, lua_upvalueindex(1));

@@ -169,7 +169,7 @@ static void push_response(lua_State *L, const Head *head, const char *data) {
   lua_createtable(L, 0, 4);
   lua_pushinteger(L, head->status);
   lua_setfield(L, -2, "status");
-  fields_push(L, head, data);
+  fields_push(L, head, data, FIELD_CACHE);
   lua_setfield(L, -2, "headers");
 }
 

@@ -39,7 +39,7 @@ static void push_name(lua_State *L, const Field *field, const char *data) {
   size_t size = field->name.size;
   char lower[64];
   if (known) {
-    lua_pushstring(L, known); /* Lua finds a constant by its address, without hashing it. */
+    lua_pushstring(L, known);
   } else if (size <= sizeof lower) {
     copy_lower(lower, data + field->name.start, size);
     lua_pushlstring(L, lower, size);
@@ -91,26 +91,103 @@ static void push_joined(lua_State *L, const Field *field, const char *data) {
   if (!first) lua_concat(L, 3);
 }
 
-/* A bit that is the same for equal names, so that most names need not be looked up as repeats. */
-static inline uint64_t name_bit(const Field *field, const char *data) {
-  if (field->kind != FIELD_OTHER) return FIELD_BIT(field->kind);
-  unsigned last = (unsigned char)data[field->name.start + field->name.size - 1] | 0x20;
-  return (uint64_t)1 << (16 + (last + field->name.size * 5) % 48);
+/* The cache. Most heads have the same names, and many of the same values, as the one before, and
+ * comparing bytes costs far less than making a string. */
+
+enum { CACHE_SIZE = 64, KIND_SLOTS = 16, MAX_CACHED_NAME = 32, MAX_CACHED_VALUE = 256 };
+
+/* Its strings are the user values NAME_OF and VALUE_OF its slot. */
+typedef struct CachedField {
+  const char *value; /* NULL if there is none. */
+  uint16_t value_size;
+  uint8_t name_size; /* 0 while the slot is empty. */
+  bool keeps_value;
+  char name[MAX_CACHED_NAME]; /* In the letter case in which it came. */
+} CachedField;
+
+#define NAME_OF(slot) ((int)(slot)*2 + 1)
+#define VALUE_OF(slot) ((int)(slot)*2 + 2)
+
+_Static_assert((int)FIELD_USER_AGENT < KIND_SLOTS, "each kind needs a slot of its own");
+
+void fields_push_cache(lua_State *L) {
+  size_t size = CACHE_SIZE * sizeof(CachedField);
+  memset(lua_newuserdatauv(L, size, CACHE_SIZE * 2), 0, size);
 }
 
-void fields_push(lua_State *L, const Head *head, const char *data) {
+/* Equal names have the same slot, whatever their letter case. */
+static inline unsigned slot_of(const Field *field, const char *data) {
+  if (field->kind != FIELD_OTHER) return field->kind;
+  const unsigned char *name = (const unsigned char *)data + field->name.start;
+  unsigned size = field->name.size;
+  unsigned hash = (name[0] | 0x20u) * 7 + (name[size - 1] | 0x20u) + size * 5;
+  return KIND_SLOTS + hash % (CACHE_SIZE - KIND_SLOTS);
+}
+
+/* Only values that are no secret are kept: the time that a comparison takes could tell one client
+ * about another's. */
+static bool is_public(const char *name) {
+  static const char *const names[] = {"accept",        "accept-encoding", "accept-language",
+                                      "cache-control", "connection",      "content-type",
+                                      "host",          "server",          "user-agent"};
+  for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+    if (!strcmp(name, names[i])) return true;
+  return !strncmp(name, "sec-fetch-", 10) || !strncmp(name, "sec-ch-", 7);
+}
+
+/* Making a string may run a finaliser that uses the cache, so an entry is changed only after that.
+ * Returns whether the entry is now that of this name. [-0, +1, m] */
+static inline bool push_cached_name(lua_State *L, int cache, CachedField *entry, unsigned slot,
+                                    const Field *field, const char *data) {
+  const char *name = data + field->name.start;
+  size_t size = field->name.size;
+  if (field->kind != FIELD_OTHER ? entry->name_size > 0
+                                 : size == entry->name_size && !memcmp(name, entry->name, size)) {
+    lua_getiuservalue(L, cache, NAME_OF(slot));
+    return true;
+  }
+  push_name(L, field, data);
+  if (size == 0 || size > MAX_CACHED_NAME) return false;
+  *entry = (CachedField){.name_size = (uint8_t)size, .keeps_value = is_public(lua_tostring(L, -1))};
+  memcpy(entry->name, name, size);
+  lua_pushvalue(L, -1);
+  lua_setiuservalue(L, cache, NAME_OF(slot));
+  return true;
+}
+
+/* [-0, +1, m] */
+static inline void push_cached_value(lua_State *L, int cache, CachedField *entry, unsigned slot,
+                                     const Field *field, const char *data) {
+  const char *value = data + field->value.start;
+  size_t size = field->value.size;
+  if (entry->value && size == entry->value_size && !memcmp(value, entry->value, size)) {
+    lua_getiuservalue(L, cache, VALUE_OF(slot));
+    return;
+  }
+  entry->value = lua_pushlstring(L, value, size);
+  entry->value_size = (uint16_t)size;
+  lua_pushvalue(L, -1);
+  lua_setiuservalue(L, cache, VALUE_OF(slot));
+}
+
+void fields_push(lua_State *L, const Head *head, const char *data, int cache) {
+  CachedField *entries = lua_touserdata(L, cache);
   luaL_checkstack(L, 8, NULL);
   lua_createtable(L, 0, (int)head->field_count);
-  uint64_t seen = FIELD_BIT(FIELD_SET_COOKIE);
+  uint64_t seen = FIELD_BIT(FIELD_SET_COOKIE); /* The slots of names that may be repeats. */
   for (const Field *field = head->fields; field < head->fields + head->field_count; field++) {
-    uint64_t bit = name_bit(field, data);
-    push_name(L, field, data);
-    if (seen & bit)
+    unsigned slot = slot_of(field, data);
+    CachedField *entry = &entries[slot];
+    bool is_cached = push_cached_name(L, cache, entry, slot, field, data);
+    if (seen >> slot & 1)
       push_joined(L, field, data);
+    else if (is_cached && entry->keeps_value && !field->folded &&
+             field->value.size <= MAX_CACHED_VALUE)
+      push_cached_value(L, cache, entry, slot, field, data);
     else
       push_value(L, field, data);
     lua_rawset(L, -3);
-    seen |= bit;
+    seen |= (uint64_t)1 << slot;
   }
 }
 

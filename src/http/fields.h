@@ -10,9 +10,13 @@
 
 #pragma GCC visibility push(hidden)
 
+/* Pushes a cache of the strings that heads have in common. [-0, +1, m] */
+void fields_push_cache(lua_State *L);
+
 /* Pushes a table of the fields of a head that was parsed from `data`. Names are in lower case.
- * Repeats are joined by ", ", or by "; " for cookie; set-cookie is always a list. [-0, +1, m] */
-void fields_push(lua_State *L, const Head *head, const char *data);
+ * Repeats are joined by ", ", or by "; " for cookie; set-cookie is always a list. `cache` is an
+ * absolute index or a pseudo-index. [-0, +1, m] */
+void fields_push(lua_State *L, const Head *head, const char *data, int cache);
 
 /* The bytes of a head that is being written. Unlike a luaL_Buffer, it leaves the top of the stack
  * free for use. What outgrows `initial` lives in a userdata, so an error leaks nothing. */

@@ -54,12 +54,24 @@ static inline const Byte *skip(const Byte *at, const Byte *end, unsigned class) 
   return at;
 }
 
-/* The same for the values that are most of a head: eight bytes at a time, up to a control byte. */
+/* The first byte is the lowest. Compilers make one load of this. */
+static inline uint64_t load_word(const Byte *at) {
+  return (uint64_t)at[0] | (uint64_t)at[1] << 8 | (uint64_t)at[2] << 16 | (uint64_t)at[3] << 24 |
+         (uint64_t)at[4] << 32 | (uint64_t)at[5] << 40 | (uint64_t)at[6] << 48 |
+         (uint64_t)at[7] << 56;
+}
+
+/* As `skip`, for the values that are most of a head: eight bytes at a time, up to a control byte.
+ */
 static inline const Byte *skip_value(const Byte *at, const Byte *end, unsigned class) {
   const uint64_t ones = UINT64_MAX / 255;
-  for (uint64_t word; end - at >= 8; at += 8) {
-    memcpy(&word, at, 8);
-    if (((word - ones * ' ') | (word + ones)) & ~word & ones * 0x80) break;
+  for (; end - at >= 8; at += 8) {
+    uint64_t word = load_word(at);
+    uint64_t controls = ((word - ones * ' ') | (word + ones)) & ~word & ones * 0x80;
+    if (!controls) continue;
+    at += (unsigned)__builtin_ctzll(controls) / 8;
+    if (*at == '\r') return at;
+    break;
   }
   return skip(at, end, class);
 }

@@ -68,7 +68,7 @@ static void make_field(lua_State *L, const Request *request, Slot slot) {
   } else if (slot == PATH) {
     escape_push_decoded(L, request->data + head->path.start, head->path.size, false);
   } else if (slot == HEADERS) {
-    fields_push(L, head, request->data);
+    fields_push(L, head, request->data, FIELD_CACHE);
   } else if (slot == QUERY) {
     luaL_getmetafield(L, 1, "make_query");
     push_span(L, request, head->query);

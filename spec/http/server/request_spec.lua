@@ -24,6 +24,20 @@ describe("a request to http.serve", function()
       return seen, client
     end
 
+    it("has its own headers, however like those of earlier requests they are", function()
+      for _, value in ipairs { "aa", "aa", "ab", "a", "", ("a"):rep(300), "aa" } do
+        for _, name in ipairs { "Accept", "ACCEPT", "Adjust", "X-" .. ("a"):rep(40) } do
+          local fields = ("%s: %s\r\nUser-Agent: %s\r\nuser-agent: b\r\n"):format(name, value, name)
+          local headers = request_of(serving.request("GET", "/", fields)).headers
+          assert.same(
+            { host = "test", [name:lower()] = value, ["user-agent"] = name .. ", b" },
+            headers
+          )
+          headers.host = "changed"
+        end
+      end
+    end)
+
     it("has its parts, which outlive it", function()
       local fields = "X-Twice: 1\r\nx-twice: 2\r\n"
       local request, client = request_of(serving.request("PUT", "/a%20b+c?x=1&x=2&y=a+b", fields))

@@ -60,7 +60,11 @@ static void check_cuts(const Input *input, uint8_t seed, HeadResult verdict, con
 /* An error here ends the process, since nothing catches it. */
 static void check_table(lua_State *L, const Input *input, const Head *head) {
   static Head again;
-  fields_push(L, head, input->data);
+  fields_push_cache(L);
+  fields_push(L, head, input->data, 1);
+  lua_pop(L, 1);
+  fields_push(L, head, input->data, 1); /* This one comes from the cache. */
+  lua_remove(L, 1);
   if (lua_gettop(L) != 1) abort();
   if (input->response) return;
   Buffer buffer;
