@@ -155,6 +155,11 @@ typedef struct evloop_LayerKind {
   void (*release)(evloop_Layer *layer);
 } evloop_LayerKind;
 
+/* For `feed`. If the input begins with a whole message, it pushes that as one or more values, sets
+ * `size` to the bytes that it spans, and returns the number of values. Otherwise it returns 0. It
+ * must not call Lua code or evloop, nor raise but for lack of memory: decline a bad message. */
+typedef int (*evloop_Parser)(lua_State *L, void *state, evloop_Bytes input, size_t *size);
+
 typedef struct evloop_StreamApi {
   int version;
 
@@ -229,6 +234,11 @@ typedef struct evloop_StreamApi {
   /* For a stream from `open_layer`, such as a response's body: once its input has ended, the one
    * beneath is set idle. If it is closed or collected before that, the one beneath is aborted. */
   void (*set_idle_after)(lua_State *L, int index, double ms);
+
+  /* As `wait`, but input that comes while somebody waits to receive from the channel at the index
+   * `channel` is first offered to the parser, with the userdata at the index `state`. A message
+   * goes straight to that receiver, and the wait goes on, for any more input. Raises. */
+  void (*feed)(lua_State *L, int index, size_t size, int channel, evloop_Parser parse, int state);
 } evloop_StreamApi;
 
 /* For the next two. Each table begins with its version. */

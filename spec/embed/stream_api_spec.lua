@@ -8,6 +8,7 @@ local net = require "evloop.net"
 local programs = require "spec.support.programs"
 local secure = require "spec.support.secure"
 local sockets = require "spec.support.sockets"
+local sync = require "evloop.sync"
 
 local await, sleep, failure_of = ev.await, ev.sleep, helpers.failure_of
 local code_of, own, pair, waiter = sockets.code_of, sockets.own, sockets.pair, sockets.waiter
@@ -41,6 +42,49 @@ describe("a C module #unix", function()
       assert.equal("cd", await(near:read_line()))
       framing.consume(100, near)
       assert.equal("", await(near:read_all()))
+    end)
+
+    it("feeds those who wait on a channel, until its parser declines or nobody waits", function()
+      for _, rest in ipairs { "\0", "\3ab", "\1c" } do
+        local near, far = pair()
+        local channel = sync.channel()
+        local feeding = waiter(framing.feed(channel, near))
+        local first, second = ev.spawn(await, channel:receive()), ev.spawn(await, channel:receive())
+        local third = rest ~= "\1c" and waiter(channel:receive())
+        collect()
+        far:write "\1a"
+        assert.same({ "a", 1 }, { await(first) })
+        assert.equal("pending", feeding:state())
+        far:write("\2bb" .. rest)
+        assert.same({ "bb", 2 }, { await(second) })
+        assert.is_true(await(feeding))
+        assert.equal(rest, framing.peek(near))
+        channel:close()
+        assert.is_falsy(third and await(third))
+      end
+    end)
+
+    it("loses no message that it has fed to a combinator which fails", function()
+      local near, far = pair()
+      local channel, failing = sync.channel(), ev.promise()
+      local feeding = waiter(framing.feed(channel, near))
+      local all = waiter(ev.await_all { channel:receive(), channel:receive(), failing })
+      local last = waiter(channel:receive())
+      far:write "\1a\1b\1c"
+      assert.equal("c", (await(last)))
+      failing:reject { code = "no" }
+      assert.equal("no", await(all))
+      assert.same({ "a", 1 }, { channel:try_receive() })
+      assert.same({ "b", 2 }, { await(channel:receive()) })
+      far:shutdown()
+      assert.is_false(await(feeding))
+    end)
+
+    it("feeds only a channel", function()
+      local near = pair()
+      for _, other in ipairs { {}, near, io.stdout, sync.mutex() } do
+        assert.matches("channel expected", failure_of(framing.feed, other, near))
+      end
     end)
 
     it("has its wait rejected as a read is", function()

@@ -128,7 +128,7 @@ static int live(lua_State *L) {
   return 1;
 }
 
-/* The next four take the stream last, as the API must not count on its being first. */
+/* The next five take the stream last, as the API must not count on its being first. */
 
 static int peek(lua_State *L) {
   const evloop_StreamApi *streams = evloop_stream_api(L);
@@ -151,6 +151,24 @@ static int wait_for(lua_State *L) {
   return 1;
 }
 
+/* Gives a frame's bytes and its number. It declines an empty frame. */
+static int parse_frame(lua_State *L, void *state, evloop_Bytes input, size_t *size) {
+  *size = 1 + (size_t)(unsigned char)input.data[0];
+  if (*size == 1 || input.size < *size) return 0;
+  lua_pushlstring(L, input.data + 1, *size - 1);
+  lua_pushinteger(L, ++*(int *)state);
+  return 2;
+}
+
+/* feed(channel, stream) */
+static int feed(lua_State *L) {
+  const evloop_StreamApi *streams = evloop_stream_api(L);
+  streams->check(L, 2);
+  *(int *)lua_newuserdatauv(L, sizeof(int), 0) = 0;
+  streams->feed(L, -2, 1, 1, parse_frame, -1);
+  return 1;
+}
+
 /* write(piece, piece, tail or nil, stream) */
 static int write_pieces(lua_State *L) {
   const evloop_StreamApi *streams = evloop_stream_api(L);
@@ -165,7 +183,7 @@ int luaopen_framing(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"frames", frames},      {"counted", counted}, {"limit", limit},     {"left", left},
       {"live", live},          {"peek", peek},       {"consume", consume}, {"wait", wait_for},
-      {"write", write_pieces}, {NULL, NULL}};
+      {"write", write_pieces}, {"feed", feed},       {NULL, NULL}};
   luaL_newlib(L, functions);
   return 1;
 }

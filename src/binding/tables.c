@@ -39,7 +39,29 @@ void values_pack(lua_State *L, int count) {
   table_set_integer(L, "n", count);
 }
 
+/* So many fit in the user values of a userdata, whose size is their number. */
+#define MAX_OPAQUE_VALUES 8
+
+void values_pack_opaque(lua_State *L, int count) {
+  if (count > MAX_OPAQUE_VALUES) {
+    values_pack(L, count);
+    return;
+  }
+  lua_newuserdatauv(L, (size_t)count, count);
+  lua_insert(L, -count - 1);
+  for (int i = count; i > 0; i--) lua_setiuservalue(L, -i - 1, i);
+}
+
+static int unpack_opaque(lua_State *L) {
+  int count = (int)lua_rawlen(L, -1);
+  luaL_checkstack(L, count + LUA_MINSTACK, NULL);
+  for (int i = 1; i <= count; i++) lua_getiuservalue(L, -i, i);
+  lua_remove(L, -count - 1);
+  return count;
+}
+
 int values_unpack(lua_State *L) {
+  if (!lua_istable(L, -1)) return unpack_opaque(L);
   lua_getfield(L, -1, "n");
   int count = (int)lua_tointeger(L, -1);
   lua_pop(L, 1);
@@ -47,6 +69,14 @@ int values_unpack(lua_State *L) {
   for (int i = 1; i <= count; i++) lua_rawgeti(L, -i, i);
   lua_remove(L, -count - 1);
   return count;
+}
+
+void values_unpack_first(lua_State *L) {
+  if (lua_istable(L, -1))
+    lua_rawgeti(L, -1, 1);
+  else
+    lua_getiuservalue(L, -1, 1);
+  lua_replace(L, -2);
 }
 
 /* What table.pack can make. A larger `n` is a key like any other. */

@@ -51,8 +51,14 @@ static inline void user_value_copy(lua_State *L, int index, int n, int from) {
 /* Replaces the top `count` values with a list of them that has an `n`. */
 void values_pack(lua_State *L, int count);
 
-/* The reverse. Returns their number. */
+/* The same for values that only the next two will see. It allocates once, not three times. */
+void values_pack_opaque(lua_State *L, int count);
+
+/* The reverse of either. Returns their number. */
 int values_unpack(lua_State *L);
+
+/* The same for only the first value. [-1, +1, -] */
+void values_unpack_first(lua_State *L);
 
 /* Copies the table at the absolute `index`, so that the caller may change the original. Pushes a
  * list of its values, and then a list of their keys, or nil if the table is a list: keys 1 to n,

@@ -220,6 +220,23 @@ FrameVerdict frame_decode(FrameDecoder *decoder, const char *bytes, size_t size,
   return verdict;
 }
 
+bool frame_find_whole(const FrameDecoder *decoder, const char *bytes, size_t size,
+                      FrameEvent *event, uint8_t mask[MASK_SIZE]) {
+  const uint8_t *start = (const uint8_t *)bytes;
+  if (decoder->opcode || size < 2 || problem_with(decoder, start)) return false;
+  Header header;
+  size_t header_size = read_header(start, size, &header);
+  if (!header_size || !header.is_last || header.opcode >= OPCODE_CLOSE ||
+      header.payload > size - header_size || header.payload > decoder->max_message)
+    return false;
+  event->opcode = header.opcode;
+  event->data = bytes + header_size;
+  event->size = (size_t)header.payload;
+  event->consumed = header_size + event->size;
+  memcpy(mask, header.mask, MASK_SIZE);
+  return true;
+}
+
 void frame_decoder_clear(FrameDecoder *decoder) {
   free(decoder->message);
   *decoder =

@@ -77,6 +77,11 @@ typedef struct FrameEvent {
  * again. After a message, call frame_decoder_clear before going on; after a refusal, stop. */
 FrameVerdict frame_decode(FrameDecoder *decoder, const char *bytes, size_t size, FrameEvent *event);
 
+/* The short way for a usual message: one data frame that is all there, with none under way. Returns
+ * false for anything else. The payload is still masked, and a text is not checked yet. */
+bool frame_find_whole(const FrameDecoder *decoder, const char *bytes, size_t size,
+                      FrameEvent *event, uint8_t mask[MASK_SIZE]);
+
 /* Frees the message. */
 void frame_decoder_clear(FrameDecoder *decoder);
 

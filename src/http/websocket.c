@@ -18,6 +18,8 @@ typedef struct Codec {
   const void *tag;
   FrameDecoder decoder;
   unsigned masks_left;
+  bool has_parsed; /* since `has_parsed` last asked */
+  bool has_closed; /* a close has been written, so messages are dropped */
   uint8_t masks[][MASK_SIZE];
 } Codec;
 
@@ -55,9 +57,37 @@ static int new_codec(lua_State *L) {
   return 1;
 }
 
-/* Takes a stream and its codec, and decodes what is buffered. The first result is a promise of more
- * input, unless there is more to decode. Then come a frame's opcode and payload, if there is one. A
- * close has its reason and its code there, and so has a refusal. */
+/* An evloop_Parser for the usual message. It leaves all else, and any refusal, to read_frame. */
+static int parse_message(lua_State *L, void *state, evloop_Bytes input, size_t *size) {
+  Codec *codec = state;
+  FrameEvent event;
+  uint8_t mask[MASK_SIZE];
+  if (codec->has_closed || !frame_find_whole(&codec->decoder, input.data, input.size, &event, mask))
+    return 0;
+  luaL_Buffer buffer;
+  char *payload = luaL_buffinitsize(L, &buffer, event.size);
+  frame_mask(payload, event.data, event.size, mask, 0);
+  bool is_refused = event.opcode == OPCODE_TEXT && !utf8_is_valid(payload, event.size);
+  luaL_pushresultsize(&buffer, event.size);
+  if (is_refused) return 0;
+  lua_pushstring(L, event.opcode == OPCODE_TEXT ? "text" : "binary");
+  codec->has_parsed = true;
+  *size = event.consumed;
+  return 2;
+}
+
+/* Takes a codec. Gives whether a message has gone straight to a receiver since the last call. */
+static int has_parsed(lua_State *L) {
+  Codec *codec = check_codec(L, 1);
+  lua_pushboolean(L, codec->has_parsed);
+  codec->has_parsed = false;
+  return 1;
+}
+
+/* Takes a stream, its codec and its channel, and decodes what is buffered. The first result is a
+ * promise of more input, which feeds the channel's receivers meanwhile, unless there is more to
+ * decode. Then come a frame's opcode and payload, if there is one. A close has its reason and its
+ * code there, and so has a refusal. */
 static int read_frame(lua_State *L) {
   const evloop_StreamApi *streams = streams_of(L);
   evloop_Stream *stream = streams->check(L, 1);
@@ -73,7 +103,7 @@ static int read_frame(lua_State *L) {
   if (ends || (is_found && left > 0))
     lua_pushnil(L);
   else
-    streams->wait(L, 1, left + 1);
+    streams->feed(L, 1, left + 1, 3, parse_message, 2);
   if (verdict == FRAME_NEEDS_MORE) return 1;
   lua_pushinteger(L, ends ? OPCODE_CLOSE : event.opcode);
   lua_pushlstring(L, event.data, event.size);
@@ -102,6 +132,7 @@ static int write_frame(lua_State *L) {
   size_t size;
   const char *payload = lua_tolstring(L, 4, &size);
   if (opcode == OPCODE_TEXT && !utf8_is_valid(payload, size)) return 0;
+  if (opcode == OPCODE_CLOSE) codec->has_closed = true;
   const uint8_t *mask = codec->decoder.expects_masks ? NULL : next_mask(L, codec);
   char header[MAX_FRAME_HEADER], masked[1024];
   evloop_Bytes pieces[] = {{header, frame_write_header(header, opcode, size, mask)},
@@ -150,10 +181,8 @@ static int answer_key(lua_State *L) {
   return push_base64(L, digest, sizeof digest);
 }
 
-const luaL_Reg websocket_functions[] = {{"frame_codec", new_codec},
-                                        {"read_frame", read_frame},
-                                        {"write_frame", write_frame},
-                                        {"is_close_code", is_close_code},
-                                        {"websocket_key", new_key},
-                                        {"websocket_answer", answer_key},
-                                        {NULL, NULL}};
+const luaL_Reg websocket_functions[] = {
+    {"frame_codec", new_codec},       {"read_frame", read_frame},
+    {"has_parsed", has_parsed},       {"write_frame", write_frame},
+    {"is_close_code", is_close_code}, {"websocket_key", new_key},
+    {"websocket_answer", answer_key}, {NULL, NULL}};

@@ -100,6 +100,7 @@ typedef struct Class {
   const char *name;
   const Function *methods;   /* with the metamethods */
   const struct Mover *mover; /* NULL unless its objects can move to another state */
+  bool allows_hand_over;     /* its objects begin with a WaitQueue: see wait_queue_hand_over */
 } Class;
 
 /* An object moves as a *parcel*: plain memory that owns all that the object owned, and belongs to
@@ -118,7 +119,8 @@ typedef struct Mover {
   void (*discard)(void *parcel, bool forked);
 } Mover;
 
-/* Returns NULL unless the value is an object whose class has one. */
+/* Each returns NULL unless the value is an object that has one. */
+const Class *object_class(lua_State *L, int index);
 const Mover *object_mover(lua_State *L, int index);
 
 /* Pushes a new object, all zeros. */
@@ -349,13 +351,14 @@ typedef struct WaitQueue {
   bool unreferenced;
 } WaitQueue;
 
-/* Each pushes a request: to the source at an absolute index, or at index 1. */
+/* Each pushes a request: to the source at an absolute index, or at index 1. It has at least two
+ * user values. */
 void *request_new_at(lua_State *L, Loop *loop, const Kind *kind, size_t size, WaitQueue *queue,
-                     int index);
+                     int index, int user_values);
 
 static inline void *request_new(lua_State *L, Loop *loop, const Kind *kind, size_t size,
                                 WaitQueue *queue) {
-  return request_new_at(L, loop, kind, size, queue, 1);
+  return request_new_at(L, loop, kind, size, queue, 1, 2);
 }
 
 PromiseCallback request_on_wait, request_on_poll, request_on_leave, request_on_reopen,
@@ -384,6 +387,11 @@ void wait_queue_push_source(lua_State *L, const WaitQueue *queue);
  * deferred work, and so suits a place where no promise may settle. */
 void wait_queue_serve(lua_State *L, Loop *loop, WaitQueue *queue);
 void wait_queue_serve_later(Loop *loop, WaitQueue *queue);
+
+/* Whether a request waits, and neither the source nor the queue has anything for it. The second
+ * then pops values and fulfils that request, as if they came from the source. */
+bool wait_queue_is_starved(const Loop *loop, const WaitQueue *queue);
+void wait_queue_hand_over(lua_State *L, Loop *loop, WaitQueue *queue, int count);
 
 /* Pushes the oldest value that the queue of the source at `index` keeps, and forgets it. Returns
  * whether that is a list of several. `returned` must not be 0. */

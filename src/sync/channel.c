@@ -149,10 +149,8 @@ static int try_receive(lua_State *L, Loop *loop) {
   Channel *channel = object_check(L, loop, 1, &channel_class);
   loop_refuse_finaliser(L, loop, "try to receive");
   wait_queue_serve(L, loop, &channel->receivers);
-  if (channel->receivers.returned) {
-    wait_queue_take_returned(L, &channel->receivers, 1, NULL);
-    return 1;
-  }
+  if (channel->receivers.returned)
+    return wait_queue_take_returned(L, &channel->receivers, 1, NULL) ? values_unpack(L) : 1;
   Promise *send = push_oldest(L, channel, 1);
   if (send) promise_fulfil(L, loop, send, 0);
   return 1;
@@ -186,7 +184,8 @@ static const Function methods[] = {
     {"receive", receive, READS},       {"try_receive", try_receive, READS},
     {"close", close_channel, MUTATES}, {"__close", close_channel, MUTATES},
     {"__len", length, READS},          {0}};
-static const Class channel_class = {.name = "channel", .methods = methods};
+static const Class channel_class = {
+    .name = "channel", .methods = methods, .allows_hand_over = true};
 
 static int new_channel(lua_State *L, Loop *loop) {
   static const WaitQueueKind kind = {.source = "channel", .serve = serve};

@@ -1,5 +1,6 @@
--- An open WebSocket, of either side. The *reader* takes every frame from the stream. It answers
--- control frames, and hands messages to a channel, which loses none to a race.
+-- An open WebSocket, of either side. The *reader* takes frames from the stream. It answers control
+-- frames, and hands messages to a channel, which loses none to a race. A message that comes whole
+-- while somebody waits for it goes there from C, and does not wake the reader.
 
 local core = require "evloop.core"
 local http_core = require "evloop.http_core"
@@ -45,7 +46,7 @@ local DEFAULTS = { max_message = 16 << 20, ping_interval = 30000, close_timeout 
 ---@field package _codec userdata
 ---@field package _inbox evloop.Channel
 ---@field package _settings { ping_interval: number, close_timeout: number }
----@field package _wakes integer how often input has come since the last ping
+---@field package _wakes integer how often input has woken the reader since the last ping
 ---@field package _last? evloop.Promise the send of the last message that had to be queued
 ---@field package _ahead? integer how much was queued up to that
 ---@field package _written? integer how far the output had got at the last ping, if it was behind
@@ -150,9 +151,10 @@ local function ping(ws)
   local stream = ws._stream
   local is_behind = tolerate(stream:flush())
   local written = stream:bytes_written()
+  local is_heard = http_core.has_parsed(ws._codec) or ws._wakes > 0
   if is_behind and written == ws._written then
     drop(ws, "the peer has stopped reading")
-  elseif not (is_behind or ws._written or ws._wakes > 0 or ws._paused) then
+  elseif not (is_behind or ws._written or is_heard or ws._paused) then
     drop(ws, "the peer did not answer a ping")
   else
     ws._wakes, ws._written = 0, is_behind and written or nil
@@ -249,7 +251,7 @@ local function read_frames(ws)
   local stream, codec, inbox = ws._stream, ws._codec, ws._inbox
   local try_send = inbox.try_send
   while true do
-    local input, opcode, payload, code = read_frame(stream, codec)
+    local input, opcode, payload, code = read_frame(stream, codec, inbox)
     if opcode == TEXT or opcode == BINARY then
       if not ws._ended then
         local message = { payload, opcode == TEXT and "text" or "binary", n = 2 }

@@ -83,6 +83,14 @@ local function declare(side)
     assert.equal(1009, (peer:read_close()))
   end)
 
+  it("gives no whole frame past max_message to somebody who waits", function()
+    local peer <close>, ws = scenes.pair(side, { max_message = 100 })
+    local receiving = ev.spawn(await, ws:receive())
+    peer:send(0x82, ("a"):rep(101))
+    assert.is_nil(await(receiving))
+    assert.equal(1009, ws.close_code)
+  end)
+
   it("refuses a frame that is masked as its own are", function()
     local peer <close>, ws = scenes.pair(side)
     peer.stream:write(scenes.frame(0x81, "a", side == "client"))
@@ -105,6 +113,29 @@ local function declare(side)
       assert.equal(case[1], ws.close_code)
     end)
   end
+
+  it("refuses each of those while somebody waits to receive", function()
+    for name, case in pairs(BAD) do
+      local peer <close>, ws = scenes.pair(side)
+      local receiving = ev.spawn(await, ws:receive())
+      for index = 2, #case do
+        peer:send(table.unpack(case[index]))
+        await(ev.sleep(0))
+      end
+      assert.equal(case[1], peer:read_close(), name)
+      assert.is_nil(await(receiving), name)
+    end
+  end)
+
+  it("drops a message that comes after its close, though somebody waits", function()
+    local peer <close>, ws = scenes.pair(side)
+    local receiving = ev.spawn(await, ws:receive())
+    ws:close()
+    peer:read_close()
+    peer:send(0x81, "late")
+    peer:send(0x88, "")
+    assert.is_nil(await(receiving))
+  end)
 
   it("echoes each valid close code, and ignores what follows", function()
     for _, code in ipairs { 1000, 1003, 1007, 1014, 3000, 4999, 1005 } do

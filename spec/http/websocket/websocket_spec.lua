@@ -1,8 +1,10 @@
 -- evloop.websocket: handshakes, promises and endings.
 local certificates = require "spec.support.certificates"
+local debug = require "evloop.debug"
 local ev = require "evloop"
 local helpers = require "spec.support.helpers"
 local http = require "evloop.http"
+local net = require "evloop.net"
 local scenes = require "spec.http.websocket.scenes"
 local websocket = require "evloop.websocket"
 
@@ -211,6 +213,44 @@ helpers.each_mode(function()
       assert.same({ "handshake", 403 }, { err.code, err.status })
     end)
 
+    it("goes through a proxy's tunnel, with TLS or without, and tells of a refusal", function()
+      local dir <close> = certificates()
+      local trust = { ca_file = dir / "ca.pem" }
+      for scheme, tls in pairs {
+        ws = false,
+        wss = { certificate = dir / "server.pem", key = dir / "server.key" },
+      } do
+        local _ <close>, _, port = scenes.serve(scenes.echo, nil, { tls = tls or nil })
+        local listener <close> = net.listen()
+        local url = ("%s://localhost:%d/"):format(scheme, port)
+        local options = { proxy = ("http://%s:%d"):format(listener:address()), tls = trust }
+        local function ask(answer)
+          local connecting = websocket.connect(url, options)
+          local near = await(listener:accept())
+          local head = await(near:read_until "\r\n\r\n")
+          assert.equal(("CONNECT localhost:%d HTTP/1.1"):format(port), head:match "^[^\r]*")
+          near:write("HTTP/1.1 ", answer, "\r\n\r\n")
+          return near, connecting
+        end
+
+        local _ <close>, refused = ask "407 No"
+        local err = failure_of(refused)
+        assert.same({ "proxy", 407 }, { err.code, err.status })
+
+        local far <close> = await(net.connect("127.0.0.1", port))
+        local near <close>, connecting = ask "200 OK"
+        local tunnel = ev.spawn(pcall, ev.await, ev.race { near:pipe_to(far), far:pipe_to(near) })
+        local ws = await(connecting)
+        ws:send "through"
+        assert.equal("through", (await(ws:receive())))
+        await(ws:close(3000))
+        assert.equal(3000, ws.close_code)
+        await(tunnel)
+        near:abort()
+        far:abort()
+      end
+    end)
+
     it("speaks wss, and verifies the server", function()
       local dir <close> = certificates()
       local tls = { certificate = dir / "server.pem", key = dir / "server.key" }
@@ -260,6 +300,50 @@ helpers.each_mode(function()
         assert.equal(0x89, (peer:read()))
         assert.is_nil(ws.close_code)
       end)()
+    end)
+
+    it("lives on a message instead of a pong, but not for a second interval", function()
+      local peer <close>, ws = scenes.pair("server", { ping_interval = 200 })
+      local receiving = ev.spawn(await, ws:receive())
+      helpers.in_task(function()
+        assert.equal(0x89, (peer:read()))
+        peer:send(0x81, "alive")
+        assert.equal("alive", (await(receiving)))
+        assert.equal(0x89, (peer:read()))
+      end)()
+      assert.is_nil(await(ws:receive()))
+      assert.equal("the peer did not answer a ping", ws.close_reason)
+    end)
+
+    it("is ended by debug.reset, whether it is quiet, busy, behind or closing", function()
+      for state, prepare in pairs {
+        quiet = function() end,
+        busy = function(peer)
+          for _ = 1, 5 do
+            peer:send(0x89, "")
+            peer:read()
+          end
+        end,
+        behind = function(peer, ws)
+          peer.stream:write(peer:frame(0x81, "unread"):rep(1000))
+          await(ws:receive())
+        end,
+        closing = function(peer, ws)
+          ws:close()
+          peer:read_close()
+        end,
+      } do
+        for _, side in ipairs { "server", "client" } do
+          local peer, ws = scenes.pair(side)
+          prepare(peer, ws)
+          assert.same({}, select(2, debug.reset()), state)
+          assert.equal(1006, ws.close_code, state)
+          await(ws:close())
+          repeat
+          until not await(ws:receive())
+          assert.same({}, (debug.reset()), state)
+        end
+      end
     end)
 
     it("can be closed by a finaliser", function()

@@ -9,13 +9,28 @@
 /* A reader that needs more than this at one go lets the loop take a turn in between. */
 #define MAX_READS_IN_A_ROW 32
 
+/* What evloop.h's `feed` adds to a wait. Two user values keep the channel and the state alive. */
+typedef struct Feed {
+  WaitQueue *receivers; /* NULL for a plain wait */
+  evloop_Parser parse;
+  void *state;
+} Feed;
+
+enum { FEED_CHANNEL = 1, READER_STREAM, FEED_STATE };
+
 typedef struct Reader {
   Request request;
   ReadSpec spec;
   /* For giving back: where its bytes came from, unless that is in `split_reads`; the size of the
    * separator that it dropped; and the stream's `end_delivered` before it. */
-  Span span;
-  size_t spans, dropped;
+  union {
+    struct {
+      Span span;
+      size_t dropped;
+    };
+    Feed feed; /* for READ_NOTHING, which has nothing to give back */
+  };
+  size_t spans;
   bool end_delivered;
   char separator[];
 } Reader;
@@ -89,6 +104,7 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
   Stream *stream = CONTAINER_OF(reader->request.queue, Stream, readers);
   if (reader->spec.mode == READ_NOTHING && cut.verdict != CUT_NEEDS_MORE) {
     reader->spans = 0;
+    reader->feed.receivers = NULL; /* the outcome takes the channel's place */
     lua_pushboolean(L, cut.verdict == CUT_FOUND);
     return promise_fulfil(L, loop, &reader->request.promise, 1);
   }
@@ -128,6 +144,27 @@ static void reject_readers(lua_State *L, Loop *loop, Stream *stream) {
   stream_reject_readers(L, loop, stream);
 }
 
+/* Whether no more can be had, neither bytes nor an end, until the transport says so. */
+static bool must_wait(const Stream *stream) {
+  return stream->read_blocked && !stream->at_end && !stream->read_error && !stream->watch.error &&
+         stream->ending < CLOSING;
+}
+
+/* Returns whether a message has gone from the buffer to a receiver. */
+static bool feed_receiver(lua_State *L, Loop *loop, Stream *stream, Reader *reader) {
+  const Feed *feed = &reader->feed;
+  evloop_Bytes input = {input_bytes(&stream->input), input_size(&stream->input)};
+  if (!feed->receivers || !input.size || !wait_queue_is_starved(loop, feed->receivers))
+    return false;
+  size_t size = 0;
+  int count = feed->parse(L, feed->state, input, &size);
+  if (count == 0) return false;
+  stream_skip(loop, stream, size);
+  reader->spec.size = 1;
+  wait_queue_hand_over(L, loop, feed->receivers, count);
+  return true;
+}
+
 static bool take(lua_State *L, Loop *loop, Request *request) {
   Reader *reader = (Reader *)request;
   Stream *stream = CONTAINER_OF(request->queue, Stream, readers);
@@ -141,6 +178,10 @@ static bool take(lua_State *L, Loop *loop, Request *request) {
   stream->tried_reader = promise_id(&request->promise);
   for (int reads = 0; !stream->opening; reads++) {
     Cut cut = input_cut(&stream->input, &reader->spec, stream->at_end);
+    if (reader->spec.mode == READ_NOTHING && cut.verdict == CUT_FOUND &&
+        feed_receiver(L, loop, stream, reader))
+      return wait_queue_first(&stream->readers) != request || input_size(&stream->input) > 0 ||
+             !must_wait(stream);
     if (cut.verdict != CUT_NEEDS_MORE || stream->read_error) return deliver(L, loop, reader, cut);
     if (reads == MAX_READS_IN_A_ROW && stream_retry_next_turn(loop, stream)) break;
     if (!stream_fill(loop, stream)) break;
@@ -150,12 +191,6 @@ static bool take(lua_State *L, Loop *loop, Request *request) {
 
 static bool first_was_tried(const Stream *stream) {
   return promise_id(&wait_queue_first(&stream->readers)->promise) == stream->tried_reader;
-}
-
-/* Whether no more can be had, neither bytes nor an end, until the transport says so. */
-static bool must_wait(const Stream *stream) {
-  return stream->read_blocked && !stream->at_end && !stream->read_error && !stream->watch.error &&
-         stream->ending < CLOSING;
 }
 
 void stream_serve_readers(lua_State *L, Loop *loop, Stream *stream) {
@@ -265,15 +300,30 @@ static size_t opt_size(lua_State *L, int argument, lua_Integer least, size_t fal
 
 static Promise *push_reader(lua_State *L, Loop *loop, Stream *stream, int index, ReadSpec spec) {
   Reader *reader = request_new_at(L, loop, &reader_kind, sizeof *reader + spec.separator_size,
-                                  &stream->readers, index);
+                                  &stream->readers, index, READER_STREAM);
   if (spec.separator) memcpy(reader->separator, spec.separator, spec.separator_size);
   reader->spec = spec;
   reader->spec.separator = reader->separator;
   return &reader->request.promise;
 }
 
+static void push_wait(lua_State *L, Loop *loop, Stream *stream, int index, size_t size, Feed feed) {
+  Reader *reader = request_new_at(L, loop, &reader_kind, sizeof *reader, &stream->readers, index,
+                                  feed.receivers ? FEED_STATE : READER_STREAM);
+  reader->spec = (ReadSpec){.mode = READ_NOTHING, .size = size};
+  reader->feed = feed;
+}
+
 void stream_push_wait(lua_State *L, Loop *loop, Stream *stream, int index, size_t size) {
-  push_reader(L, loop, stream, index, (ReadSpec){.mode = READ_NOTHING, .size = size});
+  push_wait(L, loop, stream, index, size, (Feed){0});
+}
+
+void stream_push_feed(lua_State *L, Loop *loop, Stream *stream, int index, size_t size, int channel,
+                      evloop_Parser parse, int state) {
+  push_wait(L, loop, stream, index, size,
+            (Feed){lua_touserdata(L, channel), parse, lua_touserdata(L, state)});
+  user_value_copy(L, -1, FEED_CHANNEL, channel);
+  user_value_copy(L, -1, FEED_STATE, state);
 }
 
 static int new_reader(lua_State *L, Loop *loop, ReadMode mode, lua_Integer least, size_t fallback) {

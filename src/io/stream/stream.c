@@ -338,4 +338,4 @@ static const Function methods[] = {{"read", stream_read, MUTATES},
                                    {"__gc", collect, COLLECTS},
                                    {0}};
 
-const Class stream_class = {"stream", methods, &stream_mover};
+const Class stream_class = {.name = "stream", .methods = methods, .mover = &stream_mover};

@@ -258,6 +258,10 @@ void stream_skip(Loop *loop, Stream *stream, size_t size);
 /* Pushes the promise of evloop.h's `wait`, for the stream at an absolute index. */
 void stream_push_wait(lua_State *L, Loop *loop, Stream *stream, int index, size_t size);
 
+/* The same for `feed`. `channel` and `state` are absolute too, and have been checked. */
+void stream_push_feed(lua_State *L, Loop *loop, Stream *stream, int index, size_t size, int channel,
+                      evloop_Parser parse, int state);
+
 /* Reads once, and notes what came of it. */
 Transfer stream_read_into(Stream *stream, char *buffer, size_t size);
 

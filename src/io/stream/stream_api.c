@@ -57,6 +57,16 @@ static void wait_for_input(lua_State *L, int index, size_t size) {
   stream_push_wait(L, stream->loop, stream, lua_absindex(L, index), size);
 }
 
+static void feed(lua_State *L, int index, size_t size, int channel, evloop_Parser parse,
+                 int state) {
+  Stream *stream = stream_to_change(L, index);
+  luaL_argcheck(L, stream->can_read, index, "the stream is only for writing");
+  const Class *type = object_class(L, channel);
+  luaL_argexpected(L, type && type->allows_hand_over, channel, "channel");
+  stream_push_feed(L, stream->loop, stream, lua_absindex(L, index), size, lua_absindex(L, channel),
+                   parse, lua_absindex(L, state));
+}
+
 static void write_pieces(lua_State *L, int index, const evloop_Bytes *pieces, int count, int tail) {
   Stream *stream = stream_to_change(L, index);
   luaL_argcheck(L, stream->can_write, index, "the stream is only for reading");
@@ -183,7 +193,8 @@ void stream_api_publish(lua_State *L) {
                                        .set_timeout = set_timeout,
                                        .set_idle = set_idle,
                                        .reuse = reuse,
-                                       .set_idle_after = set_idle_after};
+                                       .set_idle_after = set_idle_after,
+                                       .feed = feed};
   lua_pushlightuserdata(L, (void *)&api);
   lua_setfield(L, LUA_REGISTRYINDEX, EVLOOP_STREAM_API_KEY);
 }

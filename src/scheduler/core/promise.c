@@ -310,7 +310,7 @@ bool promise_settle_at(lua_State *L, Loop *loop, Promise *promise, int index, Pr
     lua_pop(L, count);
     return false;
   }
-  if (count > 1) values_pack(L, count);
+  if (count > 1) values_pack_opaque(L, count);
   conclude(L, loop, promise, index, state, count > 1 ? PACKED_VALUES : (Shape)count);
   return true;
 }
@@ -362,7 +362,5 @@ void promise_push_first(lua_State *L, const Promise *promise, int index) {
     return;
   }
   promise_push_outcome(L, index);
-  if (promise->shape == ONE_VALUE) return;
-  lua_rawgeti(L, -1, 1);
-  lua_replace(L, -2);
+  if (promise->shape == PACKED_VALUES) values_unpack_first(L);
 }

@@ -12,8 +12,8 @@ static void disown(Request *request) {
 }
 
 void *request_new_at(lua_State *L, Loop *loop, const Kind *kind, size_t size, WaitQueue *queue,
-                     int index) {
-  Request *request = promise_create(L, loop, kind, size, REQUEST_SOURCE, SLOT_PROMISE_METATABLE);
+                     int index, int user_values) {
+  Request *request = promise_create(L, loop, kind, size, user_values, SLOT_PROMISE_METATABLE);
   *request = (Request){.promise = request->promise, .queue = queue};
   if (queue->unreferenced) request->promise.flags |= UNREFERENCED | WEAK;
   user_value_copy(L, -1, REQUEST_SOURCE, index);
@@ -92,6 +92,16 @@ static void serve_deferred(lua_State *L, Loop *loop, Deferred *deferred) {
 void wait_queue_serve_later(Loop *loop, WaitQueue *queue) {
   queue->later.run = serve_deferred;
   if (queue->wanted) deferred_add(loop, &queue->later);
+}
+
+bool wait_queue_is_starved(const Loop *loop, const WaitQueue *queue) {
+  return queue->wanted && !queue->returned && !is_being_served(loop, queue);
+}
+
+void wait_queue_hand_over(lua_State *L, Loop *loop, WaitQueue *queue, int count) {
+  Request *request = wait_queue_first(queue);
+  request->order = ++loop->serial;
+  promise_fulfil(L, loop, &request->promise, count);
 }
 
 void wait_queue_reject_all(lua_State *L, Loop *loop, WaitQueue *queue) {

@@ -14,11 +14,10 @@ void class_push(lua_State *L, Loop *loop, const Class *type) {
     lua_remove(L, -2);
     return;
   }
-  if (type->mover) { /* not in the metatable, which Lua code can change */
-    lua_pushvalue(L, -2);
-    lua_pushlightuserdata(L, (void *)type->mover);
-    lua_rawset(L, LUA_REGISTRYINDEX);
-  }
+  /* The class is not kept in the metatable, which Lua code can change. */
+  lua_pushvalue(L, -2);
+  lua_pushlightuserdata(L, (void *)type);
+  lua_rawset(L, LUA_REGISTRYINDEX);
   lua_copy(L, -2, -1);
   lua_rawsetp(L, LUA_REGISTRYINDEX, type);
 }
@@ -52,10 +51,15 @@ void *object_check(lua_State *L, Loop *loop, int argument, const Class *type) {
   return object;
 }
 
-const Mover *object_mover(lua_State *L, int index) {
+const Class *object_class(lua_State *L, int index) {
   if (lua_type(L, index) != LUA_TUSERDATA || !lua_getmetatable(L, index)) return NULL;
   bool found = lua_rawget(L, LUA_REGISTRYINDEX) == LUA_TLIGHTUSERDATA;
-  const Mover *mover = found ? lua_touserdata(L, -1) : NULL;
+  const Class *type = found ? lua_touserdata(L, -1) : NULL;
   lua_pop(L, 1);
-  return mover;
+  return type;
+}
+
+const Mover *object_mover(lua_State *L, int index) {
+  const Class *type = object_class(L, index);
+  return type ? type->mover : NULL;
 }
