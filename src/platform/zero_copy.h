@@ -14,11 +14,19 @@ typedef struct Moved {
    * holds them, which the caller reads and closes. */
   size_t rest;
   int rest_fd;
+  bool is_full;        /* the socket has no room for more of a file */
   bool is_unavailable; /* another try would do no better */
 } Moved;
 
-/* Sends from the file's position, and only what is in memory, so it never waits for a disk. */
-Moved zero_copy_from_file(int file, int socket, size_t most);
+/* A part of a file that was found to be in memory. */
+typedef struct Stretch {
+  int64_t start, end;
+  Nanos good_until;
+} Stretch;
+
+/* Sends from the file's position, and only what is in memory, so as not to wait for a disk. The
+ * caller keeps the stretch, which is all zeros at first, between calls for one file. */
+Moved zero_copy_from_file(int file, int socket, size_t most, Stretch *stretch);
 
 Moved zero_copy_from_socket(int source, int socket, size_t most);
 

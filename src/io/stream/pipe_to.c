@@ -18,6 +18,8 @@
 /* For fewer bytes than this, copying costs less than setting a shortcut up. */
 #define BULK_SIZE (BLOCK_SIZE / 2)
 
+#define SMALL_PIECE_SIZE 32
+
 /* Each write to a file is a trip to the thread pool, so it is worth gathering this much. */
 #define FILE_PIECE_SIZE ((size_t)512 << 10)
 
@@ -32,6 +34,7 @@ typedef struct Relay {
   Span piece;
   uint64_t piece_end; /* in the destination's output */
   bool waits;         /* for the piece to be sent */
+  Stretch stretch;
   bool is_bulk, lacks_shortcut;
 } Relay;
 
@@ -193,6 +196,21 @@ static void keep_rest(Loop *loop, Stream *source, const Moved *moved) {
   descriptor_close(moved->rest_fd);
 }
 
+/* A stream waits for room, and shows that it is behind, only while it has bytes queued. So a full
+ * destination gets an ordinary piece, but a small one, as that has to be copied. */
+static void read_small_piece(Loop *loop, Stream *source) {
+  Input *input = &source->input;
+  if (!input_reserve(blocks_of(loop), input)) {
+    source->read_error = ENOMEM;
+    return;
+  }
+  Transfer count = stream_read_into(source, input->data + input->end, SMALL_PIECE_SIZE);
+  if (count > 0)
+    input->end += (size_t)count;
+  else
+    input_free(blocks_of(loop), input);
+}
+
 /* Returns whether anything came of it. If not, an ordinary read and write find out why. */
 static bool take_shortcut(lua_State *L, Loop *loop, Relay *relay) {
   Stream *source = source_of(relay), *destination = relay->destination;
@@ -202,10 +220,10 @@ static bool take_shortcut(lua_State *L, Loop *loop, Relay *relay) {
     return false;
   int from = source->watch.fd, to = destination->watch.fd;
   Moved moved = is_plain_socket(source) ? zero_copy_from_socket(from, to, most)
-                : is_idle_file(source)  ? zero_copy_from_file(from, to, most)
+                : is_idle_file(source)  ? zero_copy_from_file(from, to, most, &relay->stretch)
                                         : (Moved){0};
   relay->moved += moved.size;
-  relay->is_bulk = moved.size >= BULK_SIZE;
+  relay->is_bulk = moved.size >= BULK_SIZE || moved.is_full;
   relay->lacks_shortcut = moved.is_unavailable;
   source->origins.position += moved.size;
   source->read_error = moved.read_error;
@@ -215,11 +233,13 @@ static bool take_shortcut(lua_State *L, Loop *loop, Relay *relay) {
   if (moved.write_error) {
     stream_note_send_error(destination, moved.write_error);
     flush(L, loop, relay, moved.write_error);
+  } else if (moved.is_full) {
+    read_small_piece(loop, source);
   }
   /* A socket that has given less than was asked for has no more, or the poller says so at once. */
   if (moved.size && moved.size < most && !moved.rest && source->transport->is_socket)
     source->read_blocked = true;
-  return moved.size || moved.rest || moved.read_error || moved.write_error;
+  return moved.size || moved.is_full || moved.rest || moved.read_error || moved.write_error;
 }
 
 /* Returns false if there is nothing for now. */
