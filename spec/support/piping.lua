@@ -134,5 +134,6 @@ return {
   connection_source = connection_source,
   connection_sink = connection_sink,
   check_every_pair = check_every_pair,
+  new_path = new_path,
   remove_files = remove_files,
 }

@@ -110,9 +110,13 @@ static bool find_stretch(int file, off_t start, Stretch *stretch) {
   if (!can_map && !can_probe) return false;
 
   off_t sent = stretch->end ? start - stretch->start : 0;
-  off_t size = sent < MIN_STRETCH / 4 ? MIN_STRETCH : sent < MAX_STRETCH / 4 ? sent * 4 : MAX_STRETCH;
+  off_t size = sent < MIN_STRETCH / 4   ? MIN_STRETCH
+               : sent < MAX_STRETCH / 4 ? sent * 4
+                                        : MAX_STRETCH;
   off_t end = status.st_size - start > size ? start + size : status.st_size;
-  end = end <= start ? start : can_map ? mapped_end(file, start, end) : probed_end(file, start, end);
+  end = end <= start ? start
+        : can_map    ? mapped_end(file, start, end)
+                     : probed_end(file, start, end);
   *stretch = (Stretch){.start = start, .end = end, .good_until = clock_now() + STRETCH_LIFE};
   return true;
 }

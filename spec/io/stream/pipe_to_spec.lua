@@ -1,4 +1,5 @@
 local ev = require "evloop"
+local fs = require "evloop.fs"
 local helpers = require "spec.support.helpers"
 local model = require "spec.support.piping"
 local process = require "evloop.process"
@@ -83,6 +84,34 @@ sockets.each_mode(function()
         end
       end)
     end
+
+    it("follows a file whose size changes while the destination is full #linux", function()
+      for _, size in ipairs { #TEXT - 100001, #TEXT + 100001 } do
+        local path, text = model.new_path(), (TEXT .. ("\0"):rep(100001)):sub(1, size)
+        await(fs.write_file(path, TEXT))
+        local source <close> = await(fs.open(path))
+        local destination, peer = pair()
+        local piping = stalled(source, destination)
+        assert.equal(0, await(process.run { "truncate", "-s", tostring(size), path }).code)
+        assert.is_true(await(peer:read_exactly(size)) == text)
+        assert.equal(size, await(piping))
+      end
+    end)
+
+    it("sends a file of which only parts are in memory #linux", function()
+      local path = model.new_path()
+      await(fs.write_file(path, TEXT)) -- It syncs, and only clean pages can be dropped.
+      for _, mebibyte in ipairs { 2, 8 } do
+        local drop =
+          { "dd", "if=" .. path, "iflag=nocache", "bs=1M", "count=2", "skip=" .. mebibyte }
+        drop[#drop + 1] = "of=/dev/null"
+        assert.equal(0, await(process.run(drop)).code)
+      end
+      local source <close> = await(fs.open(path))
+      local destination, finish = TCP.sink()
+      assert.equal(#TEXT, await(source:pipe_to(destination)))
+      assert.is_true(finish() == TEXT)
+    end)
 
     it("lets a write through meanwhile, and ends when either stream does", function()
       for _, method in ipairs { "close", "abort" } do
