@@ -98,6 +98,9 @@ uint64_t path_hash(const char *path);
 int file_status(const char *path, bool follow, FileStatus *status);
 int file_status_of(int fd, FileStatus *status);
 
+/* It follows links, and returns false unless the system can answer from memory. */
+bool file_status_cached(const char *path, FileStatus *status);
+
 /* Gives the names, but for "." and "..", each with a NUL after it. */
 int directory_list(const char *path, Bytes *names);
 

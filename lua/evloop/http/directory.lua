@@ -5,10 +5,11 @@
 -- and so none of them gets a file that was replaced before it was made.
 
 local conditions = require "evloop.http.conditions"
+local core = require "evloop.core"
 local ev = require "evloop"
 local fs = require "evloop.fs"
 
-require("evloop.core").internal_code()
+core.internal_code()
 
 local await = ev.await
 
@@ -149,8 +150,9 @@ end
 local function look_up(self, name)
   await(ev.sleep(0))
   self.lookups[name] = nil
-  local status, cached = unless_missing(fs.stat(self.path .. name)), self.cache[name]
-  local now = ev.now()
+  local path = self.path .. name
+  local status = self.cache[name] and core.cached_status(path) or unless_missing(fs.stat(path))
+  local cached, now = self.cache[name], ev.now()
   if not status then
     return nil
   elseif cached and now < cached.good_until and is_same(cached.status, status) then

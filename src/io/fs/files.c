@@ -1,4 +1,4 @@
-/* The functions beneath evloop.fs. Each but `file_stamp` is one call on the thread pool. */
+/* The functions beneath evloop.fs. Each that gives a promise is one call on the thread pool. */
 #include "io/blocking_call.h"
 #include "io/fs/file_order.h"
 #include "io/fs/file_position.h"
@@ -328,7 +328,17 @@ static int file_stamp(lua_State *L, Loop *loop) {
   return 1;
 }
 
+/* What `fs.stat` would give, if that is known without the thread pool; or else nothing. */
+static int cached_status(lua_State *L, Loop *loop) {
+  (void)loop;
+  FileStatus status;
+  if (!file_status_cached(check_text(L, 1), &status)) return 0;
+  file_push_status(L, &status);
+  return 1;
+}
+
 INTERNAL const Function files_functions[] = {{"file_stamp", file_stamp, READS},
+                                             {"cached_status", cached_status, READS},
                                              {"read_file", read_file, MUTATES},
                                              {"write_file", write_file, MUTATES},
                                              {"open_file", open_file, MUTATES},

@@ -12,6 +12,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#if HAS_LINUX
+#include <sys/syscall.h>
+#endif
+
 #ifdef __APPLE__
 #define st_mtim st_mtimespec
 #define st_ctim st_ctimespec
@@ -121,6 +125,34 @@ int file_status_of(int fd, FileStatus *status) {
   *status = status_of(&found);
   return 0;
 }
+
+#if HAS_LINUX && defined(SYS_openat2) && defined(AT_STATX_DONT_SYNC) && defined(STATX_TYPE)
+
+/* RESOLVE_CACHED, which older headers lack. */
+#define ONLY_CACHED_NAMES 0x20
+
+/* A file system without a block device may have to ask a server for the status. */
+bool file_status_cached(const char *path, FileStatus *status) {
+  struct {
+    uint64_t flags, mode, resolve;
+  } how = {.flags = O_PATH | O_CLOEXEC, .resolve = ONLY_CACHED_NAMES};
+  int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
+  if (fd < 0) return false;
+  struct statx known;
+  bool found = statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &known) == 0 &&
+               known.stx_dev_major != 0 && file_status_of(fd, status) == 0;
+  close(fd);
+  return found;
+}
+
+#else
+
+bool file_status_cached(const char *path, FileStatus *status) {
+  (void)path, (void)status;
+  return false;
+}
+
+#endif
 
 /* A parent that cannot be made only matters if the directory then has none. */
 int directory_make(char *path, bool with_parents) {

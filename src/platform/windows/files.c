@@ -198,6 +198,11 @@ int file_status(const char *path, bool follow, FileStatus *status) {
   return error;
 }
 
+bool file_status_cached(const char *path, FileStatus *status) {
+  (void)path, (void)status;
+  return false;
+}
+
 int file_status_of(int fd, FileStatus *status) {
   HANDLE file = (HANDLE)_get_osfhandle(fd);
   BY_HANDLE_FILE_INFORMATION found;
