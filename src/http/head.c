@@ -383,7 +383,7 @@ static inline HeadResult read_field(Parser *parser) {
 }
 
 /* Reads from `parser->line` to the end of the head. */
-static HeadResult read_lines(Parser *parser) {
+__attribute__((flatten)) static HeadResult read_lines(Parser *parser) {
   for (parser->at = parser->line;; parser->line = parser->at) {
     if (parser->at == parser->end) return need_more(parser, 0);
     HeadResult result;

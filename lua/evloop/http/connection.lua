@@ -117,6 +117,15 @@ function Connection:finish_request()
   return keep == true
 end
 
+---Notes that the request has a body. Returns false if that is known to be too long.
+---@param length integer|"chunked"
+---@param expects boolean
+---@return boolean
+function Connection:admit_body(length, expects)
+  self.length, self.expects, self.plain = length, expects, false
+  return length == "chunked" or length <= self.server.max_body
+end
+
 ---Returns once no more requests are to be served. It raises if one fails, or a wait does.
 function Connection:serve()
   local stream, server = self.stream, self.server
@@ -125,14 +134,13 @@ function Connection:serve()
   while true do
     local request, second, third = take_request(stream, Request, self, max_head, progress)
     if request then
-      local length, expects = second, third
       progress = nil
-      self.phase, self.since, self.request, self.keep = "busy", false, request, nil
-      if length then
-        self.length, self.expects, self.plain = length, expects, false
-        if length ~= "chunked" and length > server.max_body then
-          return self:refuse(413)
-        end
+      self.phase = "busy" -- one at a time, which takes fewer instructions
+      self.since = false
+      self.request = request
+      self.keep = nil
+      if second and not self:admit_body(second, third) then
+        return self:refuse(413)
       end
       local task = spawn(respond, self, request)
       self.awaited = task
@@ -140,7 +148,9 @@ function Connection:serve()
       if not (self.plain and self.keep or self:finish_request()) then
         return
       end
-      self.phase, self.since, self.request = "idle", false, nil
+      self.phase = "idle"
+      self.since = false
+      self.request = nil
     elseif request == false then
       return self:refuse(second, third)
     else
