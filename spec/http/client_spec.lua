@@ -174,6 +174,7 @@ sockets.each_mode(function(mode)
         end)
         assert.matches("client_spec.lua:%d+: bad argument to 'request'", err)
         assert.matches(cause, err, 1, true)
+        assert.is_nil(err:find "%(.*%.lua:%d", err)
       end
       assert.equal(0, server.connections)
     end)
@@ -392,6 +393,20 @@ sockets.each_mode(function(mode)
       assert.equal("timeout", failure_of(body:read()).code)
     end)
 
+    it("cancels a body function that is waiting, at its close or its end", function()
+      for answer, method in pairs { [CHUNKED] = "close", [OK] = "read_all" } do
+        local server, stopped = mock(stalling(answer)), ev.promise()
+        local function idle()
+          stopped:resolve(select(2, pcall(await, ev.promise())))
+        end
+        local body <close> = get({ url = server.url, body = idle, stream = true }).body
+        await(ev.sleep(5))
+        assert.equal("pending", stopped:state())
+        await(body[method](body))
+        assert.equal("cancelled", await(ev.timeout(stopped, 30000)).code)
+      end
+    end)
+
     it("can be read while the request's body is being sent, whose failure is reported", function()
       local reports <close> = helpers.collect_reports()
       local heard = ev.promise()
@@ -426,6 +441,7 @@ sockets.each_mode(function(mode)
       } do
         local server, kept = mock(moved(case[1], "../é x?q#part"), OK), case[3] ~= "GET"
         local headers = { ["Content-Type"] = "a/b", ["Content-Length"] = 1 }
+        headers["Content-Disposition"] = "inline"
         local response =
           get { url = server.url .. "/a/b/c", method = case[2], body = "x", headers = headers }
         assert.equal(server.url .. "/a/%C3%A9%20x?q", response.url)
@@ -436,14 +452,15 @@ sockets.each_mode(function(mode)
       end
     end)
 
-    it("takes credentials and cookies no further than their origin, nor back to it", function()
+    it("takes only harmless headers to another origin, and no secret back from it", function()
       for _, user in ipairs { "", "me:secret@" } do
         local home
         local away = mock(function(stream)
           stream:write(moved(307, home.url))
         end)
         home = mock(moved(302, "/next"), moved(302, away.url), OK)
-        local headers = { COOKIE = "secret", Host = "secret", ["X-A"] = { 1, 2 } }
+        local headers = { COOKIE = "secret", Host = "secret", ["X-Api-Key"] = "secret" }
+        headers.Accept, headers.Range, headers["If-Range"] = { 1, 2 }, "bytes=1-", "tag"
         headers.Authorization = user == "" and "secret" or nil
         local own <close> = http.client { proxy = false, headers = headers }
         await(own:request("http://" .. user .. home.url:sub(8)))
@@ -451,7 +468,9 @@ sockets.each_mode(function(mode)
         assert.matches("Authorization", home.heads[2])
         for _, head in ipairs { away.heads[1], home.heads[3] } do
           assert.is_nil(head:find "secret" or head:find "Authorization")
-          assert.matches("Host: 127.*X%-A: 1\r\nX%-A: 2", head)
+          assert.matches("Host: 127.*Accept: 1\r\nAccept: 2", head)
+          assert.matches("\nRange: bytes=1-", head, 1, true)
+          assert.matches("\nIf-Range: tag", head, 1, true)
         end
       end
     end)

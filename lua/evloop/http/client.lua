@@ -129,16 +129,33 @@ end
 
 local SECURE = { https = true, wss = true }
 
-local FOR_ONE_ORIGIN = { authorization = true, cookie = true, host = true }
-
 local FOR_THE_BODY = {
   ["content-digest"] = true,
+  ["content-disposition"] = true,
   ["content-encoding"] = true,
   ["content-language"] = true,
   ["content-location"] = true,
+  ["content-range"] = true,
   ["content-type"] = true,
   expect = true,
 }
+
+-- Any other header may hold a secret. Without its conditions, a request would do something else.
+local FOR_ANY_ORIGIN = copy(FOR_THE_BODY, {
+  accept = true,
+  ["accept-charset"] = true,
+  ["accept-encoding"] = true,
+  ["accept-language"] = true,
+  ["cache-control"] = true,
+  connection = true,
+  ["if-match"] = true,
+  ["if-modified-since"] = true,
+  ["if-none-match"] = true,
+  ["if-range"] = true,
+  ["if-unmodified-since"] = true,
+  range = true,
+  ["user-agent"] = true,
+})
 
 -- The checks raise only the problem. `options.pass_on` adds the function and the caller's line.
 
@@ -148,6 +165,14 @@ local FOR_THE_BODY = {
 ---@return T
 local function demand(value, problem)
   return value or error(problem, 0)
+end
+
+---@param headers? table
+---@param upgrade? boolean
+---@return evloop.HttpFields
+local function format_fields(headers, upgrade)
+  local ok, result = pcall(http_core.format_fields, headers, upgrade)
+  return ok and result or error(result, 0)
 end
 
 -- Settings
@@ -238,7 +263,7 @@ local function new_settings(given, upgrade)
     timeout = 30000,
     redirects = upgrade and 0 or 10,
     headers = given.headers and copy(given.headers),
-    fields = http_core.format_fields(given.headers, upgrade),
+    fields = format_fields(given.headers, upgrade),
     scope = "",
     environment = proxy.read_environment(),
     routes = { scopes = {}, count = 0 },
@@ -343,8 +368,7 @@ end
 local function add_options(request, given)
   local body, headers, defaults = given.body, given.headers, request.settings.headers
   if headers then
-    request.fields =
-      http_core.format_fields(defaults and merge_headers(defaults, headers) or headers)
+    request.fields = format_fields(defaults and merge_headers(defaults, headers) or headers)
   end
   if type(body) == "userdata" then
     local stream = body --[[@as evloop.Stream]]
@@ -426,17 +450,18 @@ end
 
 ---@param request evloop.HttpOutgoing
 ---@param names table<string, true>
-local function drop_headers(request, names)
+---@param keep boolean whether those are the ones that stay, or the ones that go
+local function filter_headers(request, names, keep)
   local fields = request.fields
   ---@type table<string, any>
   local headers = { ["content-length"] = request.body and fields.length }
   for name, value in fields.text:gmatch "(.-): (.-)\r\n" do
-    if not names[name:lower()] then
+    if (names[name:lower()] or false) == keep then
       headers[name] = headers[name] or {}
       table.insert(headers[name], value)
     end
   end
-  request.fields = http_core.format_fields(headers, request.settings.upgrade)
+  request.fields = format_fields(headers, request.settings.upgrade)
 end
 
 ---@param settings evloop.HttpSettings
@@ -462,7 +487,7 @@ local function redirect(request, response)
   demand(SECURE[to.scheme] or not SECURE[from.scheme], "it leads from https to http")
   if status == 303 and method ~= "HEAD" or status < 303 and method == "POST" then
     request.method, request.body = "GET", nil
-    drop_headers(request, FOR_THE_BODY)
+    filter_headers(request, FOR_THE_BODY, false)
   end
   demand(
     type(request.body or "") == "string",
@@ -470,7 +495,7 @@ local function redirect(request, response)
   )
   if to.origin ~= from.origin then
     request.settings = without_identity(request.settings)
-    drop_headers(request, FOR_ONE_ORIGIN)
+    filter_headers(request, FOR_ANY_ORIGIN, true)
   elseif from.user or request.fields.authorization then
     to.user, to.password = from.user, from.password
   end

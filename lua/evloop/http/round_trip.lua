@@ -41,6 +41,7 @@ local STALE = { eof = true, ECONNRESET = true, ECONNABORTED = true, EPIPE = true
 ---@field owned boolean whether the running request is the one to discard it
 ---@field heard boolean whether any of the response has come
 ---@field upload? evloop.Promise the task that sends the body
+---@field closed? evloop.Promise of the stream's close, if the upload goes on beside a streamed body
 ---@field sending? boolean until all of that is sent
 ---@field settled? boolean whether the request has ended while its body was being sent
 ---@field failure? { value: any } what the source of the body raised
@@ -123,6 +124,9 @@ local function upload(connection, body, length)
   local ok, err = pcall(send_body, stream, body, length)
   if ok then
     connection.sending = nil
+    if connection.closed then
+      connection.closed:cancel()
+    end
     return
   end
   local flushed = stream:flush()
@@ -246,6 +250,15 @@ local function release(connection, request, keep)
   end
 end
 
+---@param connection evloop.HttpConnection
+local function stop_upload_at_close(connection)
+  connection.closed = core.when_closed(connection.stream):unref()
+  pcall(await, connection.closed)
+  if connection.sending then
+    connection.upload:cancel()
+  end
+end
+
 ---The body takes the connection with it: that becomes idle at its end, or else closes with it.
 ---@param connection evloop.HttpConnection
 ---@param request evloop.HttpOutgoing
@@ -265,6 +278,8 @@ local function hand_over(connection, request, length, keep, gzip)
   http_core.set_idle_after(body, keep and IDLE_MS or 0)
   if keep then
     put(settings.pool, request.route.key, connection)
+  elseif connection.sending then
+    ev.spawn(stop_upload_at_close, connection)
   end
   connection.owned = false
   return body

@@ -80,7 +80,7 @@ local function results_of(name, ok, ...)
   end
   local err = ...
   if type(err) == "string" and err ~= "not enough memory" then
-    raise(name, err:match "^bad argument .- %((.*)%)$" or err)
+    raise(name, err:match "bad argument .- %((.*)%)$" or err)
   end
   error(err, 0)
 end

@@ -41,5 +41,14 @@ static int is_departure(lua_State *L, Loop *loop) {
   return 1;
 }
 
-INTERNAL const Function departure_functions[] = {
-    {"mark_served", mark_served, MUTATES}, {"is_departure", is_departure, READS}, {0}};
+/* Takes a stream, which the caller keeps alive. Returns a promise that settles once that has been
+ * closed or aborted, or cannot be written to. It reads nothing. */
+static int when_closed(lua_State *L, Loop *loop) {
+  drain_push(L, loop, stream_check(L, loop), 1, DRAIN_SCOPE, 0);
+  return 1;
+}
+
+INTERNAL const Function departure_functions[] = {{"mark_served", mark_served, MUTATES},
+                                                 {"is_departure", is_departure, READS},
+                                                 {"when_closed", when_closed, MUTATES},
+                                                 {0}};

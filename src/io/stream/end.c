@@ -134,6 +134,10 @@ size_t stream_abort(lua_State *L, Loop *loop, Stream *stream) {
   stream_release(loop, stream);
   if (has_readers) reject_input(L, loop, stream);
   stream_flush_queue(L, loop, stream);
+  if (!stream->anchor && stream->drains[DRAIN_SCOPE]) { /* that of `when_closed` */
+    drains_settle(L, loop, stream);
+    deferred_remove(loop, &stream->deferred);
+  }
   return dropped;
 }
 

@@ -76,7 +76,8 @@ void stream_set_timeout(lua_State *L, Loop *loop, Stream *stream, Nanos limit) {
 }
 
 static bool is_in_use(const Stream *stream) {
-  return stream->anchor || stream->readers.requests || stream->opening;
+  return stream->anchor || stream->readers.requests || stream->opening ||
+         stream->drains[DRAIN_SCOPE];
 }
 
 static void abort_now(Loop *loop, Timer *timer) {
