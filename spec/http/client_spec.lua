@@ -130,6 +130,21 @@ sockets.each_mode(function(mode)
       assert.equal(1, server.connections)
     end)
 
+    it("for a URL alone is the same on a kept connection as on a new one", function()
+      for _, headers in ipairs { {}, { Host = "a.test", Range = "r" } } do
+        local server = mock(OK, OK, OK, moved(302, "/b"), OK, closing "", OK)
+        local own <close> = http.client { proxy = false, headers = headers }
+        await(own:request("http://me:secret@" .. server.url:sub(8)))
+        local first = await(own:request(server.url))
+        assert.same(first, await(own:request(server.url)))
+        assert.equal(server.heads[2], server.heads[3])
+        assert.is_nil(server.heads[3]:find "Authorization")
+        assert.equal(server.url .. "/b", await(own:request(server.url .. "/a")).url)
+        assert.equal("ok", await(own:request(server.url)).body)
+        assert.equal(2, server.connections)
+      end
+    end)
+
     it("has headers in any case, which replace the client's and its own", function()
       local server = mock(OK)
       local own <close> = http.client { proxy = false, headers = { ["X-A"] = 1, ["x-b"] = 2 } }

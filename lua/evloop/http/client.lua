@@ -12,7 +12,7 @@ local url = require "evloop.http.url"
 core.internal_code()
 
 local copy, pass_on, spawn = options.copy, options.pass_on, core.spawn_for_caller
-local perform, split_url = round_trip.perform, http_core.split_url
+local get, perform, split_url = round_trip.get, round_trip.perform, http_core.split_url
 
 ---@class evloop.HttpClientOptions
 ---@field headers? evloop.HttpHeaders names are in any letter case
@@ -58,7 +58,19 @@ local perform, split_url = round_trip.perform, http_core.split_url
 ---The routes that a client has made, by their scope and then by the start of a URL.
 ---@class evloop.HttpRoutes
 ---@field scopes table<string, table<string, evloop.HttpRoute>>
+---@field shortcuts table<string, evloop.HttpShortcut> by origin
 ---@field count integer
+
+---What is the same for every GET of one origin with a client's defaults.
+---@class evloop.HttpShortcut
+---@field settings evloop.HttpSettings
+---@field route evloop.HttpRoute
+---@field pool evloop.HttpPool
+---@field key string
+---@field timeout number
+---@field before string the head, up to the target
+---@field after string the rest of it
+---@field go_on function does what `round_trip.get` leaves undone
 
 ---The way to an origin.
 ---@class evloop.HttpRoute
@@ -172,7 +184,7 @@ end
 ---@return evloop.HttpFields
 local function format_fields(headers, upgrade)
   local ok, result = pcall(http_core.format_fields, headers, upgrade)
-  return ok and result or error(result, 0)
+  return demand(ok and result or nil, result)
 end
 
 -- Settings
@@ -266,7 +278,7 @@ local function new_settings(given, upgrade)
     fields = format_fields(given.headers, upgrade),
     scope = "",
     environment = proxy.read_environment(),
-    routes = { scopes = {}, count = 0 },
+    routes = { scopes = {}, shortcuts = {}, count = 0 },
     pool = pool.new(),
     upgrade = upgrade,
   }, given)
@@ -340,7 +352,7 @@ local function locate(settings, text)
   if not route then
     route = new_route(settings, parsed)
     if routes.count == MAX_ROUTES then
-      routes.scopes, routes.count = {}, 0
+      routes.scopes, routes.shortcuts, routes.count = {}, {}, 0
     end
     routes.scopes[scope] = routes.scopes[scope] or {}
     routes.scopes[scope][start], routes.count = route, routes.count + 1
@@ -392,24 +404,20 @@ local function add_options(request, given)
   end
 end
 
----For a URL alone, of a known origin, that has nothing to check or to change.
 ---@param settings evloop.HttpSettings
----@param given any
----@return evloop.HttpOutgoing?
-local function prepare_simple(settings, given)
-  local start, target = split_url(given)
-  local known, fields = settings.routes.scopes[settings.scope], settings.fields
-  local route = target and known and known[start]
-  if route and route.url.origin == start and not fields.length then
-    return {
-      settings = settings,
-      route = route,
-      url = target == "/" and start .. "/" or given,
-      target = target,
-      method = "GET",
-      fields = fields,
-    }
-  end
+---@param route evloop.HttpRoute
+---@param target string
+---@param canonical string
+---@return evloop.HttpOutgoing
+local function new_request(settings, route, target, canonical)
+  return {
+    settings = settings,
+    route = route,
+    url = canonical,
+    target = target,
+    method = "GET",
+    fields = settings.fields,
+  }
 end
 
 ---@param settings evloop.HttpSettings
@@ -422,20 +430,12 @@ local function prepare(settings, given)
     core.check_options(given, REQUEST_TYPES)
     text, settings = demand(given.url, "option 'url' is missing"), override(settings, given)
   end
-  local route, target, canonical = locate(settings, text --[[@as string]])
-  local request = {
-    settings = settings,
-    route = route,
-    url = canonical,
-    target = target,
-    method = "GET",
-    fields = settings.fields,
-  }
+  local request = new_request(settings, locate(settings, text --[[@as string]]))
   if text ~= given then
     add_options(request, given --[[@as evloop.HttpRequestOptions]])
   end
   local fields, body = request.fields, request.body or ""
-  if fields.authorization and route.url.user then
+  if fields.authorization and request.route.url.user then
     error("the URL has a user, and the headers have an authorization too", 0)
   elseif fields.length and type(body) == "string" and fields.length ~= #body then
     error(
@@ -531,10 +531,55 @@ local function follow(request, response)
 end
 
 ---@param request evloop.HttpOutgoing
+---@param connection? evloop.HttpConnection from the pool, if the request has been sent on that
 ---@return evloop.HttpResponse
-local function run(request)
-  local response = perform(request)
+local function run(request, connection)
+  local response = connection and round_trip.conclude(connection, request, connection)
+    or perform(request)
   return response.body and response or (follow(request, response))
+end
+
+-- Shortcuts
+
+---@param shortcut evloop.HttpShortcut
+---@param target string
+---@param canonical string
+---@param connection? evloop.HttpConnection
+---@return evloop.HttpResponse
+local function go_on(shortcut, target, canonical, connection)
+  return run(new_request(shortcut.settings, shortcut.route, target, canonical), connection)
+end
+
+---@param settings evloop.HttpSettings a client's own
+---@param route evloop.HttpRoute
+local function add_shortcut(settings, route)
+  local fields, shortcuts, origin = settings.fields, settings.routes.shortcuts, route.url.origin
+  if shortcuts[origin] or route.url.user or settings.stream or fields.close then
+    return
+  end
+  shortcuts[origin] = {
+    settings = settings,
+    route = route,
+    pool = settings.pool,
+    key = route.key,
+    timeout = settings.timeout,
+    before = "GET" .. route.before_target,
+    after = (fields.host and route.after_target or route.after_target_with_host)
+      .. fields.text_with_gzip
+      .. "\r\n",
+    go_on = go_on,
+  }
+end
+
+---@param settings evloop.HttpSettings a client's own
+---@param given any
+---@return evloop.HttpOutgoing
+local function prepare_and_remember(settings, given)
+  local request = prepare(settings, given)
+  if type(given) == "string" then
+    add_shortcut(settings, request.route)
+  end
+  return request
 end
 
 ---As `http.request`, with this client's defaults and connections.
@@ -545,9 +590,10 @@ function Client:request(given)
   if self.settings.pool.closed then
     error(core.error("closed", "the client is closed"))
   end
-  local request = prepare_simple(self.settings, given)
-    or pass_on("request", prepare, self.settings, given)
-  local task = spawn(run, request)
+  local start, target = split_url(given)
+  local shortcut = target and self.settings.routes.shortcuts[start]
+  local task = shortcut and spawn(get, shortcut, target, target == "/" and start .. "/" or given)
+    or spawn(run, pass_on("request", prepare_and_remember, self.settings, given))
   return task
 end
 
@@ -573,8 +619,10 @@ local shared
 ---@return evloop.Promise
 function client.request(given)
   shared = shared or new_settings {}
-  local request = prepare_simple(shared, given) or pass_on("request", prepare, shared, given)
-  local task = spawn(run, request)
+  local start, target = split_url(given)
+  local shortcut = target and shared.routes.shortcuts[start]
+  local task = shortcut and spawn(get, shortcut, target, target == "/" and start .. "/" or given)
+    or spawn(run, pass_on("request", prepare_and_remember, shared, given))
   return task
 end
 

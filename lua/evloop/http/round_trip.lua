@@ -402,7 +402,7 @@ end
 ---@param reused? evloop.HttpConnection
 ---@return evloop.HttpResponse response
 ---@return evloop.Stream? upgraded
-local function conclude(connection, request, reused)
+function round_trip.conclude(connection, request, reused)
   ---@type boolean, any, evloop.Stream?
   local ok, result, upgraded = pcall(receive, connection, request)
   if connection.failure then
@@ -415,6 +415,27 @@ local function conclude(connection, request, reused)
   error(explain(result, request), 0)
 end
 
+---Takes a response that has come whole and needs nothing more, and gives the connection back.
+---@param connection evloop.HttpConnection
+---@param settings evloop.HttpSettings
+---@param key string
+---@param url string
+---@param bodiless? boolean
+---@return evloop.HttpResponse?
+local function conclude_simple(connection, settings, key, url, bodiless)
+  local connections, stream = settings.pool, connection.stream
+  if connections.closed then
+    return nil
+  end
+  local response, idle = take_simple(stream, bodiless, settings.max_body or MAX_BODY, url, IDLE_MS)
+  if idle then
+    put(connections, key, connection)
+  elseif response then
+    observe(stream)
+  end
+  return response
+end
+
 ---Sends a request and awaits its response, which has no body if it is a redirect to follow.
 ---@param request evloop.HttpOutgoing
 ---@param anew? boolean takes no connection from the pool
@@ -422,29 +443,37 @@ end
 ---@return evloop.Stream? upgraded
 function round_trip.perform(request, anew)
   local settings, key = request.settings, request.route.key
-  local connections = settings.pool
-  local reused = not anew and take(connections, key, not may_resend(request)) or nil
+  local reused = not anew and take(settings.pool, key, not may_resend(request)) or nil
   local connection = reused or connect_for(request)
   -- A failure here comes again in `conclude`, which also takes any response that is not simple.
   pcall(await, send(connection, request))
-  if not (connection.sending or settings.stream or connections.closed or request.fields.close) then
-    local response, idle = take_simple(
-      connection.stream,
-      request.method == "HEAD",
-      settings.max_body or MAX_BODY,
-      request.url,
-      IDLE_MS
+  local response = not (connection.sending or settings.stream or request.fields.close)
+    and conclude_simple(connection, settings, key, request.url, request.method == "HEAD")
+  if response then
+    return response
+  end
+  return round_trip.conclude(connection, request, reused)
+end
+
+---As `perform`, for a GET with a client's defaults. It makes no table for the request unless there
+---is more to do than to take a simple response from a connection in the pool.
+---@param shortcut evloop.HttpShortcut
+---@param target string
+---@param url string
+---@return evloop.HttpResponse
+function round_trip.get(shortcut, target, url)
+  local connection = take(shortcut.pool, shortcut.key, false)
+  if connection then
+    pcall(
+      await,
+      send_request(connection.stream, shortcut.timeout, "", shortcut.before, target, shortcut.after)
     )
+    local response = conclude_simple(connection, shortcut.settings, shortcut.key, url)
     if response then
-      if idle then
-        put(connections, key, connection)
-      else
-        observe(connection.stream)
-      end
       return response
     end
   end
-  return conclude(connection, request, reused)
+  return shortcut.go_on(shortcut, target, url, connection)
 end
 
 return round_trip
