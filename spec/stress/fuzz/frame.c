@@ -76,6 +76,22 @@ static uint64_t digest_of(FrameDecoder decoder, const uint8_t *data, size_t size
   return digest;
 }
 
+/* The short way must find only what the decoder finds, but for a text that is not UTF-8. */
+static void check_short_way(FrameDecoder decoder, const char *bytes, size_t size) {
+  FrameEvent whole, decoded;
+  uint8_t mask[MASK_SIZE];
+  if (!frame_find_whole(&decoder, bytes, size, &whole, mask)) return;
+  if (frame_decode(&decoder, bytes, size, &decoded) == FRAME_FOUND) {
+    CHECK(whole.opcode == decoded.opcode && whole.consumed == decoded.consumed);
+    CHECK(whole.size == decoded.size);
+    for (size_t i = 0; i < whole.size; i++)
+      CHECK((char)(whole.data[i] ^ mask[i % MASK_SIZE]) == decoded.data[i]);
+  } else {
+    CHECK(whole.opcode == OPCODE_TEXT && decoded.code == CLOSE_NOT_UTF8);
+  }
+  frame_decoder_clear(&decoder);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -84,6 +100,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                           .expects_masks = data[0] & 1};
   CHECK(digest_of(decoder, data + 2, size - 2, size) ==
         digest_of(decoder, data + 2, size - 2, data[1] + 1U));
+  check_short_way(decoder, (const char *)data + 2, size - 2);
   CHECK(utf8_is_valid((const char *)data + 2, size - 2) == is_utf8(data + 2, size - 2));
   return 0;
 }
