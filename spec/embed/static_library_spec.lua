@@ -35,13 +35,14 @@ describe("libevloop.a", function()
     assert.matches("^none\tnone\n", output_of(command:format(script, BUILD)))
   end)
 
-  it("holds every module under lua/", function()
+  it("holds every module under lua/ but those of the HTTP rock", function()
     local missing =
       "for name in (%q):gmatch '%%S+' do if not package.preload[name] then print(name) end end"
-    local names = output_of("cd lua && find evloop -name '*.lua'")
-      :gsub("%.lua", "")
-      :gsub("/init\n", "\n")
-      :gsub("/", ".")
+    local names =
+      output_of("cd lua && find evloop -name '*.lua' | grep -vE '^evloop/(http|websocket)'")
+        :gsub("%.lua", "")
+        :gsub("/init\n", "\n")
+        :gsub("/", ".")
     assert.matches("evloop.net", names, 1, true)
     assert.equal("", static_output(missing:format(names)))
   end)
