@@ -10,21 +10,13 @@ local process = require "evloop.process"
 local programs = require "spec.support.programs"
 local services = require "spec.support.services"
 local websocket = require "evloop.websocket"
-local await = ev.await
+local await, eventually = ev.await, require("spec.support.system").eventually
 
 local TIMEOUT_MS = 60000
 local MARKUP = '<img src="data:," onerror="document.title=1"><b>é\n</b>'
 
 local function soon(promise)
   return await(ev.timeout(promise, TIMEOUT_MS))
-end
-
-local function eventually(condition)
-  local deadline = ev.now() + TIMEOUT_MS
-  while not condition() do
-    assert(ev.now() < deadline, "the condition never came to hold")
-    await(ev.sleep(20))
-  end
 end
 
 local function start(mode, redis, flag)

@@ -5,7 +5,7 @@ local helpers = require "spec.support.helpers"
 local net = require "evloop.net"
 local process = require "evloop.process"
 local programs = require "spec.support.programs"
-local await = ev.await
+local await, eventually = ev.await, require("spec.support.system").eventually
 
 local TIMEOUT_MS = 60000
 
@@ -15,14 +15,6 @@ local START_REDIS = 'exec -a redis-server redis-check-rdb --port 0 --save "" --u
 
 local function soon(promise)
   return await(ev.timeout(promise, TIMEOUT_MS))
-end
-
-local function eventually(condition)
-  local deadline = ev.now() + TIMEOUT_MS
-  while not condition() do
-    assert(ev.now() < deadline, "the condition never came to hold")
-    await(ev.sleep(10))
-  end
 end
 
 -- Programs of the system are not built for the sanitizer that may be preloaded here.

@@ -3,9 +3,9 @@ local ev = require "evloop"
 
 local system = {}
 
---- Lets the loop run until `condition()` holds. Raises after 20 s.
+--- Lets the loop run until `condition()` holds. Raises after 60 s.
 function system.eventually(condition)
-  local give_up_at = ev.now() + 20000
+  local give_up_at = ev.now() + 60000
   while not condition() do
     assert(ev.now() < give_up_at, "the condition never came true")
     ev.await(ev.sleep(2))
