@@ -1,7 +1,7 @@
 # make             build the module; installs nothing
 # make demo        run examples/demo.lua
 # make test        run the specs, or those in SPEC=spec/sync; BUSTED_FLAGS go to busted
-# make test-windows, test-musl, test-portable: other platforms, as docs/platforms.md says
+# make test-windows, test-musl, test-portable, test-cross: see docs/platforms.md
 # make bench       run the benchmarks, or those named in BENCH
 # make static      build libevloop.a
 # make tls         build the TLS module, which needs OpenSSL 3; install-tls installs it
@@ -158,7 +158,8 @@ manifest:
 
 packages:
 	@scripts/need-packages $(sort $(TEST_PACKAGES) $(BENCH_PACKAGES) $(ROCK_PACKAGES) \
-	  $(LINT_PACKAGES) $(SETUP_PACKAGES) $(WINDOWS_PACKAGES) $(MUSL_PACKAGES) $(FUZZ_PACKAGES))
+	  $(LINT_PACKAGES) $(SETUP_PACKAGES) $(WINDOWS_PACKAGES) $(MUSL_PACKAGES) $(FUZZ_PACKAGES) \
+	  $(CROSS_PACKAGES))
 
 clean:
 	rm -rf $(BUILD)
@@ -174,3 +175,4 @@ include mk/bench.mk
 include mk/stress.mk
 include mk/lint.mk
 include mk/platforms.mk
+include mk/cross.mk
