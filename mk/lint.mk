@@ -38,7 +38,8 @@ lint-clang-format:
 	@clang-format --dry-run --Werror $(C_FILES) $(C_HEADERS)
 
 lint-clang-tidy: $(LUA_SETUP)
-	@printf '%s\n' $(C_FILES) | xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(C_OPTIONS)
+	@printf '%s\n' $(filter-out spec/support/windows/%,$(C_FILES)) | \
+	  xargs -P $(JOBS) -I FILE clang-tidy --quiet FILE -- $(C_OPTIONS)
 
 lint-stylua: $(STYLUA_SETUP)
 	@$(STYLUA) --check $(LUA_CODE)

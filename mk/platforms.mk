@@ -26,10 +26,15 @@ $(WINDOWS_BUILD)/evloop/core.dll: $(WINDOWS_OBJECTS)
 	@mkdir -p $(@D)
 	$(MINGW)-gcc -shared -o $@ $^ $(WINDOWS_LUA)/bin/lua54.dll -lws2_32
 
+$(WINDOWS_BUILD)/sys.dll: spec/support/windows/sys.c | $(WINDOWS_LUA)/.done
+	@mkdir -p $(@D)
+	$(MINGW)-gcc -I$(WINDOWS_LUA)/include $(WARNINGS) -Werror -shared -o $@ $< \
+	  $(WINDOWS_LUA)/bin/lua54.dll
+
 -include $(wildcard $(WINDOWS_OBJECTS:.o=.d))
 
 windows: need-WINDOWS
-	@$(MAKE) -s $(PARALLEL) $(WINDOWS_BUILD)/evloop/core.dll
+	@$(MAKE) -s $(PARALLEL) $(WINDOWS_BUILD)/evloop/core.dll $(WINDOWS_BUILD)/sys.dll
 
 test-windows: windows
 	@scripts/run-wine $(WINDOWS_LUA) $(WINDOWS_BUILD) scripts/busted.lua $(BUSTED_FLAGS) \

@@ -121,9 +121,11 @@ build = {
         "src/platform/windows/absent.c",
         "src/platform/windows/errors.c",
         "src/platform/windows/files.c",
+        "src/platform/windows/interrupt.c",
         "src/platform/windows/library.c",
         "src/platform/windows/poller_select.c",
         "src/platform/windows/socket.c",
+        "src/platform/windows/thread.c",
         "src/platform/windows/tree.c",
         "src/platform/windows/waker.c",
         "src/platform/zero_copy.c",
@@ -249,6 +251,8 @@ for index = 1, #sources do
   compile = compile .. " " .. sources[index]
 end
 
+local no_http = "rockspec/without_http.lua"
+
 build.platforms = {
   unix = {
     type = "command",
@@ -256,5 +260,9 @@ build.platforms = {
     install = { lib = { ["evloop.core"] = "core.so" } },
   },
   linux = { build_command = compile .. " -ldl" },
-  windows = { modules = { ["evloop.core"] = { libraries = { "ws2_32" } } } },
+  -- Windows has no evloop-http, so its two entry points are overwritten after the builtin build.
+  windows = {
+    modules = { ["evloop.core"] = { libraries = { "ws2_32" } } },
+    install = { lua = { ["evloop.http"] = no_http, ["evloop.websocket"] = no_http } },
+  },
 }

@@ -35,7 +35,7 @@ static Loop *make_loop(lua_State *L) {
 static void push_build(lua_State *L) {
   lua_createtable(L, 0, 2);
   table_set_string(L, "poller", poller_name);
-  lua_pushboolean(L, HAS_THREADS);
+  lua_pushboolean(L, HAS_LOOP_THREAD);
   lua_setfield(L, -2, "threads");
 }
 
@@ -52,5 +52,7 @@ EXPORTED int luaopen_evloop_core(lua_State *L) {
   luaL_setfuncs(L, binding_functions, 0);
   push_build(L);
   lua_setfield(L, -2, "build");
+  lua_pushboolean(L, HAS_THREADS);
+  lua_setfield(L, -2, "has_threads");
   return 1;
 }

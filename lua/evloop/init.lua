@@ -272,7 +272,7 @@ ev.on_error = core.on_error
 -- The loop thread
 
 ---Starts the loop thread, so that tasks advance while the files on the call stack compute or wait.
----Returns `false` if it is running already or the build has no threads.
+---Returns `false` if it is running already, or if `ev.build.threads` is `false`.
 ---@type fun(options?: evloop.StartOptions): boolean
 ev.event_loop_start = core.event_loop_start
 

@@ -148,7 +148,7 @@ describe("there is no safe point", function()
   end)
 end)
 
-describe("safe points still come #threads", function()
+describe("safe points still come #loop_thread", function()
   after_each(ev.event_loop_stop)
 
   it("beneath a require that began before the thread was started", function()

@@ -282,7 +282,7 @@ local function checker(who, use, size)
   end
 end
 
-describe("main code and a task both get their own results from #threads", function()
+describe("main code and a task both get their own results from #loop_thread", function()
   for number, use in ipairs(USES) do
     it(use.name, function()
       math.randomseed(SEED, number)
@@ -345,102 +345,112 @@ local STARTER = [[
 
 local START = 'assert(require("evloop").event_loop_start())\n'
 
-describe("main code is interrupted, not its libraries, when the thread starts #threads", function()
-  local compute = COMPUTE:format ""
+describe(
+  "main code is interrupted, not its libraries, when the thread starts #loop_thread",
+  function()
+    local compute = COMPUTE:format ""
 
-  local function expect_success(main, modules)
-    local dir <close> = folder()
-    for name, source in pairs(modules) do
-      dir:put(name .. ".lua", source)
+    local function expect_success(main, modules)
+      local dir <close> = folder()
+      for name, source in pairs(modules) do
+        dir:put(name .. ".lua", source)
+      end
+      local opening = dir:script 'package.path = dir .. "/?.lua;" .. package.path; '
+      assert.same({ "done\n", "" }, { programs.output(opening .. main .. '\nprint "done"') })
     end
-    local opening = dir:script 'package.path = dir .. "/?.lua;" .. package.path; '
-    assert.same({ "done\n", "" }, { programs.output(opening .. main .. '\nprint "done"') })
+
+    it("in a helper module", function()
+      expect_success('require("starter").start()\n' .. compute, { starter = STARTER })
+    end)
+
+    it("by a helper module's tail call", function()
+      expect_success('require("starter").start_by_tail_call()\n' .. compute, { starter = STARTER })
+    end)
+
+    it("in a helper module that the program's module calls", function()
+      local app = 'return function() require("starter").start()\n' .. compute .. "end"
+      expect_success('require "app"()', { app = app, starter = STARTER })
+    end)
+
+    it("as a module loads", function()
+      expect_success('require "boot"\n' .. compute, { boot = START })
+    end)
+
+    it("in a program that runs wholly beneath require", function()
+      expect_success('require "app"', { app = START .. compute })
+    end)
+
+    it("as a module loads, in a program that runs wholly beneath require", function()
+      expect_success('require "app"', { app = 'require "boot"\n' .. compute, boot = START })
+    end)
   end
+)
 
-  it("in a helper module", function()
-    expect_success('require("starter").start()\n' .. compute, { starter = STARTER })
-  end)
-
-  it("by a helper module's tail call", function()
-    expect_success('require("starter").start_by_tail_call()\n' .. compute, { starter = STARTER })
-  end)
-
-  it("in a helper module that the program's module calls", function()
-    local app = 'return function() require("starter").start()\n' .. compute .. "end"
-    expect_success('require "app"()', { app = app, starter = STARTER })
-  end)
-
-  it("as a module loads", function()
-    expect_success('require "boot"\n' .. compute, { boot = START })
-  end)
-
-  it("in a program that runs wholly beneath require", function()
-    expect_success('require "app"', { app = START .. compute })
-  end)
-
-  it("as a module loads, in a program that runs wholly beneath require", function()
-    expect_success('require "app"', { app = 'require "boot"\n' .. compute, boot = START })
-  end)
-end)
-
-describe("a busted test is interrupted, not its libraries, after a start in #threads", function()
-  local test = ('it("computes", function()\n%s\nend)\n'):format(
-    COMPUTE:format "assert.same({ 1, { 2 } }, { 1, { 2 } }); assert.has_error(error)"
-  )
-
-  local function block(name, body)
-    return ("%s(%sfunction()\n%s\nend)\n"):format(name, name == "describe" and '"a", ' or "", body)
-  end
-
-  local STOP = 'require("evloop").event_loop_stop()'
-  local setup = block("setup", START) .. block("teardown", STOP)
-
-  local function expect_successes(count, files)
-    local dir <close> = folder()
-    dir:put("starter.lua", STARTER)
-    for index, source in ipairs(files) do
-      dir:put(index .. "_spec.lua", source)
-    end
-    local lua = os.getenv "EVLOOP_LUA" or "lua5.4"
-    local result = ev.await(
-      ev.timeout(
-        process.run { lua, "scripts/busted.lua", "-o", "TAP", "--lpath", dir / "?.lua", dir.path },
-        60000
-      )
+describe(
+  "a busted test is interrupted, not its libraries, after a start in #loop_thread",
+  function()
+    local test = ('it("computes", function()\n%s\nend)\n'):format(
+      COMPUTE:format "assert.same({ 1, { 2 } }, { 1, { 2 } }); assert.has_error(error)"
     )
-    local output = programs.expect_status(0, result.code, result.stdout, result.stderr)
-    assert.equal(count, select(2, output:gsub("%f[^\n\0]ok %d", "")), output)
+
+    local function block(name, body)
+      return ("%s(%sfunction()\n%s\nend)\n"):format(
+        name,
+        name == "describe" and '"a", ' or "",
+        body
+      )
+    end
+
+    local STOP = 'require("evloop").event_loop_stop()'
+    local setup = block("setup", START) .. block("teardown", STOP)
+
+    local function expect_successes(count, files)
+      local dir <close> = folder()
+      dir:put("starter.lua", STARTER)
+      for index, source in ipairs(files) do
+        dir:put(index .. "_spec.lua", source)
+      end
+      local lua = os.getenv "EVLOOP_LUA" or "lua5.4"
+      local result = ev.await(
+        ev.timeout(
+          process.run { lua, "scripts/busted.lua", "-o", "TAP", "--lpath", dir / "?.lua", dir.path },
+          60000
+        )
+      )
+      local output = programs.expect_status(0, result.code, result.stdout, result.stderr)
+      assert.equal(count, select(2, output:gsub("%f[^\n\0]ok %d", "")), output)
+    end
+
+    it("a setup at the top of the file", function()
+      expect_successes(2, { setup .. test .. block("describe", test) })
+    end)
+
+    it("the setup of a describe", function()
+      expect_successes(2, { block("describe", setup .. test .. block("describe", test)) })
+    end)
+
+    it("the setup of a nested describe", function()
+      expect_successes(2, { block("describe", block("describe", setup .. test .. test)) })
+    end)
+
+    it("a lazy setup", function()
+      local lazy = block("lazy_setup", START) .. block("lazy_teardown", STOP)
+      expect_successes(2, { block("describe", lazy .. block("describe", test) .. test) })
+    end)
+
+    it("before_each", function()
+      local each = block("before_each", START) .. block("after_each", STOP)
+      expect_successes(2, { block("describe", each .. test .. block("describe", test)) })
+    end)
+
+    it("a setup that calls a helper module", function()
+      local helped = block("setup", 'require("starter").start()') .. block("teardown", STOP)
+      expect_successes(1, { block("describe", helped .. test) })
+    end)
+
+    it("the setup of each of two files", function()
+      local file = block("describe", setup .. test)
+      expect_successes(2, { file, file })
+    end)
   end
-
-  it("a setup at the top of the file", function()
-    expect_successes(2, { setup .. test .. block("describe", test) })
-  end)
-
-  it("the setup of a describe", function()
-    expect_successes(2, { block("describe", setup .. test .. block("describe", test)) })
-  end)
-
-  it("the setup of a nested describe", function()
-    expect_successes(2, { block("describe", block("describe", setup .. test .. test)) })
-  end)
-
-  it("a lazy setup", function()
-    local lazy = block("lazy_setup", START) .. block("lazy_teardown", STOP)
-    expect_successes(2, { block("describe", lazy .. block("describe", test) .. test) })
-  end)
-
-  it("before_each", function()
-    local each = block("before_each", START) .. block("after_each", STOP)
-    expect_successes(2, { block("describe", each .. test .. block("describe", test)) })
-  end)
-
-  it("a setup that calls a helper module", function()
-    local helped = block("setup", 'require("starter").start()') .. block("teardown", STOP)
-    expect_successes(1, { block("describe", helped .. test) })
-  end)
-
-  it("the setup of each of two files", function()
-    local file = block("describe", setup .. test)
-    expect_successes(2, { file, file })
-  end)
-end)
+)

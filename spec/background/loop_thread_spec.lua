@@ -32,13 +32,13 @@ describe("the loop thread", function()
     assert.is_true(ev.event_loop_stop())
   end)
 
-  it("does not start in a build without threads #no_threads", function()
+  it("does not start in a build that cannot have one #no_loop_thread", function()
     assert.is_false(ev.event_loop_start())
     assert.is_false(ev.event_loop_running())
   end)
 end)
 
-describe("the loop thread #threads", function()
+describe("the loop thread #loop_thread", function()
   after_each(ev.event_loop_stop)
 
   it("starts once, and stops any number of times", function()

@@ -34,7 +34,7 @@ local function output_of(source)
   return (programs.output(dir:script(PRELUDE .. source)):gsub("%s+", " "):gsub(" $", ""))
 end
 
-describe("own code #threads", function()
+describe("own code #loop_thread", function()
   it("is the file that starts the thread, and no library or callback from one", function()
     local output = output_of [[
       local library = require "library"

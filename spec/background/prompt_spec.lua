@@ -4,7 +4,7 @@ local stock = require "spec.support.stock"
 local START = { "> ", 'ev = require "evloop"; ev.event_loop_start()\n' }
 local SOON = { "> ", 'ev.spawn(function() ev.await(ev.sleep(200)); print("ti" .. "ck") end);\n' }
 
-describe("at the prompt, #threads #readline #terminal", function()
+describe("at the prompt, #loop_thread #readline #terminal", function()
   it("tasks run between lines and in the middle of one, and the line can be edited", function()
     local _, status = stock.on_terminal("-i", {
       START,

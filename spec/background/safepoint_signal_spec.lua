@@ -1,6 +1,6 @@
 local programs = require "spec.support.programs"
 
-describe("the signal behind safe points #threads", function()
+describe("the signal behind safe points #loop_thread", function()
   for _, kind in ipairs { "plain", "siginfo" } do
     it("is passed on to an earlier " .. kind .. " handler, after a stop too", function()
       local source = [[
@@ -63,7 +63,7 @@ describe("the signal behind safe points #threads", function()
   end)
 end)
 
-describe("event_loop_start { interrupt = false } #threads", function()
+describe("event_loop_start { interrupt = false } #loop_thread", function()
   it("uses no signal and no hook, so tasks wait for main code to await", function()
     local stdout = programs.output [[
       sys.handle_signal("URG", "plain")

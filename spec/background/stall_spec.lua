@@ -20,7 +20,7 @@ local PROGRAMS = {
   no_interrupts = TICKER .. "ev.event_loop_start { interrupt = false }; sys.sleep(6000)",
 }
 
-describe("when due tasks have waited for 5 s, #threads", function()
+describe("when due tasks have waited for 5 s, #loop_thread", function()
   local results
   setup(function()
     local children = {}

@@ -11,7 +11,7 @@ local function expect_same(source, pattern, status)
   assert.same(expected, stock.outcome(TICKER .. source, "background"))
 end
 
-describe("a replaced stock function is like the original: #threads", function()
+describe("a replaced stock function is like the original: #loop_thread", function()
   for seed = 1, 4 do
     it("random formats, on input that comes in pieces (" .. seed .. ")", function()
       expect_same("local random = require 'spec.support.generator'(" .. seed .. ")" .. [[

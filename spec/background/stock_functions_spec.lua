@@ -26,7 +26,7 @@ describe("a stock function's name", function()
   end)
 end)
 
-describe("tasks run while own code waits in #threads", function()
+describe("tasks run while own code waits in #loop_thread", function()
   for name, source in pairs {
     ["os.execute"] = [[assert(os.execute(until_ticks()))]],
     ["file:read"] = [[assert(io.popen("printf 1; " .. until_ticks() .. "echo 2"):read "n" == 12)]],
@@ -67,7 +67,7 @@ describe("tasks run while own code waits in #threads", function()
   end)
 end)
 
-describe("tasks run while own code is busy in #threads", function()
+describe("tasks run while own code is busy in #loop_thread", function()
   local SPIN = "local done; ev.spawn(function() ev.await(ev.sleep(5)); done = true end); "
     .. "local function spin() while not done do sys.now() end end; "
   for name, source in pairs {
@@ -91,7 +91,7 @@ describe("tasks run while own code is busy in #threads", function()
   end
 end)
 
-describe("while main code waits, #threads", function()
+describe("while main code waits, #loop_thread", function()
   it("no task runs if that is in a library or in exclusive", function()
     local source = [[
       local ticks = 0
@@ -203,7 +203,7 @@ describe("while main code waits, #threads", function()
   end)
 end)
 
-describe("the replacements #threads", function()
+describe("the replacements #loop_thread", function()
   local SNAPSHOT = [[
     local function snapshot()
       local values, meta = {}, getmetatable(io.stdin)

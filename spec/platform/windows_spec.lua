@@ -8,7 +8,9 @@ local process = require "evloop.process"
 local signal = require "evloop.signal"
 local sockets = require "spec.support.sockets"
 local stdio = require "evloop.stdio"
+local sys = require "sys"
 local terminal = require "evloop.terminal"
+local worker = require "evloop.worker"
 
 local await, code_of, own = ev.await, sockets.code_of, sockets.own
 
@@ -97,6 +99,72 @@ describe("on Windows #windows", function()
       ]]):format(listener:address()))
       assert.equal(3, status)
       assert.equal("last words", await(own(await(listener:accept())):read_exactly(10)))
+    end)
+
+    it("a pool has a thread for each core, and they run at once", function()
+      local pool <close> = worker.pool()
+      assert.equal(tonumber(os.getenv "NUMBER_OF_PROCESSORS"), pool.size)
+      local dir <close> = folder()
+      local function meet(path, index, count)
+        assert(io.open(path .. index, "w")):close()
+        for other = 1, count do
+          repeat
+            local file <close> = io.open(path .. other)
+          until file
+        end
+        return sys.thread_id()
+      end
+      local jobs, seen = {}, { [sys.thread_id()] = true }
+      for index = 1, pool.size do
+        jobs[index] = pool:work(meet, dir / "here", index, pool.size)
+      end
+      for _, thread in ipairs(await(ev.timeout(ev.await_all(jobs), 20000))) do
+        assert.is_nil(seen[thread])
+        seen[thread] = true
+      end
+    end)
+
+    it("a worker's stack holds as many nested C calls as Lua allows", function()
+      local pool <close> = worker.pool(1)
+      local function nest()
+        return (("x"):gsub(".", nest))
+      end
+      assert.matches("stack overflow", tostring(helpers.failure_of(await, pool:work(nest))))
+    end)
+
+    it("timers go on while a file call waits", function()
+      local name = [[\\.\pipe\evloop-]] .. sys.thread_id()
+      local pipe = sys.open_pipe(name)
+      local file <close> = await(fs.open(name))
+      local read = file:read()
+      assert.equal(
+        "slept",
+        await(ev.race { read, ev.sleep(50):next(function()
+          return "slept"
+        end) })
+      )
+      sys.finish_pipe(pipe, "at last")
+      assert.equal("at last", await(read))
+    end)
+
+    it("a name is looked up on another thread", function()
+      local _, stdout = helpers.run_lua [[
+        local ev, net, sys = require "evloop", require "evloop.net", require "sys"
+        local before = sys.thread_count()
+        ev.await(net.resolve "localhost")
+        io.write(tostring(sys.thread_count() > before))
+      ]]
+      assert.equal("true", stdout)
+    end)
+
+    it("ExitProcess does not wait for the threads that it has killed", function()
+      local dir <close> = folder()
+      local status = helpers.run_lua(dir:script [[
+        local fs = require "evloop.fs"
+        for index = 1, 200 do fs.write_file(dir .. "/file", ("x"):rep(1e5)) end
+        require("sys").exit_process(5)
+      ]])
+      assert.equal(5, status)
     end)
 
     it("files keep their bytes, and paths take either slash", function()

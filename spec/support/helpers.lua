@@ -4,7 +4,7 @@ local ev = require "evloop"
 
 local helpers = {}
 
-local MODE_TITLES = { cooperative = "(cooperative)", background = "(background #threads)" }
+local MODE_TITLES = { cooperative = "(cooperative)", background = "(background #loop_thread)" }
 
 --- Whether the module under test was built with a sanitizer, and so is slow and large.
 helpers.sanitized = (os.getenv "EVLOOP_SANITIZE" or "") ~= ""

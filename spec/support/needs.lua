@@ -43,8 +43,22 @@ local has = {
   luv = library "luv",
 }
 
+-- For the thread pool and workers.
 function has.threads()
+  return require("evloop.core").has_threads
+end
+
+function has.signals()
+  return not helpers().windows
+end
+
+-- It takes both threads and signals.
+function has.loop_thread()
   return build().threads
+end
+
+function has.no_loop_thread()
+  return not has.loop_thread()
 end
 
 -- ThreadSanitizer ends a process that starts a thread after a fork of several.

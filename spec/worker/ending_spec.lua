@@ -7,7 +7,7 @@ local programs = require "spec.support.programs"
 local DEFINITIONS = [[
   local worker = require "evloop.worker"
   local function endless()
-    while ev.build.threads do sys.now() end
+    while require("evloop.core").has_threads do sys.now() end
     ev.await(ev.sleep(600000))
   end
   local function start(body)

@@ -223,7 +223,7 @@ describe("a worker", function()
       end
     end)
 
-    it("does not wake while it is idle #threads", function()
+    it("does not wake while it is idle #threads #unix", function()
       local w <close> = loop:create_worker()
       failure_of(ev.timeout(w:work(ev.sleep, 600000), 20))
       local thread = await(w:work(sys.thread_id))
@@ -236,40 +236,43 @@ describe("a worker", function()
       assert.same({ switches, "S" }, { sys.context_switches(thread), system.state_of(thread) })
     end)
 
-    it("uses no CPU in an idle pool, nor in its owner, nor while a job waits #threads", function()
-      local pool <close>, gate, news = worker.pool(3), worker.channel(), worker.channel()
-      local function wait()
-        news:send(sys.thread_id())
-        await(gate:receive())
-      end
-      local threads = {}
-      for index = 1, 3 do
-        pool:work(wait)
-        threads[index] = await(news:receive())
-      end
-      gate:send(true)
-      gate:send(true)
-      for number = 1, 1000 do
-        pool:work(math.abs, number)
-      end
-      await(pool:work(math.abs, 0))
-      local function activity()
-        local found = {}
-        for index, thread in ipairs(threads) do
-          found[index] = system.state_of(thread) .. sys.context_switches(thread)
+    it(
+      "uses no CPU in an idle pool, nor in its owner, nor while a job waits #threads #unix",
+      function()
+        local pool <close>, gate, news = worker.pool(3), worker.channel(), worker.channel()
+        local function wait()
+          news:send(sys.thread_id())
+          await(gate:receive())
         end
-        return table.concat(found, " ")
+        local threads = {}
+        for index = 1, 3 do
+          pool:work(wait)
+          threads[index] = await(news:receive())
+        end
+        gate:send(true)
+        gate:send(true)
+        for number = 1, 1000 do
+          pool:work(math.abs, number)
+        end
+        await(pool:work(math.abs, 0))
+        local function activity()
+          local found = {}
+          for index, thread in ipairs(threads) do
+            found[index] = system.state_of(thread) .. sys.context_switches(thread)
+          end
+          return table.concat(found, " ")
+        end
+        system.eventually(function()
+          return activity():find "^S%d+ S%d+ S%d+$"
+        end)
+        await(ev.sleep(50))
+        local before, own = activity(), sys.context_switches(sys.thread_id())
+        await(ev.sleep(300))
+        assert.equal(before, activity())
+        assert.is_true(sys.context_switches(sys.thread_id()) - own < 20)
+        gate:close()
       end
-      system.eventually(function()
-        return activity():find "^S%d+ S%d+ S%d+$"
-      end)
-      await(ev.sleep(50))
-      local before, own = activity(), sys.context_switches(sys.thread_id())
-      await(ev.sleep(300))
-      assert.equal(before, activity())
-      assert.is_true(sys.context_switches(sys.thread_id()) - own < 20)
-      gate:close()
-    end)
+    )
 
     it("wakes for a job that comes just as it falls asleep #threads", function()
       for size = 1, 3 do
@@ -358,7 +361,7 @@ describe("a worker", function()
       end
     end)
 
-    it("fails the job whose thread it lost, and replaces the thread #threads", function()
+    it("fails the job whose thread it lost, and replaces the thread #threads #unix", function()
       local pool <close> = worker.pool(2)
       local lost = { pool:work(sys.end_thread), pool:work(sys.end_thread) }
       local later = pool:work(math.abs, -1)
@@ -380,7 +383,7 @@ describe("a worker", function()
       assert.equal("both run", await(receiver))
     end)
 
-    it("fails its jobs if init ends every thread #threads", function()
+    it("fails its jobs if init ends every thread #threads #unix", function()
       local w <close> = loop:create_worker { init = sys.end_thread }
       assert.matches(
         "could not start: its thread ended",

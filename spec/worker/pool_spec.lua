@@ -35,7 +35,7 @@ helpers.each_mode(function(mode)
         end
       end)
 
-      it("a call that waits for a FIFO does not hold it up #threads", function()
+      it("a call that waits for a FIFO does not hold it up #threads #unix", function()
         local dir <close> = folder()
         dir:shell "mkfifo fifo"
         local source = 'fs.read_file(dir .. "/fifo"); ev.await(ev.sleep(20)); '
@@ -75,7 +75,7 @@ helpers.each_mode(function(mode)
   end)
 
   it(
-    "goes on with timers and other files while a call is stuck, and shows that call #threads",
+    "goes on with timers and other files while a call is stuck, and shows that call #threads #unix",
     function()
       local dir <close> = folder()
       dir:shell "mkfifo fifo"
@@ -88,7 +88,7 @@ helpers.each_mode(function(mode)
     end
   )
 
-  it("never makes a call that was cancelled while it waited for its turn #threads", function()
+  it("never makes a call that was cancelled while it waited for its turn #threads #unix", function()
     local dir <close> = folder()
     dir:shell "mkfifo fifo"
     local stuck = fs.write_file(dir / "fifo", "first")
@@ -137,10 +137,12 @@ describe("the pool", function()
     end
   )
 
-  it("leaves no thread or descriptor of a call that waits as the state closes #threads", function()
-    local dir <close> = folder()
-    dir:shell "mkfifo fifo"
-    local stdout, stderr = programs.output(dir:script [[
+  it(
+    "leaves no thread or descriptor of a call that waits as the state closes #threads #unix",
+    function()
+      local dir <close> = folder()
+      dir:shell "mkfifo fifo"
+      local stdout, stderr = programs.output(dir:script [[
       local sys = require "sys"
       local threads = os.getenv "EVLOOP_SANITIZE" == "thread" and 2 or 1
       last = setmetatable({}, { __gc = function()
@@ -151,7 +153,8 @@ describe("the pool", function()
       require("evloop.fs").read_file(dir .. "/fifo")
       ev.await(ev.spawn(function() ev.await(ev.sleep(200)) end))
     ]])
-    assert.equal("", stderr)
-    assert.equal("0\tclosed\n", stdout)
-  end)
+      assert.equal("", stderr)
+      assert.equal("0\tclosed\n", stdout)
+    end
+  )
 end)

@@ -209,7 +209,7 @@ void background_stop_interrupting(Loop *loop) {
 }
 
 int background_share(lua_State *L, Loop *loop) {
-  if (!HAS_THREADS) return ENOSYS;
+  if (!HAS_LOOP_THREAD) return ENOSYS;
   int error =
       loop_driver(loop)->threaded ? 0 : start(L, loop, !loop_driver(loop)->forbidden.interrupts);
   background_of(loop)->shared = !error;
@@ -225,7 +225,8 @@ static int start_for(lua_State *L, Loop *loop) {
   lua_settop(L, 2);
   bool interrupt = read_interrupt_option(L, loop);
   loop_check_open(L, loop);
-  bool starts = HAS_THREADS && !loop_driver(loop)->threaded && !loop_driver(loop)->wakeup_thread;
+  bool starts =
+      HAS_LOOP_THREAD && !loop_driver(loop)->threaded && !loop_driver(loop)->wakeup_thread;
   int error = starts ? start(L, loop, interrupt) : 0;
   if (error) return raise_errno(L, error, "cannot start the loop thread");
   if (starts && interrupt && !loop_in_task(loop)) follow(L, loop);

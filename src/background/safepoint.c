@@ -23,7 +23,7 @@
 #define RATIONING_TIMEOUT SECOND
 
 /* It is not in SafePoints, because finding those would double the return hook's cost. */
-static THREAD_LOCAL Nanos returns_left;
+static SAFE_POINT_LOCAL Nanos returns_left;
 
 static void on_line(lua_State *L, lua_Debug *event);
 static void on_return(lua_State *L, lua_Debug *event);

@@ -55,6 +55,7 @@ int host_set_wakeup(Host *host, void (*wake)(void *data), void *data) {
   if (!loop) return wake ? EBADF : 0;
   if (host->wake) stop(host, loop);
   if (!wake) return 0;
+  if (!HAS_LOOP_THREAD) return ENOSYS;
   if (!background_try_stop(loop)) return EBUSY;
   int error = reactor_add_observer(loop_reactor(loop));
   if (error) return error;

@@ -34,12 +34,22 @@
 #endif
 #endif
 
-#if defined(EVLOOP_NO_THREADS) || IS_WINDOWS
+#ifdef EVLOOP_NO_THREADS
 #define HAS_THREADS 0
-#define THREAD_LOCAL
 #else
 #define HAS_THREADS 1
-#define THREAD_LOCAL _Thread_local
+#endif
+
+#define HAS_POSIX_SIGNALS (!IS_WINDOWS)
+
+/* The loop thread asks main code for a safe point with a signal. */
+#define HAS_LOOP_THREAD (HAS_THREADS && HAS_POSIX_SIGNALS)
+
+/* Only for what serves the loop thread: MinGW's thread-local storage needs another DLL. */
+#if HAS_LOOP_THREAD
+#define SAFE_POINT_LOCAL _Thread_local
+#else
+#define SAFE_POINT_LOCAL
 #endif
 
 /* A checked build asserts the scheduler's rules. */

@@ -1,5 +1,6 @@
 /* Has another thread call a function, from a signal handler (SIGURG). The handler is installed
- * while any interrupt is open, and passes every signal on to the handler that was there before. */
+ * while any interrupt is open, and passes every signal on to the handler that was there before.
+ * Windows has no signals: there the sender suspends the target, and calls the function itself. */
 #ifndef EVLOOP_PLATFORM_INTERRUPT_H
 #define EVLOOP_PLATFORM_INTERRUPT_H
 
@@ -17,8 +18,8 @@ typedef void InterruptAction(void *argument, bool in_system_call);
 Interrupt *interrupt_open(InterruptAction *action, void *argument);
 void interrupt_close(Interrupt *interrupt);
 
-/* The calling thread becomes the target. The action only ever runs on the target, and a thread
- * stops being it by interrupt_clear_target, or by ending. */
+/* The calling thread becomes the target. The action only ever runs in the target's place, and a
+ * thread stops being it by interrupt_clear_target, or by ending. */
 void interrupt_aim_here(Interrupt *interrupt);
 void interrupt_clear_target(Interrupt *interrupt);
 

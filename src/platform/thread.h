@@ -13,7 +13,11 @@ typedef void *Mutex; /* an SRWLOCK */
 typedef pthread_mutex_t Mutex;
 #endif
 
-#if HAS_THREADS
+#if HAS_THREADS && IS_WINDOWS
+typedef char SignalMask;
+typedef void *Thread;    /* a HANDLE */
+typedef void *Condition; /* a CONDITION_VARIABLE */
+#elif HAS_THREADS
 #include <signal.h>
 typedef sigset_t SignalMask;
 typedef pthread_t Thread;
@@ -23,6 +27,10 @@ typedef char SignalMask;
 typedef char Thread;
 typedef char Condition;
 #endif
+
+/* Lua allows 200 nested C calls, and some, such as gsub, have large frames. */
+#define THREAD_STACK_BYTES ((size_t)8 << 20)
+#define THREAD_SPIN_TIME (50 * MICROSECOND)
 
 BEGIN_INTERNAL
 
@@ -37,7 +45,7 @@ void thread_block_signals(SignalMask *before); /* which may be NULL */
 void thread_join(Thread thread);
 void thread_detach(Thread thread);
 
-/* Calls `body` and then `clean_up`, even if C code ends the thread in between. */
+/* Calls `body` and then `clean_up`, even if C code calls pthread_exit in between. */
 void thread_ensure(void (*body)(void *), void (*clean_up)(void *), void *argument);
 
 /* How many this process may run on, and has the quota to keep busy. */

@@ -80,9 +80,7 @@ local function keep_driving(self)
   end
 end
 
-local has_threads = core.build.threads
-
-for _, name in ipairs(has_threads and {} or { "work", "at_next_step", "asap" }) do
+for _, name in ipairs(core.has_threads and {} or { "work", "at_next_step", "asap" }) do
   local give = ThreadWorker[name]
   ThreadWorker[name] = function(self, ...)
     if getmetatable(self) == ThreadWorker then

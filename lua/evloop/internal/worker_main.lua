@@ -100,4 +100,4 @@ local function step()
   return advance() or nil
 end
 
-return core.build.threads and live or step
+return core.has_threads and live or step

@@ -291,7 +291,7 @@ helpers.each_mode(function(mode)
     end)
   end)
 
-  describe("calls that wait for a FIFO #threads", function()
+  describe("calls that wait for a FIFO #threads #unix", function()
     it("hold up no others, however many they are", function()
       local dir <close> = folder()
       dir:shell "for i in $(seq 20); do mkfifo read$i write$i open$i; done"
@@ -414,45 +414,39 @@ helpers.each_mode(function(mode)
       "tells of a worker's failed change as the process exits, unless it was seen #threads",
       function()
         local dir <close> = folder()
-        dir:put(
-          "script",
-          [[local ev, worker = require "evloop", require "evloop.worker"
+        local source = dir:script([[local ev, worker = require "evloop", require "evloop.worker"
           worker.pool(1):work(function()
             local ev, fs = require "evloop", require "evloop.fs"
-            local seen, settled = fs.write_file("no/seen", ""), fs.write_file("no/settled", "")
+            local seen, settled = fs.write_file(dir .. "/no/seen", ""), fs.write_file(dir .. "/no/settled", "")
             while seen:state() == "pending" or settled:state() == "pending" do
               ev.await(ev.sleep(1))
             end
             pcall(ev.await, seen)
-            pcall(ev.await, fs.write_file("no/awaited", ""))
-            fs.write_file("no/undelivered", "")
-            io.open("ready", "w"):close()
+            pcall(ev.await, fs.write_file(dir .. "/no/awaited", ""))
+            fs.write_file(dir .. "/no/undelivered", "")
+            io.open(dir .. "/ready", "w"):close()
             while true do end
           end)
-          repeat ev.await(ev.sleep(1)) until io.open "ready"
-          os.exit(0)]]
-        )
-        local output = dir:shell '"$EVLOOP_LUA" script 2>&1'
+          repeat ev.await(ev.sleep(1)) until io.open(dir .. "/ready")
+          os.exit(0)]])
+        local _, _, output = helpers.run_lua(source)
         assert.equal("settled undelivered ", (output:gsub("[^\n]*no/(%a+)[^\n]*\n", "%1 ")))
       end
     )
 
     it("exits while workers go on opening files and failing to change them #threads", function()
       local dir <close> = folder()
-      dir:put(
-        "script",
-        [[local ev, worker = require "evloop", require "evloop.worker"
+      local source = dir:script([[local ev, worker = require "evloop", require "evloop.worker"
         worker.pool(1):work(function()
           local ev, fs = require "evloop", require "evloop.fs"
           while true do
-            local file <close> = ev.await(fs.open("ready", "a"))
-            pcall(ev.await, fs.mkdir "no/such")
+            local file <close> = ev.await(fs.open(dir .. "/ready", "a"))
+            pcall(ev.await, fs.mkdir(dir .. "/no/such"))
           end
         end)
-        repeat ev.await(ev.sleep(5)) until io.open "ready"
-        os.exit(7)]]
-      )
-      assert.equal("7\n", dir:shell '"$EVLOOP_LUA" script 2>/dev/null; echo $?')
+        repeat ev.await(ev.sleep(5)) until io.open(dir .. "/ready")
+        os.exit(7)]])
+      assert.equal(7, (helpers.run_lua(source)))
     end)
 
     it("makes directories, with their parents if asked #unix", function()

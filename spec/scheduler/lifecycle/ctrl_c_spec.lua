@@ -22,7 +22,7 @@ local function interruption_check(mode)
   end
 end
 
-describe("Ctrl-C #unix", function()
+describe("Ctrl-C #signals", function()
   helpers.each_mode(function(mode)
     local assert_interrupted = interruption_check(mode)
 

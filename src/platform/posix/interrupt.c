@@ -1,6 +1,6 @@
 #include "platform/interrupt.h"
 
-#if HAS_THREADS
+#if HAS_LOOP_THREAD
 
 #include "platform/library.h"
 #include "platform/posix/chained_handler.h"
@@ -130,7 +130,7 @@ bool interrupt_send(Interrupt *interrupt, bool repeated) {
   return sends;
 }
 
-#else
+#elif !HAS_THREADS
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 

@@ -1,6 +1,6 @@
 #include "platform/stdio_input.h"
 
-#if HAS_THREADS
+#if HAS_LOOP_THREAD
 
 #include "platform/library.h"
 

@@ -1,6 +1,6 @@
 #include "platform/spawn.h"
 
-#if HAS_THREADS
+#if HAS_LOOP_THREAD
 
 #include "platform/library.h"
 #include "platform/posix/chained_handler.h"

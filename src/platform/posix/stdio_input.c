@@ -140,7 +140,7 @@ int stdio_empty_buffer(FILE *file) { return 0; }
 
 #endif
 
-#if HAS_THREADS
+#if HAS_LOOP_THREAD
 
 static void *poll_input(void *argument) {
   const InputWait *wait = argument;

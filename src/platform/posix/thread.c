@@ -11,16 +11,12 @@ void mutex_lock(Mutex *mutex) { pthread_mutex_lock(mutex); }
 void mutex_unlock(Mutex *mutex) { pthread_mutex_unlock(mutex); }
 #endif
 
-#if HAS_THREADS
+#if HAS_THREADS && !IS_WINDOWS
 
 #include "platform/linux/cpu_quota.h"
 
 #include <sched.h>
 #include <unistd.h>
-
-/* Lua allows 200 nested C calls, and some, such as gsub, have large frames. */
-#define STACK_BYTES ((size_t)8 << 20)
-#define SPIN_TIME (50 * MICROSECOND)
 
 void thread_block_signals(SignalMask *before) {
   sigset_t all;
@@ -36,7 +32,7 @@ int thread_start(Thread *thread, void *(*body)(void *), void *argument, SignalMa
   if (mask) *mask = own;
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
   int error = pthread_create(thread, &attributes, body, argument);
   pthread_attr_destroy(&attributes);
   thread_restore_signals(&own);
@@ -70,7 +66,7 @@ int thread_cores(void) {
 }
 
 bool thread_spin_until(atomic_bool *flag) {
-  Nanos end = clock_now() + SPIN_TIME;
+  Nanos end = clock_now() + THREAD_SPIN_TIME;
   while (!atomic_load_explicit(flag, memory_order_acquire)) {
     if (clock_now() > end) return false;
     sched_yield(); /* the thread that is to set it may be waiting for this core */
@@ -106,7 +102,7 @@ void condition_wait(Condition *condition, Mutex *mutex, Nanos deadline) {
 #endif
 }
 
-#else
+#elif !HAS_THREADS
 
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 

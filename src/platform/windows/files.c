@@ -4,6 +4,7 @@
 
 #if IS_WINDOWS
 
+#include "platform/library.h"
 #include "platform/windows/system.h"
 
 #include <fcntl.h>
@@ -225,11 +226,14 @@ int directory_make(char *path, bool with_parents) {
 
 const char *temporary_root(void) {
   static char root[MAX_PATH + 1];
-  return GetTempPathA(sizeof root, root) ? root : ".\\";
+  library_lock();
+  bool known = *root || GetTempPathA(sizeof root, root);
+  library_unlock();
+  return known ? root : ".\\";
 }
 
 int directory_make_temporary(const char *root, Bytes *path) {
-  static unsigned serial;
+  static atomic_uint serial;
   char name[TEMPORARY_PATH_SIZE];
   int error;
   do {

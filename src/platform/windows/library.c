@@ -1,21 +1,11 @@
-/* The module in the process, what a host's threads need, and what the C library lacks. */
+/* The module in the process, and what the C library lacks. */
 #include "platform/library.h"
 
 #if IS_WINDOWS
 
-#include "platform/thread.h"
 #include "platform/windows/system.h"
 
 #include <stdlib.h>
-
-_Static_assert(sizeof(Mutex) == sizeof(SRWLOCK), "a Mutex holds an SRWLOCK");
-
-uintptr_t thread_identity(void) { return GetCurrentThreadId(); }
-
-void mutex_init(Mutex *mutex) { InitializeSRWLock((SRWLOCK *)mutex); }
-void mutex_destroy(Mutex *mutex) { (void)mutex; }
-void mutex_lock(Mutex *mutex) { AcquireSRWLockExclusive((SRWLOCK *)mutex); }
-void mutex_unlock(Mutex *mutex) { ReleaseSRWLockExclusive((SRWLOCK *)mutex); }
 
 unsigned library_forks;
 
@@ -48,16 +38,42 @@ void *memmem(const void *start, size_t size, const void *sought, size_t width) {
 
 bool library_is_same(void (*one)(void), void (*other)(void)) { return one == other; }
 
-/* What a DLL knows as atexit runs only as DLLs are unloaded, when sockets may no longer work. So
- * this calls the C library's own. */
+static void (*_Atomic exit_handlers[4])(void);
+static atomic_size_t exit_handler_count;
+
+static void *function_in(const char *library, const char *name) {
+  HMODULE module = GetModuleHandleA(library);
+  return module ? (void *)GetProcAddress(module, name) : NULL;
+}
+
+/* ExitProcess kills the other threads, whatever locks they hold, and then unloads the DLLs. */
+static bool threads_were_killed(void) {
+  BOOLEAN(WINAPI * is_unloading)(void) = function_in("ntdll.dll", "RtlDllShutdownInProgress");
+  return is_unloading && is_unloading();
+}
+
+/* A program that skips `exit` gets what _exit gives elsewhere: a handler would wait for ever. */
+static void run_exit_handlers(void) {
+  if (threads_were_killed()) return;
+  for (size_t i = COUNT_OF(exit_handlers); i-- > 0;) {
+    void (*handler)(void) = atomic_exchange(&exit_handlers[i], NULL);
+    if (handler) handler();
+  }
+}
+
+static bool run_at_exit_of(const char *library, const char *name) {
+  int (*add_handler)(void (*)(void)) = function_in(library, name);
+  return add_handler && add_handler(run_exit_handlers) == 0;
+}
+
+/* What a DLL knows as atexit runs only as DLLs are unloaded. So this calls the C library's own, in
+ * both of Windows' C libraries: the program need not use the same one as the module. */
 bool library_at_exit(void (*handler)(void)) {
-#ifdef _UCRT
-  FARPROC found = GetProcAddress(GetModuleHandleA("ucrtbase.dll"), "_crt_atexit");
-#else
-  FARPROC found = GetProcAddress(GetModuleHandleA("msvcrt.dll"), "atexit");
-#endif
-  int (*add_handler)(void (*)(void)) = found ? (int (*)(void (*)(void)))(void *)found : atexit;
-  return add_handler(handler) == 0;
+  size_t slot = exit_handler_count++;
+  if (slot >= COUNT_OF(exit_handlers)) return false;
+  exit_handlers[slot] = handler;
+  bool in_msvcrt = run_at_exit_of("msvcrt.dll", "atexit");
+  return run_at_exit_of("ucrtbase.dll", "_crt_atexit") || in_msvcrt;
 }
 
 #endif

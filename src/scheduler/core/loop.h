@@ -110,6 +110,10 @@ struct Loop {
   uintptr_t spawn_stack; /* where the outermost running task began on the C stack */
   Nanos stop_at;
   Stop stop;
+  struct {
+    lua_Hook hook;
+    int mask, count;
+  } displaced; /* a task's own hook, while another refuses its yield */
   uint64_t turns, resumes;
   bool faulted;      /* `co` has such an error */
   bool in_late_call; /* a finaliser's call is being made, which later ones must not overtake */

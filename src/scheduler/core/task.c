@@ -224,14 +224,11 @@ void task_start(lua_State *L, Loop *loop, Task *task) {
 }
 
 /* The stock `yield` has no continuation that could raise, so a hook does that as it returns. */
-static THREAD_LOCAL struct {
-  lua_Hook hook;
-  int mask, count;
-} displaced;
-
 static void refuse_yield(lua_State *L, lua_Debug *event) {
   (void)event;
-  lua_sethook(L, displaced.hook, displaced.mask, displaced.count);
+  const Loop *loop = loop_find(L);
+  lua_pop(L, 1);
+  lua_sethook(L, loop->displaced.hook, loop->displaced.mask, loop->displaced.count);
   luaL_error(L,
              "a task cannot yield values: this is a wait for another scheduler, such as Copas or "
              "cqueues; await instead, or run that code outside a task");
@@ -240,9 +237,9 @@ static void refuse_yield(lua_State *L, lua_Debug *event) {
 static void resume_to_refuse(lua_State *L, Loop *loop, Task *task) {
   lua_State *co = task->co;
   task->yielded_values = false;
-  displaced.hook = lua_gethook(co);
-  displaced.mask = lua_gethookmask(co);
-  displaced.count = lua_gethookcount(co);
+  loop->displaced.hook = lua_gethook(co);
+  loop->displaced.mask = lua_gethookmask(co);
+  loop->displaced.count = lua_gethookcount(co);
   lua_sethook(co, refuse_yield, LUA_MASKRET, 0);
   resume(L, loop, task, 0);
 }
