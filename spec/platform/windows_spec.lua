@@ -167,6 +167,32 @@ describe("on Windows #windows", function()
       assert.equal(5, status)
     end)
 
+    it("changes to one path keep their order, however it is spelled", function()
+      local dir <close> = folder()
+      local lfs, large = require "lfs", ("o"):rep(4 << 20)
+      local before = lfs.currentdir()
+      assert(lfs.chdir(dir.path))
+      local _ <close> = setmetatable({}, {
+        __close = function()
+          lfs.chdir(before)
+        end,
+      })
+      for _, path in ipairs { "file", dir / "FILE", dir.path .. "\\.\\file" } do
+        await(ev.await_all { fs.write_file(dir / "file", large), fs.write_file(path, "new") })
+        assert.equal(3, #dir:get "file")
+      end
+    end)
+
+    it("a large file can be removed as soon as it is closed", function()
+      local dir <close> = folder()
+      for _, ending in ipairs { "close", "abort" } do
+        local file = await(fs.open(dir:put("file", ("x"):rep(9 << 20))))
+        await(file:read_exactly(1))
+        await(file[ending](file))
+        assert(os.remove(dir / "file"))
+      end
+    end)
+
     it("files keep their bytes, and paths take either slash", function()
       local dir <close> = folder()
       await(fs.mkdir(dir / "a\\b/c", { parents = true }))

@@ -204,7 +204,7 @@ describe("stopping a job", function()
       end)
     end)
 
-    describe("that is stuck in a C call #threads", function()
+    describe("that is stuck in a C call #threads #unix", function()
       local fifo, thread
 
       before_each(function()

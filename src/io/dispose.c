@@ -39,5 +39,7 @@ void dispose_memory(Loop *loop, void *memory, size_t size) {
 }
 
 int dispose_file(Loop *loop, int fd) {
-  return file_size(fd) > QUICK_SIZE && leave_to_pool(loop, NULL, fd) ? 0 : descriptor_close(fd);
+  /* Windows cannot remove or rename a file that is still open. */
+  bool may_linger = !IS_WINDOWS && file_size(fd) > QUICK_SIZE;
+  return may_linger && leave_to_pool(loop, NULL, fd) ? 0 : descriptor_close(fd);
 }

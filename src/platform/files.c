@@ -23,6 +23,15 @@ bool bytes_add(Bytes *bytes, const void *data, size_t size) {
 
 static bool is_separator(char c) { return c == '/' || (IS_WINDOWS && c == '\\'); }
 
+static bool is_absolute(const char *path) {
+  return is_separator(*path) || (IS_WINDOWS && *path && path[1] == ':');
+}
+
+/* Windows takes no notice of case in a name. */
+static unsigned char folded(char c) {
+  return (unsigned char)(IS_WINDOWS && c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c);
+}
+
 /* It goes from the last name to the first, so that ".." can strike out the one before it. */
 static uint64_t hash_names(uint64_t hash, const char *path, size_t *struck) {
   for (size_t end = strlen(path), start; end > 0; end = start ? start - 1 : 0) {
@@ -33,7 +42,7 @@ static uint64_t hash_names(uint64_t hash, const char *path, size_t *struck) {
     } else if (*struck) {
       --*struck;
     } else {
-      for (size_t i = start; i < end; i++) hash = (hash ^ (unsigned char)path[i]) * FNV_PRIME;
+      for (size_t i = start; i < end; i++) hash = (hash ^ folded(path[i])) * FNV_PRIME;
       hash = (hash ^ '/') * FNV_PRIME;
     }
   }
@@ -44,7 +53,7 @@ uint64_t path_hash(const char *path) {
   char directory[PATH_MAX];
   size_t struck = 0;
   uint64_t hash = hash_names(FNV_BASIS, path, &struck);
-  if (!is_separator(*path) && getcwd(directory, sizeof directory))
+  if (!is_absolute(path) && getcwd(directory, sizeof directory))
     hash = hash_names(hash, directory, &struck);
   return hash | 1;
 }
