@@ -94,7 +94,7 @@ end
 ---@param kill boolean
 ---@return evloop.Promise
 local function finish(self, kill)
-  if not has_threads then
+  if not core.has_threads then
     keep_driving(self)
   end
   return self[1]:finish(kill)

@@ -417,7 +417,8 @@ helpers.each_mode(function(mode)
         local source = dir:script([[local ev, worker = require "evloop", require "evloop.worker"
           worker.pool(1):work(function()
             local ev, fs = require "evloop", require "evloop.fs"
-            local seen, settled = fs.write_file(dir .. "/no/seen", ""), fs.write_file(dir .. "/no/settled", "")
+            local seen = fs.write_file(dir .. "/no/seen", "")
+            local settled = fs.write_file(dir .. "/no/settled", "")
             while seen:state() == "pending" or settled:state() == "pending" do
               ev.await(ev.sleep(1))
             end
