@@ -96,6 +96,11 @@ function has.linux()
   return has.unix() and not helpers().portable and output_of "uname" == "Linux\n"
 end
 
+-- The build that takes the ways of other Unix systems, on Linux.
+function has.portable()
+  return helpers().portable
+end
+
 function has.elf()
   return has.unix() and read(os.getenv "EVLOOP_BUILD" .. "/evloop/core.so", 4) == "\127ELF"
 end

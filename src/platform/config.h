@@ -26,6 +26,15 @@
 #define HAS_LINUX 0
 #endif
 
+/* macOS's poll refuses devices, terminals among them, and more than 10,240 entries. Its select has
+ * neither limit, and stands in for it. The portable build does the same, so that this is tested. */
+#if defined(__APPLE__) || defined(EVLOOP_PORTABLE)
+#define HAS_FULL_POLL 0
+#define _DARWIN_UNLIMITED_SELECT
+#else
+#define HAS_FULL_POLL 1
+#endif
+
 #if !defined(EVLOOP_POLLER_EPOLL) && !defined(EVLOOP_POLLER_POLL) && !defined(EVLOOP_POLLER_SELECT)
 #if HAS_LINUX
 #define EVLOOP_POLLER_EPOLL

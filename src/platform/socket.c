@@ -126,7 +126,7 @@ int socket_bind_to(int fd, const Address *address) {
 
 int socket_listen(int fd, int backlog) { return result_of(listen(fd, backlog)); }
 
-/* An accepted socket inherits both options from its listener. */
+/* An accepted socket gets both options from its listener. */
 static int keep_alive(int fd, int seconds) {
   if (!seconds) return 0;
 #ifdef IDLE_OPTION
@@ -155,8 +155,19 @@ int socket_bind(const Address *address, SocketOptions options, int *fd) {
   return close_on_error(fd, error);
 }
 
+/* macOS and the BSDs refuse a connection to a full backlog just as one to a file that a dead server
+ * has left. A socket of the wrong type tells them apart: only a live one can object to the type. */
+static bool is_path_in_use(const Address *address) {
+  int probe;
+  if (raw(address)->sa_family != AF_UNIX || socket_create(AF_UNIX, true, &probe)) return false;
+  int error = result_of(connect(probe, raw(address), (socklen_t)address->size));
+  socket_close(probe);
+  return error == EPROTOTYPE;
+}
+
 int socket_begin_connect(int fd, const Address *address) {
   int error = result_of(connect(fd, raw(address), (socklen_t)address->size));
+  if (!HAS_LINUX && error == ECONNREFUSED && is_path_in_use(address)) return EAGAIN;
   return error == (IS_WINDOWS ? EAGAIN : EINPROGRESS) || error == EINTR ? 0 : error;
 }
 
@@ -266,9 +277,9 @@ static const Option options[] = {
 #ifdef SO_REUSEPORT
     {"reuseport", SOL_SOCKET, SO_REUSEPORT},
 #endif
-#ifdef TCP_KEEPIDLE
+#ifdef IDLE_OPTION
     {"tcp-keepcnt", IPPROTO_TCP, TCP_KEEPCNT},
-    {"tcp-keepidle", IPPROTO_TCP, TCP_KEEPIDLE},
+    {"tcp-keepidle", IPPROTO_TCP, IDLE_OPTION},
     {"tcp-keepintvl", IPPROTO_TCP, TCP_KEEPINTVL},
 #endif
 };

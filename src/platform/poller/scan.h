@@ -31,7 +31,10 @@ static inline uint16_t scan_events(const ScanEntry *entry) {
 /* Whether a list of `count` entries can take this descriptor too. */
 bool scan_accepts(int fd, size_t count);
 
-/* As poll(), with a deadline. */
+/* As poll(), with a deadline, for any number of descriptors of any kind. Not on Windows. */
+int scan_any(ScanEntry *entries, size_t count, Nanos deadline);
+
+/* The same by the back end's own call, for descriptors that it accepts. */
 int scan(ScanEntry *entries, size_t count, Nanos deadline);
 
 END_INTERNAL

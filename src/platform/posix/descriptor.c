@@ -4,6 +4,7 @@
 
 #include "platform/poller/scan.h"
 #include "platform/posix/sigpipe.h"
+#include "platform/posix/vectors.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -25,14 +26,14 @@ unsigned descriptor_probe(int fd, unsigned interest, Nanos deadline) {
   if (fd < 0) return IO_BROKEN;
   ScanEntry entry = {.fd = fd, .events = scan_interest(interest)};
   int found;
-  do found = poll(&entry, 1, clock_left_ms(deadline));
+  do found = scan_any(&entry, 1, deadline);
   while (found < 0 && errno == EINTR);
   return found > 0 ? scan_events(&entry) & (interest | IO_BROKEN) : 0;
 }
 
 Transfer descriptor_read(int fd, char *buffer, size_t size) {
   ssize_t count;
-  do count = read(fd, buffer, size);
+  do count = read(fd, buffer, size < MAX_TRANSFER ? size : MAX_TRANSFER);
   while (count < 0 && errno == EINTR);
   return count < 0 ? -errno : count;
 }
@@ -41,8 +42,7 @@ typedef ssize_t Writer(int fd, const struct iovec *vectors, int count);
 
 static Transfer write_quietly(Writer *writer, int fd, const Slice *slices, int count) {
   struct iovec vectors[MAX_SLICES];
-  for (int i = 0; i < count; i++)
-    vectors[i] = (struct iovec){(void *)slices[i].data, slices[i].size};
+  vectors_fill(vectors, slices, count);
   sigset_t before;
   sigpipe_hold(&before);
   ssize_t written;
@@ -53,8 +53,26 @@ static Transfer write_quietly(Writer *writer, int fd, const Slice *slices, int c
   return result;
 }
 
+#ifdef __APPLE__
+
+/* macOS sends SIGPIPE to the process, so it is not enough for the writer to block it. The flag is
+ * set only for the call, as other processes may share it. */
+static ssize_t write_plainly(int fd, const struct iovec *vectors, int count) {
+  bool signals = fcntl(fd, F_GETNOSIGPIPE) == 0;
+  if (signals) fcntl(fd, F_SETNOSIGPIPE, 1);
+  ssize_t written = writev(fd, vectors, count);
+  int error = errno;
+  if (signals) fcntl(fd, F_SETNOSIGPIPE, 0);
+  errno = error;
+  return written;
+}
+
+#else
+#define write_plainly writev
+#endif
+
 Transfer descriptor_write(int fd, const Slice *slices, int count) {
-  return write_quietly(writev, fd, slices, count);
+  return write_quietly(write_plainly, fd, slices, count);
 }
 
 #if HAS_LINUX && defined(RWF_NOWAIT)

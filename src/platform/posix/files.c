@@ -62,7 +62,15 @@ int file_duplicate(int fd, int *copy) {
 }
 
 /* Some files and directories, such as those under /proc, have nothing to sync. */
-int file_sync(int fd) { return fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : errno; }
+int file_sync(int fd) {
+#ifdef F_FULLFSYNC
+  /* macOS's fsync leaves the data in the drive's cache. File systems that can do no better refuse
+   * this with various errors. */
+  if (fcntl(fd, F_FULLFSYNC) == 0) return 0;
+  if (errno == EIO || errno == ENOSPC || errno == EDQUOT) return errno;
+#endif
+  return fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP ? 0 : errno;
+}
 
 DescriptorType file_prepare_stream(int fd) {
   struct stat found;
@@ -85,7 +93,7 @@ void file_wait_any(FileWait *first, Nanos deadline) {
   ScanEntry *entries = calloc(count + 1, sizeof *entries), *entry = entries;
   for (const FileWait *wait = first; entries && wait; wait = wait->next)
     *entry++ = (ScanEntry){.fd = wait->fd, .events = scan_interest(wait->events)};
-  bool polled = entries && poll(entries, count, clock_left_ms(deadline)) >= 0;
+  bool polled = entries && scan_any(entries, count, deadline) >= 0;
   if (!polled) clock_sleep(clock_left(deadline));
   for (size_t i = 0; first; first = first->next, i++)
     first->ready = !polled || first->fd < 0 || entries[i].revents;

@@ -3,12 +3,12 @@
 #if HAS_LOOP_THREAD
 
 #include "platform/library.h"
+#include "platform/poller/scan.h"
 
 #include <dlfcn.h>
-#include <poll.h>
 
 /* A signal that another thread has handled does not end a poll on this one. */
-#define SIGNAL_CHECK_MS 100
+#define SIGNAL_CHECK_INTERVAL (100 * MILLISECOND)
 
 typedef int GetKey(FILE *);
 
@@ -33,7 +33,9 @@ typedef struct KeyWait {
 static void wait_for_key(void *argument) {
   KeyWait *wait = argument;
   is_waiting = true;
-  while (poll(&wait->entry, 1, SIGNAL_CHECK_MS) == 0 && !wait->pending_signal()) continue;
+  while (scan_any(&wait->entry, 1, clock_now() + SIGNAL_CHECK_INTERVAL) == 0 &&
+         !wait->pending_signal())
+    continue;
   is_waiting = false;
 }
 
@@ -57,7 +59,7 @@ static int get_key(FILE *file) {
   KeyWait wait = {{.fd = fileno(file), .events = POLLIN}, now.pending_signal};
   while (now.owner) {
     now.check_signals();
-    if (poll(&wait.entry, 1, 0) > 0 || !stdio_prepare_to_wait(file)) break;
+    if (scan_any(&wait.entry, 1, AT_ONCE) > 0 || !stdio_prepare_to_wait(file)) break;
     if (!now.waiter(now.owner, wait_for_key, &wait)) break;
   }
   return now.get_key(file);

@@ -4,6 +4,7 @@
 
 #include "platform/address.h"
 #include "platform/poller.h"
+#include "platform/posix/vectors.h"
 
 #include <fcntl.h>
 #include <netinet/tcp.h>
@@ -13,6 +14,13 @@
 
 #ifndef MSG_NOSIGNAL
 #define MSG_NOSIGNAL 0 /* older macOS, where SO_NOSIGPIPE does its work */
+#endif
+
+/* On a blocking socket, as stdout may be, macOS's send waits for room in spite of MSG_DONTWAIT. */
+#if defined(__APPLE__) && !defined(MSG_NBIO)
+#define MSG_NBIO 0x20000 /* only the kernel's headers have it */
+#elif !defined(MSG_NBIO)
+#define MSG_NBIO 0
 #endif
 
 /* An abstract name has no terminator: each of its bytes counts. */
@@ -57,7 +65,16 @@ static int prepared(int fd) {
 #endif
   return fd;
 }
-static int accept_next(int listener) { return prepared(accept(listener, NULL, NULL)); }
+static int accept_next(int listener) {
+  int fd = prepared(accept(listener, NULL, NULL));
+#ifdef __APPLE__
+  /* There a connection inherits SO_KEEPALIVE, but not the idle time. */
+  int idle = 0;
+  if (fd >= 0) getsockopt(listener, IPPROTO_TCP, TCP_KEEPALIVE, &idle, &(socklen_t){sizeof idle});
+  if (idle > 0) set_option(fd, IPPROTO_TCP, TCP_KEEPALIVE, idle);
+#endif
+  return fd;
+}
 #endif
 
 /* An accepted socket inherits TCP_NODELAY from its listener. */
@@ -70,6 +87,11 @@ int socket_create(int family, bool datagrams, int *fd) {
 
 int socket_allow_reuse(int fd, SocketOptions options) {
   if (!options.datagrams) set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+#ifdef SO_REUSEPORT_LB
+  /* Only this makes FreeBSD spread connections. Multicast needs the plain option. */
+  if (options.reuse_port && !options.datagrams)
+    return set_option(fd, SOL_SOCKET, SO_REUSEPORT_LB, 1);
+#endif
   return options.reuse_port ? set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1) : 0;
 }
 
@@ -177,17 +199,17 @@ Transfer socket_receive(int fd, char *buffer, size_t size, Address *from) {
 }
 
 static ssize_t send_once(int fd, const Slice *slices, int count, const Address *to, int flags) {
-  if (count == 1)
-    return sendto(fd, slices->data, slices->size, flags, to ? raw(to) : NULL, to ? to->size : 0);
   struct iovec vectors[MAX_SLICES];
-  for (int i = 0; i < count; i++)
-    vectors[i] = (struct iovec){(void *)slices[i].data, slices[i].size};
+  vectors_fill(vectors, slices, count);
+  if (count == 1)
+    return sendto(fd, vectors->iov_base, vectors->iov_len, flags, to ? raw(to) : NULL,
+                  to ? to->size : 0);
   return sendmsg(fd, &(struct msghdr){.msg_iov = vectors, .msg_iovlen = count}, flags);
 }
 
 static Transfer send_with(int fd, const Slice *slices, int count, const Address *to, int flags) {
   ssize_t sent;
-  do sent = send_once(fd, slices, count, to, flags | MSG_DONTWAIT | MSG_NOSIGNAL);
+  do sent = send_once(fd, slices, count, to, flags | MSG_DONTWAIT | MSG_NBIO | MSG_NOSIGNAL);
   while (sent < 0 && errno == EINTR);
   return sent < 0 ? -errno : sent;
 }

@@ -20,6 +20,17 @@
 #include <sys/syscall.h>
 #endif
 
+#if defined(__FreeBSD__) || defined(__NetBSD__)
+#include <sys/param.h>
+#include <sys/sysctl.h>
+#endif
+
+#ifdef __FreeBSD__
+#include <sys/user.h>
+#elif defined(__NetBSD__)
+#include <sys/proc.h>
+#endif
+
 #ifdef __APPLE__
 #include <crt_externs.h>
 #define environ (*_NSGetEnviron()) /* a loadable module cannot link to the variable */
@@ -36,6 +47,11 @@ static int close_the_rest(Actions *actions) {
 #if defined(__FreeBSD__) ||                                                                        \
     (HAS_LINUX && defined(__GLIBC__) && (__GLIBC__ > 2 || __GLIBC_MINOR__ >= 34))
   return posix_spawn_file_actions_addclosefrom_np(actions, 3);
+#elif defined(__APPLE__) /* CLOSE_BY_DEFAULT closes all that no action names */
+  int error = 0;
+  for (int fd = 0; !error && fd < 3; fd++)
+    if (fcntl(fd, F_GETFD) == 0) error = posix_spawn_file_actions_addinherit_np(actions, fd);
+  return error;
 #elif defined(__NetBSD__) || defined(__OpenBSD__) /* their /dev/fd has a fixed list of entries */
   int error = 0;
   for (int fd = 3, end = getdtablesize(); !error && fd < end; fd++)
@@ -125,26 +141,45 @@ static int start_with_shell(const Command *command, char *script, const Actions 
   return error;
 }
 
-/* execvp gives a file of no known format to the shell. posix_spawnp does not, nor does it say which
- * file it found, so this tries the same ones again. */
-static int start_script(const Command *command, const Actions *actions,
-                        const posix_spawnattr_t *attributes, pid_t *child) {
+/* As execvp does, this gives a file of no known format to the shell. */
+static int start_file(const Command *command, char *file, const Actions *actions,
+                      const posix_spawnattr_t *attributes, pid_t *child) {
+  int error =
+      posix_spawn(child, file, actions, attributes, command->arguments, command->environment);
+  return error == ENOEXEC ? start_with_shell(command, file, actions, attributes, child) : error;
+}
+
+/* A relative path starts from the child's directory, so only the child can tell. */
+static bool is_missing(const char *file) {
+  return file[0] == '/' && access(file, F_OK) != 0 && errno != EACCES && errno != ENAMETOOLONG;
+}
+
+/* Not posix_spawnp, which runs no script without #!. On macOS it also looks for a relative path in
+ * the parent's directory, and reports ENOENT for a program that it has started. */
+static int search_and_start(const Command *command, const Actions *actions,
+                            const posix_spawnattr_t *attributes, pid_t *child) {
   char *name = command->arguments[0], file[PATH_MAX];
-  if (strchr(name, '/')) return start_with_shell(command, name, actions, attributes, child);
+  if (!*name || strchr(name, '/')) return start_file(command, name, actions, attributes, child);
   const char *rest = getenv("PATH");
   if (!rest) rest = "/usr/local/bin:/bin:/usr/bin";
+  int failure = ENOENT;
   do {
     int length = (int)strcspn(rest, ":");
     int size = snprintf(file, sizeof file, "%.*s%s/%s", length, rest, length ? "" : ".", name);
     rest += length;
-    if (size >= (int)sizeof file) continue;
-    int error =
-        posix_spawn(child, file, actions, attributes, command->arguments, command->environment);
-    if (error == ENOEXEC) return start_with_shell(command, file, actions, attributes, child);
-    if (!error) return 0;
+    if (size >= (int)sizeof file || is_missing(file)) continue;
+    int error = start_file(command, file, actions, attributes, child);
+    if (error != ENOENT && error != ENOTDIR && error != EACCES) return error;
+    if (failure != EACCES) failure = error;
   } while (*rest++);
-  return ENOEXEC;
+  return failure;
 }
+
+#ifdef __APPLE__
+#define CLOSE_BY_DEFAULT POSIX_SPAWN_CLOEXEC_DEFAULT
+#else
+#define CLOSE_BY_DEFAULT 0
+#endif
 
 #ifdef POSIX_SPAWN_SETSID
 #define NEW_SESSION POSIX_SPAWN_SETSID
@@ -166,12 +201,10 @@ static int start(const Command *command, const Actions *actions, int *pid) {
   posix_spawnattr_setsigmask(&attributes, &signals);
   sigaddset(&signals, SIGPIPE); /* servers ignore it, and the programs that they run need it */
   posix_spawnattr_setsigdefault(&attributes, &signals);
-  posix_spawnattr_setflags(&attributes,
-                           (short)(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | grouping));
+  posix_spawnattr_setflags(&attributes, (short)(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF |
+                                                CLOSE_BY_DEFAULT | grouping));
   pid_t child = 0;
-  error = posix_spawnp(&child, command->arguments[0], actions, &attributes, command->arguments,
-                       command->environment);
-  if (error == ENOEXEC) error = start_script(command, actions, &attributes, &child);
+  error = search_and_start(command, actions, &attributes, &child);
   posix_spawnattr_destroy(&attributes);
   *pid = child;
   return error;
@@ -215,9 +248,37 @@ int spawn_peek_exit(int pid, Exit *exit) {
 
 void spawn_reap(int pid) { waitpid(pid, NULL, WNOHANG); }
 
+/* macOS gives EPERM for a group of zombies, but not for one of them alone. */
 int spawn_signal(int pid, bool whole_group, int signal) {
-  return kill(whole_group ? -pid : pid, signal) == 0 ? 0 : errno;
+  if (kill(whole_group ? -pid : pid, signal) == 0) return 0;
+  if (errno != EPERM || !whole_group) return errno;
+  return kill(pid, 0) != 0 && errno == EPERM ? EPERM : ESRCH;
 }
+
+#if defined(__FreeBSD__) || defined(__NetBSD__)
+
+/* A group with more members than this is taken to be alive. */
+#define MAX_ZOMBIES 32
+
+static bool lists_only_zombies(int group) {
+#ifdef __FreeBSD__
+#define IS_ZOMBIE(member) ((member).ki_stat == SZOMB)
+  struct kinfo_proc members[MAX_ZOMBIES];
+  int query[] = {CTL_KERN, KERN_PROC, KERN_PROC_PGRP, group};
+#else
+#define IS_ZOMBIE(member) ((member).p_realstat == SZOMB)
+  struct kinfo_proc2 members[MAX_ZOMBIES];
+  int query[] = {CTL_KERN, KERN_PROC2, KERN_PROC_PGRP, group, sizeof *members, MAX_ZOMBIES};
+#endif
+  size_t size = sizeof members;
+  if (sysctl(query, COUNT_OF(query), members, &size, NULL, 0) != 0 || size >= sizeof members)
+    return false;
+  for (size_t i = 0; i < size / sizeof *members; i++)
+    if (!IS_ZOMBIE(members[i])) return false;
+  return true;
+}
+
+#else
 
 /* A process whose first thread has ended shows as a zombie, while its other threads run. */
 static bool is_zombie(int pid) {
@@ -245,6 +306,8 @@ static bool lists_only_zombies(int group) {
   closedir(directory);
   return ended;
 }
+
+#endif
 
 /* Some systems refuse to signal a group of zombies. One search can miss a member that is born
  * meanwhile with a lower id than its parent's, so there are two. */

@@ -2,9 +2,10 @@
 
 #if !IS_WINDOWS
 
+#include "platform/poller/scan.h"
+
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -81,7 +82,7 @@ size_t stdio_available(FILE *file) {
   struct pollfd entry = {.fd = fileno(file), .events = POLLIN};
   int queued = 0;
   if (ioctl(entry.fd, FIONREAD, &queued) == 0 && queued > 0) return (size_t)queued;
-  return poll(&entry, 1, 0) > 0;
+  return scan_any(&entry, 1, AT_ONCE) > 0;
 }
 
 /* A terminal's read may have a time limit, and it stops a process that is in the background. */
@@ -146,7 +147,7 @@ static void *poll_input(void *argument) {
   const InputWait *wait = argument;
   struct pollfd entries[] = {{.fd = wait->fd, .events = POLLIN},
                              {.fd = wait->poller, .events = POLLIN}};
-  while (poll(entries, COUNT_OF(entries), -1) < 0 && errno == EINTR) continue;
+  while (scan_any(entries, COUNT_OF(entries), NEVER) < 0 && errno == EINTR) continue;
   shutdown(wait->poller, SHUT_WR);
   return NULL;
 }
