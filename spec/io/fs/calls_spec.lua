@@ -54,7 +54,8 @@ helpers.each_mode(function()
       )
       local output = dir:shell [[trap '' XFSZ && ulimit -f 64 && "$EVLOOP_LUA" script]]
       assert.equal("EFBIG\nEFBIG\n", output)
-      assert.is_true(dir:get "old" == "good")
+      -- Where attributes cannot be copied, an existing file is written in place.
+      assert.equal(not helpers.portable, dir:get "old" == "good")
       assert.same({ "from", "old", "script" }, await(fs.list(dir.path)))
     end)
 
