@@ -411,12 +411,8 @@ describe(
         dir:put(index .. "_spec.lua", source)
       end
       local lua = os.getenv "EVLOOP_LUA" or "lua5.4"
-      local result = ev.await(
-        ev.timeout(
-          process.run { lua, "scripts/busted.lua", "-o", "TAP", "--lpath", dir / "?.lua", dir.path },
-          60000
-        )
-      )
+      local command = { lua, "scripts/busted.lua", "-o", "TAP", "--lpath", dir / "?.lua", dir.path }
+      local result = ev.await(ev.timeout(process.run(command), 60000))
       local output = programs.expect_status(0, result.code, result.stdout, result.stderr)
       assert.equal(count, select(2, output:gsub("%f[^\n\0]ok %d", "")), output)
     end

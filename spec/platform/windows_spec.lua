@@ -103,7 +103,10 @@ describe("on Windows #windows", function()
 
     it("a pool has a thread for each core, and they run at once", function()
       local pool <close> = worker.pool()
-      assert.equal(tonumber(os.getenv "EVLOOP_CORES" or os.getenv "NUMBER_OF_PROCESSORS"), pool.size)
+      assert.equal(
+        tonumber(os.getenv "EVLOOP_CORES" or os.getenv "NUMBER_OF_PROCESSORS"),
+        pool.size
+      )
       local dir <close> = folder()
       local function meet(path, index, count)
         assert(io.open(path .. index, "w")):close()
