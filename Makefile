@@ -2,6 +2,8 @@
 # make demo        run examples/demo.lua
 # make test        run the specs, or those in SPEC=spec/sync; BUSTED_FLAGS go to busted
 # make test-windows, test-musl, test-portable, test-cross: see docs/platforms.md
+# make test-windows, test-musl, test-portable: other platforms, as docs/platforms.md says
+# make test-newest-5.4, test-5.4.5, test-refused: other releases of Lua, as that page says too
 # make bench       run the benchmarks, or those named in BENCH
 # make static      build libevloop.a
 # make tls         build the TLS module, which needs OpenSSL 3; install-tls installs it
@@ -176,3 +178,4 @@ include mk/stress.mk
 include mk/lint.mk
 include mk/platforms.mk
 include mk/cross.mk
+include mk/versions.mk

@@ -15,6 +15,7 @@ or on a thread of its own, so that tasks go on while main code computes.]],
 
 supported_platforms = { "unix", "mingw32" }
 
+-- Lua 5.4.4 is the least. LuaRocks knows only "5.4", so evloop checks when it is built and loaded.
 dependencies = { "lua >= 5.4, < 5.6" }
 
 -- `make rockspec` rewrites `sources` and the list of Lua modules.
@@ -41,6 +42,7 @@ build = {
         "src/binding/errors.c",
         "src/binding/options.c",
         "src/binding/tables.c",
+        "src/binding/versions.c",
         "src/embed/host.c",
         "src/embed/host_lock.c",
         "src/embed/posts.c",

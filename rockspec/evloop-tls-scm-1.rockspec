@@ -13,6 +13,7 @@ description = {
 
 supported_platforms = { "unix" }
 
+-- Lua 5.4.4 is the least. LuaRocks knows only "5.4", so evloop checks when it is built and loaded.
 dependencies = { "lua >= 5.4, < 5.6", "evloop == scm" }
 
 external_dependencies = { OPENSSL = { header = "openssl/ssl.h", library = "ssl" } }

@@ -1,5 +1,6 @@
 /* The entry point of evloop.core, the C module beneath lua/evloop/. */
 #include "background/stack_check.h"
+#include "binding/versions.h"
 #include "embed/host.h"
 #include "io/stream/stream.h"
 #include "platform/interrupt.h"
@@ -40,7 +41,7 @@ static void push_build(lua_State *L) {
 }
 
 EXPORTED int luaopen_evloop_core(lua_State *L) {
-  luaL_checkversion(L);
+  versions_check(L);
   Loop *loop = loop_find(L);
   if (!loop) loop = make_loop(L);
   api_publish(L);
