@@ -2,7 +2,6 @@
 # make demo        run examples/demo.lua
 # make test        run the specs, or those in SPEC=spec/sync; BUSTED_FLAGS go to busted
 # make test-windows, test-musl, test-portable, test-cross: see docs/platforms.md
-# make test-windows, test-musl, test-portable: other platforms, as docs/platforms.md says
 # make test-newest-5.4, test-5.4.5, test-refused: other releases of Lua, as that page says too
 # make bench       run the benchmarks, or those named in BENCH
 # make static      build libevloop.a
