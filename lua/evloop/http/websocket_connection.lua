@@ -373,7 +373,7 @@ end
 ---One that times out, is cancelled or loses a race takes nothing.
 ---@return evloop.Promise
 function WebSocket:receive()
-  local inbox = self and self._inbox
+  local inbox = type(self) == "table" and self._inbox
   if not inbox then
     options.check_self("receive", self, WebSocket)
   end
@@ -398,7 +398,7 @@ end
 ---@param kind? "text"|"binary" the default is text, which must be UTF-8
 ---@return evloop.Promise
 function WebSocket:send(data, kind)
-  local codec, opcode = self and self._codec, OPCODES[kind or "text"]
+  local codec, opcode = type(self) == "table" and self._codec, OPCODES[kind or "text"]
   local sent = codec
     and opcode
     and not self._ended

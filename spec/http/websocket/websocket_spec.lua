@@ -419,6 +419,8 @@ helpers.each_mode(function()
         { "'text' or 'binary'", ws.send, ws, "a", "json" },
         { "colon", ws.send, "a" },
         { "colon", ws.receive },
+        { "colon", ws.send, 1 },
+        { "colon", ws.receive, true },
         { "the code must be", ws.close, ws, 1006 },
         { "the code must be", ws.close, ws, 1000.5 },
         { "123 bytes", ws.close, ws, 1000, ("a"):rep(124) },
