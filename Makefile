@@ -78,7 +78,7 @@ RUN = LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$(E
   $(VARIANT_ENVIRONMENT) $(if $(SANITIZE),scripts/run-sanitized)
 unexport LUA_PATH_5_4 LUA_CPATH_5_4 LUA_PATH_5_5 LUA_CPATH_5_5
 
-.PHONY: all spec-programs demo test install rock rockspec manifest packages
+.PHONY: all spec-programs demo test run-specs install rock rockspec manifest packages
 .PHONY: clean distclean FORCE
 
 all: $(MODULE)
@@ -121,6 +121,9 @@ demo: need-BUILD
 
 test: need-TEST
 	@$(MAKE) -s $(PARALLEL) all spec-programs $(BUSTED_SETUP)
+	@$(MAKE) -s run-specs
+
+run-specs:
 	@unset http_proxy https_proxy no_proxy HTTPS_PROXY NO_PROXY; \
 	$(RUN) $(SPEC_RUNNER) $(LUA) scripts/busted.lua $(BUSTED_FLAGS) $(if $(SPEC_RUNNER),,$(SPEC))
 

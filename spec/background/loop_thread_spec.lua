@@ -218,7 +218,7 @@ describe("the loop thread #loop_thread", function()
       assert.equal("from the task", helpers.failure_of(task))
     end)
 
-    it("keeps running out of memory away from main code", function()
+    it("keeps running out of memory away from main code #hosts", function()
       local output =
         programs.host_output("starved_thread", "spec/stress/scenarios/starved_loop_thread.lua")
       assert.matches("main code went on\n", output)

@@ -5,7 +5,7 @@ local programs = require "spec.support.programs"
 local CALLS = os.getenv "EVLOOP_SANITIZE" == "thread" and { "nanosleep", "poll" }
   or { "nanosleep", "poll", "select", "deadline", "epoll" }
 
-describe("with a task due every millisecond, #loop_thread #linux", function()
+describe("with a task due every millisecond, #loop_thread #resumed_sleeps", function()
   for _, call in ipairs(CALLS) do
     it("none of 1,000 sleeps in " .. call .. " is cut short", function()
       local source = [[

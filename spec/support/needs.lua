@@ -28,6 +28,8 @@ local function library(name)
   end
 end
 
+local X86_64 = 62 -- in an ELF header
+
 local checked = debug.getregistry()["spec.checked"]
 
 if checked then
@@ -99,6 +101,20 @@ end
 -- The build that takes the ways of other Unix systems, on Linux.
 function has.portable()
   return helpers().portable
+end
+
+-- The programs of spec/hosts, which are not built for other processors.
+function has.hosts()
+  return not os.getenv "EVLOOP_CROSS"
+end
+
+function has.narrow_words()
+  return string.packsize "T" == 4
+end
+
+-- The loop thread can tell which call main code sleeps in, and go on with any: docs/platforms.md.
+function has.resumed_sleeps()
+  return has.linux() and read(os.getenv "EVLOOP_BUILD" .. "/evloop/core.so", 19):byte(19) == X86_64
 end
 
 function has.elf()

@@ -7,12 +7,17 @@
 #define _GNU_SOURCE
 #endif
 
+/* On a 32-bit system, these make room for files past 2 GiB, large inode numbers, and times after
+ * 2038. No off_t or time_t may pass to or from another library, which can have the narrow ones. */
+#undef _FILE_OFFSET_BITS
+#define _FILE_OFFSET_BITS 64
+#undef _TIME_BITS
+#define _TIME_BITS 64
+
 /* src/platform/windows/ stands in for each file that is marked !IS_WINDOWS. */
 #ifdef _WIN32
 #define IS_WINDOWS 1
 #define EVLOOP_POLLER_SELECT
-#undef _FILE_OFFSET_BITS
-#define _FILE_OFFSET_BITS 64
 #undef __USE_MINGW_ANSI_STDIO
 #define __USE_MINGW_ANSI_STDIO 1 /* a printf that knows %zu */
 #else

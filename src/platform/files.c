@@ -62,10 +62,11 @@ uint64_t path_hash(const char *path) {
 int file_read_rest(int fd, size_t limit, Bytes *content) {
   struct stat status;
   if (fstat(fd, &status) != 0) return errno;
+  if (S_ISREG(status.st_mode) && (uint64_t)status.st_size > limit) return EFBIG;
   size_t expected = S_ISREG(status.st_mode) ? (size_t)status.st_size : 0;
   for (size_t needed = expected ? expected + 1 : content->size + 4096;;
        needed = content->size + 1) {
-    if (expected > limit || content->size > limit) return EFBIG;
+    if (content->size > limit) return EFBIG;
     if (!buffer_reserve(&content->data, &content->capacity, needed)) return ENOMEM;
     Transfer count = (S_ISFIFO(status.st_mode) ? fifo_read : descriptor_read)(
         fd, content->data + content->size, content->capacity - content->size);

@@ -15,6 +15,7 @@ typedef struct SleepProbe {
   _Atomic long thread; /* the system's id of the thread to look at */
   long opened_for;     /* the thread whose file `fd` is */
   int fd;
+  bool is_emulated;
   Nanos looked_at, cpu_time; /* the last look, and how long the thread had run by then */
   _Atomic int cpu_clock;
   _Atomic uint64_t call; /* the last call that was seen, and that the handler can make again */

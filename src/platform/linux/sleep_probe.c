@@ -23,9 +23,12 @@ typedef struct SystemCall {
   uint64_t number, arguments[6], sp, pc;
 } SystemCall;
 
-/* The result of a call overwrites one of its registers, which the handler needs to make it again:
- * the call's number on x86-64, and its first argument on ARM64. */
+/* The result of a call overwrites one of its registers. On x86-64 that is the call's number, which
+ * its place implies. On ARM64 it is the first argument, so the handler cannot tell the noted call
+ * from the next one, on another descriptor, and must never make a call again. Such a call fails
+ * with EINTR there, as on other systems: to withhold the signal would starve the tasks. */
 #ifdef __x86_64__
+#define CAN_REPEAT true
 #define OVERWRITTEN(call) ((call)->number)
 #define UNCHANGED(call) ((call)->arguments[0])
 #define RESULT(machine) ((machine)->gregs[REG_RAX])
@@ -46,6 +49,7 @@ static bool has_just_called(const mcontext_t *machine) {
 #define PC(machine) ((machine)->gregs[REG_RIP])
 #define CALL_SIZE 2
 #else
+#define CAN_REPEAT false
 #define OVERWRITTEN(call) ((call)->arguments[0])
 #define UNCHANGED(call) ((call)->number)
 #define RESULT(machine) ((machine)->regs[0])
@@ -89,8 +93,6 @@ static void open_file(SleepProbe *probe, long thread) {
 
 /* Returns false if the thread is not asleep in a system call. */
 static bool read_call(SleepProbe *probe, SystemCall *call) {
-  long thread = probe->thread;
-  if (thread != probe->opened_for) open_file(probe, thread);
   char text[256], *at = text;
   ssize_t length = pread(probe->fd, text, sizeof text - 1, 0);
   if (length <= 0 || text[0] < '0' || text[0] > '9') return false;
@@ -121,16 +123,28 @@ static bool has_just_run(SleepProbe *probe) {
   return has_run;
 }
 
+/* Under an emulator such as qemu-user, /proc tells of the emulator's calls, by other numbers. */
+static bool sees_another_call(SleepProbe *probe) {
+  SystemCall call;
+  return read_call(probe, &call) && call.number != SYS_pread64;
+}
+
 void sleep_probe_aim_here(SleepProbe *probe) {
   clockid_t cpu_clock;
   pthread_getcpuclockid(pthread_self(), &cpu_clock);
   probe->cpu_clock = cpu_clock;
   long thread = syscall(SYS_gettid);
-  if (!probe->thread) open_file(probe, thread);
+  if (!probe->thread) {
+    open_file(probe, thread);
+    probe->is_emulated = sees_another_call(probe);
+    if (probe->is_emulated) sleep_probe_close(probe);
+  }
   probe->thread = thread;
 }
 
 bool sleep_probe_allows_signal(SleepProbe *probe, bool repeated) {
+  long thread = probe->thread;
+  if (!probe->is_emulated && thread != probe->opened_for) open_file(probe, thread);
   SystemCall call;
   if (!read_call(probe, &call)) return true;
   const uint64_t *arguments = call.arguments;
@@ -204,7 +218,7 @@ bool sleep_probe_was_asleep(const SleepProbe *probe, const void *context) {
 void sleep_probe_resume_call(const SleepProbe *probe, void *context) {
   mcontext_t *machine = &((ucontext_t *)context)->uc_mcontext;
   SystemCall call;
-  bool noted = is_at_noted_call(probe, machine, 0, &call);
+  bool noted = CAN_REPEAT && is_at_noted_call(probe, machine, 0, &call);
   long result = (long)RESULT(machine);
   if (noted && result == -EINTR) {
     RESULT(machine) = OVERWRITTEN(&call);
@@ -215,12 +229,12 @@ void sleep_probe_resume_call(const SleepProbe *probe, void *context) {
     RESULT(machine) = result + (rest > 0 ? rest : 0);
   } else if (was_cut_short(machine)) {
     /* restart_syscall gives EINTR for a call that it cannot resume, and once any handler has
-     * returned. So a second SIGURG has to wait. */
+     * returned. So a second SIGURG has to wait. An emulator may lack the call. */
     sigset_t mask = ((ucontext_t *)context)->uc_sigmask;
     sigaddset(&mask, SIGURG);
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
     result = syscall(SYS_restart_syscall);
-    RESULT(machine) = result < 0 ? -errno : result;
+    if (result >= 0 || errno != ENOSYS) RESULT(machine) = result < 0 ? -errno : result;
   }
 }
 
