@@ -48,14 +48,15 @@ int trail_list(Trail *trail, char *path, size_t depth, Bytes *entries) {
 
 void trail_close(Trail *trail) { (void)trail; }
 
-static int remove_entry(const char *path, Bytes *culprit);
+static int remove_entry(const char *path, const atomic_bool *cancelled, Bytes *culprit);
 
-static int remove_children(const char *path, Bytes *culprit) {
+static int remove_children(const char *path, const atomic_bool *cancelled, Bytes *culprit) {
   Bytes entries = {0};
   int error = read_entries(path, &entries);
   for (size_t at = 0; !error && at < entries.size; at += strlen(entries.data + at) + 1) {
     char child[MAX_PATH];
-    error = join(child, path, entries.data + at + 1) ? remove_entry(child, culprit) : ENAMETOOLONG;
+    error = join(child, path, entries.data + at + 1) ? remove_entry(child, cancelled, culprit)
+                                                     : ENAMETOOLONG;
     if (error == ENOENT) error = 0;
   }
   free(entries.data);
@@ -63,35 +64,36 @@ static int remove_children(const char *path, Bytes *culprit) {
 }
 
 /* While it is held open so, nobody can rename the directory or make a link of it. */
-static int empty_directory(const char *path, Bytes *culprit) {
+static int empty_directory(const char *path, const atomic_bool *cancelled, Bytes *culprit) {
   DWORD flags = FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OPEN_REPARSE_POINT;
   HANDLE held = CreateFileA(path, GENERIC_READ, FILE_SHARE_READ, NULL, OPEN_EXISTING, flags, NULL);
   if (held == INVALID_HANDLE_VALUE) return last_error();
-  int error =
-      type_of(GetFileAttributesA(path)) == ENTRY_DIRECTORY ? remove_children(path, culprit) : 0;
+  int error = type_of(GetFileAttributesA(path)) == ENTRY_DIRECTORY
+                  ? remove_children(path, cancelled, culprit)
+                  : 0;
   CloseHandle(held);
   return error;
 }
 
 /* MAX_PATH bounds the depth of the recursion. */
-static int remove_entry(const char *path, Bytes *culprit) {
-  int error =
-      type_of(GetFileAttributesA(path)) == ENTRY_DIRECTORY ? empty_directory(path, culprit) : 0;
+static int remove_entry(const char *path, const atomic_bool *cancelled, Bytes *culprit) {
+  if (*cancelled) return ECANCELED;
+  int error = type_of(GetFileAttributesA(path)) == ENTRY_DIRECTORY
+                  ? empty_directory(path, cancelled, culprit)
+                  : 0;
   if (!error) error = file_remove(path);
   if (error && error != ENOENT && !culprit->size) bytes_add(culprit, path, strlen(path) + 1);
   return error;
 }
 
-/* Nothing can cancel it, as there are no threads. */
 int tree_remove(const char *path, const atomic_bool *cancelled, Bytes *culprit) {
-  (void)cancelled;
   char root[MAX_PATH];
   size_t end = strlen(path), start;
   if (end == 0) return ENOENT;
   while (end > 0 && strchr("/\\", path[end - 1])) end--;
   if (snprintf(root, sizeof root, "%.*s", (int)end, path) >= MAX_PATH) return ENAMETOOLONG;
   for (start = end; start > 0 && !strchr("/\\:", root[start - 1]);) start--;
-  return start == end || is_dots(root + start) ? EINVAL : remove_entry(root, culprit);
+  return start == end || is_dots(root + start) ? EINVAL : remove_entry(root, cancelled, culprit);
 }
 
 #endif
