@@ -5,10 +5,10 @@ CROSS_PACKAGES := $(TEST_PACKAGES) qemu-user libc6-arm64-cross libc6-i386
 CROSS_SYSTEMS := macos-arm64 macos-x86-64 freebsd netbsd
 CROSS_PROCESSORS := x86 arm64
 
-# Each names the oldest release that docs/platforms.md promises and zig knows.
+# Each names the oldest release that docs/platforms.md promises and that zig has the symbols of.
 TARGET_macos-arm64 := aarch64-macos.11.0
 TARGET_macos-x86-64 := x86_64-macos.10.15
-TARGET_freebsd := x86_64-freebsd.13.1
+TARGET_freebsd := x86_64-freebsd.14.0
 TARGET_netbsd := x86_64-netbsd.10.1
 TARGET_x86 := x86-linux-gnu.2.34
 TARGET_arm64 := aarch64-linux-gnu.2.34
