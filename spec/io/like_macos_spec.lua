@@ -41,7 +41,7 @@ describe("with the system calls of macOS #portable", function()
       assert.equal("hello", user:expect "got (%a+)\r")
     end)
 
-    it("tasks run while io.read waits for a terminal #terminal #threads", function()
+    it("tasks run while io.read waits for a terminal #terminal #loop_thread", function()
       local user <close> = on_terminal [[
         ev.event_loop_start()
         ev.spawn(function()

@@ -160,6 +160,14 @@ helpers.each_mode(function(mode)
       assert.equal("new", dir:shell '("$EVLOOP_LUA" script /dev/fd/7 new && cat <&7) 7<file')
     end)
 
+    it("replaces a file that evloop is reading, whose reader keeps the old one #windows", function()
+      local dir <close> = folder()
+      local path = dir:put("file", "the old content")
+      local reader <close> = await(fs.open(path))
+      await(fs.write_file(path, "new"))
+      assert.same({ "new", "the old content" }, { dir:get "file", await(reader:read_all()) })
+    end)
+
     it("never shows a reader a part #linux", function()
       local dir <close> = folder()
       local versions = { ("a"):rep(500000), ("b"):rep(300000) }

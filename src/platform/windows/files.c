@@ -15,6 +15,7 @@
 
 #define LARGEST_TRANSFER ((size_t)1 << 30)
 #define TEMPORARY_PATH_SIZE 1024
+#define SHARE_ALL (FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE)
 
 /* A FILETIME counts tenths of a microsecond from 1601. */
 #define TICKS_PER_SECOND 1e7
@@ -51,17 +52,32 @@ int file_set_permissions(const char *path, int permissions) {
   return _chmod(path, S_IREAD | (permissions & S_IWRITE)) == 0 ? 0 : errno;
 }
 
+/* `_open` would keep other threads from replacing or removing the file for as long as it is open.
+ */
 int file_open_with(const char *path, FileMode mode, int permissions, int *fd) {
-  static const int modes[] = {[FILE_READ] = O_RDONLY,
-                              [FILE_WRITE] = O_WRONLY | O_CREAT | O_TRUNC,
-                              [FILE_APPEND] = O_WRONLY | O_CREAT | O_APPEND,
-                              [FILE_EXCLUSIVE] = O_WRONLY | O_CREAT | O_EXCL,
-                              [FILE_READ_PLUS] = O_RDWR,
-                              [FILE_WRITE_PLUS] = O_RDWR | O_CREAT | O_TRUNC,
-                              [FILE_APPEND_PLUS] = O_RDWR | O_CREAT | O_APPEND,
-                              [FILE_UPDATE] = O_WRONLY};
-  *fd = _open(path, modes[mode] | O_BINARY | O_NOINHERIT, S_IREAD | S_IWRITE);
-  if (*fd < 0) return errno == EACCES && is_directory(path) ? EISDIR : errno;
+  static const struct {
+    DWORD access, creation;
+    int flags;
+  } modes[] = {[FILE_READ] = {GENERIC_READ, OPEN_EXISTING, O_RDONLY},
+               [FILE_WRITE] = {GENERIC_WRITE, CREATE_ALWAYS, 0},
+               [FILE_APPEND] = {GENERIC_WRITE, OPEN_ALWAYS, O_APPEND},
+               [FILE_EXCLUSIVE] = {GENERIC_WRITE, CREATE_NEW, 0},
+               [FILE_READ_PLUS] = {GENERIC_READ | GENERIC_WRITE, OPEN_EXISTING, 0},
+               [FILE_WRITE_PLUS] = {GENERIC_READ | GENERIC_WRITE, CREATE_ALWAYS, 0},
+               [FILE_APPEND_PLUS] = {GENERIC_READ | GENERIC_WRITE, OPEN_ALWAYS, O_APPEND},
+               [FILE_UPDATE] = {GENERIC_WRITE, OPEN_EXISTING, 0}};
+  *fd = -1;
+  HANDLE file = CreateFileA(path, modes[mode].access, SHARE_ALL, NULL, modes[mode].creation,
+                            FILE_ATTRIBUTE_NORMAL, NULL);
+  if (file == INVALID_HANDLE_VALUE) {
+    int error = last_error();
+    return error == EACCES && is_directory(path) ? EISDIR : error;
+  }
+  *fd = _open_osfhandle((intptr_t)file, modes[mode].flags | O_NOINHERIT);
+  if (*fd < 0) {
+    CloseHandle(file);
+    return EMFILE;
+  }
   int error = permissions & S_IWRITE ? 0 : file_set_permissions(path, permissions);
   if (!error) return 0;
   _close(*fd);
@@ -121,11 +137,11 @@ static int open_beside(const char *path, char temporary[TEMPORARY_PATH_SIZE], in
 /* What is not on a disk, or cannot be inspected, leaves `found` all zeros. */
 static int inspect(const char *path, bool follow, BY_HANDLE_FILE_INFORMATION *found,
                    bool *on_disk) {
-  DWORD sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
   DWORD flags = FILE_FLAG_BACKUP_SEMANTICS | (follow ? 0 : FILE_FLAG_OPEN_REPARSE_POINT);
   *found = (BY_HANDLE_FILE_INFORMATION){0};
   *on_disk = false;
-  HANDLE file = CreateFileA(path, FILE_READ_ATTRIBUTES, sharing, NULL, OPEN_EXISTING, flags, NULL);
+  HANDLE file =
+      CreateFileA(path, FILE_READ_ATTRIBUTES, SHARE_ALL, NULL, OPEN_EXISTING, flags, NULL);
   if (file == INVALID_HANDLE_VALUE) return last_error();
   *on_disk = GetFileType(file) == FILE_TYPE_DISK;
   int error = *on_disk ? result_of(GetFileInformationByHandle(file, found)) : 0;
