@@ -377,6 +377,7 @@ function WebSocket:receive()
   if not inbox then
     options.check_self("receive", self, WebSocket)
   end
+  ---@cast inbox evloop.Channel
   return inbox:receive()
 end
 
