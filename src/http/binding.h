@@ -4,6 +4,7 @@
 #define EVLOOP_HTTP_BINDING_H
 
 #include "evloop.h"
+#include "head.h"
 
 #include <lauxlib.h>
 
@@ -11,6 +12,14 @@
 
 static inline const evloop_StreamApi *streams_of(lua_State *L) {
   return lua_touserdata(L, lua_upvalueindex(1));
+}
+
+/* Pushes a body's length as Lua code has it: a count of bytes, "chunked" or "close". */
+static inline void push_length(lua_State *L, int64_t length) {
+  if (length >= 0)
+    lua_pushinteger(L, length);
+  else
+    lua_pushstring(L, length == HEAD_CHUNKED ? "chunked" : "close");
 }
 
 extern const luaL_Reg body_functions[];

@@ -37,12 +37,6 @@ static State refuse(ChunkDecoder *decoder, const char *error) {
 
 static bool is_token(char c) { return head_token_lower[(unsigned char)c] != 0; }
 
-static int hex_value(char c) {
-  if (c >= '0' && c <= '9') return c - '0';
-  c = head_token_lower[(unsigned char)c];
-  return c >= 'a' && c <= 'f' ? c - 'a' + 10 : -1;
-}
-
 /* After a size, or a part of an extension. */
 static State end_item(ChunkDecoder *decoder, char c, const char *error) {
   if (c == '\r') return SIZE_LF;

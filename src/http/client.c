@@ -206,10 +206,7 @@ static int take_head(lua_State *L) {
     return refuse(L, "more than one Location");
   push_response(L, &head, input.data);
   streams->consume(stream, head.size);
-  if (head.length >= 0)
-    lua_pushinteger(L, head.length);
-  else
-    lua_pushstring(L, head.length == HEAD_CHUNKED ? "chunked" : "close");
+  push_length(L, head.length);
   lua_pushboolean(L, head.keep_alive && head.length != HEAD_UNTIL_CLOSE);
   return 3;
 }

@@ -1,15 +1,9 @@
 #include "escape.h"
 
 #include "binding.h"
+#include "head.h"
 
 #include <string.h>
-
-static int hex_value(char digit) {
-  if (digit >= '0' && digit <= '9') return digit - '0';
-  if (digit >= 'a' && digit <= 'f') return digit - 'a' + 10;
-  if (digit >= 'A' && digit <= 'F') return digit - 'A' + 10;
-  return -1;
-}
 
 static bool is_encoded(const char *text, size_t size, bool plus_is_space) {
   return memchr(text, '%', size) || (plus_is_space && memchr(text, '+', size));

@@ -109,6 +109,14 @@ bool head_list_has(const char *list, size_t size, const char *word);
 /* The value of a Content-Length, or -1 unless it is all digits and fits. */
 int64_t head_parse_length(const char *text, size_t size);
 
+/* -1 unless the byte is a hexadecimal digit. */
+static inline int hex_value(char digit) {
+  if (digit >= '0' && digit <= '9') return digit - '0';
+  if (digit >= 'a' && digit <= 'f') return digit - 'a' + 10;
+  if (digit >= 'A' && digit <= 'F') return digit - 'A' + 10;
+  return -1;
+}
+
 /* For each byte that a token may have, its lower case; 0 for the others. */
 extern const char head_token_lower[256];
 

@@ -119,13 +119,6 @@ static int64_t add_framing(lua_State *L, Buffer *buffer, RequestFacts facts, int
   return HEAD_CHUNKED;
 }
 
-static void push_length(lua_State *L, int64_t length) {
-  if (length >= 0)
-    lua_pushinteger(L, length);
-  else
-    lua_pushstring(L, length == HEAD_CHUNKED ? "chunked" : "close");
-}
-
 /* `body_type` is LUA_TNONE for a body that follows. */
 static int write_parts(lua_State *L, int status, int body_type) {
   RequestFacts facts = lua_isnil(L, REQUEST) ? (RequestFacts){0} : request_facts(L, REQUEST);

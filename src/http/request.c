@@ -172,10 +172,7 @@ static int take_request(lua_State *L) {
   lua_pushvalue(L, 3);
   lua_setiuservalue(L, -2, CONNECTION);
   if (head.length == 0) return 1;
-  if (head.length == HEAD_CHUNKED)
-    lua_pushliteral(L, "chunked");
-  else
-    lua_pushinteger(L, head.length);
+  push_length(L, head.length);
   lua_pushboolean(L, head.expect);
   return 3;
 }

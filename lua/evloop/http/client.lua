@@ -612,18 +612,15 @@ function client.new(defaults)
   return setmetatable({ settings = settings }, Client)
 end
 
----@type evloop.HttpSettings?
+---@type evloop.HttpClient?
 local shared
 
 ---@param given string|evloop.HttpRequestOptions
 ---@return evloop.Promise
 function client.request(given)
-  shared = shared or new_settings {}
-  local start, target = split_url(given)
-  local shortcut = target and shared.routes.shortcuts[start]
-  local task = shortcut and spawn(get, shortcut, target, target == "/" and start .. "/" or given)
-    or spawn(run, pass_on("request", prepare_and_remember, shared, given))
-  return task
+  shared = shared or client.new()
+  -- As a tail call, this leaves the caller as the one whom errors and tracebacks name.
+  return shared:request(given)
 end
 
 ---Sends a request whose headers have `upgrade`, on a connection of its own, and awaits that.
