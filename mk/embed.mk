@@ -8,7 +8,7 @@ INSTALL_INCLUDE ?= $(PREFIX)/include
 INSTALL_LIB ?= $(PREFIX)/lib
 
 EXAMPLE_PACKAGES := libuv1-dev libglib2.0-dev
-TEST_PACKAGES += $(EXAMPLE_PACKAGES) g++ lua-luv lua-cqueues
+TEST_PACKAGES += $(EXAMPLE_PACKAGES) g++ lua-luv lua-cqueues lua-luaossl
 LINT_PACKAGES += $(EXAMPLE_PACKAGES) g++
 BENCH_PACKAGES += libuv1-dev
 
