@@ -22,8 +22,12 @@ local function tasks()
     return 42
   end
   local task = ev.spawn(fn)
-  assert(calls == 1 and ev.step())
+  assert(calls == 1)
   assert(await(task) == 42 and ev.now() - start >= ms)
+
+  task = ev.spawn(coroutine.yield)
+  ev.step()
+  assert(task:state() == "fulfilled")
 
   task = ev.spawn(fn)
   task:cancel()
