@@ -113,7 +113,8 @@ ev.now = core.now
 ev.timeout = core.timeout
 
 ---Calls `fn(...)` and returns its results. Past `ms` it cancels `fn`, waits for its clean-up, and
----raises an error with the code `"timeout"`.
+---raises an error with the code `"timeout"`. If the only result is a promise or a job, it awaits
+---that within the same limit.
 ---@type fun(ms: number, fn: function, ...: any): ...
 ev.with_timeout = core.with_timeout
 

@@ -38,7 +38,18 @@ describe("with_timeout", function()
         assert.same({ n = 3, nil, 2 }, table.pack(with_timeout(LONG, echo, nil, 2, nil)))
         assert.equal(0, select("#", with_timeout(LONG, echo)))
         local promise = ev.promise()
-        assert.equal(promise, with_timeout(LONG, echo, promise))
+        assert.equal(promise, (with_timeout(LONG, echo, promise, 2)))
+      end)
+
+      it("awaits a promise that is the only result, within the limit", function()
+        assert.same({ 1, 2 }, { with_timeout(LONG, ev.spawn, table.unpack, { 1, 2 }) })
+        assert.equal("broken", failure_of(with_timeout, LONG, ev.spawn, error, "broken", 0))
+        local task
+        times_out(1, function()
+          task = ev.spawn(hang)
+          return task
+        end)
+        assert.equal("cancelled", failure_of(await, task).code)
       end)
 
       it("keeps the results of a call that never waits, however late", function()

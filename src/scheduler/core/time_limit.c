@@ -109,6 +109,16 @@ static int close_limit(lua_State *L, Loop *loop) {
 static const Function methods[] = {{"__close", close_limit, READS}, {0}};
 static const Class limit_class = {.name = "time limit", .methods = methods};
 
+/* A promise that is the only result is awaited, or its work would escape the limit. */
+static int call_ended(lua_State *L, int status, lua_KContext loop) {
+  if (lua_gettop(L) == 2 && promise_test(L, (Loop *)loop, 2)) {
+    slot_push(L, (Loop *)loop, SLOT_AWAIT);
+    lua_insert(L, 2);
+    lua_callk(L, 1, LUA_MULTRET, 1, return_results);
+  }
+  return return_results(L, status, 1);
+}
+
 /* The arguments are the time, the function and its arguments. */
 static int call_with_limit(lua_State *L, Loop *loop, Task *task, Nanos duration) {
   TimeLimit *limit = object_new(L, loop, &limit_class, sizeof *limit, 2);
@@ -124,8 +134,8 @@ static int call_with_limit(lua_State *L, Loop *loop, Task *task, Nanos duration)
   list_append(&task->limits, &limit->link);
   if (!timer_start(&loop->reactor, &limit->timer)) raise_no_memory(L);
   review(loop, task);
-  lua_callk(L, lua_gettop(L) - 2, LUA_MULTRET, 1, return_results);
-  return return_results(L, LUA_OK, 1);
+  lua_callk(L, lua_gettop(L) - 2, LUA_MULTRET, (lua_KContext)loop, call_ended);
+  return call_ended(L, LUA_OK, (lua_KContext)loop);
 }
 
 /* Main code, and a generator that could yield from inside the limit, make the call in a task of its
