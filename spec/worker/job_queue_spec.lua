@@ -48,6 +48,16 @@ local function declare(create)
     )
   end
 
+  spec("says that an await is missing when a job is used as its result", function(w)
+    local job = w:work(table.pack, "row")
+    assert.matches("await it first", failure_of(ipairs(job), job, 0))
+    assert.equal("row", await(job)[1])
+  end)
+
+  spec("has its job awaited by with_timeout", function(w)
+    assert.equal("A", ev.with_timeout(60000, w.work, w, string.upper, "a"))
+  end)
+
   spec("makes a job of a function, with its arguments and results", function(w)
     local job = w:work(function(...)
       return select("#", ...), ...

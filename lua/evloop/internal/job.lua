@@ -44,7 +44,7 @@ function Job:__index(key)
   if key == "recurring" then
     return core.job_recurs(self)
   end
-  return Job[key]
+  return Job[key] or error("this is a job, not its result: await it first", 2)
 end
 
 local jobs = {}
