@@ -160,6 +160,18 @@ sockets.each_mode(function(mode)
       assert.same(expected, lines)
     end)
 
+    it("refuses options after the URL, but not the key that map passes", function()
+      local server = mock(OK)
+      local err = failure_of(function()
+        http.request(server.url, { method = "POST" })
+      end)
+      assert.matches("client_spec.lua:%d+: .*one table of options", err)
+      local responses = await(ev.map({ server.url }, function(...)
+        return client:request(...)
+      end))
+      assert.equal(200, responses[1].status)
+    end)
+
     it("raises at the caller's line for what cannot be sent", function()
       local server = mock(OK)
       for cause, request in pairs {

@@ -584,10 +584,13 @@ end
 
 ---As `http.request`, with this client's defaults and connections.
 ---@param given string|evloop.HttpRequestOptions
+---@param extra? any is ignored unless it is a table, as `ev.map` passes a key
 ---@return evloop.Promise
-function Client:request(given)
+function Client:request(given, extra)
   options.check_self("request", self, Client)
-  if self.settings.pool.closed then
+  if extra and type(extra) == "table" then
+    options.refuse("request", true, "give one table of options, with the URL as 'url'")
+  elseif self.settings.pool.closed then
     error(core.error("closed", "the client is closed"))
   end
   local start, target = split_url(given)
@@ -616,11 +619,12 @@ end
 local shared
 
 ---@param given string|evloop.HttpRequestOptions
+---@param extra? any
 ---@return evloop.Promise
-function client.request(given)
+function client.request(given, extra)
   shared = shared or client.new()
   -- As a tail call, this leaves the caller as the one whom errors and tracebacks name.
-  return shared:request(given)
+  return shared:request(given, extra)
 end
 
 ---Sends a request whose headers have `upgrade`, on a connection of its own, and awaits that.
