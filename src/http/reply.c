@@ -142,13 +142,14 @@ static int write_parts(lua_State *L, int status, int body_type) {
 
 /* write_reply(stream, request, may_keep, status, headers, body) writes a whole reply, and gives the
  * promise of the write and whether the connection can serve another request. `request` is nil for
- * one that could not be parsed. It gives nothing unless the status is final and the body is a
- * string or nil. */
+ * one that could not be parsed. It gives nothing unless the status is final, the headers are a
+ * table or nil, and the body is a string or nil. */
 static int write_reply(lua_State *L) {
   lua_settop(L, BODY);
   int body_type = lua_type(L, BODY);
   lua_Integer status = lua_type(L, STATUS) == LUA_TNUMBER ? lua_tointeger(L, STATUS) : 0;
   if (status < 200 || status > 599 || (body_type != LUA_TSTRING && body_type != LUA_TNIL)) return 0;
+  if (!lua_istable(L, HEADERS) && !lua_isnil(L, HEADERS)) return 0;
   return write_parts(L, (int)status, body_type);
 }
 

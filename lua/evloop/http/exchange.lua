@@ -198,6 +198,19 @@ local function is_stream(value)
   return type(class) == "table" and class.__name == "stream"
 end
 
+---The handler has returned, so no traceback can show it: the request tells which one it was.
+---@param request evloop.HttpRequest
+---@param expected string
+---@param value any
+local function raise_bad_result(request, expected, value)
+  local path = tostring(request.target):match "^[^?]*"
+  local given = math.type(value) and value
+    or ev.is_promise(value) and "a promise: await it first"
+    or type(value)
+  local text = "the handler of %s %s must return status, headers, body: %s, got %s"
+  error(text:format(request.method, path, expected, given), 0)
+end
+
 ---For all but a string in reply to a request without a body.
 ---@param connection evloop.HttpServerConnection
 ---@param request evloop.HttpRequest
@@ -216,10 +229,11 @@ local function send(connection, request, status, headers, body)
   if connection.refusal or connection.dropped then
     error(core.error("cancelled", "the request was cancelled")) -- the handler has caught that
   elseif not math.type(status) or status % 1 ~= 0 or status < 200 or status > 599 then
-    local given = math.type(status) and status or type(status)
-    error(("a handler must return a status from 200 to 599 first, got %s"):format(given), 0)
+    raise_bad_result(request, "the status must be from 200 to 599", status)
+  elseif headers ~= nil and type(headers) ~= "table" then
+    raise_bad_result(request, "the headers must be a table", headers)
   elseif not follows and body ~= nil and type(body) ~= "string" then
-    error("a reply's body must be a string, a stream or a function, got " .. type(body), 0)
+    raise_bad_result(request, "the body must be a string, a stream or a function", body)
   end
   -- A body that follows may be made of the request's.
   local may_read = follows and status < 300 and (connection.body or not source)

@@ -209,10 +209,12 @@ describe("a reply of http.serve", function()
 
     describe("is a 500 that tells nothing, and is reported, after", function()
       for cause, results in pairs {
-        ["from 200 to 599 first, got nil"] = {},
-        ["from 200 to 599 first, got string"] = { "200" },
-        ["from 200 to 599 first, got 100"] = { 100 },
-        ["headers must be a table"] = { 200, "body" },
+        ["from 200 to 599, got nil"] = {},
+        ["from 200 to 599, got string"] = { "200" },
+        ["from 200 to 599, got 100"] = { 100 },
+        ["headers must be a table, got string"] = { 200, "body" },
+        ["the handler of GET / must return"] = { "body" },
+        ["got a promise: await it first"] = { 200, {}, ev.promise() },
         ["control byte"] = { 200, { location = "/\r\nInjected: 1" } },
         ["a string, a stream or a function, got table"] = { 200, nil, {} },
         ["is 3, but the body has 4 bytes"] = { 200, { ["content-length"] = 3 }, "body" },
