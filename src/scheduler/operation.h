@@ -226,6 +226,9 @@ bool promise_is_unobserved(const Promise *promise);
 /* A thread that exits tells how many such failures other loops have. This leaves one out. */
 void failure_uncount(Loop *loop, Promise *promise);
 
+/* If the error object on top ends the script, only its message is shown. [-0, +0, m] */
+void uncaught_omit_traceback(lua_State *L);
+
 /* No two promises of a loop ever have the same. A later one is greater. */
 static inline uint64_t promise_id(const Promise *promise) { return promise->id; }
 

@@ -110,6 +110,16 @@ describe("stdio #unix", function()
       assert.equal("EPIPE 0\n", shell("LUA | true", source, mode))
     end)
 
+    it("ends the script with one line when the reader has gone", function()
+      local source = [[
+        ev.spawn(await, ev.sleep(60000))
+        await(ev.spawn(function()
+          await(stdio.stdout:write(("x"):rep(1 << 20)))
+        end))
+      ]]
+      assert.matches("^[^\n]*: cannot write: Broken pipe\n$", shell("LUA | true", source, mode))
+    end)
+
     it("reports a full disk", function()
       local output = shell("LUA >/dev/full", [[stdio.stdout:write "x"; ev.run()]], mode)
       assert.matches("No space left on device", output)

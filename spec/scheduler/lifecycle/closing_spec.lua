@@ -62,6 +62,13 @@ describe("closing the state", function()
       assert.not_matches("the loop is closed", stderr)
     end)
 
+    it("closes the tasks, but does not count them, when an error ends the script", function()
+      local stdout, stderr = run([[park "one"; error "broken"]], 1)
+      assert.matches("closed one", stdout)
+      assert.matches("broken", stderr)
+      assert.is_nil(cut_short(stderr))
+    end)
+
     it("says nothing when every task has ended", function()
       local _, stderr = run [[
         ev.await(ev.spawn(ev.await, ev.sleep(1)))

@@ -24,6 +24,8 @@ void stream_push_error(lua_State *L, Stream *stream, int error, const char *acti
     error_push_errno(L, error, action);
   }
   error_set_path(L, stream->path);
+  /* A reader such as `head` has had enough, which is no fault of the script. */
+  if (stream->is_standard && error == EPIPE) uncaught_omit_traceback(L);
   if (stream_is_departure(stream, error)) stream_note_departure(L, stream);
 }
 

@@ -61,6 +61,7 @@ typedef struct Failures {
   uint64_t printed;
   Nanos look_tick; /* see uncaught_prepare */
   unsigned looks;
+  bool uncaught; /* an error has ended the script */
 } Failures;
 
 /* See stop.c. A signal handler on any thread may write the atomic fields. */

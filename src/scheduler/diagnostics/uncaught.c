@@ -24,6 +24,9 @@
 /* The last rejected promise that main code has awaited. */
 static const RegistryKey delivered;
 
+/* Errors whose report has no traceback. */
+static const RegistryKey brief = {"k"};
+
 /* Returns the handler's slot in the bottom frame, and pushes it; or returns 0, and pushes nothing.
  * Only the chunk and its arguments come after it. */
 static int push_handler(lua_State *main, lua_Debug *frame) {
@@ -111,6 +114,11 @@ static int handle_uncaught(lua_State *L, Loop *loop) {
   int count = lua_tocfunction(L, lua_upvalueindex(2))(L), report = lua_gettop(L);
   if (count != 1 || lua_type(L, report) != LUA_TSTRING || !loop_takes_calls(loop)) return count;
   luaL_checkstack(L, LUA_MINSTACK, NULL);
+  bool ends_script = lua_tointeger(L, lua_upvalueindex(3)) != SLOT_AT_PROMPT;
+  loop->failures.uncaught = ends_script;
+  bool is_brief = lua_istable(L, 1) && registry_lookup_at(L, 1, &brief) != LUA_TNIL;
+  lua_settop(L, report);
+  if (is_brief) return 1;
   size_t size;
   const char *text = lua_tolstring(L, report, &size), *stack = strstr(text, "\nstack traceback:");
   size_t message_size = stack ? (size_t)(stack - text) : size;
@@ -120,8 +128,7 @@ static int handle_uncaught(lua_State *L, Loop *loop) {
   lua_pushlstring(L, text + message_size, size - message_size);
   lua_concat(L, 3);
   if (!stack && !lua_isstring(L, 1)) luaL_traceback(L, L, lua_tostring(L, -1), 1);
-  if (is_ctrl_c(L) && lua_tointeger(L, lua_upvalueindex(3)) != SLOT_AT_PROMPT)
-    clean_up_in_time(L, loop);
+  if (is_ctrl_c(L) && ends_script) clean_up_in_time(L, loop);
   return 1;
 }
 
@@ -156,6 +163,12 @@ void uncaught_note_failure(lua_State *L, Loop *loop) {
   if (!install(L, loop)) return;
   lua_pushvalue(L, 1);
   registry_set(L, &delivered);
+}
+
+void uncaught_omit_traceback(lua_State *L) {
+  lua_pushvalue(L, -1);
+  lua_pushboolean(L, true);
+  registry_store(L, &brief);
 }
 
 /* An error object can end a chunk that has neither waited nor made a task, and so has no wrapper.
