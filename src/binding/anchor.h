@@ -16,6 +16,9 @@ typedef struct Anchors {
 /* Adds a spare slot. [-0, +0, m] */
 void anchors_grow(lua_State *L, Anchors *anchors);
 
+/* Makes the first spare slots. [-0, +0, m] */
+void anchors_init(lua_State *L, Anchors *anchors);
+
 static inline int anchors_take(lua_State *L, Anchors *anchors, int index) {
   if (UNLIKELY(anchors->spare_count == 0)) anchors_grow(L, anchors);
   int slot = anchors->spare[--anchors->spare_count];

@@ -51,6 +51,7 @@ void loop_open(lua_State *L, Loop *loop) {
   loop->phase = LOOP_OPEN;
   loop->gate = loop->forks;
   exiting_register(loop);
+  anchors_init(L, &loop->anchors);
   lua_pushvalue(L, -1);
   lua_setfield(L, LUA_REGISTRYINDEX, REGISTRY_KEY);
 }
