@@ -359,7 +359,7 @@ int stream_read_until(lua_State *L, Loop *loop) {
 /* The iterator. Its upvalues are its entry, its Lines and the stream. */
 
 /* This many lines from the buffer count as one await that is ready. */
-#define LINES_PER_AWAIT 8
+#define LINES_PER_AWAIT 16
 
 typedef struct Lines {
   Stream *stream;
