@@ -3,12 +3,8 @@
 --
 -- A workload is a file in workloads/ that returns a table of:
 --   unit          what the figure measures; less is better
---   must, goal    optional targets for the best peer's figure divided by evloop's
---   must_on, goal_on
---                 optional targets against single peers, by name
---   at_most       an optional bound on evloop's own figure
 --   in_child      true if the contender runs in a child process, which is measured only on Linux
---   needs_thread  true if the targets hold only with the loop thread on
+--   needs_thread  true if only the figure with the loop thread on counts for the ratio
 --   against_thread_off
 --                 true if the peer is evloop itself, with the loop thread off
 --   evloop, luv, cqueues, cjson, one_thread, full_handshake, nginx, node, limit

@@ -105,7 +105,6 @@ return function(plan)
 
   return {
     unit = plan.unit .. " a file",
-    must = 1,
     evloop = function()
       return measure(evloop_library())
     end,

@@ -3,13 +3,10 @@
 
 local meter = require "support.meter"
 
-local AT_MOST_A_TENTH_SLOWER = 0.91
-
 ---`prepare()` returns the main code to time, which checks its own result.
 return function(prepare)
   local workload = {
     unit = "ms in all",
-    must = AT_MOST_A_TENTH_SLOWER,
     needs_thread = true,
     against_thread_off = true,
   }

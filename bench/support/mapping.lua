@@ -6,7 +6,7 @@ local meter = require "support.meter"
 local ITEMS_IN_ALL, LIMIT = 1000000, 100
 
 return function(length)
-  local workload = { unit = "ns an item", must = 1, goal = 2 }
+  local workload = { unit = "ns an item" }
 
   local function measure(run, yield, map)
     local items, running, most = {}, 0, 0

@@ -8,7 +8,7 @@ local BUSY_MS, SLEEPS, SLEEP_MS = 500, 50, 10
 
 ---`occupy(ms)` is the main code, which takes that long without awaiting.
 return function(occupy)
-  local workload = { unit = "ms in all", must = 1.9, goal = 2, needs_thread = true }
+  local workload = { unit = "ms in all", needs_thread = true }
 
   local function measure(start, sleep, finish)
     local started, woken = meter.now(), 0

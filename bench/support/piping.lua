@@ -158,8 +158,6 @@ return function(plan)
 
   return {
     unit = "µs a MiB",
-    must = 1.5,
-    goal = 3,
     evloop = function()
       return measure(with_evloop)
     end,

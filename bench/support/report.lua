@@ -1,6 +1,7 @@
--- Turns results into a Markdown table and an SVG chart, and puts both in the docs. A result is
+-- Turns results into a Markdown table, and puts that and the chart in the docs. A result is
 -- { name =, workload =, medians = { [contender's name] = figure } }.
 
+local chart = require "support.chart"
 local contenders = require "support.contenders"
 
 local report = {}
@@ -20,7 +21,7 @@ local function best_peer(result)
   return name, best
 end
 
--- Targets are held against the worse of evloop's two modes.
+-- A ratio counts the worse of evloop's two modes.
 local function judged_figure(result)
   local threaded = result.medians["evloop+thread"]
   if result.workload.needs_thread then
@@ -33,32 +34,6 @@ local function format_figure(figure)
   return figure and (figure < 10 and "%.1f" or "%.0f"):format(figure) or "-"
 end
 
-local function verdict(is_met)
-  return is_met and "met" or "missed"
-end
-
--- `kind` is "must" or "goal".
-local function format_targets(result, kind)
-  local workload, ours, parts = result.workload, judged_figure(result), {}
-  local function add(prefix, target, peer)
-    if target and peer and ours then
-      parts[#parts + 1] = ("%s%g %s"):format(prefix, target, verdict(peer / ours >= target))
-    end
-  end
-  add("", workload[kind], select(2, best_peer(result)))
-  for _, contender in ipairs(contenders) do
-    local name = contender.name
-    add(("on %s, "):format(name), (workload[kind .. "_on"] or {})[name], result.medians[name])
-  end
-  if kind == "must" and workload.at_most then
-    parts[#parts + 1] = ("at most %d %s"):format(
-      workload.at_most,
-      verdict(ours <= workload.at_most)
-    )
-  end
-  return #parts > 0 and table.concat(parts, "; ") or "-"
-end
-
 local function format_others(medians)
   local parts = {}
   for _, contender in ipairs(contenders) do
@@ -69,8 +44,8 @@ local function format_others(medians)
   return #parts > 0 and table.concat(parts, ", ") or "-"
 end
 
-report.HEADER = "| Workload | Unit | evloop | Thread on | Others | Ratio | Must | Goal |\n"
-  .. "|---|---|--:|--:|---|--:|---|---|"
+report.HEADER = "| Workload | Unit | evloop | Thread on | Others | Ratio |\n"
+  .. "|---|---|--:|--:|---|--:|"
 
 function report.row(result)
   local medians, ours = result.medians, judged_figure(result)
@@ -82,61 +57,7 @@ function report.row(result)
     format_figure(medians["evloop+thread"]),
     format_others(medians),
     peer and ours and ("%.2f"):format(peer / ours) or "-",
-    format_targets(result, "must"),
-    format_targets(result, "goal"),
   }, " | "))
-end
-
-local ROW, TOP, MIDDLE, DOUBLING, WIDTH = 20, 50, 290, 100, 760
-
-local function bars_of(results)
-  local bars = {}
-  for _, result in ipairs(results) do
-    local peer, figure = best_peer(result)
-    local ours = judged_figure(result)
-    if peer and ours then
-      bars[#bars + 1] = { name = result.name, peer = peer, ratio = figure / ours }
-    end
-  end
-  table.sort(bars, function(a, b)
-    return a.ratio > b.ratio
-  end)
-  return bars
-end
-
--- The scale is logarithmic, so that half and double are as far from level.
-local function chart(results)
-  local bars, parts = bars_of(results), {}
-  local height = TOP + #bars * ROW + 10
-  local function add(template, ...)
-    parts[#parts + 1] = template:format(...)
-  end
-  local function x_of(ratio)
-    return MIDDLE + DOUBLING * math.max(-1.4, math.min(3.4, math.log(ratio, 2)))
-  end
-  add('<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d"', WIDTH, height)
-  add ' font-family="sans-serif" font-size="12" fill="#222">'
-  add '<rect width="100%%" height="100%%" fill="#fff"/>'
-  add '<text x="10" y="18" font-weight="bold">The best peer\'s cost divided by evloop\'s</text>'
-  for _, ratio in ipairs { 0.5, 1, 2, 4, 8 } do
-    add('<path d="M%.0f %d V%d" stroke="#ccc"/>', x_of(ratio), TOP - 6, height - 6)
-    add('<text x="%.0f" y="%d" text-anchor="middle">%g</text>', x_of(ratio), TOP - 10, ratio)
-  end
-  for index, bar in ipairs(bars) do
-    local y, x = TOP + (index - 1) * ROW, x_of(bar.ratio)
-    local colour = bar.ratio >= 1 and "#2a6fb0" or "#c4452d"
-    add('<text x="10" y="%d">%s</text>', y + 12, bar.name)
-    add('<path d="M%d %d H%.1f" stroke="%s" stroke-width="14"/>', MIDDLE, y + 8, x, colour)
-    add(
-      '<text x="%.0f" y="%d">%.2f, %s</text>',
-      math.max(x, MIDDLE) + 6,
-      y + 12,
-      bar.ratio,
-      bar.peer
-    )
-  end
-  add "</svg>\n"
-  return table.concat(parts, "\n")
 end
 
 local function write(path, text)
@@ -153,12 +74,14 @@ function report.replace_table(page, text)
 end
 
 function report.record(docs, results)
-  local rows = { report.HEADER }
+  local rows, ratios = { report.HEADER }, {}
   for index, result in ipairs(results) do
     rows[index + 1] = report.row(result)
+    local peer, figure = best_peer(result)
+    ratios[result.name] = peer and { peer = peer, ratio = figure / judged_figure(result) }
   end
   report.replace_table(docs .. "/performance.md", table.concat(rows, "\n"))
-  write(docs .. "/performance.svg", chart(results))
+  write(docs .. "/performance.svg", chart(ratios))
 end
 
 return report

@@ -102,7 +102,7 @@ local function serve_with_cqueues(load)
   until done
 end
 
-return function(requests_a_write, targets)
+return function(requests_a_write)
   local function start_load(port)
     return wrk.start(("http://%s:%d/"):format(HOST, port), { pipeline = requests_a_write })
   end
@@ -133,8 +133,6 @@ return function(requests_a_write, targets)
 
   return {
     unit = "CPU ns a request",
-    must = targets.must,
-    goal = targets.goal,
     evloop = version(serve_with_evloop),
     luv = version(serve_with_luv),
     cqueues = version(serve_with_cqueues),

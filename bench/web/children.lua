@@ -78,16 +78,12 @@ function children.client(contender, port, tasks, body)
     end
 end
 
----Completes a workload whose contenders all run `measure(contender)`. The limit takes part if
+---Makes a workload whose contenders all run `measure(contender)`. The limit takes part if
 ---`has_limit`.
-function children.workload(workload, measure, has_limit)
-  workload.in_child = true
+function children.workload(unit, measure, has_limit)
+  local workload = { unit = unit, in_child = true, limit = has_limit and measure or nil }
   workload.evloop, workload.nginx, workload.node = measure, measure, measure
-  workload.limit = has_limit and measure or nil
   return workload
 end
-
----No slower than Node, and at most 1.2 times the cost of nginx.
-children.LEVEL = { nginx = 0.83, node = 1 }
 
 return children

@@ -29,9 +29,8 @@ local function measure(contender, open)
   end, server.pid)
 end
 
-return function(workload, open)
-  workload.unit = "bytes a connection"
-  return children.workload(workload, function(contender)
+return function(open)
+  return children.workload("bytes a connection", function(contender)
     return measure(contender, open)
   end)
 end

@@ -30,9 +30,9 @@ local function measure(contender, plan)
   return meter.child_cpu_ns(server.pid, load)
 end
 
-return function(workload, plan)
-  workload.unit, plan.response = "CPU ns a message", wire.SWITCHING
-  return children.workload(workload, function(contender)
+return function(plan)
+  plan.response = wire.SWITCHING
+  return children.workload("CPU ns a message", function(contender)
     return measure(contender, plan)
   end, plan.has_limit)
 end

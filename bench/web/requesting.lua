@@ -55,12 +55,12 @@ local function measure(contender, plan)
   return meter.child_cpu_ns(server.pid, load) / (plan.per_mebibyte and 1000 or 1)
 end
 
-return function(workload, plan)
+return function(plan)
   plan.headers, plan.path = wire.BROWSER_HEADERS, plan.path or wire.PATH
   plan.body = plan.body or wire.echo_of(plan.path)
   plan.response = children.response(plan.body)
-  workload.unit = plan.per_mebibyte and "CPU µs a MiB" or "CPU ns a request"
-  return children.workload(workload, function(contender)
+  local unit = plan.per_mebibyte and "CPU µs a MiB" or "CPU ns a request"
+  return children.workload(unit, function(contender)
     return measure(contender, plan)
   end, plan.has_limit)
 end

@@ -6,7 +6,7 @@ local HOST, MEBIBYTES = "127.0.0.1", 2048
 local CHUNK = ("x"):rep(65536)
 local CHUNKS = (MEBIBYTES << 20) // #CHUNK
 
-local workload = { unit = "µs a MiB", must = 1 }
+local workload = { unit = "µs a MiB" }
 
 local received = 0
 

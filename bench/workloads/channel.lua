@@ -4,7 +4,7 @@ local meter = require "support.meter"
 
 local MESSAGES = 400000
 
-local workload = { unit = "ns a message", must = 2, goal = 3 }
+local workload = { unit = "ns a message" }
 
 local function measure(hand_over)
   local sum

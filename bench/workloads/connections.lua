@@ -4,7 +4,7 @@ local meter = require "support.meter"
 
 local HOST, CLIENTS, ROUNDS, MESSAGE = "127.0.0.1", 32, 500, "hello"
 
-local workload = { unit = "ns a connection", must = 1 }
+local workload = { unit = "ns a connection" }
 
 local echoed = 0
 

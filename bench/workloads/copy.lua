@@ -5,7 +5,7 @@ local working = require "support.working"
 
 local ENTRIES, TRIPS = 100000, 20
 
-local workload = { unit = "µs a round trip", must = 2 }
+local workload = { unit = "µs a round trip" }
 
 local function measure(round_trip)
   local pool <close> = working.pool(1)

@@ -17,8 +17,6 @@ end
 
 return {
   unit = "CPU ns a request",
-  must = 2.5,
-  goal = 3.5,
   in_child = true,
   evloop = measure,
   node = measure,

@@ -1,6 +1,6 @@
 -- An HTTP server sends a cached file of 100 MiB.
 
-return require "web.requesting"({ must_on = require("web.children").LEVEL }, {
+return require "web.requesting"({
   application = "files",
   path = "/large.bin",
   file_size = 100 << 20,

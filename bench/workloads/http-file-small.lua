@@ -1,6 +1,3 @@
 -- An HTTP server sends a cached file of 4 KiB.
 
-return require "web.requesting"(
-  { must_on = require("web.children").LEVEL },
-  { application = "files", path = "/small.bin", file_size = 4 << 10 }
-)
+return require "web.requesting"({ application = "files", path = "/small.bin", file_size = 4 << 10 })

@@ -1,6 +1,8 @@
 -- An HTTP server reads a body of 1 MiB whole, and answers with its size.
 
-return require "web.requesting"(
-  { must_on = require("web.children").LEVEL },
-  { application = "upload", upload = 1 << 20, body = tostring(1 << 20), connections = 4 }
-)
+return require "web.requesting"({
+  application = "upload",
+  upload = 1 << 20,
+  body = tostring(1 << 20),
+  connections = 4,
+})

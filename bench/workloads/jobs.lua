@@ -5,7 +5,7 @@ local working = require "support.working"
 
 local JOBS = 100000
 
-local workload = { unit = "ns a job", must = 2, goal = 4 }
+local workload = { unit = "ns a job" }
 
 local function measure(sum_results)
   return meter.elapsed_ns(JOBS, function()

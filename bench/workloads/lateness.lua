@@ -4,7 +4,7 @@ local meter = require "support.meter"
 
 local SLEEPS, LONGEST_MS = 200, 5
 
-local workload = { unit = "µs of error", must = 1.5, goal = 2.5 }
+local workload = { unit = "µs of error" }
 
 local function measure(run, sleep)
   local now, errors = meter.now, {}

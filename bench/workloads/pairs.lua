@@ -3,7 +3,7 @@
 
 local KEYS, ROUNDS = 1000000, 12
 
-local workload = require "support.interrupting"(function()
+return require "support.interrupting"(function()
   local numbers = {}
   for number = 1, KEYS do
     numbers["key" .. number] = number
@@ -18,8 +18,3 @@ local workload = require "support.interrupting"(function()
     end
   end
 end)
-
--- Trying to list the keys may take an eighth of the time, but must never multiply it.
-workload.must = 0.5
-
-return workload

@@ -4,7 +4,7 @@ local meter = require "support.meter"
 
 local TASKS, SLEEP_MS = 100000, 60000
 
-local workload = { unit = "bytes a task", must = 1, goal = 1.25 }
+local workload = { unit = "bytes a task" }
 
 local asleep = 0
 

@@ -4,7 +4,7 @@ local meter = require "support.meter"
 
 local HOPS = 400000
 
-local workload = { unit = "ns a hop", must = 2, goal = 3 }
+local workload = { unit = "ns a hop" }
 
 local function measure(play)
   local count

@@ -5,7 +5,7 @@ local meter = require "support.meter"
 
 local POSTS = 4000000
 
-local workload = { unit = "ns a post", must = 2 }
+local workload = { unit = "ns a post" }
 
 local function measure(run, on_last)
   local received = 0

@@ -4,7 +4,7 @@ local meter = require "support.meter"
 
 local LANES, ROUNDS = 4, 300
 
-local workload = { unit = "µs a process", must = 1 }
+local workload = { unit = "µs a process" }
 
 local finished = 0
 

@@ -5,7 +5,7 @@ local working = require "support.working"
 
 local JOBS = 20000
 
-local workload = { unit = "ns a job", must = 2, goal = 10 }
+local workload = { unit = "ns a job" }
 
 local function measure(count_up)
   return meter.elapsed_ns(JOBS, function()

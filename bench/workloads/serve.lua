@@ -1,3 +1,3 @@
 -- A server reads lines and answers each empty one. Its clients wait for each answer.
 
-return require "support.serving"(1, { must = 1.1, goal = 1.3 })
+return require "support.serving"(1)

@@ -4,7 +4,7 @@ local meter = require "support.meter"
 
 local BATCHES, BATCH_SIZE = 300, 1000
 
-local workload = { unit = "ns a task", must = 1, must_on = { cqueues = 2.3 }, goal = 2 }
+local workload = { unit = "ns a task" }
 
 local function measure(run, spawn, yield, await)
   local function task(number)

@@ -5,7 +5,7 @@ local meter = require "support.meter"
 
 local TASKS, LIMIT_MS = 200000, 30000
 
-local workload = { unit = "ns a task", must = 2, goal = 3 }
+local workload = { unit = "ns a task" }
 
 local sum = 0
 

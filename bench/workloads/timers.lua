@@ -4,7 +4,7 @@ local meter = require "support.meter"
 
 local TASKS, SLEEPS, LONGEST_MS = 10000, 20, 50
 
-local workload = { unit = "CPU ns a sleep", must = 2, goal = 4 }
+local workload = { unit = "CPU ns a sleep" }
 
 local woken = 0
 

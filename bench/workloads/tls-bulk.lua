@@ -6,7 +6,7 @@ local MEBIBYTES = 1024
 local CHUNK = ("x"):rep(65536)
 local CHUNKS = (MEBIBYTES << 20) // #CHUNK
 
-local workload = { unit = "µs a MiB", must = 1 }
+local workload = { unit = "µs a MiB" }
 
 local function measure(run, write, read)
   local function send(stream)

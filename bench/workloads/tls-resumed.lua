@@ -4,7 +4,7 @@ local securing = require "support.securing"
 
 local CONNECTIONS = 300
 
-local workload = { unit = "µs a connection", must = 1 }
+local workload = { unit = "µs a connection" }
 
 local function greet(stream)
   stream:write "hello\n"

@@ -5,7 +5,7 @@ local meter = require "support.meter"
 local DIRECTORIES, FILES, ROUNDS = 1000, 99, 5
 local ENTRIES = DIRECTORIES * (FILES + 1)
 
-local workload = { unit = "ns an entry", must = 2, goal = 4 }
+local workload = { unit = "ns an entry" }
 
 -- Hard links are much quicker to make than files, and the same to a walk.
 local MAKE_TREE =

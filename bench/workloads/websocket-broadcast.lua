@@ -11,7 +11,4 @@ local function round(streams)
   return #streams
 end
 
-return require "web.messaging"(
-  { must_on = require("web.children").LEVEL },
-  { application = "broadcast", clients = 1000, round = round }
-)
+return require "web.messaging"({ application = "broadcast", clients = 1000, round = round })

@@ -2,7 +2,7 @@
 
 local wire = require "web.wire"
 
-return require "web.idling"({ at_most = 6144 }, function(port)
+return require "web.idling"(function(port)
   local stream = wire.upgrade(port)
   wire.send(stream)
   wire.expect(stream)

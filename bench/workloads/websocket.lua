@@ -17,7 +17,9 @@ local function round(streams)
   return #streams * ECHOES
 end
 
-return require "web.messaging"(
-  { must_on = { node = 1.3 }, goal_on = { node = 1.5 } },
-  { application = "websocket", clients = 64, round = round, has_limit = true }
-)
+return require "web.messaging"({
+  application = "websocket",
+  clients = 64,
+  round = round,
+  has_limit = true,
+})

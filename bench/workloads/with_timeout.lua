@@ -6,7 +6,7 @@ local timeout = require "workloads.timeout"
 
 local CALLS, LIMIT_MS = 200000, 30000
 
-local workload = { unit = "ns a call", must = 2, goal = 5 }
+local workload = { unit = "ns a call" }
 
 workload.luv, workload.cqueues = timeout.luv, timeout.cqueues
 
