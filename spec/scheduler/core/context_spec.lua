@@ -97,6 +97,17 @@ describe("a context", function()
         assert.equal("inside", get())
       end)
 
+      it("keeps a value that was set in a call of with_timeout that fails", function()
+        local context, get = variable()
+        for value, ending in pairs { raised = error, expired = ev.await } do
+          helpers.failure_of(ev.with_timeout, 1, function()
+            context:set(value)
+            ending(ev.promise())
+          end)
+          assert.equal(value, get())
+        end
+      end)
+
       it("names a bad argument", function()
         local context = ev.context()
         assert.matches("value expected", helpers.failure_of(context.set, context))

@@ -139,35 +139,46 @@ static int call_with_limit(lua_State *L, Loop *loop, Task *task, Nanos duration)
 }
 
 /* Main code, and a generator that could yield from inside the limit, make the call in a task of its
- * own. That has the values of its contexts as a first result, so that it never adopts a promise. */
-
-static int body_ended(lua_State *L, int status, lua_KContext loop) {
-  context_push_values(L, (Loop *)loop);
-  lua_insert(L, 1);
-  return return_results(L, status, 0);
-}
+ * own. That has an extra first result, so that it never adopts a promise. */
 
 static int body(lua_State *L, Loop *loop) {
-  lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, (lua_KContext)loop, body_ended);
-  return body_ended(L, LUA_OK, (lua_KContext)loop);
+  (void)loop;
+  lua_pushboolean(L, true);
+  lua_insert(L, 1);
+  lua_callk(L, lua_gettop(L) - 2, LUA_MULTRET, 0, return_results);
+  return return_results(L, LUA_OK, 0);
 }
 
-static int task_ended(lua_State *L, int status, lua_KContext loop) {
-  lua_pushvalue(L, 1);
-  context_set_values(L, (Loop *)loop);
-  return return_results(L, status, 1);
+static const Class call_class;
+
+/* However the call ends, its caller gets the context values of the task, which is the user value.
+ */
+static int close_call(lua_State *L, Loop *loop) {
+  object_check(L, loop, 1, &call_class);
+  if (!loop->used.contexts) return 0;
+  lua_getiuservalue(L, 1, 1);
+  context_push_values_of(L, lua_gettop(L));
+  context_set_values(L, loop);
+  return 0;
 }
+
+static const Function call_methods[] = {{"__close", close_call, ALWAYS}, {0}};
+static const Class call_class = {.name = "limited call", .methods = call_methods};
 
 static LoopFunction with_timeout;
 
 static int call_in_task(lua_State *L, Loop *loop) {
+  object_new(L, loop, &call_class, 0, 1);
   slot_push(L, loop, SLOT_AWAIT);
   loop_push_function(L, loop, body, READS, 0);
   loop_push_function(L, loop, with_timeout, READS, 0);
-  lua_rotate(L, 1, 3);
-  task_start(L, loop, task_create(L, loop, 1, lua_gettop(L) - 2));
-  lua_callk(L, 1, LUA_MULTRET, (lua_KContext)loop, task_ended);
-  return task_ended(L, LUA_OK, (lua_KContext)loop);
+  lua_rotate(L, 1, 4);
+  Task *task = task_create(L, loop, 1, lua_gettop(L) - 3); /* the call, await, the task */
+  user_value_copy(L, 1, 1, 3);
+  lua_toclose(L, 1);
+  task_start(L, loop, task);
+  lua_callk(L, 1, LUA_MULTRET, 2, return_results);
+  return return_results(L, LUA_OK, 2);
 }
 
 static int with_timeout(lua_State *L, Loop *loop) {
