@@ -149,6 +149,7 @@ build = {
         "src/scheduler/core/blocking.c",
         "src/scheduler/core/cancel.c",
         "src/scheduler/core/chain.c",
+        "src/scheduler/core/closing.c",
         "src/scheduler/core/context.c",
         "src/scheduler/core/entry.c",
         "src/scheduler/core/generator.c",

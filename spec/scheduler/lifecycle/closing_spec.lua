@@ -52,6 +52,41 @@ describe("closing the state", function()
       assert.not_matches("cancelled", stderr)
     end)
 
+    it("reports a failure that is followed by a <close> handler which has to wait", function()
+      local _, stderr = run [[
+        local handlers = {
+          none = function() return wait_forever() end,
+          both = function(_, err) wait_forever() end,
+          varargs = function(...) wait_forever() end,
+          mixed = function(_, ...) coroutine.wrap(function(...) end)(1, 2); wait_forever() end,
+        }
+        for name, handler in pairs(handlers) do
+          ev.spawn(function()
+            local _ <close> = on_close(handler)
+            local _ <close> = on_close(wait_forever)
+            local _ <close> = on_close(function() error(name, 0) end)
+            local _ <close> = on_close(function() return pcall(error, "caught") end)
+            wait_forever()
+          end):unref()
+        end
+        ev.spawn(function()
+          local _ <close> = on_close(wait_forever)
+          error("failing", 0)
+        end):unref()
+        ev.spawn(ev.coroutine.wrap(function()
+          local _ <close> = on_close(wait_forever)
+          local _ <close> = on_close(function() error("generator", 0) end)
+          wait_forever()
+        end)):unref()
+      ]]
+      local reported = {}
+      for name in stderr:gmatch "unobserved failure: ([^\n]*)" do
+        reported[#reported + 1] = name
+      end
+      table.sort(reported)
+      assert.same({ "both", "failing", "generator", "mixed", "none", "varargs" }, reported)
+    end)
+
     it("prints a failure whose on_error handler needs the loop", function()
       local _, stderr = run [[
         ev.event_loop_stop()

@@ -114,7 +114,8 @@ struct Loop {
   struct {
     lua_Hook hook;
     int mask, count;
-  } displaced; /* a task's own hook, while another refuses its yield */
+  } displaced;             /* a task's own hook, while another refuses its yield */
+  struct Closing *closing; /* see closing.c */
   uint64_t turns, resumes;
   bool faulted;      /* `co` has such an error */
   bool in_late_call; /* a finaliser's call is being made, which later ones must not overtake */

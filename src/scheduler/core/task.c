@@ -119,21 +119,6 @@ ALWAYS_INLINE void finish(lua_State *L, Loop *loop, Task *task, int status, int 
   visit_end(L, loop, &task->promise, visit);
 }
 
-/* Closes the generators that the task waits in, innermost first, and then its own coroutine. */
-static void close_coroutines(lua_State *L, Loop *loop, Task *task, lua_State *co) {
-  if (lua_status(co) != LUA_YIELD) return;
-  lua_State *inner = generator_inside(co);
-  if (inner) close_coroutines(L, loop, task, inner);
-  Running outer = runner_enter(loop, CLEAN_UP, task, NULL);
-  stop_follow(loop);
-  int status = lua_closethread(co, NULL);
-  loop->running = outer;
-  if (status == LUA_OK) return;
-  lua_xmove(co, L, 1);
-  trace_push_spawn(L, task, "while closing a task");
-  failure_report(L, loop);
-}
-
 void task_close(lua_State *L, Loop *loop, Task *task) {
   promise_push(L, &task->promise);
   task->promise.flags |= CANCELLED;
@@ -141,7 +126,7 @@ void task_close(lua_State *L, Loop *loop, Task *task) {
     promise_leave_inputs(L, loop, &task->promise);
     task->phase = TASK_RUNNING;
   }
-  if (task->co) close_coroutines(L, loop, task, task->co);
+  if (task->co) task_close_coroutines(L, loop, task, task->co);
   promise_reject_cancelled(L, loop, &task->promise);
   lua_pop(L, 1);
 }

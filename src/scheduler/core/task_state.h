@@ -132,6 +132,11 @@ void chain_push_spawner(lua_State *L, const Task *task);
 
 extern const Function chain_methods[];
 
+/* closing.c */
+
+/* Closes the generators that `co` waits in, innermost first, and then `co`. Reports failures. */
+void task_close_coroutines(lua_State *L, Loop *loop, Task *task, lua_State *co);
+
 /* context.c */
 
 /* Pushes the context values of the running code, or nil. The second pops such, and gives them to

@@ -11,6 +11,10 @@ BEGIN_INTERNAL
 /* Lists an anchored, rejected promise to be reported, unless it is observed or was cancelled. */
 PromiseCallback failure_note;
 
+/* Whether the error only says that the state is closing, and so is no failure. The index is
+ * negative. */
+bool error_is_from_closing(lua_State *L, const Loop *loop, int index);
+
 /* Reports every failure that is listed. The second never raises. */
 void failures_report_all(lua_State *L, Loop *loop);
 void failures_report_at_end(lua_State *L, Loop *loop);
@@ -34,6 +38,9 @@ void trace_forward(lua_State *L, const Promise *promise);
 /* The error on top ended this task. If it is a cancellation that replaced a real failure, as
  * happens when a <close> handler awaits, puts that failure back. */
 void trace_restore_failure(lua_State *L, Loop *loop, const Promise *task);
+
+/* If an anchored task has a trace, forgets it, and pushes its error and its traceback. */
+void trace_take_failure(lua_State *L, const Promise *task);
 
 /* Whether the task at `index` failed with an error of its own, not one that it awaited. */
 bool trace_raised_here(lua_State *L, int index);

@@ -125,8 +125,7 @@ static void print_failure(lua_State *L, Loop *loop) {
   lua_pop(L, 4);
 }
 
-/* The index is negative. */
-static bool is_caused_by_closing(lua_State *L, const Loop *loop, int index) {
+bool error_is_from_closing(lua_State *L, const Loop *loop, int index) {
   if (loop->phase == LOOP_OPEN) return false;
   slot_push(L, loop, SLOT_CLOSED);
   bool closed = lua_rawequal(L, index - 1, -1);
@@ -143,7 +142,7 @@ static void call_handler(lua_State *L, Loop *loop) {
     lua_pop(L, 2);
     return;
   }
-  if (is_caused_by_closing(L, loop, -1)) {
+  if (error_is_from_closing(L, loop, -1)) {
     lua_pop(L, 1);
   } else {
     lua_pushliteral(L, "raised by the on_error handler");
@@ -155,7 +154,7 @@ static void call_handler(lua_State *L, Loop *loop) {
 /* Pops the context values for the handler, which are above the error and the traceback. */
 static void report_with(lua_State *L, Loop *loop, bool from_handler) {
   luaL_checkstack(L, LUA_MINSTACK, NULL);
-  if (is_caused_by_closing(L, loop, -3)) {
+  if (error_is_from_closing(L, loop, -3)) {
     lua_pop(L, 3);
   } else if (registry_push(L, &handler) == LUA_TNIL || from_handler) {
     lua_pop(L, 2);

@@ -157,7 +157,9 @@ static void push_origin(lua_State *L, Loop *loop, int error) {
 
 int trace_handler(lua_State *L) {
   Loop *loop = loop_find(L);
-  if (loop->running.task && loop->running.task->co == L && !error_is_cancellation(L, loop, 1)) {
+  lua_settop(L, 1);
+  if (loop->running.task && loop->running.task->co == L && !error_is_cancellation(L, loop, 1) &&
+      !error_is_from_closing(L, loop, -1)) {
     promise_push(L, &loop->running.task->promise);
     push_origin(L, loop, 1);
     record(L, 1);
@@ -209,6 +211,21 @@ void trace_restore_failure(lua_State *L, Loop *loop, const Promise *task) {
     lua_replace(L, -3);
   }
   lua_pop(L, 1);
+}
+
+void trace_take_failure(lua_State *L, const Promise *task) {
+  promise_push(L, task);
+  int index = lua_gettop(L);
+  if (registry_lookup_at(L, index, &traces) != LUA_TTABLE) {
+    lua_pop(L, 2);
+    return;
+  }
+  lua_rawgeti(L, -1, ERROR);
+  lua_replace(L, -2);
+  trace_push_failure(L, index);
+  lua_rotate(L, index, -1); /* the error, the traceback, the task */
+  lua_pushnil(L);
+  registry_store(L, &traces);
 }
 
 /* The links run from the last await to the raise, and are shown the other way round. Of a long
