@@ -77,6 +77,12 @@ describe("a program with workers", function()
       assert.matches("evloop: 2 job(s) cut short", stderr, 1, true)
     end)
 
+    it("does not count the jobs after an error", function()
+      local stdout, stderr = run(1, "start(endless); error 'broken'")
+      assert.equal("cleaned\n", stdout)
+      assert.not_matches("job(s) cut short", stderr, 1, true)
+    end)
+
     it("can exit at once", function()
       assert.equal("", (run(3, "start(endless); os.exit(3)")))
     end)

@@ -226,6 +226,10 @@ bool promise_is_unobserved(const Promise *promise);
 /* A thread that exits tells how many such failures other loops have. This leaves one out. */
 void failure_uncount(Loop *loop, Promise *promise);
 
+/* Whether an error has ended the script. Unfinished work is then no surprise, and is not told of.
+ */
+bool uncaught_ended_script(const Loop *loop);
+
 /* If the error object on top ends the script, only its message is shown. [-0, +0, m] */
 void uncaught_omit_traceback(lua_State *L);
 

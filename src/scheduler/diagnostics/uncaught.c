@@ -165,6 +165,8 @@ void uncaught_note_failure(lua_State *L, Loop *loop) {
   registry_set(L, &delivered);
 }
 
+bool uncaught_ended_script(const Loop *loop) { return loop->failures.uncaught; }
+
 void uncaught_omit_traceback(lua_State *L) {
   lua_pushvalue(L, -1);
   lua_pushboolean(L, true);

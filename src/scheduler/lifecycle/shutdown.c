@@ -35,7 +35,7 @@ static int close_tasks(lua_State *L, Loop *loop) {
     Task *task = task_at(L, 1, i);
     if (task) task_close(L, loop, task);
   }
-  if (missed && !loop->failures.uncaught)
+  if (missed && !uncaught_ended_script(loop))
     error_print("evloop: %lld task(s) cut short as the state closed; await them, or call run()\n",
                 (long long)missed);
   return 0;

@@ -224,7 +224,8 @@ static void cut_short(Loop *loop, WorkerPool *pool) {
     missed += !promise_is_weak(&promise->promise);
     job_withdraw(NULL, loop, &promise->promise);
   }
-  if (missed) error_print("evloop: %zu job(s) cut short as the state closed; await them\n", missed);
+  if (missed && !uncaught_ended_script(loop))
+    error_print("evloop: %zu job(s) cut short as the state closed; await them\n", missed);
 }
 
 static const HandleKind pool_kind;
