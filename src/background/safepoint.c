@@ -8,6 +8,10 @@
 #define MAX_TRAVERSAL_EVENTS 1000
 #define SEARCH_TIMEOUT MILLISECOND
 
+/* Setting a hook visits every frame. Requests come by the clock, however little processor time main
+ * code gets, so arming may take only this part of its time. */
+#define ARMING_SHARE 8
+
 /* Guarding a `pairs` loop may take this part of the time that tasks have waited. */
 #define GUARD_SHARE 8
 #define MIN_GUARD_TIME (50 * MICROSECOND)
@@ -67,8 +71,11 @@ static void on_interrupt(void *argument, bool in_system_call) {
     stall_note(&points->stall, hooked ? UNDER_FOREIGN_HOOK : IN_C_FUNCTION,
                in_system_call ? running : NULL, 0);
   if (hooked) return;
+  Nanos began_at = clock_now();
+  if (began_at < points->next_arming) return;
   loop_arm_running(loop, arm, points);
   arm(points->followed, points);
+  points->next_arming = began_at + ARMING_SHARE * (clock_now() - began_at);
 }
 
 static bool runs_main_code(const Loop *loop) {

@@ -62,6 +62,7 @@ typedef struct SafePoints {
   /* These belong to main code's thread and its signal handler. */
   lua_State *_Atomic followed; /* the last coroutine from which main code called the module */
   atomic_bool rearmed;         /* the hook's next event may be in the middle of a line */
+  _Atomic Nanos next_arming;   /* until then, the handler sets no hook */
   int followed_slot;           /* in the registry; keeps `followed` alive */
 
   uintptr_t main_user; /* the thread that let go in the middle of a call on the main coroutine */
