@@ -2,6 +2,8 @@
  * found no room. */
 #include "scheduler/operation.h"
 
+#include "binding/channels.h"
+
 /* Its user value is the table of messages, with keys from `first` up to `end`. */
 typedef struct Channel {
   WaitQueue receivers;
@@ -88,10 +90,6 @@ static bool has_room(const Channel *channel) {
   return !channel->senders && (count < channel->capacity || (count == 0 && awaited));
 }
 
-static void push_closed_error(lua_State *L) {
-  error_push(L, "closed", "cannot send: the channel is closed");
-}
-
 /* The channel and the message are the arguments. */
 static void queue_sender(lua_State *L, Loop *loop, Channel *channel) {
   static const Kind kind = {.name = "send", .on_settle = send_on_settle, .describe = send_describe};
@@ -107,15 +105,14 @@ static void queue_sender(lua_State *L, Loop *loop, Channel *channel) {
 
 static Channel *check_send(lua_State *L, Loop *loop) {
   Channel *channel = object_check(L, loop, 1, &channel_class);
-  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "cannot send nil: it stands for a closed channel");
-  lua_settop(L, 2);
+  check_channel_message(L, 2);
   return channel;
 }
 
 static int send(lua_State *L, Loop *loop) {
   Channel *channel = check_send(L, loop);
   if (channel->closed) {
-    push_closed_error(L);
+    error_push_channel_closed(L);
     promise_wrap(L, loop, REJECTED);
   } else if (has_room(channel)) {
     append(L, channel, 1);
@@ -169,7 +166,7 @@ static int close_channel(lua_State *L, Loop *loop) {
   for (lua_settop(L, 1); channel->senders; lua_settop(L, 1)) {
     Promise *sender = &CONTAINER_OF(channel->senders, Send, link)->promise;
     if (promise_is_awaited(sender)) {
-      push_closed_error(L);
+      error_push_channel_closed(L);
       promise_reject(L, loop, sender);
     } else {
       promise_fulfil(L, loop, admit(L, channel, 1), 0);
@@ -189,9 +186,7 @@ static const Class channel_class = {
 
 static int new_channel(lua_State *L, Loop *loop) {
   static const WaitQueueKind kind = {.source = "channel", .serve = serve};
-  lua_Integer capacity = lua_isnoneornil(L, 1)
-                             ? LUA_MAXINTEGER
-                             : check_in_range(L, 1, "the capacity", 0, LUA_MAXINTEGER);
+  lua_Integer capacity = opt_channel_capacity(L, 1);
   Channel *channel = object_new(L, loop, &channel_class, sizeof *channel, 1);
   *channel = (Channel){.receivers.kind = &kind, .first = 1, .end = 1, .capacity = capacity};
   lua_newtable(L);

@@ -2,6 +2,8 @@
  * told by a notifier when it has changed. */
 #include "worker/channel/shared_channel.h"
 
+#include "binding/channels.h"
+
 #include <stdlib.h>
 
 /* It is in the channel's list, or in an inbox, or at rest. */
@@ -244,7 +246,7 @@ static bool send_one(lua_State *L, Loop *loop, Request *request) {
     mutex_unlock(&channel->mutex);
   }
   if (sent || waits) return sent && promise_fulfil(L, loop, &request->promise, 0);
-  error_push(L, "closed", "cannot send: the channel is closed");
+  error_push_channel_closed(L);
   return promise_reject(L, loop, &request->promise);
 }
 
@@ -275,8 +277,7 @@ static void send_on_abandon(lua_State *L, Loop *loop, Promise *promise) {
 
 static Endpoint *check_send(lua_State *L, Loop *loop) {
   Endpoint *endpoint = object_check(L, loop, 1, &endpoint_class);
-  luaL_argcheck(L, !lua_isnoneornil(L, 2), 2, "cannot send nil: it stands for a closed channel");
-  lua_settop(L, 2);
+  check_channel_message(L, 2);
   return endpoint;
 }
 
@@ -421,9 +422,7 @@ void endpoint_push(lua_State *L, Loop *loop, SharedChannel *channel, lua_Integer
 }
 
 static int new_channel(lua_State *L, Loop *loop) {
-  endpoint_push(L, loop, NULL,
-                lua_isnoneornil(L, 1) ? LUA_MAXINTEGER
-                                      : check_in_range(L, 1, "the capacity", 0, LUA_MAXINTEGER));
+  endpoint_push(L, loop, NULL, opt_channel_capacity(L, 1));
   return 1;
 }
 
