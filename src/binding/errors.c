@@ -5,7 +5,7 @@
 
 #include <stdarg.h>
 
-static int error_tostring(lua_State *L) {
+int error_tostring(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_getfield(L, 1, "message");
   luaL_tolstring(L, -1, NULL);

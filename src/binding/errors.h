@@ -8,6 +8,9 @@ BEGIN_INTERNAL
 
 void error_push_metatable(lua_State *L);
 
+/* Pushes the `message` of the error at index 1, and then that as a string. [-0, +2, e] */
+int error_tostring(lua_State *L);
+
 /* The format is lua_pushfstring's. */
 void error_push(lua_State *L, const char *code, const char *format, ...);
 

@@ -175,10 +175,10 @@ void uncaught_omit_traceback(lua_State *L) {
 
 /* An error object can end a chunk that has neither waited nor made a task, and so has no wrapper.
  */
-static int error_tostring(lua_State *L, Loop *loop) {
-  luaL_checktype(L, 1, LUA_TTABLE);
-  lua_getfield(L, 1, "message");
-  const char *message = luaL_tolstring(L, -1, NULL);
+static int tostring_with_traceback(lua_State *L, Loop *loop) {
+  lua_settop(L, 1);
+  error_tostring(L);
+  const char *message = lua_tostring(L, -1);
   lua_Debug frame;
   bool for_handler = L == loop->main && push_handler(L, &frame) && !loop_function_at(L, -1) &&
                      lua_getstack(L, 1, &frame) && lua_getinfo(L, "f", &frame) &&
@@ -190,7 +190,7 @@ static int error_tostring(lua_State *L, Loop *loop) {
 
 void uncaught_init(lua_State *L, Loop *loop) {
   error_push_metatable(L);
-  loop_push_function(L, loop, error_tostring, ALWAYS, 0);
+  loop_push_function(L, loop, tostring_with_traceback, ALWAYS, 0);
   lua_setfield(L, -2, "__tostring");
   lua_pop(L, 1);
 }
