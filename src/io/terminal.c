@@ -35,19 +35,18 @@ static int get_size(lua_State *L, Loop *loop) {
   return 2;
 }
 
-/* One hold on raw mode. It is anchored while it is open, so the collector never changes the mode.
- */
+/* Retains raw mode. It is anchored while it is open, so the collector never changes the mode. */
 typedef struct RawMode {
   Handle handle;
   int anchor;
-  bool is_held;
+  bool retains;
 } RawMode;
 
 static const Class raw_mode_class;
 
 static void release(Loop *loop, RawMode *raw) {
-  if (raw->is_held && !loop_forked(loop)) terminal_release_raw();
-  raw->is_held = false;
+  if (raw->retains && !loop_forked(loop)) terminal_release_raw();
+  raw->retains = false;
 }
 
 /* The mode comes back before the last flush, which may block until Ctrl-C ends it. */
@@ -100,7 +99,7 @@ static int open_raw(lua_State *L, Loop *loop) {
     anchor_drop(L, loop, raw->anchor);
     return raise_errno(L, error, "cannot put standard input in raw mode");
   }
-  raw->is_held = true;
+  raw->retains = true;
   handle_add(loop, &raw->handle, &kind);
   return 1;
 }

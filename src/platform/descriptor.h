@@ -56,8 +56,9 @@ Transfer shared_pipe_write(int fd, const Slice *slices, int count);
 int descriptor_close(int fd);
 int descriptor_unblock(int fd);
 
-/* Both ends block. */
+/* Both ends of the first block, and neither of the second. */
 int pipe_open(int fds[2]);
+int pipe_open_unblocked(int fds[2]);
 
 /* Gives a descriptor of our own for standard input, output or error. A terminal is opened anew, so
  * that it can be unblocked without other processes noticing; if it cannot be, it is shared. */

@@ -35,7 +35,7 @@ bool interrupt_send(Interrupt *interrupt, bool repeated);
 /* The calling thread becomes home, if there is none and it takes SIGINT. This sets no handler. */
 void relay_offer_home(void);
 
-/* The relay lies over the program's handler, if it has one, until each hold is released. */
+/* The relay lies over the program's handler, if it has one, until the last release. */
 void relay_retain(void);
 void relay_release(void);
 

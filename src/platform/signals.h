@@ -19,11 +19,9 @@ const char *signal_name(int number);
 /* Some cannot be caught, some mean a crash, and SIGURG serves for safe points. */
 bool signal_can_be_watched(int number);
 
-/* Opens a pipe for any number of subscriptions. It is the caller's to close, after they have ended.
- * Returns 0 or an errno value. */
-int signal_open_pipe(int fds[2]);
-
-/* Writes each such signal to `fd`, as a byte that is its number. NULL if there is no memory. */
+/* Writes each such signal to `fd`, as a byte that is its number. That is an unblocked pipe, which
+ * subscriptions may share, and which stays open until they have ended. NULL if there is no memory.
+ */
 Subscription *signal_subscribe(int number, int fd);
 void signal_unsubscribe(Subscription *subscription);
 

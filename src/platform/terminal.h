@@ -16,7 +16,7 @@ int terminal_test_file(FILE *file, bool *is_terminal);
 /* Of the first of standard output, error and input that has a size. Gives ENOTTY if none has. */
 int terminal_size(int *columns, int *rows);
 
-/* The mode is raw from the first hold to the last release. A background job stops in the first,
+/* The mode is raw from the first retain to the last release. A background job stops in the first,
  * until it is brought to the foreground. */
 int terminal_retain_raw(void);
 void terminal_release_raw(void);

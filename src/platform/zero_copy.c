@@ -131,12 +131,12 @@ Moved zero_copy_from_file(int file, int socket, size_t most, Stretch *stretch) {
   size_t left = (size_t)(stretch->end - offset), size = left < most ? left : most;
   if (!size) return (Moved){0};
   sigset_t before;
-  sigpipe_hold(&before);
+  sigpipe_block(&before);
   ssize_t sent = sendfile(socket, file, NULL, size);
   Moved moved = {.size = sent > 0 ? (size_t)sent : 0,
                  .is_full = sent > 0 ? (size_t)sent < size : sent < 0 && errno == EAGAIN};
   moved.write_error = send_error(socket, sent, size);
-  sigpipe_release(&before, moved.size < size);
+  sigpipe_unblock(&before, moved.size < size);
   return moved;
 }
 
@@ -147,7 +147,7 @@ Moved zero_copy_from_socket(int source, int socket, size_t most) {
   fcntl(ends[1], F_SETPIPE_SZ, SPLICE_SIZE);
   Moved moved = {.rest_fd = ends[0]};
   sigset_t before;
-  sigpipe_hold(&before);
+  sigpipe_block(&before);
   while (moved.size < most && !moved.rest) {
     size_t size = most - moved.size < SPLICE_SIZE ? most - moved.size : SPLICE_SIZE;
     ssize_t taken = splice(source, NULL, ends[1], NULL, size, SPLICE_F_NONBLOCK);
@@ -159,7 +159,7 @@ Moved zero_copy_from_socket(int source, int socket, size_t most) {
     moved.size += (size_t)sent;
     moved.rest = (size_t)(taken - sent);
   }
-  sigpipe_release(&before, moved.rest > 0);
+  sigpipe_unblock(&before, moved.rest > 0);
   close(ends[1]);
   if (!moved.rest) close(ends[0]);
   return moved;

@@ -17,8 +17,8 @@ typedef struct ValuePool {
   bool closed;
 } ValuePool;
 
-/* The user values of a pool. MAKER is a promise that holds the context of the code that made it. */
-enum { CREATE = 1, CLOSE, SPARE, MAKER };
+/* The user values of a pool. CONTEXT_VALUES is a promise with those of the pool's maker. */
+enum { CREATE = 1, CLOSE, SPARE, CONTEXT_VALUES };
 
 typedef struct Lease {
   ValuePool *pool; /* NULL once it has ended */
@@ -26,41 +26,44 @@ typedef struct Lease {
 
 enum { LEASE_POOL = 1, LEASE_VALUE };
 
-/* Waits for a task of the pool, which is its second user value. */
-typedef struct Errand {
+/* Fills a place while `create` or `close` runs, and waits for that task. The pool is its second
+ * user value. */
+typedef struct Reservation {
   Promise promise;
   Waiter waiter;
   ValuePool *pool;
   bool creates;
-} Errand;
+} Reservation;
 
 static const Class pool_class, lease_class;
-static const Kind errand_kind;
+static const Kind reservation_kind;
 
 /* In all that follows, the pool is at `index`, which is absolute. */
 
-/* Pops a function and `count` arguments, and returns their task, which has not begun. */
-static Task *new_errand(lua_State *L, Loop *loop, int index, int count) {
-  Errand *errand = promise_new(L, loop, &errand_kind, sizeof *errand, 2);
-  *errand = (Errand){errand->promise, {.owner = &errand->promise}, lua_touserdata(L, index), false};
+/* Pops a function and `count` arguments, and returns their task, which has not begun. It comes
+ * with a reservation. */
+static Task *new_task(lua_State *L, Loop *loop, int index, int count) {
+  Reservation *reservation = promise_new(L, loop, &reservation_kind, sizeof *reservation, 2);
+  *reservation = (Reservation){
+      reservation->promise, {.owner = &reservation->promise}, lua_touserdata(L, index), false};
   user_value_copy(L, -1, 2, index);
   lua_insert(L, -2 - count);
   anchor_reserve(L, loop);
   Task *task = task_create(L, loop, NO_SPAWNER, count);
-  promise_pin(L, loop, &errand->promise, -2);
-  promise_join(L, loop, task_promise(task), &errand->waiter);
-  errand->creates = count == 0;
-  lua_getiuservalue(L, index, MAKER);
+  promise_pin(L, loop, &reservation->promise, -2);
+  promise_join(L, loop, task_promise(task), &reservation->waiter);
+  reservation->creates = count == 0;
+  lua_getiuservalue(L, index, CONTEXT_VALUES);
   context_pass_on(L, loop, -1, task);
   lua_pop(L, 3);
   return task;
 }
 
 /* Pops a value, and returns the task that closes it. */
-static Task *new_closing(lua_State *L, Loop *loop, int index) {
+static Task *new_closing_task(lua_State *L, Loop *loop, int index) {
   lua_getiuservalue(L, index, CLOSE);
   lua_insert(L, -2);
-  return new_errand(L, loop, index, 1);
+  return new_task(L, loop, index, 1);
 }
 
 /* Spare values */
@@ -88,7 +91,7 @@ static Nanos close_expired(lua_State *L, Loop *loop, ValuePool *pool, int index)
     lua_pop(L, 2);
     if (expiry > loop_deadline(loop, 0)) return expiry;
     push_spare(L, pool, index, false);
-    task_queue(loop, new_closing(L, loop, index));
+    task_queue(loop, new_closing_task(L, loop, index));
   }
   return NEVER;
 }
@@ -114,9 +117,9 @@ static void on_timer(Loop *loop, Timer *timer) {
 }
 
 /* Pops a value that is fit to be lent again. The caller serves the acquirers. */
-static void keep(lua_State *L, Loop *loop, ValuePool *pool, int index) {
+static void add_spare(lua_State *L, Loop *loop, ValuePool *pool, int index) {
   if (pool->closed) {
-    task_queue(loop, new_closing(L, loop, index));
+    task_queue(loop, new_closing_task(L, loop, index));
     return;
   }
   Nanos expiry = loop_deadline(loop, pool->idle);
@@ -130,39 +133,41 @@ static void keep(lua_State *L, Loop *loop, ValuePool *pool, int index) {
   set_timer(L, loop, pool, index, expiry);
 }
 
-/* Errands */
+/* Reservations */
 
-/* A failure to create goes to the first acquirer. Any other is the errand's, and so is reported. */
-static void errand_on_input(lua_State *L, Loop *loop, Waiter *waiter) {
-  Errand *errand = (Errand *)waiter->owner;
-  Request *first = wait_queue_first(&errand->pool->acquirers);
+/* A failure to create goes to the first acquirer. Any other is the reservation's, and so is
+ * reported. */
+static void reservation_on_input(lua_State *L, Loop *loop, Waiter *waiter) {
+  Reservation *reservation = (Reservation *)waiter->owner;
+  Request *first = wait_queue_first(&reservation->pool->acquirers);
   int top = lua_gettop(L);
-  promise_push(L, &errand->promise);
+  promise_push(L, &reservation->promise);
   lua_getiuservalue(L, -1, 2);
   promise_push(L, waiter->on);
   if (promise_state(waiter->on) == REJECTED) {
-    promise_settle_like(L, loop, errand->creates && first ? &first->promise : &errand->promise);
-  } else if (errand->creates) {
+    promise_settle_like(L, loop,
+                        reservation->creates && first ? &first->promise : &reservation->promise);
+  } else if (reservation->creates) {
     promise_push_first(L, waiter->on, -1);
-    keep(L, loop, errand->pool, top + 2);
-    errand->pool->filled++; /* the value takes over the errand's place */
+    add_spare(L, loop, reservation->pool, top + 2);
+    reservation->pool->filled++; /* the value takes over the reservation's place */
   }
-  if (promise_pending(&errand->promise)) promise_fulfil(L, loop, &errand->promise, 0);
+  if (promise_pending(&reservation->promise)) promise_fulfil(L, loop, &reservation->promise, 0);
   lua_settop(L, top);
 }
 
-static void errand_on_settle(lua_State *L, Loop *loop, Promise *promise) {
+static void reservation_on_settle(lua_State *L, Loop *loop, Promise *promise) {
   (void)L;
-  const Errand *errand = (Errand *)promise;
-  errand->pool->creating -= errand->creates;
-  errand->pool->filled--;
-  wait_queue_serve_later(loop, &errand->pool->acquirers);
+  const Reservation *reservation = (Reservation *)promise;
+  reservation->pool->creating -= reservation->creates;
+  reservation->pool->filled--;
+  wait_queue_serve_later(loop, &reservation->pool->acquirers);
 }
 
-static const Kind errand_kind = {.name = "pool",
-                                 .next_input = promise_sole_input,
-                                 .on_input = errand_on_input,
-                                 .on_settle = errand_on_settle};
+static const Kind reservation_kind = {.name = "pool",
+                                      .next_input = promise_sole_input,
+                                      .on_input = reservation_on_input,
+                                      .on_settle = reservation_on_settle};
 
 /* Leases */
 
@@ -183,7 +188,7 @@ static bool serve(lua_State *L, Loop *loop, Request *request) {
   }
   while (pool->filled < pool->size && (size_t)pool->creating < pool->acquirers.wanted) {
     lua_getiuservalue(L, index, CREATE);
-    task_queue(loop, new_errand(L, loop, index, 0));
+    task_queue(loop, new_task(L, loop, index, 0));
     pool->filled++;
     pool->creating++;
   }
@@ -192,7 +197,7 @@ static bool serve(lua_State *L, Loop *loop, Request *request) {
 
 static void give_back(lua_State *L, Loop *loop, Request *request) {
   lua_getiuservalue(L, -1, LEASE_VALUE);
-  keep(L, loop, CONTAINER_OF(request->queue, ValuePool, acquirers), lua_gettop(L) - 3);
+  add_spare(L, loop, CONTAINER_OF(request->queue, ValuePool, acquirers), lua_gettop(L) - 3);
 }
 
 /* Ends the lease at index 1. */
@@ -208,12 +213,12 @@ static int end_lease(lua_State *L, Loop *loop, bool reuse) {
   lua_setiuservalue(L, 1, LEASE_VALUE);
   pool->filled--; /* so that the place is free if memory runs out before the value has it again */
   wait_queue_serve_later(loop, &pool->acquirers);
-  Task *closing = reuse && !pool->closed ? NULL : new_closing(L, loop, 2);
+  Task *closing = reuse && !pool->closed ? NULL : new_closing_task(L, loop, 2);
   pool->filled++;
   if (closing)
     task_start(L, loop, closing);
   else
-    keep(L, loop, pool, 2);
+    add_spare(L, loop, pool, 2);
   wait_queue_serve(L, loop, &pool->acquirers);
   return 0;
 }
@@ -279,7 +284,7 @@ static int close_pool(lua_State *L, Loop *loop) {
   wait_queue_serve(L, loop, &pool->acquirers);
   while (pool->first < pool->end) {
     push_spare(L, pool, 1, false);
-    task_start(L, loop, new_closing(L, loop, 1));
+    task_start(L, loop, new_closing_task(L, loop, 1));
   }
   return 0;
 }
@@ -304,10 +309,10 @@ static int new_pool(lua_State *L, Loop *loop) {
   lua_newtable(L);
   promise_new_plain(L, loop);
   context_capture(L, loop, -1);
-  ValuePool *pool = object_new(L, loop, &pool_class, sizeof *pool, MAKER);
+  ValuePool *pool = object_new(L, loop, &pool_class, sizeof *pool, CONTEXT_VALUES);
   *pool = (ValuePool){.acquirers.kind = &kind, .size = size, .first = 1, .end = 1, .idle = idle};
   lua_insert(L, 2);
-  for (int value = MAKER; value >= CREATE; value--) lua_setiuservalue(L, 2, value);
+  for (int value = CONTEXT_VALUES; value >= CREATE; value--) lua_setiuservalue(L, 2, value);
   return 1;
 }
 

@@ -16,7 +16,7 @@
 #define SPARE_ROOM 1024
 
 /* A peer that keeps asking for replies, and takes none, is not listened to beyond this. */
-#define MAX_BACKLOG (BATCH_SIZE + 4 * RECORD_SIZE)
+#define MAX_OUTGOING (BATCH_SIZE + 4 * RECORD_SIZE)
 
 /* A server's context for the clients that ask for this name. */
 typedef struct Name {
@@ -29,9 +29,9 @@ typedef struct Session {
   evloop_Layer layer;
   const evloop_StreamApi *streams;
   SSL *ssl;
-  char *backlog;
-  size_t start, end, capacity; /* of the backlog */
-  size_t encrypted;            /* bytes of the stream's output that are in the backlog */
+  char *outgoing;
+  size_t start, end, capacity; /* of the outgoing buffer */
+  size_t encrypted;            /* bytes of the stream's output that are in the outgoing buffer */
   int failure;                 /* it ends both directions */
   int send_error, receive_error;
   bool socket_ended, peer_ended;
@@ -47,27 +47,27 @@ typedef struct Session {
 
 /* The BIO */
 
-static size_t backlog_size(const Session *session) { return session->end - session->start; }
+static size_t outgoing_size(const Session *session) { return session->end - session->start; }
 
-static bool reserve_backlog(Session *session, size_t size) {
+static bool reserve_outgoing(Session *session, size_t size) {
   if (session->capacity - session->end >= size) return true;
-  size_t kept = backlog_size(session), capacity = kept + size + SPARE_ROOM;
-  char *backlog = malloc(capacity);
-  if (!backlog) return false;
-  if (kept) memcpy(backlog, session->backlog + session->start, kept);
-  free(session->backlog);
-  session->backlog = backlog;
+  size_t kept = outgoing_size(session), capacity = kept + size + SPARE_ROOM;
+  char *outgoing = malloc(capacity);
+  if (!outgoing) return false;
+  if (kept) memcpy(outgoing, session->outgoing + session->start, kept);
+  free(session->outgoing);
+  session->outgoing = outgoing;
   session->start = 0;
   session->end = kept;
   session->capacity = capacity;
   return true;
 }
 
-static int send_backlog(Session *session) {
-  while (backlog_size(session) > 0 && !session->send_error) {
+static int send_outgoing(Session *session) {
+  while (outgoing_size(session) > 0 && !session->send_error) {
     evloop_Transfer sent = session->streams->send(
-        &session->layer, &(evloop_Bytes){session->backlog + session->start, backlog_size(session)},
-        1);
+        &session->layer,
+        &(evloop_Bytes){session->outgoing + session->start, outgoing_size(session)}, 1);
     if (sent == -EAGAIN) {
       session->layer.waits_for |= EVLOOP_WRITABLE;
       return EAGAIN;
@@ -77,8 +77,8 @@ static int send_backlog(Session *session) {
     else
       session->start += (size_t)sent;
   }
-  free(session->backlog);
-  session->backlog = NULL;
+  free(session->outgoing);
+  session->outgoing = NULL;
   session->start = session->end = session->capacity = 0;
   return session->send_error;
 }
@@ -87,18 +87,18 @@ static int bio_write(BIO *bio, const char *bytes, int size) {
   Session *session = BIO_get_data(bio);
   BIO_clear_retry_flags(bio);
   if (size <= 0) return 0;
-  if (!reserve_backlog(session, (size_t)size)) {
+  if (!reserve_outgoing(session, (size_t)size)) {
     session->failure = ENOMEM;
     return -1;
   }
-  memcpy(session->backlog + session->end, bytes, (size_t)size);
+  memcpy(session->outgoing + session->end, bytes, (size_t)size);
   session->end += (size_t)size;
   return size;
 }
 
 static int bio_read(BIO *bio, char *buffer, int size) {
   Session *session = BIO_get_data(bio);
-  evloop_Transfer count = backlog_size(session) > MAX_BACKLOG
+  evloop_Transfer count = outgoing_size(session) > MAX_OUTGOING
                               ? -EAGAIN
                               : session->streams->receive(&session->layer, buffer, (size_t)size);
   BIO_clear_retry_flags(bio);
@@ -172,12 +172,12 @@ static int outcome_of(Session *session, int result) {
   if (failed && !session->failure) session->failure = diagnose(session);
   session->peer_ended |= error == SSL_ERROR_ZERO_RETURN;
   clear_errors();
-  send_backlog(session);
+  send_outgoing(session);
   if (error != SSL_ERROR_WANT_READ) {
     session->layer.waits_for = 0;
     return session->failure;
   }
-  if (backlog_size(session) <= MAX_BACKLOG) session->layer.waits_for |= EVLOOP_READABLE;
+  if (outgoing_size(session) <= MAX_OUTGOING) session->layer.waits_for |= EVLOOP_READABLE;
   return EAGAIN;
 }
 
@@ -196,7 +196,7 @@ static int open_session(evloop_Layer *layer) {
   Session *session = (Session *)layer;
   clear_errors();
   int result = SSL_do_handshake(session->ssl);
-  int error = result == 1 ? send_backlog(session) : handshake_outcome_of(session, result);
+  int error = result == 1 ? send_outgoing(session) : handshake_outcome_of(session, result);
   if (session->failure) resumption_forget(session->ssl);
   return error;
 }
@@ -261,12 +261,12 @@ static evloop_Transfer write_session(evloop_Layer *layer, const evloop_Bytes *sl
   if (!session->encrypted) {
     size_t size = 0;
     for (int i = 0; i < count; i++) size += slices[i].size;
-    if (!reserve_backlog(session, size < BATCH_SIZE ? size : BATCH_SIZE)) return -ENOMEM;
+    if (!reserve_outgoing(session, size < BATCH_SIZE ? size : BATCH_SIZE)) return -ENOMEM;
     clear_errors();
     begin_output(session);
     if (!encrypt_batch(session, slices, count)) return -handshake_outcome_of(session, 0);
   }
-  int error = send_backlog(session);
+  int error = send_outgoing(session);
   if (error) return -error;
   size_t written = session->encrypted;
   session->encrypted = 0;
@@ -295,7 +295,7 @@ static int end_session(evloop_Layer *layer, int closing) {
   if (!session->peer_ended) begin_output(session);
   if (!(SSL_get_shutdown(session->ssl) & SSL_SENT_SHUTDOWN) && SSL_shutdown(session->ssl) < 0)
     return handshake_outcome_of(session, -1);
-  return send_backlog(session);
+  return send_outgoing(session);
 }
 
 static const char *explain(evloop_Layer *layer, const char **code) {
@@ -313,7 +313,7 @@ static void release(evloop_Layer *layer) {
     free(name);
   }
   free(session->peer);
-  free(session->backlog);
+  free(session->outgoing);
   free(session);
 }
 

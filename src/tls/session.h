@@ -1,8 +1,9 @@
 /* One TLS connection, as a layer.
  *
- * OpenSSL never sees the socket: its BIO receives through evloop, and writes to a *backlog*
- * that is sent after each call. So several records go in one system call, and none raises SIGPIPE.
- * OpenSSL's error queue belongs to the thread, so each call starts and ends with it empty. */
+ * OpenSSL never sees the socket: its BIO receives through evloop, and writes to an *outgoing*
+ * buffer that is sent after each call. So several records go in one system call, and none raises
+ * SIGPIPE. OpenSSL's error queue belongs to the thread, so each call starts and ends with it empty.
+ */
 #ifndef EVLOOP_TLS_SESSION_H
 #define EVLOOP_TLS_SESSION_H
 

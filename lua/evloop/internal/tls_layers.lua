@@ -13,7 +13,7 @@ if not found then
   error(missing and advice or tls_core, 0)
 end
 
-local MOST_CONTEXTS = 256
+local MAX_CONTEXTS = 256
 
 ---@class evloop.TlsIdentity
 ---@field certificate string
@@ -183,7 +183,7 @@ function layers.context_for(settings)
     return nil, problem
   end
   if not kept then
-    if context_count == MOST_CONTEXTS then
+    if context_count == MAX_CONTEXTS then
       contexts[next(contexts)] = nil
     else
       context_count = context_count + 1

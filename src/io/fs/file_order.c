@@ -103,7 +103,7 @@ int file_order_before(Loop *loop, const Call *change) {
   return 0;
 }
 
-static size_t allowance_of(const Stream *stream, const Gate *gate) {
+static size_t budget_of(const Stream *stream, const Gate *gate) {
   return gate->open ? (size_t)(gate->target - output_position(&stream->output)) : 0;
 }
 
@@ -113,17 +113,17 @@ size_t file_order_enter(Stream *stream, Call *piece, Gate **gate) {
     piece->claims[0].key = stream->writer->key;
     return SIZE_MAX;
   }
-  size_t allowance = allowance_of(stream, *gate);
-  if (allowance)
+  size_t budget = budget_of(stream, *gate);
+  if (budget)
     (*gate)->users++;
   else
     *gate = NULL;
-  return allowance;
+  return budget;
 }
 
-size_t file_order_allowance(Stream *stream) {
+size_t file_order_budget(Stream *stream) {
   const Gate *gate = first_gate(stream->writer);
-  if (gate) return allowance_of(stream, gate);
+  if (gate) return budget_of(stream, gate);
   ThreadPool *pool = loop_reactor(stream->loop)->pool;
   return thread_pool_is_claimed(pool, stream->writer->key) ? 0 : SIZE_MAX;
 }

@@ -30,7 +30,7 @@ int file_order_before(Loop *loop, const Call *change);
 size_t file_order_enter(struct Stream *stream, Call *piece, Gate **gate);
 
 /* The same for a write that is made on the spot. */
-size_t file_order_allowance(struct Stream *stream);
+size_t file_order_budget(struct Stream *stream);
 
 /* The output has got to this position. UINT64_MAX says that it will get no further. */
 void file_order_reached(struct Stream *stream, uint64_t position);

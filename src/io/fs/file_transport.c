@@ -152,9 +152,9 @@ static Transfer write_file(Stream *stream, const Slice *slices, int count) {
   }
   Call call = {.changes_files = true};
   Gate *gate;
-  size_t size = slices_size(slices, count), allowance = file_order_enter(stream, &call, &gate);
-  if (!allowance) return -EAGAIN;
-  if (size > allowance) size = allowance;
+  size_t size = slices_size(slices, count), budget = file_order_enter(stream, &call, &gate);
+  if (!budget) return -EAGAIN;
+  if (size > budget) size = budget;
   Transfer result = submit(stream, &call, gate, slices, size < WRITE_SIZE ? size : WRITE_SIZE);
   if (result != -EAGAIN) file_order_leave(gate);
   return note_progress(stream, result);
@@ -199,10 +199,10 @@ static int close_file(Stream *stream) {
 static Transfer write_on_the_spot(Stream *stream) {
   Slice slices[MAX_SLICES];
   int count = output_peek(&stream->output, slices);
-  size_t allowance = file_order_allowance(stream);
-  if (!count || !allowance) return -EAGAIN;
-  if (slices_size(slices, count) > allowance) count = 1;
-  if (slices->size > allowance) slices->size = allowance;
+  size_t budget = file_order_budget(stream);
+  if (!count || !budget) return -EAGAIN;
+  if (slices_size(slices, count) > budget) count = 1;
+  if (slices->size > budget) slices->size = budget;
   return descriptor_write(stream->watch.fd, slices, count);
 }
 

@@ -103,7 +103,7 @@ static const SourceKind signal_kind = {SOURCE_KIND("signal", "signal watch", met
                                        .action = "cannot watch a signal"};
 
 static int subscribe(Loop *loop, SignalWatch *watch) {
-  int fds[2], error = signal_open_pipe(fds);
+  int fds[2], error = pipe_open_unblocked(fds);
   if (error) return error;
   watch->write_fd = fds[1];
   source_attach(loop, &watch->source, fds[0]);

@@ -10,7 +10,7 @@ const char *stream_handover_problem(const Stream *stream) {
   if (stream->read_error || stream->write_error || stream->connection_error) return "it has failed";
   if (stream->opening) return "it is still connecting";
   if (stream->readers.requests) return "a read of it is under way";
-  if (stream->relays) return "a pipe_to leads to it";
+  if (stream->pipings) return "a pipe_to leads to it";
   if (output_size(&stream->output) > 0) return "it has unsent bytes: await its flush() first";
   return NULL;
 }

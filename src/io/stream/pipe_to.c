@@ -1,4 +1,4 @@
-/* `pipe_to`. A *relay* is a request in the queue of its source's readers, and is wanted from its
+/* `pipe_to`. A *piping* is a request in the queue of its source's readers, and is wanted from its
  * call until it settles. It moves one *piece* at a time from the source's buffer to the
  * destination's queue, and takes the next when the system has that. It keeps the piece meanwhile,
  * so that what a broken destination drops can go back to the source.
@@ -23,12 +23,12 @@
 /* Each write to a file is a trip to the thread pool, so it is worth gathering this much. */
 #define FILE_PIECE_SIZE ((size_t)512 << 10)
 
-/* What the table in a relay's first user value holds. */
+/* The fields of the table in a piping's first user value. */
 enum { DESTINATION = 1, PIECE };
 
-typedef struct Relay {
+typedef struct Piping {
   Request request;
-  Link link; /* in the destination's `relays` */
+  Link link; /* in the destination's `pipings` */
   Stream *destination;
   uint64_t moved, limit; /* the first includes the piece */
   Span piece;
@@ -36,33 +36,33 @@ typedef struct Relay {
   bool waits;         /* for the piece to be sent */
   Stretch stretch;
   bool is_bulk, lacks_shortcut;
-} Relay;
+} Piping;
 
-static Stream *source_of(const Relay *relay) {
-  return CONTAINER_OF(relay->request.queue, Stream, readers);
+static Stream *source_of(const Piping *piping) {
+  return CONTAINER_OF(piping->request.queue, Stream, readers);
 }
 
-static size_t at_most(const Relay *relay, size_t size) {
-  return relay->limit - relay->moved < size ? (size_t)(relay->limit - relay->moved) : size;
+static size_t at_most(const Piping *piping, size_t size) {
+  return piping->limit - piping->moved < size ? (size_t)(piping->limit - piping->moved) : size;
 }
 
-static bool piece_is_sent(const Relay *relay) {
-  return relay->destination->output.sent >= relay->piece_end;
+static bool piece_is_sent(const Piping *piping) {
+  return piping->destination->output.sent >= piping->piece_end;
 }
 
 static bool takes_writes(const Stream *stream) {
   return stream->ending == STAYS_OPEN && !stream->failed;
 }
 
-static void push_held(lua_State *L, const Relay *relay, int which) {
-  promise_push_user_value(L, &relay->request.promise, 1);
+static void push_field(lua_State *L, const Piping *piping, int which) {
+  promise_push_user_value(L, &piping->request.promise, 1);
   lua_rawgeti(L, -1, which);
   lua_replace(L, -2);
 }
 
 /* Pops the piece, or false. */
-static void hold_piece(lua_State *L, const Relay *relay) {
-  promise_push_user_value(L, &relay->request.promise, 1);
+static void set_piece(lua_State *L, const Piping *piping) {
+  promise_push_user_value(L, &piping->request.promise, 1);
   lua_insert(L, -2);
   lua_rawseti(L, -2, PIECE);
   lua_pop(L, 1);
@@ -71,100 +71,100 @@ static void hold_piece(lua_State *L, const Relay *relay) {
 /* Ending */
 
 /* A destination that fails or is aborted forgets that the unsent bytes were ever added. */
-static size_t dropped_size(const Relay *relay) {
-  uint64_t added = relay->destination->output.added;
-  uint64_t missing = added < relay->piece_end ? relay->piece_end - added : 0;
-  return missing < relay->piece.size ? (size_t)missing : relay->piece.size;
+static size_t dropped_size(const Piping *piping) {
+  uint64_t added = piping->destination->output.added;
+  uint64_t missing = added < piping->piece_end ? piping->piece_end - added : 0;
+  return missing < piping->piece.size ? (size_t)missing : piping->piece.size;
 }
 
 static void add_count(lua_State *L, const Promise *promise) {
-  const Relay *relay = (const Relay *)promise;
-  size_t dropped = promise_pending(promise) ? dropped_size(relay) : 0;
-  table_set_integer(L, "count", (lua_Integer)(relay->moved - dropped));
+  const Piping *piping = (const Piping *)promise;
+  size_t dropped = promise_pending(promise) ? dropped_size(piping) : 0;
+  table_set_integer(L, "count", (lua_Integer)(piping->moved - dropped));
 }
 
-static void return_dropped(lua_State *L, Loop *loop, Relay *relay) {
-  size_t dropped = dropped_size(relay);
+static void return_dropped(lua_State *L, Loop *loop, Piping *piping) {
+  size_t dropped = dropped_size(piping);
   if (!dropped) return;
-  Span piece = relay->piece;
+  Span piece = piping->piece;
   size_t sent = piece.size - dropped;
-  relay->moved -= dropped;
-  relay->piece_end = 0;
-  push_held(L, relay, PIECE);
-  stream_unread(loop, source_of(relay), (Span){piece.start + sent, dropped},
+  piping->moved -= dropped;
+  piping->piece_end = 0;
+  push_field(L, piping, PIECE);
+  stream_unread(loop, source_of(piping), (Span){piece.start + sent, dropped},
                 lua_tostring(L, -1) + sent);
   lua_pop(L, 1);
 }
 
-/* Pops an error that is the relay's own. */
-static bool reject(lua_State *L, Loop *loop, Relay *relay, bool quietly) {
-  return_dropped(L, loop, relay);
-  add_count(L, &relay->request.promise);
-  return quietly ? promise_reject_quietly(L, loop, &relay->request.promise)
-                 : promise_reject(L, loop, &relay->request.promise);
+/* Pops an error that is the piping's own. */
+static bool reject(lua_State *L, Loop *loop, Piping *piping, bool quietly) {
+  return_dropped(L, loop, piping);
+  add_count(L, &piping->request.promise);
+  return quietly ? promise_reject_quietly(L, loop, &piping->request.promise)
+                 : promise_reject(L, loop, &piping->request.promise);
 }
 
-void relay_reject_closed(lua_State *L, Loop *loop, Request *request) {
-  stream_push_closed(L, source_of((Relay *)request), "cannot read: the stream is closed");
-  reject(L, loop, (Relay *)request, true);
+void piping_reject_closed(lua_State *L, Loop *loop, Request *request) {
+  stream_push_closed(L, source_of((Piping *)request), "cannot read: the stream is closed");
+  reject(L, loop, (Piping *)request, true);
 }
 
-/* The relay stands for the destination's failure, so that this is reported at most once. */
-static bool reject_for_destination(lua_State *L, Loop *loop, Relay *relay) {
-  Stream *destination = relay->destination;
+/* The piping stands for the destination's failure, so that this is reported at most once. */
+static bool reject_for_destination(lua_State *L, Loop *loop, Piping *piping) {
+  Stream *destination = piping->destination;
   if (!destination->failed || destination->ending == CLOSED) {
     stream_push_unwritable(L, destination);
-    return reject(L, loop, relay, true);
+    return reject(L, loop, piping, true);
   }
-  push_held(L, relay, DESTINATION);
+  push_field(L, piping, DESTINATION);
   lua_getiuservalue(L, -1, STREAM_FAILURE);
   failure_observe(L, loop, lua_gettop(L));
   lua_pop(L, 2);
   stream_push_error(L, destination, destination->write_error, "cannot write");
-  return reject(L, loop, relay, destination->departed);
+  return reject(L, loop, piping, destination->departed);
 }
 
-static bool fulfil(lua_State *L, Loop *loop, Relay *relay) {
-  lua_pushinteger(L, (lua_Integer)relay->moved);
-  return promise_fulfil(L, loop, &relay->request.promise, 1);
+static bool fulfil(lua_State *L, Loop *loop, Piping *piping) {
+  lua_pushinteger(L, (lua_Integer)piping->moved);
+  return promise_fulfil(L, loop, &piping->request.promise, 1);
 }
 
-static bool end_with_input(lua_State *L, Loop *loop, Relay *relay) {
-  Stream *source = source_of(relay);
+static bool end_with_input(lua_State *L, Loop *loop, Piping *piping) {
+  Stream *source = source_of(piping);
   if (source->at_end) {
     stream_deliver_end(source);
-    return fulfil(L, loop, relay);
+    return fulfil(L, loop, piping);
   }
   stream_push_error(L, source, source->read_error, "cannot read");
-  return reject(L, loop, relay, stream_is_departure(source, source->read_error));
+  return reject(L, loop, piping, stream_is_departure(source, source->read_error));
 }
 
 /* Moving */
 
 /* Sends what the destination has queued, or makes it fail with this error. */
-static void flush(lua_State *L, Loop *loop, Relay *relay, int error) {
-  Stream *destination = relay->destination;
-  push_held(L, relay, DESTINATION);
+static void flush(lua_State *L, Loop *loop, Piping *piping, int error) {
+  Stream *destination = piping->destination;
+  push_field(L, piping, DESTINATION);
   stream_anchor_at(L, loop, destination, lua_gettop(L));
   if (error) destination->write_error = error;
   stream_flush_queue_now(L, loop, destination);
   lua_pop(L, 1);
 }
 
-static void send_piece(lua_State *L, Loop *loop, Relay *relay) {
-  Stream *source = source_of(relay), *destination = relay->destination;
-  size_t size = origins_next_size(&source->origins, at_most(relay, input_size(&source->input)));
-  push_held(L, relay, DESTINATION);
+static void send_piece(lua_State *L, Loop *loop, Piping *piping) {
+  Stream *source = source_of(piping), *destination = piping->destination;
+  size_t size = origins_next_size(&source->origins, at_most(piping, input_size(&source->input)));
+  push_field(L, piping, DESTINATION);
   lua_pushlstring(L, input_bytes(&source->input), size);
   stream_queue(L, loop, destination);
-  relay->piece = origins_take(&source->origins, size);
+  piping->piece = origins_take(&source->origins, size);
   input_consume(blocks_of(loop), &source->input, size);
-  relay->piece_end = destination->output.added;
-  relay->moved += size;
-  relay->is_bulk |= size >= BULK_SIZE;
-  hold_piece(L, relay);
+  piping->piece_end = destination->output.added;
+  piping->moved += size;
+  piping->is_bulk |= size >= BULK_SIZE;
+  set_piece(L, piping);
   lua_pop(L, 1);
-  flush(L, loop, relay, 0);
+  flush(L, loop, piping, 0);
 }
 
 /* A standard stream's descriptor may block. */
@@ -212,19 +212,19 @@ static void read_small_piece(Loop *loop, Stream *source) {
 }
 
 /* Returns whether anything came of it. If not, an ordinary read and write find out why. */
-static bool take_shortcut(lua_State *L, Loop *loop, Relay *relay) {
-  Stream *source = source_of(relay), *destination = relay->destination;
-  size_t most = at_most(relay, MAX_BYTES_IN_A_ROW);
-  if (!relay->is_bulk || relay->lacks_shortcut || most < BULK_SIZE || source->read_blocked ||
+static bool take_shortcut(lua_State *L, Loop *loop, Piping *piping) {
+  Stream *source = source_of(piping), *destination = piping->destination;
+  size_t most = at_most(piping, MAX_BYTES_IN_A_ROW);
+  if (!piping->is_bulk || piping->lacks_shortcut || most < BULK_SIZE || source->read_blocked ||
       destination->anchor || !is_plain_socket(destination))
     return false;
   int from = source->watch.fd, to = destination->watch.fd;
   Moved moved = is_plain_socket(source) ? zero_copy_from_socket(from, to, most)
-                : is_idle_file(source)  ? zero_copy_from_file(from, to, most, &relay->stretch)
+                : is_idle_file(source)  ? zero_copy_from_file(from, to, most, &piping->stretch)
                                         : (Moved){0};
-  relay->moved += moved.size;
-  relay->is_bulk = moved.size >= BULK_SIZE || moved.is_full;
-  relay->lacks_shortcut = moved.is_unavailable;
+  piping->moved += moved.size;
+  piping->is_bulk = moved.size >= BULK_SIZE || moved.is_full;
+  piping->lacks_shortcut = moved.is_unavailable;
   source->origins.position += moved.size;
   source->read_error = moved.read_error;
   destination->output.added += moved.size;
@@ -232,7 +232,7 @@ static bool take_shortcut(lua_State *L, Loop *loop, Relay *relay) {
   if (moved.rest) keep_rest(loop, source, &moved);
   if (moved.write_error) {
     stream_note_send_error(destination, moved.write_error);
-    flush(L, loop, relay, moved.write_error);
+    flush(L, loop, piping, moved.write_error);
   } else if (moved.is_full) {
     read_small_piece(loop, source);
   }
@@ -243,48 +243,48 @@ static bool take_shortcut(lua_State *L, Loop *loop, Relay *relay) {
 }
 
 /* Returns false if there is nothing for now. */
-static bool read_piece(Loop *loop, const Relay *relay) {
-  Stream *source = source_of(relay);
+static bool read_piece(Loop *loop, const Piping *piping) {
+  Stream *source = source_of(piping);
   if (!stream_fill(loop, source)) return false;
-  size_t wanted = relay->destination->transport->is_file ? at_most(relay, FILE_PIECE_SIZE) : 0;
+  size_t wanted = piping->destination->transport->is_file ? at_most(piping, FILE_PIECE_SIZE) : 0;
   while (input_size(&source->input) < wanted && !source->at_end && !source->read_error)
     if (!stream_fill(loop, source)) break;
   return true;
 }
 
-/* Sending settles the destination's promises, and one of those may cancel the relay. */
-bool relay_serve(lua_State *L, Loop *loop, Request *request) {
-  Relay *relay = (Relay *)request;
-  Stream *source = source_of(relay);
-  uint64_t before = relay->moved;
+/* Sending settles the destination's promises, and one of those may cancel the piping. */
+bool piping_serve(lua_State *L, Loop *loop, Request *request) {
+  Piping *piping = (Piping *)request;
+  Stream *source = source_of(piping);
+  uint64_t before = piping->moved;
   source->tried_reader = 0;
-  relay->waits = false;
+  piping->waits = false;
   for (int steps = 0; promise_pending(&request->promise); steps++) {
-    if (piece_is_sent(relay) && relay->moved == relay->limit) return fulfil(L, loop, relay);
-    if (!takes_writes(relay->destination)) return reject_for_destination(L, loop, relay);
-    relay->waits = !piece_is_sent(relay);
-    if (relay->waits || source->opening) return false;
+    if (piece_is_sent(piping) && piping->moved == piping->limit) return fulfil(L, loop, piping);
+    if (!takes_writes(piping->destination)) return reject_for_destination(L, loop, piping);
+    piping->waits = !piece_is_sent(piping);
+    if (piping->waits || source->opening) return false;
     lua_pushboolean(L, false);
-    hold_piece(L, relay);
+    set_piece(L, piping);
     bool has_had_enough =
-        steps >= MAX_STEPS_IN_A_ROW || relay->moved - before >= MAX_BYTES_IN_A_ROW;
+        steps >= MAX_STEPS_IN_A_ROW || piping->moved - before >= MAX_BYTES_IN_A_ROW;
     if (has_had_enough && stream_retry_next_turn(loop, source)) return false;
     if (input_size(&source->input) > 0)
-      send_piece(L, loop, relay);
+      send_piece(L, loop, piping);
     else if (source->at_end || source->read_error)
-      return end_with_input(L, loop, relay);
-    else if (!take_shortcut(L, loop, relay) && !read_piece(loop, relay))
+      return end_with_input(L, loop, piping);
+    else if (!take_shortcut(L, loop, piping) && !read_piece(loop, piping))
       return false;
   }
   return true;
 }
 
-void relays_wake(Loop *loop, const Stream *destination) {
+void pipings_wake(Loop *loop, const Stream *destination) {
   if (!loop_is_open(loop)) return;
-  LIST_EACH(link, destination->relays) {
-    const Relay *relay = CONTAINER_OF(link, Relay, link);
-    if (!takes_writes(destination) || (relay->waits && piece_is_sent(relay)))
-      wait_queue_serve_later(loop, relay->request.queue);
+  LIST_EACH(link, destination->pipings) {
+    const Piping *piping = CONTAINER_OF(link, Piping, link);
+    if (!takes_writes(destination) || (piping->waits && piece_is_sent(piping)))
+      wait_queue_serve_later(loop, piping->request.queue);
   }
 }
 
@@ -292,21 +292,21 @@ void relays_wake(Loop *loop, const Stream *destination) {
 
 static void on_cancel(lua_State *L, Loop *loop, Promise *promise) {
   error_push_own_cancellation(L);
-  reject(L, loop, (Relay *)promise, true);
+  reject(L, loop, (Piping *)promise, true);
 }
 
 static void on_settle(lua_State *L, Loop *loop, Promise *promise) {
-  Relay *relay = (Relay *)promise;
-  if (relay->destination) list_discard(&relay->destination->relays, &relay->link);
+  Piping *piping = (Piping *)promise;
+  if (piping->destination) list_discard(&piping->destination->pipings, &piping->link);
   request_on_leave(L, loop, promise);
 }
 
-const Kind relay_kind = {.name = "pipe_to",
-                         .traits = UNDER_WAY,
-                         .on_cancel = on_cancel,
-                         .on_settle = on_settle,
-                         .describe = request_describe,
-                         .add_progress = add_count};
+const Kind piping_kind = {.name = "pipe_to",
+                          .traits = UNDER_WAY,
+                          .on_cancel = on_cancel,
+                          .on_settle = on_settle,
+                          .describe = request_describe,
+                          .add_progress = add_count};
 
 int stream_pipe_to(lua_State *L, Loop *loop) {
   Stream *source = stream_check_readable(L, loop);
@@ -319,12 +319,13 @@ int stream_pipe_to(lua_State *L, Loop *loop) {
   lua_createtable(L, PIECE, 0);
   lua_pushvalue(L, 2);
   lua_rawseti(L, 3, DESTINATION);
-  Relay *relay = request_new(L, loop, &relay_kind, sizeof *relay, &source->readers);
-  *relay = (Relay){.request = relay->request, .destination = destination, .limit = (uint64_t)limit};
+  Piping *piping = request_new(L, loop, &piping_kind, sizeof *piping, &source->readers);
+  *piping =
+      (Piping){.request = piping->request, .destination = destination, .limit = (uint64_t)limit};
   user_value_copy(L, 4, 1, 3);
-  list_append(&destination->relays, &relay->link);
-  promise_pin(L, loop, &relay->request.promise, 4);
-  request_on_wait(L, loop, &relay->request.promise);
-  await_spend(loop, relay->moved / BYTES_PER_AWAIT);
+  list_append(&destination->pipings, &piping->link);
+  promise_pin(L, loop, &piping->request.promise, 4);
+  request_on_wait(L, loop, &piping->request.promise);
+  await_spend(loop, piping->moved / BYTES_PER_AWAIT);
   return 1;
 }

@@ -129,8 +129,8 @@ static bool deliver(lua_State *L, Loop *loop, Reader *reader, Cut cut) {
 
 void stream_reject_readers(lua_State *L, Loop *loop, Stream *stream) {
   for (Request *first; (first = wait_queue_first(&stream->readers));) {
-    if (promise_kind(&first->promise) == &relay_kind) {
-      relay_reject_closed(L, loop, first);
+    if (promise_kind(&first->promise) == &piping_kind) {
+      piping_reject_closed(L, loop, first);
     } else {
       lua_pushvalue(L, -1);
       promise_reject_quietly(L, loop, &first->promise);
@@ -172,8 +172,8 @@ static bool take(lua_State *L, Loop *loop, Request *request) {
     reject_readers(L, loop, stream);
     return true;
   }
-  if (UNLIKELY(promise_kind(&request->promise) == &relay_kind))
-    return relay_serve(L, loop, request);
+  if (UNLIKELY(promise_kind(&request->promise) == &piping_kind))
+    return piping_serve(L, loop, request);
   if (stream->tried_reader != promise_id(&request->promise)) stream->input.searched = 0;
   stream->tried_reader = promise_id(&request->promise);
   for (int reads = 0; !stream->opening; reads++) {

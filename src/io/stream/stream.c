@@ -148,7 +148,7 @@ int stream_release(Loop *loop, Stream *stream) {
   if (stream->ending == CLOSED) return 0;
   stream->ending = CLOSED;
   stream->write_blocked = false;
-  relays_wake(loop, stream);
+  pipings_wake(loop, stream);
   if (stream->uppers && loop_is_open(loop)) {
     stacked_wake_readers(loop, stream);
     stacked_wake_writers(loop, stream);

@@ -168,7 +168,7 @@ struct Stream {
   Output output;
   FinalFlush final;
   List drains[DRAIN_GOALS]; /* those that are awaited, the lowest target first */
-  List relays;              /* the calls of pipe_to that lead here */
+  List pipings;             /* the calls of pipe_to that lead here */
   Ending reached;           /* SHUT_DOWN or CLOSED, once the output has got there in good order */
   int write_error;
   bool failed;        /* STREAM_FAILURE has been made of that error */
@@ -329,14 +329,14 @@ LoopFunction stream_write, stream_flush, stream_bytes_written;
 
 /* pipe_to.c */
 
-extern const Kind relay_kind;
+extern const Kind piping_kind;
 
 /* For the first of a stream's readers, if it is of that kind. */
-bool relay_serve(lua_State *L, Loop *loop, Request *request);
-void relay_reject_closed(lua_State *L, Loop *loop, Request *request);
+bool piping_serve(lua_State *L, Loop *loop, Request *request);
+void piping_reject_closed(lua_State *L, Loop *loop, Request *request);
 
 /* The stream has sent some output, failed or begun to end. It settles nothing. */
-void relays_wake(Loop *loop, const Stream *destination);
+void pipings_wake(Loop *loop, const Stream *destination);
 
 LoopFunction stream_pipe_to;
 

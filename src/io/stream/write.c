@@ -259,7 +259,7 @@ void stream_flush_queue(lua_State *L, Loop *loop, Stream *stream) {
     stream->write_blocked = false;
     if (!stream->failed) fail(L, loop, stream);
   }
-  if (UNLIKELY(stream->relays)) relays_wake(loop, stream);
+  if (UNLIKELY(stream->pipings)) pipings_wake(loop, stream);
   if (UNLIKELY(stream->uppers)) stacked_wake_writers(loop, stream);
   drains_settle(L, loop, stream);
   if (!stream->output.chunks && !stream->write_blocked) drop_anchor(L, loop, stream);

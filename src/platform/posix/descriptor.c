@@ -40,16 +40,16 @@ Transfer descriptor_read(int fd, char *buffer, size_t size) {
 
 typedef ssize_t Writer(int fd, const struct iovec *vectors, int count);
 
-static Transfer write_quietly(Writer *writer, int fd, const Slice *slices, int count) {
+static Transfer write_without_sigpipe(Writer *writer, int fd, const Slice *slices, int count) {
   struct iovec vectors[MAX_SLICES];
   vectors_fill(vectors, slices, count);
   sigset_t before;
-  sigpipe_hold(&before);
+  sigpipe_block(&before);
   ssize_t written;
   do written = writer(fd, vectors, count);
   while (written < 0 && errno == EINTR);
   Transfer result = written < 0 ? -errno : written;
-  sigpipe_release(&before, result != (Transfer)slices_size(slices, count) && result != -EAGAIN);
+  sigpipe_unblock(&before, result != (Transfer)slices_size(slices, count) && result != -EAGAIN);
   return result;
 }
 
@@ -72,7 +72,7 @@ static ssize_t write_plainly(int fd, const struct iovec *vectors, int count) {
 #endif
 
 Transfer descriptor_write(int fd, const Slice *slices, int count) {
-  return write_quietly(write_plainly, fd, slices, count);
+  return write_without_sigpipe(write_plainly, fd, slices, count);
 }
 
 #if HAS_LINUX && defined(RWF_NOWAIT)
@@ -110,7 +110,7 @@ Transfer shared_pipe_read(int fd, char *buffer, size_t size) {
 }
 
 Transfer shared_pipe_write(int fd, const Slice *slices, int count) {
-  Transfer written = write_quietly(write_without_waiting, fd, slices, count);
+  Transfer written = write_without_sigpipe(write_without_waiting, fd, slices, count);
   if (written >= 0 || written == -EAGAIN) return written;
   /* A pipe that is writable takes this much without blocking. */
   Slice part = {slices->data, slices->size < PIPE_BUF ? slices->size : PIPE_BUF};
@@ -133,6 +133,18 @@ int pipe_open(int fds[2]) {
   if (pipe(fds) != 0) return errno;
   fcntl(fds[0], F_SETFD, FD_CLOEXEC);
   fcntl(fds[1], F_SETFD, FD_CLOEXEC);
+  return 0;
+#endif
+}
+
+int pipe_open_unblocked(int fds[2]) {
+#if HAS_LINUX
+  return pipe2(fds, O_CLOEXEC | O_NONBLOCK) == 0 ? 0 : errno;
+#else
+  int error = pipe_open(fds);
+  if (error) return error;
+  descriptor_unblock(fds[0]);
+  descriptor_unblock(fds[1]);
   return 0;
 #endif
 }

@@ -2,12 +2,10 @@
 
 #if !IS_WINDOWS
 
-#include "platform/descriptor.h"
 #include "platform/library.h"
 #include "platform/posix/chained_handler.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -191,18 +189,6 @@ static Subscription *spare_record(void) {
   record->next = records;
   records = record;
   return record;
-}
-
-int signal_open_pipe(int fds[2]) {
-#if HAS_LINUX
-  return pipe2(fds, O_CLOEXEC | O_NONBLOCK) == 0 ? 0 : errno;
-#else
-  int error = pipe_open(fds);
-  if (error) return error;
-  descriptor_unblock(fds[0]);
-  descriptor_unblock(fds[1]);
-  return 0;
-#endif
 }
 
 static Subscription *subscribe(int number, int fd) {

@@ -1,4 +1,4 @@
-/* For calls that have no flag against SIGPIPE. The signal is held back during the call, and taken
+/* For calls that have no flag against SIGPIPE. The signal is blocked during the call, and taken
  * if that raised it. A call that is cut short may have raised it too. */
 #ifndef EVLOOP_PLATFORM_POSIX_SIGPIPE_H
 #define EVLOOP_PLATFORM_POSIX_SIGPIPE_H
@@ -17,12 +17,12 @@ static inline sigset_t sigpipe_set(void) {
   return set;
 }
 
-static inline void sigpipe_hold(sigset_t *before) {
+static inline void sigpipe_block(sigset_t *before) {
   sigset_t set = sigpipe_set();
   pthread_sigmask(SIG_BLOCK, &set, before);
 }
 
-static inline void sigpipe_release(const sigset_t *before, bool may_be_raised) {
+static inline void sigpipe_unblock(const sigset_t *before, bool may_be_raised) {
   sigset_t pending, set = sigpipe_set();
   int taken;
   if (may_be_raised && sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE))

@@ -177,22 +177,22 @@ static void unguard_signals(void) {
   chained_handler_release(&interrupt);
 }
 
-/* Holds. The library's lock guards these. */
+/* Retaining raw mode. The library's lock guards these. */
 
-static int holds;
+static int retain_count;
 static bool is_registered;
 
 static void after_fork(void) {
   mode.locked = false;
   mode.process = 0;
-  if (!holds) return;
-  holds = 0;
+  if (!retain_count) return;
+  retain_count = 0;
   unguard_signals();
   close(mode.fd);
 }
 
 /* The descriptor is a copy, as the program may close or replace its standard input. */
-static int first_hold(void) {
+static int retain_first(void) {
   if (!is_registered)
     is_registered = library_at_exit(end_raw) && pthread_atfork(NULL, NULL, after_fork) == 0;
   if (!is_registered) return ENOMEM;
@@ -213,15 +213,15 @@ int terminal_retain_raw(void) {
   if (!isatty(STDIN_FILENO)) return ENOTTY;
   wait_for_foreground(STDIN_FILENO);
   library_lock();
-  int error = holds ? 0 : first_hold();
-  if (!error) holds++;
+  int error = retain_count ? 0 : retain_first();
+  if (!error) retain_count++;
   library_unlock();
   return error;
 }
 
 void terminal_release_raw(void) {
   library_lock();
-  if (--holds == 0) {
+  if (--retain_count == 0) {
     end_raw();
     unguard_signals();
     close(mode.fd);

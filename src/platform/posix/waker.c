@@ -18,10 +18,8 @@ int waker_open(Waker *waker) {
 #else
 int waker_open(Waker *waker) {
   int fds[2];
-  int error = pipe_open(fds);
+  int error = pipe_open_unblocked(fds);
   if (error) return error;
-  descriptor_unblock(fds[0]);
-  descriptor_unblock(fds[1]);
   *waker = (Waker){fds[0], fds[1]};
   return 0;
 }

@@ -5,6 +5,7 @@
 #if IS_WINDOWS
 
 #include "platform/address.h"
+#include "platform/descriptor.h"
 #include "platform/notify.h"
 #include "platform/signals.h"
 #include "platform/spawn.h"
@@ -40,7 +41,7 @@ void notifier_close(Notifier *notifier) {}
 int signal_number(const char *name) { return 1; }
 const char *signal_name(int number) { return NULL; }
 bool signal_can_be_watched(int number) { return true; }
-int signal_open_pipe(int fds[2]) { return ENOSYS; }
+int pipe_open_unblocked(int fds[2]) { return ENOSYS; }
 Subscription *signal_subscribe(int number, int fd) { return NULL; }
 void signal_unsubscribe(Subscription *subscription) {}
 unsigned signal_take(int number) { return 0; }

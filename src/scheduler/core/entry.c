@@ -68,7 +68,7 @@ static int put_off_collection(lua_State *L, Loop *loop) {
 
 /* Whether the finaliser has interrupted a call of the module's on its object, which is at index 1.
  * The finaliser of the object's owner can have brought that back into use. */
-static bool interrupts_own_call(lua_State *L) {
+static bool is_object_in_use(lua_State *L) {
   lua_Debug frame;
   if (!lua_getstack(L, 1, &frame) || !lua_getinfo(L, "f", &frame)) return false;
   bool found =
@@ -91,7 +91,7 @@ void loop_admit(lua_State *L, Loop *loop) {
 static int enter_carefully(lua_State *L, const Entry *entry) {
   Loop *loop = entry->loop;
   if (entry->mode == COLLECTS && loop_in_finaliser(L, loop) &&
-      (has_late_calls(loop) || (loop->phase == LOOP_OPEN && interrupts_own_call(L))))
+      (has_late_calls(loop) || (loop->phase == LOOP_OPEN && is_object_in_use(L))))
     return put_off_collection(L, loop);
   if (entry->mode == MUTATES && loop_forked(loop)) loop_admit(L, loop);
   if (entry->mode == MUTATES && loop_takes_calls(loop) && loop_in_finaliser(L, loop)) {
