@@ -10,14 +10,11 @@ local process = require "evloop.process"
 local programs = require "spec.support.programs"
 local services = require "spec.support.services"
 local websocket = require "evloop.websocket"
-local await, eventually = ev.await, require("spec.support.system").eventually
+local eventually = require("spec.support.system").eventually
 
-local TIMEOUT_MS = 60000
 local MARKUP = '<img src="data:," onerror="document.title=1"><b>é\n</b>'
 
-local function soon(promise)
-  return await(ev.timeout(promise, TIMEOUT_MS))
-end
+local soon = helpers.soon
 
 local function start(mode, redis, flag)
   local arguments = flag and { flag, 0, redis.port } or { 0, redis.port }

@@ -60,9 +60,7 @@ local SOURCES = {
   end,
 }
 
-local function soon(promise)
-  return (await(ev.timeout(promise, 10000)))
-end
+local soon = helpers.soon
 
 --- Whether the promise that `make` returns can be collected once it has lost a race.
 local function is_collected_after_losing(make)
@@ -88,8 +86,8 @@ describe("only waiting takes", function()
         await(ev.race { loser, sleep(1) })
         cause(1)
         cause(2)
-        assert.equal(1, identify(soon(request())))
-        assert.equal(2, identify(soon(ignored)))
+        assert.equal(1, identify((soon(request()))))
+        assert.equal(2, identify((soon(ignored))))
         assert.equal("pending", loser:state())
       end)
 
@@ -106,7 +104,7 @@ describe("only waiting takes", function()
         doom:reject { code = "doom" }
         assert.equal("doom", await(waiter))
         for n = 1, 3 do
-          assert.equal(n, identify(soon(request())))
+          assert.equal(n, identify((soon(request()))))
         end
       end)
     end

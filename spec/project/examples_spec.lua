@@ -5,17 +5,10 @@ local helpers = require "spec.support.helpers"
 local net = require "evloop.net"
 local process = require "evloop.process"
 local programs = require "spec.support.programs"
+local services = require "spec.support.services"
 local await, eventually = ev.await, require("spec.support.system").eventually
 
-local TIMEOUT_MS = 60000
-
--- Debian's redis-server package is a system service and a link to redis-check-rdb, which is the
--- server when it is called by that name. This does without the package, and so without the service.
-local START_REDIS = 'exec -a redis-server redis-check-rdb --port 0 --save "" --unixsocket "$0"'
-
-local function soon(promise)
-  return await(ev.timeout(promise, TIMEOUT_MS))
-end
+local soon = helpers.soon
 
 -- Programs of the system are not built for the sanitizer that may be preloaded here.
 local function tool(command)
@@ -23,9 +16,7 @@ local function tool(command)
   return command
 end
 
-local function on_close(fn)
-  return setmetatable({}, { __close = fn })
-end
+local on_close = helpers.on_close
 
 helpers.each_mode(function(mode)
   local function example(name, command)
@@ -161,18 +152,9 @@ helpers.each_mode(function(mode)
   end)
 
   describe("examples/redis.lua", function()
-    -- The server has no TCP port and saves nothing, so it cannot meet one that the system runs.
     local function run_against_redis(input)
-      local path = os.tmpname()
-      local _ <close> = on_close(function()
-        os.remove(path)
-      end)
-      local _ <close> = process.spawn(tool { "bash", "-c", START_REDIS, path, stdout = "null" })
-      eventually(function()
-        local ok, stream = pcall(await, net.connect { path = path })
-        return ok and stream:abort()
-      end)
-      return soon(process.run(example("redis", { path, input = input })))
+      local redis <close> = services.redis()
+      return soon(process.run(example("redis", { redis.dir / "socket", input = input })))
     end
 
     it("prints every kind of reply", function()

@@ -29,6 +29,14 @@ function Folder:get(name)
   return file:read "a"
 end
 
+--- Gives a file a second name, so that write_file writes it in place.
+function Folder:link(name, other)
+  local path, second = self / name, self / other
+  local command = helpers.windows and ('mklink /h "%s" "%s" >nul'):format(second, path)
+    or ("ln '%s' '%s'"):format(path, second)
+  assert(os.execute(command))
+end
+
 --- Opens a program with a local `dir`, which is the folder's path.
 function Folder:script(source)
   return ("local dir = %q; "):format(self.path) .. source

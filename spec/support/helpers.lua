@@ -48,6 +48,11 @@ function helpers.failure_of(subject, ...)
   return err
 end
 
+--- Awaits a promise, but fails instead of hanging if it never settles.
+function helpers.soon(promise)
+  return ev.await(ev.timeout(promise, 60000))
+end
+
 --- Makes a spec's body run as a task, where nothing interrupts it in either mode.
 function helpers.in_task(body)
   return function()

@@ -1,14 +1,11 @@
 -- The programs in examples/ that use workers, as child processes.
-local ev = require "evloop"
 local fs = require "evloop.fs"
 local helpers = require "spec.support.helpers"
 local net = require "evloop.net"
 local process = require "evloop.process"
 local programs = require "spec.support.programs"
 
-local function soon(promise)
-  return ev.await(ev.timeout(promise, 60000))
-end
+local soon = helpers.soon
 
 helpers.each_mode(function(mode)
   describe("examples/compress.lua #unix", function()

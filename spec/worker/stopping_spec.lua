@@ -35,9 +35,7 @@ local function start(w, body, ...)
   return job, news
 end
 
-local function soon(promise)
-  return await(ev.timeout(promise, 20000))
-end
+local soon = helpers.soon
 
 local WAITS = {
   ["waits"] = function()

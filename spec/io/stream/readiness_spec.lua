@@ -6,9 +6,7 @@ local sys = require "sys"
 
 local await, sleep, spawn = ev.await, ev.sleep, ev.spawn
 
-local function soon(promise)
-  return await(ev.timeout(promise, 10000))
-end
+local soon = helpers.soon
 
 local function assert_waiting(task)
   await(sleep(10))

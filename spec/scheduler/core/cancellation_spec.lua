@@ -4,9 +4,7 @@ local helpers = require "spec.support.helpers"
 local await, shield, sleep, spawn = ev.await, ev.shield, ev.sleep, ev.spawn
 local failure_of, in_task = helpers.failure_of, helpers.in_task
 
-local function on_close(fn)
-  return setmetatable({}, { __close = fn })
-end
+local on_close = helpers.on_close
 
 local function cancel_and_join(p)
   assert.is_true(p:cancel())

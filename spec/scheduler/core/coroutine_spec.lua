@@ -4,9 +4,7 @@ local helpers = require "spec.support.helpers"
 local await, sleep, spawn = ev.await, ev.sleep, ev.spawn
 local failure_of, in_task = helpers.failure_of, helpers.in_task
 
-local function on_close(fn)
-  return setmetatable({}, { __close = fn })
-end
+local on_close = helpers.on_close
 
 -- Each script uses the library `co` and passes what it sees to `note`. Inside coroutines it calls
 -- `pause`, which must make no difference whether it does nothing or awaits.
