@@ -48,6 +48,12 @@ static inline void user_value_copy(lua_State *L, int index, int n, int from) {
   lua_setiuservalue(L, index < 0 ? index - 1 : index, n);
 }
 
+/* For a finaliser: has it called again when the collector next finds its object dead, which never
+ * happens if the state is closing. [-0, +0, -] */
+static inline void finalise_again(lua_State *L) {
+  if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
+}
+
 /* Replaces the top `count` values with a list of them that has an `n`. */
 void values_pack(lua_State *L, int count);
 

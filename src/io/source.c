@@ -150,13 +150,13 @@ int source_unref(lua_State *L, Loop *loop) {
   return 1;
 }
 
-/* One that a call from its owner's finaliser has put to use is marked to be finalised again. If
- * the state is closing, it is left to the loop's shutdown. */
+/* A dead source can have requests: the finaliser of its owner may have made them. It then stays
+ * open until a later collection, or the loop's shutdown. */
 int source_collect(lua_State *L, Loop *loop) {
   Source *source = check_source(L);
   if (!source->queue.requests)
     source_release(loop, source);
-  else if (lua_getmetatable(L, 1))
-    lua_setmetatable(L, 1);
+  else
+    finalise_again(L);
   return 0;
 }

@@ -77,7 +77,7 @@ local function scatter(pool, t, fn)
       pcall(pool.work, pool, map_slice, first, last, some_values, some_keys, COPIES_ONLY)
     if not ok then
       cancel_all(slices)
-      -- Sent whole, they are refused too, and the culprit is named by its place in `t` or `fn`.
+      -- Sending the whole of `t` fails too, with an error that names the place in `t` or `fn`.
       pool:work(function() end, t, fn, COPIES_ONLY):cancel()
       error(job, 0)
     end

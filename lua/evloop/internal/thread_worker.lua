@@ -70,7 +70,7 @@ local function start_driver(self)
   end
 end
 
----It comes before whatever needs the driver, so that running out of memory here strands nothing.
+---Call this before giving the driver work, so that running out of memory here strands no job.
 ---@param self evloop.ThreadWorker
 local function keep_driving(self)
   if collectgarbage "isrunning" == nil then -- in a finaliser, where the driver cannot be looked at

@@ -1,5 +1,6 @@
 /* The stock coroutine functions, which also tell the signal handler which coroutine is running.
- * `await` does not pass through them. And debug.gethook, which hides a safe point's hook. */
+ * `await` does not pass through them. debug.gethook is replaced too, to hide a safe point's hook.
+ */
 #include "background/safepoint.h"
 #include "background/stock/stock.h"
 #include "binding/versions.h"

@@ -233,11 +233,9 @@ static Transfer read_fifo(Stream *stream, char *buffer, size_t size) {
   return fifo_read(stream->watch.fd, buffer, size);
 }
 
-static Transfer write_fifo(Stream *stream, const Slice *slices, int count) {
-  return descriptor_write(stream->watch.fd, slices, count);
-}
-
 static int close_fifo(Stream *stream) { return descriptor_close(stream->watch.fd); }
 
-const Transport fifo_transport = {
-    .kind = STREAM_KIND("pipe"), .read = read_fifo, .write = write_fifo, .close = close_fifo};
+const Transport fifo_transport = {.kind = STREAM_KIND("pipe"),
+                                  .read = read_fifo,
+                                  .write = stream_write_descriptor,
+                                  .close = close_fifo};

@@ -54,7 +54,7 @@ static int connect_to(lua_State *L, Loop *loop) {
   return apply(L, loop, socket_begin_connect, "cannot connect");
 }
 
-static int lift_peer(lua_State *L, Loop *loop) {
+static int clear_peer(lua_State *L, Loop *loop) {
   return push_outcome(L, socket_set_peer(check_descriptor(L, loop), NULL), "cannot disconnect");
 }
 
@@ -122,7 +122,7 @@ static int peer(lua_State *L, Loop *loop) {
 
 static const Function methods[] = {{"bind", bind_to, READS},
                                    {"connect", connect_to, READS},
-                                   {"lift_peer", lift_peer, READS},
+                                   {"clear_peer", clear_peer, READS},
                                    {"listen", start_listening, READS},
                                    {"connect_result", connect_result, READS},
                                    {"give_away", give_away, MUTATES},

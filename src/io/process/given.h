@@ -22,8 +22,8 @@ const char *given_misuse(lua_State *L, Loop *loop, int argument, int standard);
 /* Sends what it has buffered, and raises an error object if bytes would still be lost. */
 Given given_prepare(lua_State *L, Loop *loop, int argument, int standard);
 
-/* These go round the start of the child, and cannot fail. The second closes the streams that have
- * moved, or leaves them as they were. */
+/* Call the first before the child starts, and the second after. Neither can fail. The second closes
+ * the streams that have moved, or leaves them as they were. */
 void given_begin(const Given given[3]);
 void given_end(Loop *loop, const Given given[3], bool started);
 

@@ -13,7 +13,7 @@
 #define MAX_HEIGHT 16
 
 /* The lower takes no more while it has this much to send, and a layer is offered half of it. */
-#define MAX_BACKLOG ((size_t)128 << 10)
+#define MAX_QUEUED ((size_t)128 << 10)
 
 /* For fewer bytes than this, a copy costs less than the system call that reading ahead saves. */
 #define DIRECT_SIZE (BLOCK_SIZE / 4)
@@ -43,7 +43,7 @@ static bool takes_writes(const Stream *stream) {
   return stream->ending == STAYS_OPEN && !stream->write_error;
 }
 
-static bool is_full(const Stream *lower) { return output_size(&lower->output) >= MAX_BACKLOG; }
+static bool is_full(const Stream *lower) { return output_size(&lower->output) >= MAX_QUEUED; }
 
 /* An error of 0 stands for a lower that is closed or shut down. */
 static Transfer pass_on(Upper *upper, int error) {
@@ -182,7 +182,7 @@ static Transfer send_pieces(Carrier *carrier, const evloop_Bytes *pieces, int co
 
 static Transfer write_layer(Stream *stream, const Slice *slices, int count) {
   Upper *upper = begin_call(stream);
-  return end_call(upper, carrier_write(&upper->carrier, slices, count, MAX_BACKLOG / 2));
+  return end_call(upper, carrier_write(&upper->carrier, slices, count, MAX_QUEUED / 2));
 }
 
 static int end_layer(Stream *stream) {

@@ -30,10 +30,6 @@ static Transfer read_terminal(Stream *stream, char *buffer, size_t size) {
   return descriptor_read(stream->watch.fd, buffer, size);
 }
 
-static Transfer write_terminal(Stream *stream, const Slice *slices, int count) {
-  return descriptor_write(stream->watch.fd, slices, count);
-}
-
 /* On the thread pool, these writes would lose their order among those of C's stdio. */
 static Transfer write_file(Stream *stream, const Slice *slices, int count) {
   while (count > 1 && slices_size(slices, count) > FILE_WRITE_SIZE) count--;
@@ -59,7 +55,7 @@ static const Transport output_file = {
 const Transport terminal_transport = {.kind = STREAM_KIND("tty"),
                                       .is_terminal = true,
                                       .read = read_terminal,
-                                      .write = write_terminal,
+                                      .write = stream_write_descriptor,
                                       .close = close_copy};
 
 static const Transport *transport_for(DescriptorType type, bool is_input) {

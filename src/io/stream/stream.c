@@ -265,16 +265,15 @@ static int abort_stream(lua_State *L, Loop *loop) {
   return 1;
 }
 
-/* One that a call from its owner's finaliser has put to use is marked to be finalised again. If
- * the state is closing, it is left to the loop's shutdown. The same goes for one that C code may be
- * looking at, or that has another on top of it. */
+/* A dead stream can be in use: by the finaliser of its owner, by C code, or by a stream on top of
+ * it. It then stays open until a later collection, or the loop's shutdown. */
 static int collect(lua_State *L, Loop *loop) {
   Stream *stream = stream_check(L, loop);
-  bool was_lent = stream->lent;
-  stream->lent = 0;
+  bool was_marked = stream->api_mark;
+  stream->api_mark = 0;
   if (stream->anchor || stream->readers.requests || stream->opening ||
-      ((stream->uppers || was_lent) && stream->ending != CLOSED)) {
-    if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
+      ((stream->uppers || was_marked) && stream->ending != CLOSED)) {
+    finalise_again(L);
     return 0;
   }
   stream_drop(loop, stream);

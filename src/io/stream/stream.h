@@ -134,8 +134,8 @@ typedef struct Watchdog {
 
 struct Stream {
   Handle handle;
-  Loop *loop;     /* for the transport */
-  uintptr_t lent; /* not 0 if C code has had it since the collector last came for it */
+  Loop *loop;         /* for the transport */
+  uintptr_t api_mark; /* not 0 if C code has had it since its finaliser last ran */
   const Transport *transport;
   void *state; /* the transport's */
   Watch watch;
@@ -161,7 +161,7 @@ struct Stream {
   uint64_t dropped_at; /* earlier bytes were read before a seek or a write, and do not go back */
   bool may_be_seeking; /* see file_position.h */
   int read_error;
-  int connection_error; /* a socket tells of it only once, and a write was told */
+  int connection_error; /* kept for the readers, as the system tells only the first call */
   bool read_blocked;    /* the transport has said, or shown, that a read would find nothing */
   bool at_end, end_delivered;
 
@@ -339,6 +339,9 @@ void piping_reject_closed(lua_State *L, Loop *loop, Request *request);
 void pipings_wake(Loop *loop, const Stream *destination);
 
 LoopFunction stream_pipe_to;
+
+/* transports.c. The `write` of any transport whose descriptor does not block, but for sockets. */
+Transfer stream_write_descriptor(Stream *stream, const Slice *slices, int count);
 
 /* transports.c. Keeps an error that a socket tells only once, for its readers. */
 void stream_note_send_error(Stream *stream, int error);

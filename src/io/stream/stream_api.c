@@ -2,13 +2,13 @@
 #include "io/stream/carrier.h"
 #include "scheduler/driver.h"
 
-/* The loop is found through the stream, which costs less than through the registry. A stream that
- * is lent holds a mark that no other userdata has, which spares it the check of its metatable. */
+/* The loop is found through the stream, which costs less than through the registry. Once
+ * checked, a stream has a mark that no other userdata has, which spares later checks. */
 static Stream *stream_at(lua_State *L, int index) {
   Stream *stream = lua_touserdata(L, index);
   luaL_checkstack(L, LUA_MINSTACK, NULL);
   uintptr_t mark = (uintptr_t)stream ^ (uintptr_t)&stream_class;
-  if (stream && lua_rawlen(L, index) >= sizeof *stream && stream->lent == mark) return stream;
+  if (stream && lua_rawlen(L, index) >= sizeof *stream && stream->api_mark == mark) return stream;
   bool is_stream = stream && lua_getmetatable(L, index);
   if (is_stream) {
     lua_rawgetp(L, LUA_REGISTRYINDEX, &stream_class);
@@ -19,7 +19,7 @@ static Stream *stream_at(lua_State *L, int index) {
     luaL_typeerror(L, index, stream_class.name);
     UNREACHABLE();
   }
-  stream->lent = mark;
+  stream->api_mark = mark;
   return stream;
 }
 

@@ -64,11 +64,13 @@ static Transfer read_pipe(Stream *stream, char *buffer, size_t size) {
   return -EAGAIN;
 }
 
-static Transfer write_pipe(Stream *stream, const Slice *slices, int count) {
+Transfer stream_write_descriptor(Stream *stream, const Slice *slices, int count) {
   return descriptor_write(stream->watch.fd, slices, count);
 }
 
 static int close_pipe(Stream *stream) { return descriptor_close(stream->watch.fd); }
 
-const Transport pipe_transport = {
-    .kind = STREAM_KIND("pipe"), .read = read_pipe, .write = write_pipe, .close = close_pipe};
+const Transport pipe_transport = {.kind = STREAM_KIND("pipe"),
+                                  .read = read_pipe,
+                                  .write = stream_write_descriptor,
+                                  .close = close_pipe};

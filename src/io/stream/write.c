@@ -327,7 +327,7 @@ void stream_queue(lua_State *L, Loop *loop, Stream *stream) {
 
 /* Pushes the promise of a write, which has added all that follows `before`. */
 ALWAYS_INLINE int end_write(lua_State *L, Loop *loop, Stream *stream, int index, uint64_t before) {
-  /* Or a task whose writes are all ready would send many megabytes before anybody else ran. */
+  /* Bytes count as awaits, or a task whose writes never wait would starve the others. */
   await_spend(loop, (stream->output.added - before) / BYTES_PER_AWAIT);
   if (!loop_in_task(loop) ||
       (output_size(&stream->output) > HIGH_WATER && !stream->write_blocked)) {

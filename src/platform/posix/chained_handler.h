@@ -18,11 +18,12 @@ typedef struct ChainedHandler {
   struct sigaction earlier;
 } ChainedHandler;
 
-/* It is in place from the first hold to the last release. The library's lock is held. */
+/* It is in place from the first retain to the last release. The library's lock is held. */
 void chained_handler_retain(ChainedHandler *chained);
 void chained_handler_release(ChainedHandler *chained);
 
-/* Lays it again if it is held, and the program has set its handler anew. The same lock is held. */
+/* Lays it again if it is retained, and the program has set its handler anew. The same lock is held.
+ */
 void chained_handler_renew(ChainedHandler *chained);
 
 /* Takes it away until it is renewed, unless a later handler lies over it. The same lock is held. */

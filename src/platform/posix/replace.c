@@ -118,7 +118,7 @@ static int blame(int error) {
   return refused ? EIRREPLACEABLE : error;
 }
 
-/* It comes before the writing, which then takes away the privileges that any write does. */
+/* Call this before writing, so that the write clears set-user-ID as it would in place. */
 static int copy_metadata(const char *from, const struct stat *old, int fd) {
   int error = fchown(fd, old->st_uid, old->st_gid) == 0 ? copy_attributes(from, fd) : errno;
   if (!error && fchmod(fd, old->st_mode & 07777) != 0) error = errno;

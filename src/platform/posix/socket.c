@@ -117,7 +117,7 @@ int socket_connect_result(int fd) {
 }
 
 /* With the peer, Linux takes away a port that it chose itself. */
-static int lift_peer(int fd) {
+static int clear_peer(int fd) {
   struct sockaddr nobody = {.sa_family = AF_UNSPEC};
   Address before, after;
   int error = socket_address(fd, false, &before);
@@ -129,7 +129,7 @@ static int lift_peer(int fd) {
 }
 
 int socket_set_peer(int fd, const Address *address) {
-  if (!address) return lift_peer(fd);
+  if (!address) return clear_peer(fd);
   return connect(fd, raw(address), address->size) == 0 ? 0 : errno;
 }
 

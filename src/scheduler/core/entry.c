@@ -61,8 +61,7 @@ static int put_off_collection(lua_State *L, Loop *loop) {
   lua_pushvalue(L, 1);
   insert_running_function(L);
   lua_rotate(L, 1, 1); /* the object, the function, the object */
-  if (loop_pcall(L, loop, put_off, 2, 0) != LUA_OK && lua_getmetatable(L, 1))
-    lua_setmetatable(L, 1);
+  if (loop_pcall(L, loop, put_off, 2, 0) != LUA_OK) finalise_again(L);
   return 0;
 }
 

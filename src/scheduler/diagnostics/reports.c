@@ -1,5 +1,5 @@
 /* Reports on stderr. A server must go on while nobody reads its log, so what stderr does not take
- * at once waits here. The backlog is the process's, and the library's lock guards it. */
+ * at once waits here. That queue is the process's, and the library's lock guards it. */
 #include "scheduler/diagnostics/diagnostics.h"
 
 #include "platform/array.h"
@@ -9,47 +9,47 @@
 #include <string.h>
 
 /* Past this many bytes, reports are only counted. */
-#define MAX_BACKLOG ((size_t)16 << 20)
+#define MAX_QUEUED ((size_t)16 << 20)
 
 /* A pipe or a terminal that is writable takes this much without blocking. */
 #define WRITE_SIZE 256
 
 #define RETRY_INTERVAL (20 * MILLISECOND)
 
-static struct Backlog {
+static struct ReportQueue {
   char *data;
   size_t start, end, capacity, dropped;
   unsigned forks;
-} backlog;
+} queue;
 
 static void clear(void) {
-  free(backlog.data);
-  backlog = (struct Backlog){.forks = library_forks};
+  free(queue.data);
+  queue = (struct ReportQueue){.forks = library_forks};
 }
 
 /* The parent of a fork makes its own reports. */
-static void lock_backlog(void) {
+static void lock_queue(void) {
   library_lock();
-  if (backlog.forks != library_forks) clear();
+  if (queue.forks != library_forks) clear();
 }
 
 static bool append(const char *text, size_t size) {
-  if (backlog.start > backlog.capacity / 2) {
-    memmove(backlog.data, backlog.data + backlog.start, backlog.end - backlog.start);
-    backlog.end -= backlog.start;
-    backlog.start = 0;
+  if (queue.start > queue.capacity / 2) {
+    memmove(queue.data, queue.data + queue.start, queue.end - queue.start);
+    queue.end -= queue.start;
+    queue.start = 0;
   }
-  if (!buffer_reserve(&backlog.data, &backlog.capacity, backlog.end + size)) return false;
-  memcpy(backlog.data + backlog.end, text, size);
-  backlog.end += size;
+  if (!buffer_reserve(&queue.data, &queue.capacity, queue.end + size)) return false;
+  memcpy(queue.data + queue.end, text, size);
+  queue.end += size;
   return true;
 }
 
 static void append_dropped_count(void) {
   char line[96];
-  int size = snprintf(line, sizeof line, "evloop: stderr had no room for %zu report(s)\n",
-                      backlog.dropped);
-  if (append(line, (size_t)size)) backlog.dropped = 0;
+  int size =
+      snprintf(line, sizeof line, "evloop: stderr had no room for %zu report(s)\n", queue.dropped);
+  if (append(line, (size_t)size)) queue.dropped = 0;
 }
 
 /* Whole lines stay together, so that other writers to stderr do not cut them. */
@@ -68,14 +68,14 @@ static Transfer write_some(int fd, Slice text) {
 }
 
 /* Returns whether anything is left. If stderr fails, there is nowhere to say so. */
-static bool send_backlog(void) {
+static bool send_queue(void) {
   Transfer sent = 1;
-  lock_backlog();
-  while (sent > 0 && backlog.start < backlog.end) {
-    Slice text = {backlog.data + backlog.start, backlog.end - backlog.start};
+  lock_queue();
+  while (sent > 0 && queue.start < queue.end) {
+    Slice text = {queue.data + queue.start, queue.end - queue.start};
     sent = write_some(descriptor_of_file(stderr), text);
-    if (sent > 0) backlog.start += (size_t)sent;
-    if (backlog.start == backlog.end && backlog.dropped) append_dropped_count();
+    if (sent > 0) queue.start += (size_t)sent;
+    if (queue.start == queue.end && queue.dropped) append_dropped_count();
   }
   if (sent != -EAGAIN) clear();
   library_unlock();
@@ -83,7 +83,7 @@ static bool send_backlog(void) {
 }
 
 static void try_sending(Loop *loop, Timer *timer) {
-  if (!send_backlog() || timer_running(timer)) return;
+  if (!send_queue() || timer_running(timer)) return;
   timer->fire = try_sending;
   timer->deadline = loop_deadline(loop, RETRY_INTERVAL);
   timer_start(&loop->reactor, timer);
@@ -91,15 +91,15 @@ static void try_sending(Loop *loop, Timer *timer) {
 
 void reports_print(Loop *loop, const char *text) {
   fflush(stderr);
-  lock_backlog();
-  if (backlog.end - backlog.start > MAX_BACKLOG || !append(text, strlen(text))) backlog.dropped++;
+  lock_queue();
+  if (queue.end - queue.start > MAX_QUEUED || !append(text, strlen(text))) queue.dropped++;
   library_unlock();
   if (loop)
     try_sending(loop, &loop->failures.report_timer);
   else
-    send_backlog();
+    send_queue();
 }
 
 void reports_finish(void) {
-  while (send_backlog()) descriptor_probe(descriptor_of_file(stderr), IO_WRITE, NEVER);
+  while (send_queue()) descriptor_probe(descriptor_of_file(stderr), IO_WRITE, NEVER);
 }

@@ -361,9 +361,9 @@ static int close_channel(lua_State *L, Loop *loop) {
 
 static int collect(lua_State *L, Loop *loop) {
   Endpoint *endpoint = object_check(L, loop, 1, &endpoint_class);
-  /* No mutex is safe to take until the child has renewed the loop, so it is finalised again. */
+  /* No mutex is safe to take until the child has renewed the loop. */
   if (loop_forked(loop)) {
-    if (lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
+    finalise_again(L);
     return 0;
   }
   if (endpoint->reminder) shared_channels_remind(endpoint->reminder);
@@ -378,8 +378,7 @@ static int collect(lua_State *L, Loop *loop) {
   if (!endpoint->notifier->posted) free_notifier(endpoint->notifier);
   endpoint->reminder = shared_channel_leave(endpoint->channel);
   endpoint->channel = NULL;
-  /* This has it finalised once more, in the next collection. */
-  if (endpoint->reminder && lua_getmetatable(L, 1)) lua_setmetatable(L, 1);
+  if (endpoint->reminder) finalise_again(L);
   return 0;
 }
 

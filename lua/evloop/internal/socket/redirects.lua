@@ -23,7 +23,7 @@ local PRIVATE_PARAMETERS = { "certificate", "certificates", "key", "password" }
 ---@type table<table, evloop.socket.Journey>
 local journeys = setmetatable({}, { __mode = "k" })
 
----By a function for a request's `create`.
+---From a request's `create` function to the TLS parameters of its sockets.
 ---@type table<function, table>
 local parameters = setmetatable({}, { __mode = "k" })
 

@@ -39,7 +39,7 @@ end
 
 -- Receiving
 
----Adds to the buffer. At a clean end of input it gives `nil` for `false`.
+---Adds to the buffer. At a clean end of input it gives `nil`, where a failure gives `false`.
 ---@param socket evloop.socket.Connection
 ---@param deadline? number
 ---@return boolean?, string?

@@ -40,7 +40,7 @@ end
 function Udp:setpeername(host, port)
   if host == "*" and self.family ~= "unix" then
     if self.bare and self.role == "connected" then
-      calls.try(self.bare.lift_peer, self.bare)
+      calls.try(self.bare.clear_peer, self.bare)
     end
     self.role = "unconnected"
     return 1
