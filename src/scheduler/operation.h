@@ -151,6 +151,7 @@ typedef struct Promise {
   uint32_t holders; /* see give_back.c */
   uint8_t state, shape;
   uint16_t traits, flags;
+  uint16_t unchecked; /* see liveness.c */
 } Promise;
 
 /* How a promise waits for another. */

@@ -14,12 +14,24 @@ static bool waits_weakly(const Waiter *waiter) {
           waiter->on->starter == promise_author(waiter->owner));
 }
 
-static bool should_be_weak(const Promise *promise) {
-  if (promise->flags & UNREFERENCED) return true;
-  LIST_EACH(link, promise->waiters) {
-    if (!waits_weakly(CONTAINER_OF(link, Waiter, link))) return false;
+/* A promise's `unchecked` says how many of its newest waiters may be strong, so that a crowd of
+ * weak ones is not searched for each that joins it. It is 0, or wraps round to that, if any may be.
+ */
+static bool has_strong_waiter(Promise *promise) {
+  size_t left = promise->unchecked ? promise->unchecked : SIZE_MAX;
+  Link *newer = promise->waiters;
+  for (Link *older = newer; older && left-- > 0; older = list_after(promise->waiters, older)) {
+    newer = newer->previous;
+    if (!waits_weakly(CONTAINER_OF(older, Waiter, link)) ||
+        !waits_weakly(CONTAINER_OF(newer, Waiter, link)))
+      return true;
   }
-  return promise->waiters != NULL;
+  promise->unchecked = 1;
+  return false;
+}
+
+static bool should_be_weak(Promise *promise) {
+  return promise->flags & UNREFERENCED || (promise->waiters && !has_strong_waiter(promise));
 }
 
 static void reweigh(lua_State *L, Loop *loop, Promise *promise) {
@@ -28,12 +40,15 @@ static void reweigh(lua_State *L, Loop *loop, Promise *promise) {
   promise->flags ^= WEAK;
   liveness_count(loop, promise);
   EACH_INPUT(input, L, promise) {
-    if (link_in_use(&input->link)) promise_visit_anchored(L, loop, input->on, reweigh);
+    if (!link_in_use(&input->link)) continue;
+    if (!(promise->flags & WEAK)) input->on->unchecked = 0;
+    promise_visit_anchored(L, loop, input->on, reweigh);
   }
 }
 
 void liveness_joined(lua_State *L, Loop *loop, const Waiter *waiter) {
   liveness_count(loop, waiter->on);
+  if (waiter->on->unchecked) waiter->on->unchecked++;
   if (waits_weakly(waiter) == ((waiter->on->flags & WEAK) != 0)) return;
   promise_visit_anchored(L, loop, waiter->on, reweigh);
 }
