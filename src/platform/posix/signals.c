@@ -51,7 +51,7 @@ bool signal_can_be_watched(int number) {
 
 /* A handler can take no lock, so records are reused but never freed or unlinked. */
 struct Subscription {
-  Subscription *next;
+  Subscription *next, *next_spare;
   atomic_int number; /* 0 while it is spare */
   atomic_int users;  /* handlers that may be about to write to `fd` */
   atomic_uint told;  /* the count of arrivals when `fd` was last written to */
@@ -60,6 +60,7 @@ struct Subscription {
 };
 
 static Subscription *_Atomic records;
+static Subscription *spares; /* guarded by the library's lock */
 
 /* Spares a system call outside the handler, which may run in a child before after_fork has. */
 static pid_t this_process;
@@ -117,9 +118,9 @@ static void on_signal(int number) {
  * raises it again. Releases the lock first, as the earlier handler may do anything. */
 static void pass_on_and_unlock(int number) {
   unsigned arrivals = slots[number].arrivals;
-  for (Subscription *record = records; record; record = record->next) {
-    if (slots[number].delivered != arrivals && is_subscribed(record, number) &&
-        atomic_exchange(&record->told, arrivals) != arrivals)
+  for (Subscription *record = records; record && slots[number].delivered != arrivals;
+       record = record->next) {
+    if (is_subscribed(record, number) && atomic_exchange(&record->told, arrivals) != arrivals)
       (void)!write(record->fd, &(char){(char)number}, 1);
   }
   bool again = !slots[number].subscribers && mark_delivered(number);
@@ -182,9 +183,12 @@ static void init_once(void) {
 }
 
 static Subscription *spare_record(void) {
-  for (Subscription *record = records; record; record = record->next)
-    if (!record->number) return record;
-  Subscription *record = calloc(1, sizeof *record);
+  Subscription *record = spares;
+  if (record) {
+    spares = record->next_spare;
+    return record;
+  }
+  record = calloc(1, sizeof *record);
   if (!record) return NULL;
   record->next = records;
   records = record;
@@ -227,6 +231,8 @@ void signal_unsubscribe(Subscription *subscription) {
     restore_handler(number);
   subscription->number = 0;
   while (subscription->users > 0) sched_yield();
+  subscription->next_spare = spares;
+  spares = subscription;
   pass_on_and_unlock(number);
 }
 
