@@ -22,25 +22,45 @@ struct Gate {
   atomic_int references;  /* the users together, and the pool */
 };
 
-/* The loop's list of them. */
-static LoopKey writers;
+#define WRITER_BUCKETS 512
+
+/* A loop's writers by key, while it has any. Those of one path are in the order of opening. */
+typedef struct Writers {
+  size_t count;
+  List buckets[WRITER_BUCKETS];
+} Writers;
+
+static LoopKey writers_key;
+
+static List *bucket_of(Writers *writers, uint64_t key) {
+  return &writers->buckets[(key >> 32) % WRITER_BUCKETS];
+}
 
 bool file_order_add(Stream *stream) {
-  FileWriter *writer = stream->writer = malloc(sizeof *writer);
-  if (!writer) return false;
+  FileWriter *writer = malloc(sizeof *writer);
+  Writers *writers = loop_get(stream->loop, &writers_key);
+  if (writer && !writers) writers = calloc(1, sizeof *writers);
+  if (!writer || !writers) {
+    free(writer);
+    return false;
+  }
   *writer = (FileWriter){.stream = stream, .key = path_hash(stream->path)};
-  List list = loop_get(stream->loop, &writers);
-  list_append(&list, &writer->link);
-  loop_set(stream->loop, &writers, list);
+  stream->writer = writer;
+  list_append(bucket_of(writers, writer->key), &writer->link);
+  writers->count++;
+  loop_set(stream->loop, &writers_key, writers);
   return true;
 }
 
 void file_order_remove(Stream *stream) {
   if (!stream->writer) return;
   if (!loop_forked(stream->loop)) file_order_reached(stream, UINT64_MAX);
-  List list = loop_get(stream->loop, &writers);
-  list_remove(&list, &stream->writer->link);
-  loop_set(stream->loop, &writers, list);
+  Writers *writers = loop_get(stream->loop, &writers_key);
+  list_remove(bucket_of(writers, stream->writer->key), &stream->writer->link);
+  if (--writers->count == 0) {
+    free(writers);
+    loop_set(stream->loop, &writers_key, NULL);
+  }
   free(stream->writer);
   stream->writer = NULL;
 }
@@ -90,17 +110,23 @@ static int write_queued(Stream *stream) {
   return 0;
 }
 
-int file_order_before(Loop *loop, const Call *change) {
-  List list = change->claims[0].key ? loop_get(loop, &writers) : NULL;
+static int order_writers(Loop *loop, uint64_t key) {
+  Writers *writers = key ? loop_get(loop, &writers_key) : NULL;
+  List list = writers ? *bucket_of(writers, key) : NULL;
   LIST_EACH(link, list) {
     FileWriter *writer = CONTAINER_OF(link, FileWriter, link);
-    if (writer->key != change->claims[0].key && writer->key != change->claims[1].key) continue;
+    if (writer->key != key) continue;
     output_lock(&writer->stream->output);
     int error = HAS_THREADS ? add_gate(loop, writer) : write_queued(writer->stream);
     output_unlock(&writer->stream->output);
     if (error) return error;
   }
   return 0;
+}
+
+int file_order_before(Loop *loop, const Call *change) {
+  int error = order_writers(loop, change->claims[0].key);
+  return error ? error : order_writers(loop, change->claims[1].key);
 }
 
 static size_t budget_of(const Stream *stream, const Gate *gate) {
