@@ -57,6 +57,21 @@ sockets.each_mode(function()
       end
     end)
 
+    it("serves every source that waits for one full destination", function()
+      local destination, peer = pair()
+      local filler, pipings = ("-"):rep(8 << 20), {}
+      destination:write(filler)
+      for index = 1, 9 do
+        pipings[index] = sockets.holding(tostring(index)):pipe_to(destination)
+      end
+      local all = ev.await_all(pipings)
+      await(peer:read_exactly(#filler))
+      local digits = { await(peer:read_exactly(9)):byte(1, -1) }
+      table.sort(digits)
+      assert.equal("123456789", string.char(table.unpack(digits)))
+      await(all)
+    end)
+
     for name, kind in pairs { socket = TCP, file = FILE } do
       it("holds a " .. name .. " back, and loses nothing when it times out #unix", function()
         local source, destination, peer = kind.source(TEXT), pair()

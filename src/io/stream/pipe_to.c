@@ -33,7 +33,7 @@ typedef struct Piping {
   uint64_t moved, limit; /* the first includes the piece */
   Span piece;
   uint64_t piece_end; /* in the destination's output */
-  bool waits;         /* for the piece to be sent */
+  Link sending;       /* in the destination's `sending_pipings` */
   Stretch stretch;
   bool is_bulk, lacks_shortcut;
 } Piping;
@@ -258,12 +258,13 @@ bool piping_serve(lua_State *L, Loop *loop, Request *request) {
   Stream *source = source_of(piping);
   uint64_t before = piping->moved;
   source->tried_reader = 0;
-  piping->waits = false;
+  if (piece_is_sent(piping)) list_discard(&piping->destination->sending_pipings, &piping->sending);
   for (int steps = 0; promise_pending(&request->promise); steps++) {
     if (piece_is_sent(piping) && piping->moved == piping->limit) return fulfil(L, loop, piping);
     if (!takes_writes(piping->destination)) return reject_for_destination(L, loop, piping);
-    piping->waits = !piece_is_sent(piping);
-    if (piping->waits || source->opening) return false;
+    if (!piece_is_sent(piping) && !link_in_use(&piping->sending))
+      list_append(&piping->destination->sending_pipings, &piping->sending);
+    if (!piece_is_sent(piping) || source->opening) return false;
     lua_pushboolean(L, false);
     set_piece(L, piping);
     bool has_had_enough =
@@ -279,12 +280,17 @@ bool piping_serve(lua_State *L, Loop *loop, Request *request) {
   return true;
 }
 
-void pipings_wake(Loop *loop, const Stream *destination) {
+void pipings_wake(Loop *loop, Stream *destination) {
   if (!loop_is_open(loop)) return;
+  while (destination->sending_pipings) {
+    Piping *piping = CONTAINER_OF(destination->sending_pipings, Piping, sending);
+    if (!piece_is_sent(piping)) break;
+    list_remove(&destination->sending_pipings, &piping->sending);
+    wait_queue_serve_later(loop, piping->request.queue);
+  }
+  if (takes_writes(destination)) return;
   LIST_EACH(link, destination->pipings) {
-    const Piping *piping = CONTAINER_OF(link, Piping, link);
-    if (!takes_writes(destination) || (piping->waits && piece_is_sent(piping)))
-      wait_queue_serve_later(loop, piping->request.queue);
+    wait_queue_serve_later(loop, CONTAINER_OF(link, Piping, link)->request.queue);
   }
 }
 
@@ -297,7 +303,10 @@ static void on_cancel(lua_State *L, Loop *loop, Promise *promise) {
 
 static void on_settle(lua_State *L, Loop *loop, Promise *promise) {
   Piping *piping = (Piping *)promise;
-  if (piping->destination) list_discard(&piping->destination->pipings, &piping->link);
+  if (piping->destination) {
+    list_discard(&piping->destination->pipings, &piping->link);
+    list_discard(&piping->destination->sending_pipings, &piping->sending);
+  }
   request_on_leave(L, loop, promise);
 }
 

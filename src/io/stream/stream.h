@@ -94,8 +94,8 @@ typedef struct FinalFlush {
   bool listed;
   atomic_bool takes_input; /* a thread that exits is discarding what this pipe brings */
   /* Guarded by the library's lock. */
-  Link link;
   bool has_target;
+  Link link;
   uint64_t target;
 } FinalFlush;
 
@@ -169,19 +169,20 @@ struct Stream {
   FinalFlush final;
   List drains[DRAIN_GOALS]; /* those that are awaited, the lowest target first */
   List pipings;             /* the calls of pipe_to that lead here */
+  List sending_pipings;     /* those that wait for their piece to be sent, the oldest first */
   Ending reached;           /* SHUT_DOWN or CLOSED, once the output has got there in good order */
   int write_error;
   bool failed;        /* STREAM_FAILURE has been made of that error */
   bool from_handler;  /* the on_error handler has asked for some of what is queued */
   bool write_blocked; /* a write would block */
+  bool hurried;       /* the close is that of a cancelled task */
+  bool moved;         /* its descriptor has gone to another state */
+  bool served;        /* it belongs to a handler of `serve` */
+  bool blames_peer; /* it is served, and its peer causes all its errors, as with a request's body */
+  bool departed;    /* it is served, and the write error only says that the peer has gone */
   Timer drain_timer;
   uint64_t progress; /* see has_progressed */
   Nanos progress_at; /* when a close last saw that change */
-  bool hurried;      /* the close is that of a cancelled task */
-  bool moved;        /* its descriptor has gone to another state */
-  bool served;       /* it belongs to a handler of `serve` */
-  bool blames_peer; /* it is served, and its peer causes all its errors, as with a request's body */
-  bool departed;    /* it is served, and the write error only says that the peer has gone */
 };
 
 extern const Class stream_class;
@@ -336,7 +337,7 @@ bool piping_serve(lua_State *L, Loop *loop, Request *request);
 void piping_reject_closed(lua_State *L, Loop *loop, Request *request);
 
 /* The stream has sent some output, failed or begun to end. It settles nothing. */
-void pipings_wake(Loop *loop, const Stream *destination);
+void pipings_wake(Loop *loop, Stream *destination);
 
 LoopFunction stream_pipe_to;
 
