@@ -1,5 +1,6 @@
 local ev = require "evloop"
 local helpers = require "spec.support.helpers"
+local sockets = require "spec.support.sockets"
 
 local await, spawn = ev.await, ev.spawn
 local failure_of = helpers.failure_of
@@ -59,6 +60,35 @@ describe("at scale,", function()
       timers[i] = ev.sleep(i % 5)
     end
     assert.equal(DEPTH, await(ev.await_all(timers)).n)
+  end)
+
+  -- The sizes in the next two are such that work which grows with their square takes minutes.
+
+  it(DEPTH .. " unref'd waiters join one promise", function()
+    local gate, woken = ev.promise(), 0
+    local function count()
+      woken = woken + 1
+    end
+    for _ = 1, DEPTH do
+      gate:next(count):unref()
+    end
+    gate:resolve()
+    await(gate:next())
+    assert.equal(DEPTH, woken)
+  end)
+
+  sockets.in_mode("cooperative", function()
+    it("a read that is cancelled and tried again goes on where it had got to", function()
+      local stream, peer = sockets.pair()
+      local text = ("a"):rep(8 << 20)
+      peer:write(text)
+      assert.equal("limit", sockets.code_of(stream:read_all(#text - 1))) -- all of it has arrived
+      for _ = 1, DEPTH // 5 do
+        spawn(await, stream:read_until "aaab"):cancel()
+      end
+      peer:write "b"
+      assert.equal(#text - 3, #await(stream:read_until "aaab"))
+    end)
   end)
 
   for name, link in pairs(links) do

@@ -35,6 +35,35 @@ describe("reading a stream", function()
       assert.equal("", await(stream:read_exactly(0)))
     end)
 
+    it("searches from the first byte again when the separator is another", function()
+      local stream, peer = pair()
+      local function read(separator)
+        return separator == "\n" and stream:read_line() or stream:read_until(separator)
+      end
+      local separators = { "\n", ";", "<>", "<=", "<>>" }
+      for _, absent in ipairs(separators) do
+        for _, present in ipairs(separators) do
+          if not present:find(absent, 1, true) then
+            peer:write("-first" .. present .. "rest")
+            assert.equal("-", await(stream:read(1)))
+            assert.equal("timeout", code_of(ev.timeout(read(absent), 0)))
+            assert.equal("first", await(read(present)))
+            assert.equal("rest", await(stream:read_exactly(4)))
+          end
+        end
+      end
+    end)
+
+    it("finds a separator that arrives between retries, byte by byte", function()
+      local stream, peer = pair()
+      for byte in ("aaaaa"):gmatch "." do
+        peer:write(byte)
+        assert.equal("timeout", code_of(ev.timeout(stream:read_until "aaab", 1)))
+      end
+      peer:write "b"
+      assert.equal("aa", await(stream:read_until "aaab"))
+    end)
+
     it('rejects with "eof" when it is cut short, and keeps the bytes', function()
       local stream = holding "a--b-"
       assert.equal("a", await(stream:read_until "--"))

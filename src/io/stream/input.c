@@ -7,6 +7,33 @@
 #define MIN_ROOM (BLOCK_SIZE / 4)
 #define SMALL_REST 1024
 
+typedef struct Separator {
+  size_t size;
+  char bytes[];
+} Separator;
+
+void input_forget_search(Input *input) {
+  if (input->separator) free(input->separator);
+  input->separator = NULL;
+  input->searched = 0;
+}
+
+static bool is_same_search(const Separator *separator, const ReadSpec *spec) {
+  return separator && separator->size == spec->separator_size &&
+         memcmp(separator->bytes, spec->separator, separator->size) == 0;
+}
+
+/* Without memory for the copy, the next search only starts again. */
+static void remember_search(Input *input, const ReadSpec *spec, size_t searched) {
+  if (!input->separator) {
+    input->separator = malloc(sizeof(Separator) + spec->separator_size);
+    if (!input->separator) return;
+    input->separator->size = spec->separator_size;
+    memcpy(input->separator->bytes, spec->separator, spec->separator_size);
+  }
+  input->searched = searched;
+}
+
 static Cut found(const ReadSpec *spec, size_t size, size_t consumed) {
   return (Cut){size > spec->size ? CUT_PAST_LIMIT : CUT_FOUND, size, consumed};
 }
@@ -25,10 +52,12 @@ static Cut cut_line(Input *input, const ReadSpec *spec, bool ended) {
 static Cut cut_until(Input *input, const ReadSpec *spec, bool ended) {
   const char *bytes = input_bytes(input);
   size_t size = input_size(input), width = spec->separator_size;
+  if (!is_same_search(input->separator, spec)) input_forget_search(input);
   const char *at = memmem(bytes + input->searched, size - input->searched, spec->separator, width);
   if (at) return found(spec, (size_t)(at - bytes), (size_t)(at - bytes) + width);
-  input->searched = size < width ? 0 : size - width + 1;
-  if (input->searched > spec->size) return (Cut){.verdict = CUT_PAST_LIMIT};
+  size_t searched = size < width ? 0 : size - width + 1;
+  remember_search(input, spec, searched);
+  if (searched > spec->size) return (Cut){.verdict = CUT_PAST_LIMIT};
   return (Cut){.verdict = ended ? CUT_SHORT : CUT_NEEDS_MORE};
 }
 
@@ -53,6 +82,7 @@ Cut input_cut(Input *input, const ReadSpec *spec, bool ended) {
 }
 
 void input_free(Blocks *blocks, Input *input) {
+  input_forget_search(input);
   if (input->capacity == BLOCK_SIZE)
     block_give(blocks, input->data);
   else
@@ -63,7 +93,9 @@ void input_free(Blocks *blocks, Input *input) {
 /* Moves the bytes to `start` in new memory. Returns false if that is NULL. */
 static bool move_to(Blocks *blocks, Input *input, char *data, size_t start, size_t capacity) {
   if (!data) return false;
-  Input moved = {data, start, start + input_size(input), capacity, input->searched};
+  Input moved = {data,     start,           start + input_size(input),
+                 capacity, input->searched, input->separator};
+  input->separator = NULL;
   memcpy(data + start, input_bytes(input), input_size(input));
   input_free(blocks, input);
   *input = moved;

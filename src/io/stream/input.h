@@ -12,7 +12,10 @@ BEGIN_INTERNAL
 typedef struct Input {
   char *data;
   size_t start, end, capacity;
-  size_t searched; /* this many bytes are known not to begin the separator that is looked for */
+  /* This many bytes are known not to begin the separator, so a read that is tried again goes on
+   * from there. The separator is a copy that the input owns; NULL stands for a newline. */
+  size_t searched;
+  struct Separator *separator;
 } Input;
 
 typedef enum ReadMode {
@@ -50,8 +53,12 @@ static inline const char *input_bytes(const Input *input) {
   return input->data ? input->data + input->start : "";
 }
 
+/* Frees the separator. The next search begins at the first byte. */
+void input_forget_search(Input *input);
+
 /* Looks for a line that has its newline. The input is not empty. */
-static inline Cut input_whole_line(const Input *input, size_t limit) {
+static inline Cut input_whole_line(Input *input, size_t limit) {
+  if (UNLIKELY(input->separator)) input_forget_search(input);
   const char *bytes = input->data + input->start;
   const char *newline = memchr(bytes + input->searched, '\n', input_size(input) - input->searched);
   if (!newline) return (Cut){.verdict = CUT_NEEDS_MORE};
@@ -59,7 +66,6 @@ static inline Cut input_whole_line(const Input *input, size_t limit) {
   return (Cut){size > limit ? CUT_PAST_LIMIT : CUT_FOUND, size, length + 1};
 }
 
-/* Set `searched` to 0 first, unless the spec is the same as in the previous call. */
 Cut input_cut(Input *input, const ReadSpec *spec, bool ended);
 
 /* Whether the buffer is empty, or has grown for bytes of which most have been taken. */

@@ -56,6 +56,7 @@ static void discard(void *parcel, bool forked) {
   for (int reads = 0; !forked && packed->sent > 0 && reads < MAX_DISCARDED_READS; reads++)
     if (socket_receive(packed->fd, scratch, sizeof scratch, NULL) <= 0) break;
   socket_close(packed->fd);
+  input_forget_search(&packed->input);
   free(packed->input.data);
 }
 

@@ -174,7 +174,6 @@ static bool take(lua_State *L, Loop *loop, Request *request) {
   }
   if (UNLIKELY(promise_kind(&request->promise) == &piping_kind))
     return piping_serve(L, loop, request);
-  if (stream->tried_reader != promise_id(&request->promise)) stream->input.searched = 0;
   stream->tried_reader = promise_id(&request->promise);
   for (int reads = 0; !stream->opening; reads++) {
     Cut cut = input_cut(&stream->input, &reader->spec, stream->at_end);
@@ -374,11 +373,11 @@ static bool push_buffered_line(lua_State *L, Loop *loop, Lines *lines) {
   if (input_size(input) == 0 || stream->readers.requests || stream->origins.count ||
       stream->ending >= CLOSING || !await_can_skip(L, loop))
     return false;
-  input->searched = stream->tried_reader = 0;
   Cut cut = input_whole_line(input, lines->limit);
   if (cut.verdict != CUT_FOUND) return false;
   lua_pushlstring(L, input->data + input->start, cut.size);
   input->start += cut.consumed;
+  input->searched = stream->tried_reader = 0;
   stream->origins.position += cut.consumed;
   if (lines->buffered++ % LINES_PER_AWAIT == 0) await_spend(loop, 1);
   if (input_is_oversized(input)) input_fit(blocks_of(loop), input);

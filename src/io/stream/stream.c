@@ -165,6 +165,7 @@ int stream_release(Loop *loop, Stream *stream) {
   handle_remove(loop, &stream->handle);
   stream->handle.spare = false;
   if (stream->input.capacity > QUICK_SIZE) {
+    input_forget_search(&stream->input);
     dispose_memory(loop, stream->input.data, stream->input.capacity);
     stream->input = (Input){0};
   }
