@@ -27,5 +27,5 @@ bench: need-BENCH
 	@ulimit -Sn 8192; EVLOOP_NGINX_LUA='$(NGINX_LUA)' $(RUN) $(LUA) bench/run.lua $(BENCH)
 
 bench-operations: need-BENCH
-	@$(MAKE) -s $(PARALLEL) all http $(BENCH_MODULES) $(BUSTED_SETUP)
+	@$(MAKE) -s $(PARALLEL) all spec-programs $(BENCH_MODULES) $(BUSTED_SETUP)
 	@$(RUN) $(LUA) bench/operations.lua $(BENCH)

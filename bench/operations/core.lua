@@ -54,6 +54,19 @@ return {
     task:cancel()
     pcall(await, task)
   end) },
+  { "cancel, one of many waiters", 2e3, function(count)
+    operating.crowd(count, same, promise())
+  end },
+  { "unref, one of many waiters", 2e3, function(count)
+    local gate = promise()
+    for _ = 1, count do spawn(await, gate):unref() end
+    gate:resolve()
+    await(sleep(0))
+  end },
+  { "race against one lasting promise", 2e4, function(count)
+    local lasting = promise()
+    for _ = 1, count do await(ev.race { lasting, sleep(0) }) end
+  end },
   { "sleep(0)", 1e5, repeated(function() await(sleep(0)) end) },
   { "next", 1e4, chained "next" },
   { "catch, unused", 1e4, chained "catch" },
@@ -85,6 +98,7 @@ return {
       beating:cancel()
     end)
   end },
+  { "debug.keep", 1e4, repeated(function() debug.keep() end), main_only = true },
   { "debug.handles, a task", 1e3, function(count)
     local gate = promise()
     for _ = 1, count do spawn(await, gate) end

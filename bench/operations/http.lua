@@ -3,6 +3,7 @@
 local ev = require "evloop"
 local folder = require "spec.support.folder"
 local http = require "evloop.http"
+local process = require "evloop.process"
 local repeated = require("support.operating").repeated
 local websocket = require "evloop.websocket"
 
@@ -56,6 +57,39 @@ local function read_chunks(count, place)
   end
 end
 
+local function upload(count, place)
+  await(http.request { url = "http://" .. place, method = "POST", body = KIB:rep(count) })
+end
+
+local function redirect_once(request)
+  if request.path == "/small.txt" then
+    return 302, { location = "/moved" }
+  end
+  return hello()
+end
+
+-- What is sent for each size is made once, outside the best of the runs.
+local packed, written = {}, {}
+
+local function send_packed(request)
+  local count = tonumber(request.query.count)
+  packed[count] = packed[count] or await(process.run { "gzip", input = KIB:rep(count) }).stdout
+  return 200, { ["content-encoding"] = "gzip" }, packed[count]
+end
+
+local function download(count, place)
+  local reply = await(http.request { url = "http://" .. place, query = { count = count } })
+  assert(#reply.body == count * #KIB)
+end
+
+local function download_file(count, place)
+  if not written[count] then
+    written[count] = true
+    dir:put(tostring(count), KIB:rep(count))
+  end
+  download(count, (place:gsub("small.txt", count)))
+end
+
 local function echo_messages(request)
   return websocket.accept(request, function(ws)
     for message in ev.each(ws, "receive") do
@@ -71,6 +105,13 @@ return {
   { "http.request", 1e3, requests(hello) },
   { "http.request, a body of a KiB", 1e3, requests(count_body, KIB) },
   { "http.request, a streamed KiB", 4e3, served(send_chunks, read_chunks) },
+  { "http.request, a KiB of one body", 100, served(count_body, upload) },
+  { "http.request, a KiB of gzip", 1e3, served(send_packed, download) },
+  { "http.request, redirected", 500, requests(redirect_once) },
+  { "http.request, through a proxy", 500, served(hello, function(count, place)
+    local options = { url = "http://localhost/", proxy = "http://" .. place:match "[^/]*" }
+    for _ = 1, count do await(http.request(options)) end
+  end) },
   { "http.client, a first request", 100, served(hello, function(count, place)
     for _ = 1, count do
       local client <close> = http.client {}
@@ -79,6 +120,8 @@ return {
   end) },
   { "http.router, a request", 1e3, requests(http.router { ["GET /:name"] = hello }) },
   { "http.files, a request", 1e3, requests(http.files(dir.path)) },
+  { "http.files, a KiB of one file", 1e3, served(http.files(dir.path), download_file) },
+  { "http.resolve", 1e4, repeated(function() http.resolve("http://localhost/a/b", "../c?d") end) },
   { "http.encode_form", 1e4, repeated(function() http.encode_form(FIELDS) end) },
   { "http.decode_form", 1e4, repeated(function() http.decode_form(FORM) end) },
   { "websocket.connect, close", 100, served(echo_messages, function(count, place)
@@ -90,6 +133,12 @@ return {
       ws:send "x"
       await(ws:receive())
     end
+    await(ws:close())
+  end) },
+  { "WebSocket, a KiB there and back", 1e3, served(echo_messages, function(count, place)
+    local ws = await(websocket.connect("ws://" .. place))
+    ws:send(KIB:rep(count))
+    await(ws:receive())
     await(ws:close())
   end) },
 }

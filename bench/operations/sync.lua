@@ -30,6 +30,14 @@ return {
     spawn(repeated(function(n) await(channel:send(n)) end), count)
     for _ = 1, count do await(channel:receive()) end
   end },
+  { "channel, one of many receivers", 2e3, function(count)
+    local channel = sync.channel()
+    operating.crowd(count, channel.receive, channel)
+  end },
+  { "channel, length", 1e5, function(count)
+    local channel, total = sync.channel(), 0
+    for _ = 1, count do total = total + #channel end
+  end },
   { "mutex", 5e4, function(count)
     local mutex = sync.mutex()
     for _ = 1, count do local _ <close> = await(mutex:acquire()) end
@@ -37,6 +45,17 @@ return {
   { "pool, a lease", 5e4, function(count)
     local pool <close> = sync.pool { create = function() return {} end }
     for _ = 1, count do local _ <close> = await(pool:acquire()) end
+  end },
+  { "pool, a discarded lease", 5e3, function(count)
+    local pool <close> = sync.pool { create = function() return {} end, close = same }
+    for _ = 1, count do await(pool:acquire()):discard() end
+  end },
+  { "pool, all waiting", 2e3, function(count)
+    local pool <close> = sync.pool { create = function() return {} end, close = same }
+    await(ev.map(list(count, same), function()
+      local _ <close> = await(pool:acquire())
+      wait_once()
+    end))
   end },
   { "semaphore, all waiting", 1e4, function(count)
     local semaphore = sync.semaphore(4)

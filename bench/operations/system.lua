@@ -89,6 +89,11 @@ return {
     local file <close> = await(fs.open(large, "w"))
     for _ = 1, count do await(file:sync()) end
   end },
+  { "file:stat", 1e3, function(count)
+    local file <close> = await(fs.open(small))
+    for _ = 1, count do await(file:stat()) end
+  end },
+  { "fs.copy, a KiB", 1e3, function(count) await(fs.copy(file_of(count, KIB), dir / "copy")) end },
   { "fs.copy, small", 100, repeated(function() await(fs.copy(small, dir / "copy")) end) },
   { "fs.chmod", 1e3, repeated(function() await(fs.chmod(small, 420)) end) },
   { "fs.realpath", 1e3, repeated(function() await(fs.realpath(small)) end) },
@@ -114,6 +119,12 @@ return {
       file:write("x"):flush()
       await(watcher:receive())
     end
+  end },
+  { "fs.watch, a debounced change", 100, function(count)
+    local path = folder_of(count)
+    local watcher <close> = fs.watch(path, { debounce = 1 })
+    for name = 1, count do assert(io.open(path .. "/" .. name, "w")):close() end
+    for _ = 1, count do await(watcher:receive()) end
   end },
   { "fs.watch, a new directory", 200, function(count)
     local watcher <close> = fs.watch(dir.path, { recursive = true })

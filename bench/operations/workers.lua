@@ -27,6 +27,15 @@ return {
     for _ = 1, count do stream = await(pool:work(same, stream)) end
     stream:abort()
   end },
+  { "a listener, there and back", 1e3, function(count)
+    local listener = net.listen()
+    for _ = 1, count do listener = await(pool:work(same, listener)) end
+    listener:close()
+  end },
+  { "worker.channel, one of many receivers", 2e3, function(count)
+    local channel = worker.channel()
+    operating.crowd(count, channel.receive, channel)
+  end },
   { "create_worker, close", 10, repeated(function()
     await(worker.current():create_worker():close())
   end) },

@@ -3,6 +3,7 @@
 -- it starts the loop thread for good.
 
 local ev = require "evloop"
+local net = require "evloop.net"
 
 local operating = {}
 
@@ -30,6 +31,27 @@ function operating.repeated(step)
       step(index)
     end
   end
+end
+
+---An operation on both ends of a new TCP connection.
+function operating.connected(use)
+  return function(count)
+    local listener <close> = net.listen()
+    local near <close> = ev.await(net.connect(listener:address()))
+    local far <close> = ev.await(listener:accept())
+    use(count, near, far)
+  end
+end
+
+---Starts tasks that each wait for `ask(source)`. They are cancelled in a scattered order.
+function operating.crowd(count, ask, source)
+  local tasks = operating.list(count, function()
+    return ev.spawn(ev.await, ask(source))
+  end)
+  for index = 1, count do
+    tasks[index * 7919 % count + 1]:cancel()
+  end
+  ev.await(ev.await_all_settled(tasks))
 end
 
 return operating
