@@ -45,12 +45,16 @@ static Chunk *append_block(Loop *loop, Output *output) {
 }
 
 static Chunk *chunk_with_room(Loop *loop, Output *output, size_t size) {
-  if (!output->chunks) return append_block(loop, output);
-  Chunk *last = CONTAINER_OF(output->chunks->previous, Chunk, link);
-  bool follows = last->after >= partner_size(output);
-  if (last->room >= size && follows) return last;
-  if (!last->anchor && follows) return append_block(loop, output);
-  /* Between large strings, or the partner's bytes, there is seldom enough to be worth a block. */
+  if (output->chunks) {
+    Chunk *last = CONTAINER_OF(output->chunks->previous, Chunk, link);
+    bool follows = last->after >= partner_size(output);
+    if (last->room >= size && follows) return last;
+    if (!last->anchor && follows) return append_block(loop, output);
+  } else if (blocks_of(loop)->count > 0) {
+    return append_block(loop, output);
+  }
+  /* There is seldom enough to be worth a new block between large strings or the partner's bytes,
+   * or when one task writes to many streams. */
   size_t bytes = sizeof(Chunk) + size + 256;
   return append_chunk(output, malloc(bytes), bytes);
 }
