@@ -121,7 +121,7 @@ static int64_t add_framing(lua_State *L, Buffer *buffer, RequestFacts facts, int
 
 /* `body_type` is LUA_TNONE for a body that follows. */
 static int write_parts(lua_State *L, int status, int body_type) {
-  RequestFacts facts = lua_isnil(L, REQUEST) ? (RequestFacts){0} : request_facts(L, REQUEST);
+  RequestFacts facts = lua_toboolean(L, REQUEST) ? request_facts(L, REQUEST) : (RequestFacts){0};
   Buffer buffer;
   buffer_init(L, &buffer);
   add_status(&buffer, status);
@@ -141,8 +141,8 @@ static int write_parts(lua_State *L, int status, int body_type) {
 }
 
 /* write_reply(stream, request, may_keep, status, headers, body) writes a whole reply, and gives the
- * promise of the write and whether the connection can serve another request. `request` is nil for
- * one that could not be parsed. It gives nothing unless the status is final, the headers are a
+ * promise of the write and whether the connection can serve another request. `request` is false
+ * for one that could not be parsed. It gives nothing unless the status is final, the headers are a
  * table or nil, and the body is a string or nil. */
 static int write_reply(lua_State *L) {
   lua_settop(L, BODY);

@@ -27,10 +27,16 @@ typedef enum Slot {
   CONNECTION
 } Slot;
 
+static inline const Request *test_request(lua_State *L, int index) {
+  const Request *request = lua_touserdata(L, index);
+  bool is_request =
+      request && lua_rawlen(L, index) >= sizeof *request && request->tag == &request_tag;
+  return is_request ? request : NULL;
+}
+
 static inline const Request *check_request(lua_State *L, int argument) {
-  const Request *request = lua_touserdata(L, argument);
-  if (!request || lua_rawlen(L, argument) < sizeof *request || request->tag != &request_tag)
-    luaL_typeerror(L, argument, "request");
+  const Request *request = test_request(L, argument);
+  if (!request) luaL_typeerror(L, argument, "request");
   return request;
 }
 
@@ -117,6 +123,27 @@ static int request_newindex(lua_State *L) {
   lua_pushvalue(L, 3);
   lua_rawset(L, -3);
   return 0;
+}
+
+void request_push_line(lua_State *L, int index) {
+  const Request *request = test_request(L, index);
+  if (!request) {
+    lua_getfield(L, index, "method");
+    lua_getfield(L, index, "target");
+    return;
+  }
+  for (Slot slot = METHOD; slot <= TARGET; slot++) {
+    if (lua_getiuservalue(L, index, (int)slot) != LUA_TNIL) continue;
+    lua_pop(L, 1);
+    make_field(L, request, slot);
+  }
+}
+
+void request_set_params(lua_State *L, int index) {
+  if (test_request(L, index))
+    lua_setiuservalue(L, index, PARAMS);
+  else
+    lua_setfield(L, index, "params");
 }
 
 /* [-0, +1, m] */

@@ -20,6 +20,15 @@ typedef struct RequestFacts {
 /* Raises unless the argument is a request. */
 RequestFacts request_facts(lua_State *L, int argument);
 
+/* The next two spare a request its metamethods, and also take a table that stands in for one. The
+ * index is absolute. */
+
+/* Pushes the fields `method` and `target`. [-0, +2, e] */
+void request_push_line(lua_State *L, int index);
+
+/* Sets the field `params`. [-1, +0, e] */
+void request_set_params(lua_State *L, int index);
+
 #pragma GCC visibility pop
 
 #endif

@@ -1,6 +1,7 @@
 /* The search in a router's tree, which router.lua builds. */
 #include "binding.h"
 #include "escape.h"
+#include "request.h"
 
 #include <string.h>
 
@@ -11,7 +12,7 @@ enum { LITERALS = 1, ROUTES, PARAMETER, REST };
 enum { HANDLER = 1, NAMES };
 
 /* The stack of `find_route`: its arguments, and then what it has found. */
-enum { ROOT = 1, METHOD, TARGET, ALLOWED, ROUTE, PARAMS };
+enum { ROOT = 1, REQUEST, ALLOWED, ROUTE, METHOD, TARGET, PARAMS };
 
 #define MAX_ROUTE_DEPTH 100
 
@@ -88,18 +89,20 @@ static bool search(lua_State *L, const char *path, const char *end, int depth) {
   return found;
 }
 
-/* find_route(root, method, target[, allowed]) gives a handler and its parameters, or nothing. To
- * the list `allowed` it adds the routes of each node that has the path. */
+/* find_route(root, request[, allowed]) sets the request's `params` and gives a handler, or gives
+ * nothing. To the list `allowed` it adds the routes of each node that has the path. */
 static int find_route(lua_State *L) {
-  luaL_checkstring(L, METHOD);
-  evloop_Bytes path = check_path(L, TARGET);
   lua_settop(L, ROUTE);
+  request_push_line(L, REQUEST);
+  if (!lua_isstring(L, METHOD) || !lua_isstring(L, TARGET))
+    return luaL_error(L, "a request's method and target must be strings");
+  evloop_Bytes path = check_path(L, TARGET);
   lua_createtable(L, 0, 1);
   lua_pushvalue(L, ROOT);
   if (path.data[0] != '/' || !search(L, path.data, path.data + path.size, 1)) return 0;
+  request_set_params(L, REQUEST);
   lua_geti(L, ROUTE, HANDLER);
-  lua_pushvalue(L, PARAMS);
-  return 2;
+  return 1;
 }
 
 const luaL_Reg route_functions[] = {{"find_route", find_route}, {"path_of", path_of}, {NULL, NULL}};

@@ -7,9 +7,12 @@ local http_core = require "evloop.http_core"
 
 core.internal_code()
 
-local await, spawn = ev.await, ev.spawn
+local await, spawn = ev.await, core.spawn_unnamed
 local Request, respond = exchange.Request, exchange.respond
 local take_request, wait = http_core.take_request, http_core.wait
+
+-- A request that is over at once needs no `await`, but only that lets other tasks have their turn.
+local MAX_IN_A_ROW <const> = 8
 
 ---@alias evloop.HttpPhase
 ---| "new" # no byte of a request has come yet
@@ -47,8 +50,8 @@ local STATUS_OF = { limit = 413, protocol = 400, eof = 400 }
 ---@field is_last? boolean no request follows the one that has begun
 ---@field closing? evloop.HttpUpgrade
 ---@field session? evloop.Promise what the function of an upgrade has returned
----@field request? evloop.HttpRequest the fields from here on are those of one request
----@field plain boolean there is nothing to tidy up after it
+---@field request evloop.HttpRequest|false the fields from here on are those of one request
+---@field plain boolean it has no body, nor a stream for one
 ---@field keep? boolean whether another may follow; `nil` until the reply has begun
 ---@field length? integer|"chunked" `nil` if it has no body
 ---@field expects? boolean the client waits for 100 Continue
@@ -74,9 +77,8 @@ function Connection.new(server, stream)
     phase = "new",
     since = false,
     awaited = nil,
-    request = nil,
+    request = false, -- not nil, or the table would be rehashed after each collection
     plain = true,
-    keep = nil,
   }, Connection)
 end
 
@@ -108,8 +110,8 @@ end
 function Connection:finish_request()
   local left, keep = exchange.left_to_discard(self), self.keep
   exchange.release(self)
-  self.request, self.body, self.out, self.expects, self.refusal = nil, nil, nil, nil, nil
-  self.plain = true
+  self.request, self.body, self.out, self.expects, self.refusal = false, nil, nil, nil, nil
+  self.plain, self.keep = true, nil
   if self.dropped or not left or left > 0 and not (keep and self:discard(left)) then
     return false
   end
@@ -130,7 +132,7 @@ end
 function Connection:serve()
   local stream, server = self.stream, self.server
   local max_head = server.max_head
-  local progress
+  local in_a_row, progress = 0, nil
   while true do
     local request, second, third = take_request(stream, Request, self, max_head, progress)
     if request then
@@ -138,23 +140,24 @@ function Connection:serve()
       self.phase = "busy" -- one at a time, which takes fewer instructions
       self.since = false
       self.request = request
-      self.keep = nil
       if second and not self:admit_body(second, third) then
         return self:refuse(413)
       end
       local task = spawn(respond, self, request)
-      self.awaited = task
-      await(task)
-      if not (self.plain and self.keep or self:finish_request()) then
-        return
+      in_a_row = in_a_row + 1
+      if self.request or in_a_row == MAX_IN_A_ROW then
+        self.awaited, in_a_row = task, 0
+        await(task)
+        if self.request and not self:finish_request() then
+          return
+        end
       end
       self.phase = "idle"
       self.since = false
-      self.request = nil
     elseif request == false then
       return self:refuse(second, third)
     else
-      self.awaited, progress = second, third
+      self.awaited, in_a_row, progress = second, 0, third
       if progress then
         self.since = self.phase ~= "idle" and self.since
         self.phase, self.is_last = "head", not server.keeps_alive
@@ -248,7 +251,7 @@ function Connection:run()
     more = ok and result
   end
   exchange.release(self)
-  self.request, self.body, self.out, self.awaited = nil, nil, nil, self.session
+  self.request, self.body, self.out, self.awaited = false, nil, nil, self.session
   if not self.session then
     return self:finish()
   end

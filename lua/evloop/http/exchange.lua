@@ -256,7 +256,7 @@ end
 -- Writes that need no wait share one promise, so most replies can skip the call of `await`.
 local fulfilled
 
----The body of a request's task.
+---The body of a request's task. It ends the request itself if that leaves nothing to tidy up.
 ---@param connection evloop.HttpServerConnection
 ---@param request evloop.HttpRequest
 function exchange.respond(connection, request)
@@ -264,16 +264,16 @@ function exchange.respond(connection, request)
   local status, headers, body = server.handler(request)
   if connection.plain and server.keeps_alive then
     local written, keep = write_reply(connection.stream, request, true, status, headers, body)
-    if written then
+    if keep and written == fulfilled then
+      connection.request = false
+      return
+    elseif written then
       connection.keep = keep
-      if written ~= fulfilled then
-        await(written)
-        fulfilled = written
-      end
+      await(written)
+      fulfilled = written
       return
     end
   end
-  connection.plain = false
   return send(connection, request, status, headers, body)
 end
 

@@ -99,13 +99,12 @@ function router.new(routes)
   end
 
   return function(request, ...)
-    local handler, params = find_route(root, request.method, request.target)
+    local handler = find_route(root, request)
     if handler then
-      request.params = params
       return handler(request, ...)
     end
     local others, allowed = {}, {}
-    find_route(root, request.method, request.target, others)
+    find_route(root, request, others)
     for _, by_method in ipairs(others) do
       options.copy(by_method, allowed)
     end

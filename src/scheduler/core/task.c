@@ -348,6 +348,12 @@ static int spawn_for_caller(lua_State *L, Loop *loop) {
   return spawn_from_stack(L, loop, 2);
 }
 
+/* For evloop's own Lua code, when no line of the user's has asked for the task. */
+FLATTEN static int spawn_unnamed(lua_State *L, Loop *loop) {
+  check_callable(L, loop, 1);
+  return spawn_from_stack(L, loop, NO_SPAWNER);
+}
+
 FLATTEN static int call_async(lua_State *L, Loop *loop) {
   lua_pushvalue(L, lua_upvalueindex(2));
   lua_insert(L, 1);
@@ -364,4 +370,5 @@ static int async(lua_State *L, Loop *loop) {
 INTERNAL const Function task_functions[] = {{"spawn", spawn, MUTATES},
                                             {"async", async, READS},
                                             {"spawn_for_caller", spawn_for_caller, MUTATES},
+                                            {"spawn_unnamed", spawn_unnamed, MUTATES},
                                             {0}};
