@@ -392,6 +392,19 @@ sockets.each_mode(function(mode)
       assert.equal(2, server.connections)
     end)
 
+    it("closes its connection at its end if the client has been closed", function()
+      local ended = ev.promise()
+      local server = mock(function(stream)
+        stream:write(OK)
+        ended:resolve(stream:read())
+        await(ended)
+      end)
+      local body <close> = open(server)
+      client:close()
+      assert.equal("ok", await(body:read_all()))
+      assert.is_nil(await(ev.timeout(ended, 20000))) -- an idle one would stay for 30 s
+    end)
+
     it("closes its connection if it is closed or dropped unread", function()
       local server = mock(CHUNKED)
       open(server):close()
@@ -590,6 +603,18 @@ sockets.each_mode(function(mode)
       assert.equal("ok", await(late).body)
       until_closed(server)
       assert.equal("closed", failure_of(client.request, client, server.url).code)
+    end)
+
+    it("closes if a finaliser closes its client", function()
+      local server = mock(OK)
+      get(server.url)
+      setmetatable({}, {
+        __gc = function()
+          client:close()
+        end,
+      })
+      collectgarbage()
+      until_closed(server)
     end)
 
     it("is one of a bounded number that are kept", function()

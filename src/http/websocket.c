@@ -121,17 +121,22 @@ static const uint8_t *next_mask(lua_State *L, Codec *codec) {
   return codec->masks[--codec->masks_left];
 }
 
-/* Takes a stream, its codec, an opcode and the payload. Gives what a write gives, or nothing for a
- * payload that is no string, or a text that is not UTF-8. */
+/* Takes a stream, its codec, an opcode, the payload, and whether to decline in a finaliser. Gives
+ * what a write gives; false if it declines; or nothing for a payload that is no string, or a text
+ * that is not UTF-8. */
 static int write_frame(lua_State *L) {
   const evloop_StreamApi *streams = streams_of(L);
-  streams->check(L, 1);
   Codec *codec = check_codec(L, 2);
   Opcode opcode = (Opcode)(luaL_checkinteger(L, 3) & 0x0f);
   if (lua_type(L, 4) != LUA_TSTRING) return 0;
   size_t size;
   const char *payload = lua_tolstring(L, 4, &size);
   if (opcode == OPCODE_TEXT && !utf8_is_valid(payload, size)) return 0;
+  if (lua_toboolean(L, 5) && lua_gc(L, LUA_GCISRUNNING) < 0) {
+    lua_pushboolean(L, false);
+    return 1;
+  }
+  streams->check(L, 1);
   if (opcode == OPCODE_CLOSE) codec->has_closed = true;
   const uint8_t *mask = codec->decoder.expects_masks ? NULL : next_mask(L, codec);
   char header[MAX_FRAME_HEADER], masked[1024];

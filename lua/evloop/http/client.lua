@@ -603,7 +603,7 @@ end
 ---Closes the idle connections now, and the others as their requests end.
 function Client:close()
   options.check_self("close", self, Client)
-  pool.close(self.settings.pool)
+  spawn(pool.close, self.settings.pool) -- as a task, it works in a finaliser too
 end
 
 Client.__close = Client.close

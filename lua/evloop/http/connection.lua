@@ -178,12 +178,18 @@ function Connection:refuse(status, cause)
   self.length = self.length or "chunked" -- more input may be on its way
 end
 
+---@param err any
+---@return any
+local function code_of(err)
+  return type(err) == "table" and rawget(err, "code")
+end
+
 ---Returns whether the client has caused the error, and the status that tells it so.
 ---@param err any
 ---@return boolean
 ---@return integer?
 function Connection:blame(err)
-  local code = type(err) == "table" and rawget(err, "code")
+  local code = code_of(err)
   if core.is_departure(self.stream, err) then -- or a stream that is layered on it
     return true, STATUS_OF[code]
   end
@@ -192,6 +198,12 @@ function Connection:blame(err)
     or self.refusal ~= nil
     or self.body ~= nil and self.keep ~= nil and http_core.body_has_failed(self.body)
   return is_stopped and (code == "cancelled" or code == "closed"), self.refusal
+end
+
+---The queue may still hold replies to earlier requests, which a reset would discard.
+function Connection:flush_and_drop()
+  pcall(await, self.stream:flush())
+  self:drop()
 end
 
 ---Deals with what `serve` has raised. Returns whether more requests may be served.
@@ -209,8 +221,10 @@ function Connection:recover(err)
     core.report(self.awaited)
     status = self.refusal or 500
   end
-  if self.keep ~= nil or self.dropped or not status then
+  if self.dropped or self.keep ~= nil and code_of(err) == "cancelled" then
     self:drop()
+  elseif self.keep ~= nil or not status then
+    self:flush_and_drop()
   else
     self:enter "busy"
     await(exchange.write_refusal(self, status, nil, status == 500))

@@ -170,7 +170,7 @@ local function send_produced(body, connection, length)
   stop_watching(connection)
   await(out:close())
   if not body_state(out) then
-    connection:drop() -- the function has aborted it
+    connection:flush_and_drop() -- the function has aborted it
   end
 end
 

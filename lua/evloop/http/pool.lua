@@ -13,15 +13,31 @@ local MAX_SIZE = 256
 
 ---@class evloop.HttpPool
 ---@field lists table<string, evloop.HttpConnection[]> by the key of their route, the newest last
+---@field bodies table<evloop.HttpConnection, evloop.Stream> the last that each has streamed; weak
 ---@field size integer how many connections and lists there are
 ---@field serial integer
 ---@field closed? boolean
+
+local WEAK = { __mode = "kv" }
 
 local pool = {}
 
 ---@return evloop.HttpPool
 function pool.new()
-  return { lists = {}, size = 0, serial = 0 }
+  return { lists = {}, bodies = setmetatable({}, WEAK), size = 0, serial = 0 }
+end
+
+---Closes a connection now, or at the end of the body that it streams.
+---@param self evloop.HttpPool
+---@param connection evloop.HttpConnection
+local function drop(self, connection)
+  local taken, in_use = reuse(connection.stream)
+  local body = self.bodies[connection]
+  if taken then
+    set_idle(connection.stream, 0)
+  elseif in_use and body then
+    http_core.set_idle_after(body, 0)
+  end
 end
 
 ---Keeps only connections that are newer than `serial`.
@@ -34,8 +50,8 @@ local function drop_until(self, serial)
     for _, connection in ipairs(list) do
       if connection.serial > serial then
         kept[#kept + 1] = connection
-      elseif reuse(connection.stream) then
-        set_idle(connection.stream, 0)
+      else
+        drop(self, connection)
       end
     end
     self.lists[key] = kept[1] and kept

@@ -277,6 +277,7 @@ local function hand_over(connection, request, length, keep, gzip)
   local body = http_core.open_body(stream, length, max, gzip, true)
   http_core.set_idle_after(body, keep and IDLE_MS or 0)
   if keep then
+    settings.pool.bodies[connection] = body
     put(settings.pool, request.route.key, connection)
   elseif connection.sending then
     ev.spawn(stop_upload_at_close, connection)

@@ -58,6 +58,7 @@ local TIMEOUT_TYPES = { head = "number", idle = "number", body = "number" }
 ---@field cancelling? boolean the time for closing is up
 ---@field vacancy? evloop.Promise fulfilled when a connection ends
 ---@field checker? evloop.Promise the task that applies the time-outs
+---@field idle? evloop.HttpServerConnection[] those that were idle at its last check, the oldest last
 ---@field deadlines evloop.Promise[] the timers of `close`
 ---@field reported_at number
 ---@field ended evloop.Promise
@@ -94,6 +95,7 @@ local function check_connections(state)
     for connection in pairs(state.connections) do
       connection:check(now, heard_until)
     end
+    state.idle = nil
   until state.count == 0
   state.checker = nil
 end
@@ -128,18 +130,45 @@ local function await_vacancy(state, ms)
   state.vacancy = nil
 end
 
+---@param state evloop.HttpServerState
+---@return evloop.HttpServerConnection[]
+local function list_idle(state)
+  local idle = {}
+  for connection in pairs(state.connections) do
+    if connection.phase == "idle" and connection.since then
+      idle[#idle + 1] = connection
+    end
+  end
+  table.sort(idle, function(a, b)
+    return a.since > b.since
+  end)
+  return idle
+end
+
+---Only a check notes that a connection is idle, so one list serves until the next.
+---@param state evloop.HttpServerState
+---@return boolean found
+local function end_longest_idle(state)
+  local idle, long_ago = state.idle or list_idle(state), ev.now() - ACCEPT_RETRY_MS
+  state.idle = idle
+  for index = #idle, 1, -1 do
+    local connection = idle[index]
+    if connection.since and connection.since >= long_ago then
+      break
+    end
+    idle[index] = nil
+    if connection.since and connection:end_if_idle() then
+      return true
+    end
+  end
+  return false
+end
+
 ---Waits a little for a connection to end. One that has been idle for a while gives way to a client
 ---that waits. One that has not may have a request on its way, so its next reply closes it instead.
 ---@param state evloop.HttpServerState
 local function make_room(state)
-  local found, long_ago = false, ev.now() - ACCEPT_RETRY_MS
-  for connection in pairs(state.connections) do
-    if connection.since and connection.since < long_ago and connection:end_if_idle() then
-      found = true
-      break
-    end
-  end
-  state.keeps_alive = found and not state.closing
+  state.keeps_alive = end_longest_idle(state) and not state.closing
   await_vacancy(state, ACCEPT_RETRY_MS)
   state.keeps_alive = not state.closing
 end

@@ -393,6 +393,14 @@ local function refusal(ws)
   return ws._refusal
 end
 
+---The task of a send that a finaliser has made.
+---@param ws evloop.WebSocket
+---@param opcode integer
+---@param data string
+local function send_later(ws, opcode, data)
+  return await(not ws._ended and write_frame(ws._stream, ws._codec, opcode, data) or refusal(ws))
+end
+
 ---Queues a message. The promise is fulfilled once at most 64 KiB are still queued, and rejects
 ---with `"closed"` after a close.
 ---@param data string
@@ -403,15 +411,20 @@ function WebSocket:send(data, kind)
   local sent = codec
     and opcode
     and not self._ended
-    and write_frame(self._stream, codec, opcode, data)
+    and write_frame(self._stream, codec, opcode, data, true)
   if sent then
     return sent
   end
   options.check_self("send", self, WebSocket)
   options.check_type("send", 1, data, "string")
   options.refuse("send", not opcode, "the kind must be 'text' or 'binary'")
-  options.refuse("send", not self._ended, "a text must be UTF-8; send other bytes as 'binary'")
-  return refusal(self)
+  options.refuse("send", sent == nil, "a text must be UTF-8; send other bytes as 'binary'")
+  if collectgarbage "isrunning" ~= nil then -- not in a finaliser
+    return refusal(self)
+  end
+  local task = core.spawn(send_later, self, opcode, data)
+  core.spawn(pcall, await, task)
+  return task
 end
 
 ---Sends a close after what is queued. The promise is fulfilled once the connection has ended.

@@ -290,6 +290,25 @@ describe("a reply of http.serve", function()
       assert.equal("ECONNRESET", sockets.code_of(ask, server, get()))
     end)
 
+    it("that is reset leaves whole the replies before it", function()
+      local _ <close> = helpers.collect_reports()
+      for _, body in ipairs {
+        function(out)
+          out:abort()
+        end,
+        error,
+      } do
+        local server <close> = serving.start(function(request)
+          return 200, nil, request.path == "/bad" and body or "whole"
+        end)
+        local client = sockets.dial(server)
+        local first = client:read_until("whole"):next()
+        client:write(get() .. get "/bad")
+        assert.matches("^HTTP/1.1 200", await(first))
+        assert.equal("ECONNRESET", sockets.code_of(reply, client))
+      end
+    end)
+
     it("with 101 hands the connection over, free of time-outs, and tells of the close", function()
       local server <close> = serving.start(function()
         return 101,

@@ -346,14 +346,20 @@ helpers.each_mode(function()
       end
     end)
 
-    it("can be closed by a finaliser", function()
+    it("can be sent to and closed by a finaliser", function()
       local peer <close>, ws = scenes.pair "client"
+      local late
       setmetatable({}, {
         __gc = function()
+          ws:send "last"
           ws:close(4000)
+          ws:send "unheard"
+          late = ws:send "late"
         end,
       })
       collectgarbage()
+      assert.equal("last", (select(2, peer:read())))
+      assert.equal("closed", failure_of(late).code)
       assert.equal(4000, (peer:read_close()))
     end)
 
