@@ -171,8 +171,11 @@ describe("safe points", function()
         if depth > 0 then
           return descend(depth - 1) + 1
         end
+        busy.work(100) -- several requests come, even at their slowest rate
         for _ = 1, 100000 do
-          assert(sys.now() < deadline, "main code was stalled")
+          if sys.now() > deadline then
+            error "main code was stalled"
+          end
         end
         return 0
       end
