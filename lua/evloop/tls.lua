@@ -35,22 +35,8 @@ core.internal_code()
 ---@field peer_certificate? string as PEM
 ---@field resumed boolean whether the handshake took up an earlier session
 
-local TYPES = {
-  server = "boolean",
-  host = "string",
-  verify = "boolean",
-  ca_file = "string",
-  ca_path = "string",
-  certificate = "string",
-  key = "string",
-  password = "string",
-  alpn = "table",
-  certificates = "table",
-  min_version = "string",
-  ciphers = "string",
-  crl_file = "string",
-  resume = "boolean",
-}
+local TYPES =
+  options.copy(layers.COMMON_TYPES, { server = "boolean", alpn = "table", certificates = "table" })
 
 local CERTIFICATE_TYPES = { certificate = "string", key = "string", password = "string" }
 

@@ -1,7 +1,7 @@
 -- URLs, links and the choice of a proxy. No name is looked up.
 local http = require "evloop.http"
 local http_core = require "evloop.http_core"
-local proxy = require "evloop.http.proxy"
+local proxy = require "evloop.http.client.proxy"
 local url = require "evloop.http.url"
 
 describe("a URL", function()

@@ -1,5 +1,6 @@
 -- One request to the server and its reply: all that happens in the request's task.
 
+local bodies = require "evloop.http.bodies"
 local core = require "evloop.core"
 local ev = require "evloop"
 local form = require "evloop.http.form"
@@ -145,16 +146,6 @@ local function may_keep(connection)
   return connection.server.keeps_alive or not connection.is_last and buffered(connection.stream) > 0
 end
 
----@param body evloop.Stream
----@param connection evloop.HttpServerConnection
----@param length integer
-local function send_exactly(body, connection, length)
-  local sent = await(body:pipe_to(connection.stream, length))
-  if sent < length then
-    error(("header 'content-length' is %d, but the body ended after %d bytes"):format(length, sent))
-  end
-end
-
 ---@param body evloop.Stream|function
 ---@param connection evloop.HttpServerConnection
 ---@param length integer|string
@@ -162,11 +153,7 @@ local function send_produced(body, connection, length)
   local out = http_core.open_output(connection.stream, length)
   connection.out = out
   exchange.watch_peer(connection)
-  if type(body) == "function" then
-    await((body(out)))
-  else
-    await(body:pipe_to(out))
-  end
+  bodies.produce(body, out)
   stop_watching(connection)
   await(out:close())
   if not body_state(out) then
@@ -247,7 +234,7 @@ local function send(connection, request, status, headers, body)
   await(written)
   connection.has_source = source and true
   if source and length ~= 0 and math.type(length) then
-    send_exactly(source, connection, length)
+    bodies.copy_exactly(source, stream, length)
   elseif follows and length ~= 0 then
     send_produced(body, connection, length)
   end

@@ -58,7 +58,7 @@ local TIMEOUT_TYPES = { head = "number", idle = "number", body = "number" }
 ---@field cancelling? boolean the time for closing is up
 ---@field vacancy? evloop.Promise fulfilled when a connection ends
 ---@field checker? evloop.Promise the task that applies the time-outs
----@field idle? evloop.HttpServerConnection[] those that were idle at its last check, the oldest last
+---@field idle? evloop.HttpServerConnection[] those idle at its last check, the oldest last
 ---@field deadlines evloop.Promise[] the timers of `close`
 ---@field reported_at number
 ---@field ended evloop.Promise

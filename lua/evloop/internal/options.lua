@@ -94,6 +94,15 @@ function options.pass_on(name, fn, ...)
   return results_of(name, pcall(fn, ...))
 end
 
+---Raises only the problem, for code that runs under `pass_on`.
+---@generic T
+---@param value? T
+---@param problem? string
+---@return T
+function options.demand(value, problem)
+  return value or error(problem, 0)
+end
+
 ---@param given table
 ---@param into? table the default is a new one
 ---@return table into

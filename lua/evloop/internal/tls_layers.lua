@@ -46,6 +46,21 @@ local MAX_CONTEXTS = 256
 
 local layers = { core = tls_core }
 
+---The types of the options that evloop.tls and the HTTP client both take.
+layers.COMMON_TYPES = {
+  host = "string",
+  verify = "boolean",
+  ca_file = "string",
+  ca_path = "string",
+  certificate = "string",
+  key = "string",
+  password = "string",
+  min_version = "string",
+  ciphers = "string",
+  crl_file = "string",
+  resume = "boolean",
+}
+
 ---The settings that make a context, apart from its identities.
 layers.SHARED = {
   "server",

@@ -1,12 +1,13 @@
 -- One request and its response: getting a connection, sending, receiving, and what then becomes of
 -- the connection.
 
+local bodies = require "evloop.http.bodies"
 local core = require "evloop.core"
 local ev = require "evloop"
 local http_core = require "evloop.http_core"
 local net = require "evloop.net"
 local options = require "evloop.internal.options"
-local pool = require "evloop.http.pool"
+local pool = require "evloop.http.client.pool"
 local tls = require "evloop.tls"
 
 core.internal_code()
@@ -33,6 +34,18 @@ local GZIP = { gzip = true, ["x-gzip"] = true }
 
 -- How a connection fails that its server had closed.
 local STALE = { eof = true, ECONNRESET = true, ECONNABORTED = true, EPIPE = true }
+
+---All of a request but its target, so that one may serve many URLs.
+---@class evloop.HttpOutgoing
+---@field settings evloop.HttpSettings
+---@field destination evloop.HttpDestination
+---@field method string
+---@field fields evloop.HttpFields
+---@field body? evloop.HttpBody
+---@field before string the head, up to the target; `frame` sets this and the rest
+---@field after string
+---@field small string|false the body, if it goes with the head
+---@field may_resend boolean
 
 ---Closing it discards the stream, unless that has been handed on.
 ---@class evloop.HttpConnection
@@ -82,11 +95,7 @@ end
 local function send_in_pieces(stream, body, length)
   local out = http_core.open_output(stream, length or "chunked")
   local ok, err = pcall(function()
-    if type(body) == "function" then
-      await((body(out)))
-    else
-      await(body:pipe_to(out))
-    end
+    bodies.produce(body, out)
     await(out:close())
   end)
   if not ok then
@@ -106,11 +115,7 @@ local function send_body(stream, body, length)
   elseif type(body) == "function" or not length then
     send_in_pieces(stream, body, length)
   else
-    local count = await(body:pipe_to(stream, length))
-    if count < length then
-      local problem = "the request's body ended after %d bytes, but its content-length is %d"
-      error(core.error("eof", problem:format(count, length)))
-    end
+    bodies.copy_exactly(body --[[@as evloop.Stream]], stream, length)
   end
   await(stream:flush())
 end
@@ -142,43 +147,41 @@ local function upload(connection, body, length)
   connection.failure = { value = err }
 end
 
----@param request evloop.HttpOutgoing
----@return string framing the last lines of the head
----@return string? small the body, if it goes with the head
-local function frame(request)
-  local body = request.body or ""
-  local length = type(body) == "string" and #body or request.fields.length
-  local framing = length and "Content-Length: " .. length .. "\r\n\r\n"
-    or "Transfer-Encoding: chunked\r\n\r\n"
-  return framing, type(body) == "string" and length <= SMALL_BODY and body or nil
+---A GET, which may be changed before `frame`.
+---@param settings evloop.HttpSettings
+---@param destination evloop.HttpDestination
+---@return evloop.HttpOutgoing
+function round_trip.new_request(settings, destination)
+  return {
+    settings = settings,
+    destination = destination,
+    method = "GET",
+    fields = settings.fields,
+    body = nil,
+    before = "",
+    after = "",
+    small = "",
+    may_resend = true,
+  }
 end
 
----@param connection evloop.HttpConnection
+---Works out how the request is to be sent.
 ---@param request evloop.HttpOutgoing
----@return evloop.Promise arrival of the first bytes of the response
-local function send(connection, request)
-  local route, fields, method = request.route, request.fields, request.method
-  ---@type string, string?
-  local framing, small = "\r\n", ""
+function round_trip.frame(request)
+  local destination, fields, method = request.destination, request.fields, request.method
+  local body = request.body or ""
+  local is_string = type(body) == "string"
+  local length, framing = is_string and #body or fields.length, "\r\n"
   if request.body or EXPECTS_BODY[method] then
-    framing, small = frame(request)
+    framing = length and "Content-Length: " .. length .. "\r\n\r\n"
+      or "Transfer-Encoding: chunked\r\n\r\n"
   end
-  local arrival = send_request(
-    connection.stream,
-    request.settings.timeout,
-    small or "",
-    method,
-    route.before_target,
-    request.target,
-    fields.host and route.after_target or route.after_target_with_host,
-    method == "HEAD" and fields.text or fields.text_with_gzip,
-    framing
-  )
-  if not small then
-    connection.sending = true
-    connection.upload = ev.spawn(upload, connection, request.body, fields.length)
-  end
-  return arrival
+  request.before = method .. destination.before_target
+  request.after = (fields.host and destination.after_target or destination.after_target_with_host)
+    .. (method == "HEAD" and fields.text or fields.text_with_gzip)
+    .. framing
+  request.small = is_string and length <= SMALL_BODY and body --[[@as string]]
+  request.may_resend = is_string and IDEMPOTENT[method] or false
 end
 
 -- Receiving
@@ -244,7 +247,7 @@ end
 local function release(connection, request, keep)
   connection.owned = false
   if http_core.set_idle(connection.stream, keep and IDLE_MS or 0) then
-    put(request.settings.pool, request.route.key, connection)
+    put(request.settings.pool, request.destination.key, connection)
   else
     observe(connection.stream)
   end
@@ -278,7 +281,7 @@ local function hand_over(connection, request, length, keep, gzip)
   http_core.set_idle_after(body, keep and IDLE_MS or 0)
   if keep then
     settings.pool.bodies[connection] = body
-    put(settings.pool, request.route.key, connection)
+    put(settings.pool, request.destination.key, connection)
   elseif connection.sending then
     ev.spawn(stop_upload_at_close, connection)
   end
@@ -286,25 +289,25 @@ local function hand_over(connection, request, length, keep, gzip)
   return body
 end
 
----Gives the response with no body if it is a redirect to follow.
+---Gives the response with no body if it is a redirect to follow. That of a 101 is the connection.
 ---@param connection evloop.HttpConnection
 ---@param request evloop.HttpOutgoing
+---@param url string
 ---@return evloop.HttpResponse
----@return evloop.Stream? upgraded
-local function receive(connection, request)
+local function receive(connection, request, url)
   local _ <close> = connection
   local stream, settings = connection.stream, request.settings
   connection.owned, connection.heard = true, false
   local response, length, keep = receive_head(connection, request.method == "HEAD")
   local status, headers = response.status, response.headers
-  response.url = request.url
+  response.url = url
   if status == 101 then
     if not settings.upgrade then
       error(core.error("protocol", "the server switched protocols, which nobody asked for"))
     end
     http_core.set_timeout(stream, math.huge)
-    connection.owned, response.body = false, ""
-    return response, stream
+    connection.owned, response.body = false, stream
+    return response
   end
   keep = keep and not (request.fields.close or settings.pool.closed)
   if REDIRECTS[status] and headers.location and settings.redirects > 0 then
@@ -337,9 +340,9 @@ end
 -- Connecting
 
 ---@param connection evloop.HttpConnection to the proxy
----@param route evloop.HttpRoute
-local function open_tunnel(connection, route)
-  connection.stream:write(route.tunnel)
+---@param destination evloop.HttpDestination
+local function open_tunnel(connection, destination)
+  connection.stream:write(destination.tunnel)
   local status = receive_head(connection, true).status
   if status // 100 ~= 2 then
     local err = core.error("proxy", "the proxy refused a tunnel, with status " .. status)
@@ -348,16 +351,18 @@ local function open_tunnel(connection, route)
   end
 end
 
----@param route evloop.HttpRoute
+---@param destination evloop.HttpDestination
 ---@return evloop.HttpConnection
-local function connect(route)
-  local place = route.proxy or route.url
+local function connect(destination)
+  local place = destination.proxy or destination.url
   local connection <close> = new_connection(await(net.connect(place.host, place.port)))
-  if route.tunnel then
-    open_tunnel(connection, route)
+  if destination.tunnel then
+    open_tunnel(connection, destination)
   end
-  if route.tls then
-    await(tls.wrap(connection.stream, options.copy(route.tls, { host = route.url.host })))
+  if destination.tls then
+    await(
+      tls.wrap(connection.stream, options.copy(destination.tls, { host = destination.url.host }))
+    )
   end
   connection.owned = false
   return connection
@@ -366,115 +371,86 @@ end
 ---Says which request failed. The path and the query may hold secrets, so only `url` has them.
 ---@param err any
 ---@param request evloop.HttpOutgoing
+---@param url string
 ---@return any
-local function explain(err, request)
+local function explain(err, request, url)
   if type(err) == "table" and err.code ~= "cancelled" then
-    local route = request.route
-    local way = route.proxy and " through " .. route.proxy.origin or ""
-    local message = ("%s %s%s: %s"):format(request.method, route.url.origin, way, err.message)
+    local destination = request.destination
+    local way = destination.proxy and " through " .. destination.proxy.origin or ""
+    local message = ("%s %s%s: %s"):format(request.method, destination.url.origin, way, err.message)
     local explained = core.error(err.code, message)
-    explained.url, explained.status = request.url, err.status
+    explained.url, explained.status = url, err.status
     return explained
   end
   return err
 end
 
 ---@param request evloop.HttpOutgoing
+---@param url string
 ---@return evloop.HttpConnection
-local function connect_for(request)
-  local ok, result = pcall(ev.with_timeout, request.settings.timeout, connect, request.route)
+local function connect_for(request, url)
+  local ok, result = pcall(ev.with_timeout, request.settings.timeout, connect, request.destination)
   if ok then
     return result
   elseif type(request.body) == "userdata" then
     local body = request.body --[[@as evloop.Stream]]
     body:close()
   end
-  error(explain(result, request), 0)
-end
-
----@param request evloop.HttpOutgoing
----@return boolean
-local function may_resend(request)
-  return IDEMPOTENT[request.method] and (not request.body or type(request.body) == "string")
-end
-
----@param connection evloop.HttpConnection on which the request has been sent
----@param request evloop.HttpOutgoing
----@param reused? evloop.HttpConnection
----@return evloop.HttpResponse response
----@return evloop.Stream? upgraded
-function round_trip.conclude(connection, request, reused)
-  ---@type boolean, any, evloop.Stream?
-  local ok, result, upgraded = pcall(receive, connection, request)
-  if connection.failure then
-    error(connection.failure.value, 0)
-  elseif ok then
-    return result, upgraded
-  elseif reused and not connection.heard and STALE[result.code] and may_resend(request) then
-    return round_trip.perform(request, true)
-  end
-  error(explain(result, request), 0)
+  error(explain(result, request, url), 0)
 end
 
 ---Takes a response that has come whole and needs nothing more, and gives the connection back.
 ---@param connection evloop.HttpConnection
----@param settings evloop.HttpSettings
----@param key string
+---@param request evloop.HttpOutgoing
 ---@param url string
----@param bodiless? boolean
 ---@return evloop.HttpResponse?
-local function conclude_simple(connection, settings, key, url, bodiless)
-  local connections, stream = settings.pool, connection.stream
-  if connections.closed then
+local function receive_simple(connection, request, url)
+  local settings, stream = request.settings, connection.stream
+  if connection.sending or settings.stream or request.fields.close or settings.pool.closed then
     return nil
   end
-  local response, idle = take_simple(stream, bodiless, settings.max_body or MAX_BODY, url, IDLE_MS)
+  local max = settings.max_body or MAX_BODY
+  local response, idle = take_simple(stream, request.method == "HEAD", max, url, IDLE_MS)
   if idle then
-    put(connections, key, connection)
+    put(settings.pool, request.destination.key, connection)
   elseif response then
     observe(stream)
   end
   return response
 end
 
----Sends a request and awaits its response, which has no body if it is a redirect to follow.
+---Sends a request and awaits its response.
 ---@param request evloop.HttpOutgoing
----@param anew? boolean takes no connection from the pool
----@return evloop.HttpResponse response
----@return evloop.Stream? upgraded
-function round_trip.perform(request, anew)
-  local settings, key = request.settings, request.route.key
-  local reused = not anew and take(settings.pool, key, not may_resend(request)) or nil
-  local connection = reused or connect_for(request)
-  -- A failure here comes again in `conclude`, which also takes any response that is not simple.
-  pcall(await, send(connection, request))
-  local response = not (connection.sending or settings.stream or request.fields.close)
-    and conclude_simple(connection, settings, key, request.url, request.method == "HEAD")
-  if response then
-    return response
-  end
-  return round_trip.conclude(connection, request, reused)
-end
-
----As `perform`, for a GET with a client's defaults. It makes no table for the request unless there
----is more to do than to take a simple response from a connection in the pool.
----@param shortcut evloop.HttpShortcut
 ---@param target string
 ---@param url string
+---@param follow? function is given a redirect to follow, which is otherwise a response with no body
+---@param anew? boolean takes no connection from the pool
 ---@return evloop.HttpResponse
-function round_trip.get(shortcut, target, url)
-  local connection = take(shortcut.pool, shortcut.key, false)
-  if connection then
-    pcall(
-      await,
-      send_request(connection.stream, shortcut.timeout, "", shortcut.before, target, shortcut.after)
-    )
-    local response = conclude_simple(connection, shortcut.settings, shortcut.key, url)
-    if response then
-      return response
-    end
+function round_trip.perform(request, target, url, follow, anew)
+  local settings, small, may_resend = request.settings, request.small, request.may_resend
+  local reused = not anew and take(settings.pool, request.destination.key, not may_resend)
+  local connection = reused or connect_for(request, url)
+  local stream, timeout = connection.stream, settings.timeout
+  local arrival = send_request(stream, timeout, small or "", request.before, target, request.after)
+  if not small then
+    connection.sending = true
+    connection.upload = ev.spawn(upload, connection, request.body, request.fields.length)
   end
-  return shortcut.go_on(shortcut, target, url, connection)
+  pcall(await, arrival) -- a failure comes again in `receive`
+  local simple = receive_simple(connection, request, url)
+  if simple then
+    return simple
+  end
+  ---@type boolean, any
+  local ok, result = pcall(receive, connection, request, url)
+  if connection.failure then
+    error(connection.failure.value, 0)
+  elseif ok then
+    return follow and not result.body and follow(request, result) or result
+  elseif reused and may_resend and not connection.heard and STALE[result.code] then
+    return round_trip.perform(request, target, url, follow, true)
+  end
+  error(explain(result, request, url), 0)
 end
 
 return round_trip

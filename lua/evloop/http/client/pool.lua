@@ -12,7 +12,7 @@ local reuse, set_idle = http_core.reuse, http_core.set_idle
 local MAX_SIZE = 256
 
 ---@class evloop.HttpPool
----@field lists table<string, evloop.HttpConnection[]> by the key of their route, the newest last
+---@field lists table<string, evloop.HttpConnection[]> by their destination's key, newest last
 ---@field bodies table<evloop.HttpConnection, evloop.Stream> the last that each has streamed; weak
 ---@field size integer how many connections and lists there are
 ---@field serial integer
