@@ -12,10 +12,6 @@ enum { MAX_HEAD = 256 << 10 };
 
 /* URLs */
 
-static bool is_hex(char byte) {
-  return (byte >= '0' && byte <= '9') || ((byte | 0x20) >= 'a' && (byte | 0x20) <= 'f');
-}
-
 /* Whether the target needs no encoding, and has no fragment and no segment that may be of dots. The
  * byte after its end is a zero. */
 static bool is_plain_target(const char *at, const char *end) {
@@ -26,7 +22,7 @@ static bool is_plain_target(const char *at, const char *end) {
       if (at[1] == '.' || (at[1] == '%' && at[2] == '2')) return false;
       break;
     case '%':
-      if (!is_hex(at[1]) || !is_hex(at[2])) return false;
+      if (hex_value(at[1]) < 0 || hex_value(at[2]) < 0) return false;
       break;
     case '"':
     case '#':
@@ -105,9 +101,7 @@ static void set_text(lua_State *L, const char *name, const Buffer *lines) {
 /* Takes a table of headers or nil, and whether they may ask for an upgrade. Returns an
  * evloop.HttpFields. */
 static int format_fields(lua_State *L) {
-  unsigned omit = FIELD_BIT(FIELD_CONNECTION) | FIELD_BIT(FIELD_CONTENT_LENGTH) |
-                  FIELD_BIT(FIELD_KEEP_ALIVE) | FIELD_BIT(FIELD_TRANSFER_ENCODING) |
-                  (lua_toboolean(L, 2) ? 0 : FIELD_BIT(FIELD_UPGRADE));
+  unsigned omit = OWN_FIELDS | (lua_toboolean(L, 2) ? 0 : FIELD_BIT(FIELD_UPGRADE));
   Buffer lines;
   lua_settop(L, 1);
   buffer_init(L, &lines);

@@ -50,6 +50,11 @@ static inline void buffer_add(Buffer *buffer, const char *data, size_t size) {
 /* Adds a number in decimal. [-0, +0, m] */
 void buffer_add_count(Buffer *buffer, uint64_t count);
 
+/* The fields that frame a message or concern only its connection. The library writes them. */
+#define OWN_FIELDS                                                                                 \
+  (FIELD_BIT(FIELD_CONNECTION) | FIELD_BIT(FIELD_CONTENT_LENGTH) | FIELD_BIT(FIELD_KEEP_ALIVE) |   \
+   FIELD_BIT(FIELD_TRANSFER_ENCODING))
+
 /* What fields_write met, whether it wrote it or left it out. */
 typedef struct FieldsMet {
   unsigned kinds; /* A set of FIELD_BIT. */

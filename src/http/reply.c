@@ -93,11 +93,6 @@ static void add_connection(Buffer *buffer, bool keep, bool is_1_0, bool upgrade)
 /* The arguments of write_reply. */
 enum { STREAM = 1, REQUEST, MAY_KEEP, STATUS, HEADERS, BODY };
 
-/* The fields that frame a message or concern only its connection. */
-#define OWN_FIELDS                                                                                 \
-  (FIELD_BIT(FIELD_CONNECTION) | FIELD_BIT(FIELD_CONTENT_LENGTH) | FIELD_BIT(FIELD_KEEP_ALIVE) |   \
-   FIELD_BIT(FIELD_TRANSFER_ENCODING))
-
 /* Adds the field that frames the body, and returns its length. `declared` is the handler's
  * content-length, or -1. A reply to HEAD, and a 304, may describe a body that they do not have. */
 static int64_t add_framing(lua_State *L, Buffer *buffer, RequestFacts facts, int status,

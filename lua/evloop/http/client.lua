@@ -131,7 +131,7 @@ local function prepare(defaults, given)
     target = given.query and add_query(target, given.query) or target
   end
   check_fields(request)
-  round_trip.frame(request)
+  round_trip.plan(request)
   if text == given and not destination.url.user then
     defaults.known.gets[origin] = request
   end

@@ -79,7 +79,7 @@ local function redirect(request, response)
     to.user, to.password = from.user, from.password
   end
   request.destination = destinations.new(request.settings, to)
-  round_trip.frame(request)
+  round_trip.plan(request)
   return to
 end
 

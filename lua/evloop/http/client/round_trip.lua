@@ -42,7 +42,7 @@ local STALE = { eof = true, ECONNRESET = true, ECONNABORTED = true, EPIPE = true
 ---@field method string
 ---@field fields evloop.HttpFields
 ---@field body? evloop.HttpBody
----@field before string the head, up to the target; `frame` sets this and the rest
+---@field before string the head, up to the target; `plan` sets this and the rest
 ---@field after string
 ---@field small string|false the body, if it goes with the head
 ---@field may_resend boolean
@@ -147,7 +147,7 @@ local function upload(connection, body, length)
   connection.failure = { value = err }
 end
 
----A GET, which may be changed before `frame`.
+---A GET, which may be changed before `plan`.
 ---@param settings evloop.HttpSettings
 ---@param destination evloop.HttpDestination
 ---@return evloop.HttpOutgoing
@@ -167,7 +167,7 @@ end
 
 ---Works out how the request is to be sent.
 ---@param request evloop.HttpOutgoing
-function round_trip.frame(request)
+function round_trip.plan(request)
   local destination, fields, method = request.destination, request.fields, request.method
   local body = request.body or ""
   local is_string = type(body) == "string"
