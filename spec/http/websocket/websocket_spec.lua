@@ -315,7 +315,7 @@ helpers.each_mode(function()
       assert.equal("the peer did not answer a ping", ws.close_reason)
     end)
 
-    it("is ended by debug.reset, whether it is quiet, busy, behind or closing", function()
+    it("is ended by debug.reset when quiet, busy, behind or closing #unchecked", function()
       for state, prepare in pairs {
         quiet = function() end,
         busy = function(peer)
