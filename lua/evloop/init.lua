@@ -327,4 +327,9 @@ function ev.install()
   package.loaded.coroutine = ev.coroutine
 end
 
-return ev
+-- `await` returns what is not a promise, so without this `ev:await(p)` would quietly not wait.
+return setmetatable(ev, {
+  __await = function()
+    error("call evloop's functions with a dot, as in ev.await(p), and not with a colon", 3)
+  end,
+})

@@ -69,6 +69,17 @@ helpers.each_mode(function()
       assert.same({ 405, "GET, HEAD" }, { refused.status, refused.allow })
     end)
 
+    it("fails, and tells why, while its directory is missing", function()
+      local reports <close> = helpers.collect_reports()
+      local get <close> = site "cd .. && rmdir public"
+      assert.equal(500, get("/a").status)
+      ev.step()
+      assert.same({ 1, "ENOENT" }, { #reports, reports[1].err.code })
+      assert.matches("public", reports[1].err.message)
+      get.dir:shell "mkdir public"
+      assert.equal(404, get("/a").status)
+    end)
+
     it("serves index.html under a route's star, and redirects to the slash", function()
       local setup = "mkdir -p 'a b' bare odd/index.html && printf top >index.html && "
         .. "printf inner >'a b/index.html'"

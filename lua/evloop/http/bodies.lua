@@ -24,10 +24,10 @@ end
 ---@param body evloop.Stream|function
 ---@param out evloop.Stream
 function bodies.produce(body, out)
-  if type(body) == "function" then
-    await((body(out)))
-  else
+  if type(body) ~= "function" then
     await(body:pipe_to(out))
+  elseif type((await((body(out))))) == "string" then
+    error("the body's function has returned a string, which is not sent: write it to the stream", 0)
   end
 end
 

@@ -154,6 +154,7 @@ local function look_up(self, name)
   local status = self.cache[name] and core.cached_status(path) or unless_missing(fs.stat(path))
   local cached, now = self.cache[name], ev.now()
   if not status then
+    await(fs.stat(self.path)) -- a missing directory is the server's failure, and not the client's
     return nil
   elseif cached and now < cached.good_until and is_same(cached.status, status) then
     return cached

@@ -21,7 +21,7 @@ sockets.each_mode(function(mode)
       assert.equal("x", server.bodies[3])
       assert.equal("eof", failure_of(mocking.client:request(server.url)).code)
       assert.equal(5, #server.heads)
-      for _, case in ipairs { { "POST", "" }, { "GET", "HTTP" }, { "PUT", "", type } } do
+      for _, case in ipairs { { "POST", "" }, { "GET", "HTTP" }, { "PUT", "", function() end } } do
         server = mock(OK, closing(case[2]), OK)
         get(server.url)
         failure_of(mocking.client:request { url = server.url, method = case[1], body = case[3] })

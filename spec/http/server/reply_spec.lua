@@ -258,6 +258,12 @@ describe("a reply of http.serve", function()
             error "broken"
           end
         end,
+        ["its function returns a string, which would be lost"] = function()
+          return function(out)
+            write_hello(out)
+            return "world"
+          end
+        end,
         ["its function writes too little"] = function()
           return write_hello, 6
         end,

@@ -62,6 +62,13 @@ describe("await", function()
         )
 
         it(
+          "refuses a call with a colon",
+          wrap(function()
+            assert.matches("not with a colon", failure_of(ev.await, ev, ev.sleep(1)))
+          end)
+        )
+
+        it(
           "raises what __await raises",
           wrap(function()
             local object = awaitable(function()
