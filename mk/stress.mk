@@ -3,6 +3,7 @@
 SOAK_SECONDS ?= 300
 FUZZ_SECONDS ?= 60
 
+SOAK_PACKAGES := $(BUILD_PACKAGES) libssl-dev openssl zlib1g-dev
 FUZZ_PACKAGES := $(BUILD_PACKAGES) clang libclang-rt-dev
 FUZZERS := $(patsubst spec/stress/%.c,$(BUILD)/%,$(wildcard spec/stress/fuzz/*.c))
 FUZZ_FLAGS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
@@ -10,9 +11,9 @@ FUZZ_OBJECTS := $(SOURCES:%.c=$(BUILD)/fuzz/%.o)
 
 .PHONY: soak fuzz
 
-soak: need-BUILD
-	@$(MAKE) -s $(PARALLEL) all $(SPEC_MODULES)
-	@$(RUN) $(LUA) spec/stress/scenarios/soak.lua $(SOAK_SECONDS)
+soak: need-SOAK
+	@$(MAKE) -s $(PARALLEL) http $(BUILD)/sys.so
+	@$(RUN) $(LUA) spec/stress/soak/main.lua $(SOAK_SECONDS)
 
 $(BUILD)/fuzz/%.o: %.c
 	@mkdir -p $(@D)
