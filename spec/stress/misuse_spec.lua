@@ -7,10 +7,8 @@ describe("every public function and method, given whatever is at hand,", functio
     it(("gives a result or a clear error (seed %d)"):format(seed), function()
       local place <close> = folder()
       local source = ([[
-        local scenario = assert(loadfile "spec/stress/scenarios/misuse.lua")
-        require("sys").chdir(%q)
-        arg = { %d, 3000 }
-        scenario()
+        arg = { %q, %d, 3000 }
+        dofile "spec/stress/scenarios/misuse.lua"
       ]]):format(place.path, seed)
       local status, stdout, stderr = helpers.run_lua(source, { timeout = 120 })
       assert.same({ 0, "done\n" }, { status, stdout }, stderr)

@@ -176,6 +176,11 @@ static int sys_chdir(lua_State *L) {
   return 0;
 }
 
+static int sys_setenv(lua_State *L) {
+  checked(L, setenv(luaL_checkstring(L, 1), luaL_checkstring(L, 2), 1), "setenv");
+  return 0;
+}
+
 /* dup(fd[, lowest]) */
 static int sys_dup(lua_State *L) {
   int lowest = (int)luaL_optinteger(L, 2, 0);
@@ -393,6 +398,7 @@ int luaopen_sys(lua_State *L) {
       {"write", sys_write},
       {"close", sys_close},
       {"chdir", sys_chdir},
+      {"setenv", sys_setenv},
       {"dup", sys_dup},
       {"dup2", sys_dup2},
       {"allow_descriptors", sys_allow_descriptors},

@@ -1,10 +1,18 @@
--- lua misuse.lua SEED CALLS, in an empty folder: calls every public function and method with
--- whatever is at hand, from tasks, main code and finalisers. What the calls return is used in later
--- ones. Each must return, or raise an error that speaks of the caller's mistake.
+-- lua misuse.lua EMPTY_FOLDER SEED CALLS: calls every public function and method with whatever is
+-- at hand, from tasks, main code and finalisers. What the calls return is used in later ones. Each
+-- must return, or raise an error that speaks of the caller's mistake.
+
+local sys = require "sys"
+
+local FOLDER, SEED, CALLS = arg[1], tonumber(arg[2]), tonumber(arg[3])
+
+-- No value at hand leads out of this folder, and the terminal is its own.
+sys.chdir(FOLDER)
+sys.setenv("TMPDIR", FOLDER)
+sys.dup2(select(2, sys.terminal()), 0)
 
 local core = require "evloop.core"
 
-local SEED, CALLS = tonumber(arg[1]), tonumber(arg[2])
 local LOOPBACK = "127.0.0.1"
 
 -- Whatever the arguments, it only ever talks to its own listener, to its own UDP socket on the same
@@ -60,9 +68,13 @@ fence(core, "socket_option", 2, function(name)
   return not name:find "membership"
 end)
 
--- A number that is at hand may be the descriptor of a socket that is not its own.
-function core.adopt_socket() end
-function core.from_fd() end
+-- Its standard output and error may be sockets that are not its own.
+for _, name in ipairs { "adopt_socket", "from_fd" } do
+  local real = core[name]
+  core[name] = function(fd)
+    return real((fd == 1 or fd == 2) and 0 or fd)
+  end
+end
 
 local reverse = core.reverse
 function core.reverse(address)
@@ -91,6 +103,7 @@ end
 
 local debug = require "evloop.debug"
 local ev = require "evloop"
+local face = require "spec.stress.scenarios.public_face"
 local socket = require "evloop.socket"
 local ssl = require "evloop.internal.socket.ssl"
 local has_tls, tls = pcall(require, "evloop.tls")
@@ -106,71 +119,62 @@ end
 
 -- What to call
 
-local MODULES = {
-  "coroutine",
-  "debug",
-  "fs",
-  "net",
-  "process",
-  "signal",
-  "sync",
-  "terminal",
-  "worker",
-  "tls",
-  "http",
-  "websocket",
-}
-
--- These would change the test itself.
-local SPARED = { install = true, on_error = true, keep = true, reset = true, print_handles = true }
-
-SPARED.temp_dir = true -- it would leave directories outside this folder
-
 local functions = {}
 
-local function sorted_names(t)
+local function sorted_names(t, kind)
   local names = {}
   for name, value in next, t do
-    names[#names + 1] = type(name) == "string" and type(value) == "function" and name or nil
+    names[#names + 1] = type(name) == "string" and type(value) == kind and name or nil
   end
   table.sort(names)
   return names
 end
 
 local function add_module(prefix, module)
-  for _, name in ipairs(sorted_names(module)) do
-    functions[#functions + 1] = not SPARED[name] and { prefix .. name, module[name] } or nil
+  for _, name in ipairs(sorted_names(module, "function")) do
+    functions[#functions + 1] = { prefix .. "." .. name, module[name] }
+  end
+  for _, name in ipairs(sorted_names(module, "table")) do
+    add_module(prefix .. "." .. name, module[name])
   end
 end
 
-add_module("ev.", ev)
-for _, name in ipairs(MODULES) do
-  local found, module = pcall(require, "evloop." .. name)
-  add_module(name .. ".", found and module or {})
+-- The modules that stand in for LuaSocket's and LuaSec's show in `package.preload`.
+socket.install()
+local modules = { "socket.unix", table.unpack(face.modules) }
+for _, name in ipairs(sorted_names(package.preload, "function")) do
+  modules[#modules + 1] = name:find "^ssl" and name or nil
 end
-add_module("socket.", socket)
-add_module("socket.dns.", socket.dns)
-add_module("socket.unix.", require "evloop.internal.socket.unix")
-add_module("ssl.", has_tls and ssl or {})
 
--- stylua: ignore
-local PRIVATE = {
-  new = true, finish_opening = true, readable = true, release = true, writable = true,
+for _, name in ipairs(modules) do
+  local found, module = pcall(require, name)
+  assert(found or not (has_tls and has_http), module)
+  add_module(name, found and module or {})
+end
+
+-- No program gets an object of these classes. Every other class needs a specimen in each round.
+local INTERNAL = {
+  ["evloop.Directory"] = true,
+  ["evloop.HttpConnection"] = true,
+  ["evloop.HttpServerConnection"] = true,
+  ["evloop.HttpServerState"] = true,
+  ["evloop.JobTracker"] = true,
 }
 
 local methods_by_metatable = {}
 
 local function methods_of(object)
-  local metatable = getmetatable(object)
-  if metatable == "request" then
-    return { { "request:peer", object.peer } }
-  elseif not methods_by_metatable[metatable] then
-    local methods = {}
-    for _, source in ipairs { metatable, rawget(metatable, "__index") } do
-      for _, name in ipairs(type(source) == "table" and sorted_names(source) or {}) do
-        local title = ("%s:%s"):format(metatable.__name or object.kind, name)
-        methods[#methods + 1] = not PRIVATE[name] and { title, source[name] } or nil
-      end
+  local metatable = require("debug").getmetatable(object)
+  if not methods_by_metatable[metatable] then
+    local methods, index = {}, rawget(metatable, "__index")
+    local function add(name, method)
+      methods[#methods + 1] = { ("%s:%s"):format(metatable.__name or object.kind, name), method }
+    end
+    for _, name in ipairs(sorted_names(metatable, "function")) do
+      local _ = name:find "^__" and add(name, metatable[name])
+    end
+    for _, name in ipairs(sorted_names(type(index) == "table" and index or {}, "function")) do
+      local _ = name ~= "new" and not name:find "^__" and add(name, index[name])
     end
     methods_by_metatable[metatable] = methods
   end
@@ -181,7 +185,7 @@ end
 
 local cyclic = {}
 cyclic[1], cyclic.self = cyclic, cyclic
-local closed_file = io.tmpfile()
+local closed_file = assert(io.open("closed", "w"))
 closed_file:close()
 
 -- These follow the ports of the round.
@@ -212,13 +216,22 @@ local VALUES = {
   setmetatable({}, { __index = function() error("no field", 0) end }),
   function() end, function(...) return ... end, function() error("raised", 0) end,
   function() await(ev.sleep(1)) end, math.abs, coroutine.create(function() end), closed_file,
-  io.tmpfile(),
+  assert(io.open("open", "w+")),
 }
 
-local objects
+local objects, specimens
 
 local function add_objects(...)
   table.move({ ... }, 1, select("#", ...), #objects + 1, objects)
+end
+
+--- Adds an object that stands for these annotated classes, and returns it.
+local function specimen(object, ...)
+  for _, class in ipairs { ... } do
+    specimens["evloop." .. class] = object
+  end
+  add_objects(object)
+  return object
 end
 
 local function stream_pair()
@@ -231,7 +244,9 @@ local function stock_sockets()
   local peer = await(listener:accept())
   peer:write "a line\nand more"
   assert(datagrams:setpeername(LOOPBACK, own_port))
-  add_objects(server, client, peer, datagrams, socket.tcp(), socket.udp())
+  specimen(client, "socket.Tcp", "socket.Connection", "socket.Object")
+  specimen(datagrams, "socket.Udp")
+  add_objects(server, peer, socket.tcp(), socket.udp())
 end
 
 local function stock_secure_streams()
@@ -245,7 +260,10 @@ local function stock_secure_streams()
   local secure = assert(ssl.wrap(plain, { mode = "client", verify = "none" }))
   local greeted = tls.wrap(await(listener:accept()), as_server)
   assert(secure:dohandshake())
-  add_objects(secure, await(greeted))
+  specimen(secure, "socket.Secure")
+  specimen(secure:getpeercertificate(), "socket.Certificate")
+  specimen(require("ssl.https").tcp()(), "socket.HttpsConnection")
+  add_objects(await(greeted))
 end
 
 local function any_value()
@@ -260,7 +278,7 @@ end
 local function stock_http()
   local websocket = require "evloop.websocket"
   local server = http.serve({}, function(request)
-    add_objects(request, request.body)
+    add_objects(specimen(request, "HttpRequest").body)
     if request.headers.upgrade then
       return websocket.accept(request, function(ws)
         add_objects(ws)
@@ -287,32 +305,35 @@ local function stock_http()
   OWN_UPLOAD.body = any_value()
   local client = http.client()
   local reply = await(client:request { url = url .. "stock", body = "a line\n", stream = true })
-  add_objects(server, client, reply.body, await(websocket.connect("ws" .. place)))
+  specimen(server, "HttpServer")
+  specimen(client, "HttpClient")
+  specimen(await(websocket.connect("ws" .. place)), "WebSocket")
+  add_objects(reply.body)
 end
 
 local function stock_objects()
   local net, sync, worker = require "evloop.net", require "evloop.sync", require "evloop.worker"
   open_own_port()
   OWN_ADDRESS.port, current[OWN_PORT] = own_port, own_port
-  local mutex = sync.mutex()
-  objects = {
-    listener,
-    await(require("evloop.fs").open("file", "w")),
-    require("evloop.fs").watch ".",
-    require("evloop.process").spawn { "cat", stdin = "pipe", stdout = "pipe" },
-    require("evloop.signal").watch "USR2",
-    net.udp(),
-    sync.channel(1),
-    mutex,
-    await(mutex:acquire()),
-    ev.promise(),
-    ev.sleep(5),
-    worker.channel(1),
-    worker.pool(1),
-    worker.current(),
-    worker.job(math.random),
-  }
-  add_objects(stream_pair())
+  local fs, loop = require "evloop.fs", worker.current()
+  objects, specimens = {}, {}
+  specimen(listener, "Listener")
+  specimen(await(fs.open("file", "w")), "Stream")
+  specimen(fs.watch ".", "Watcher")
+  specimen(require("evloop.process").spawn { "cat", stdin = "pipe", stdout = "pipe" }, "Process")
+  specimen(require("evloop.signal").watch "USR2", "SignalWatch")
+  specimen(require("evloop.terminal").raw(), "RawMode")
+  specimen(net.udp(), "Udp")
+  specimen(sync.channel(1), "Channel")
+  specimen(await(specimen(sync.mutex(), "Semaphore"):acquire()), "Permit")
+  specimen(await(specimen(sync.pool { size = 1, create = ev.now }, "Pool"):acquire()), "Lease")
+  specimen(ev.context(), "Context")
+  specimen(ev.promise(), "Promise")
+  specimen(worker.pool(1), "Worker", "WorkerPool", "ThreadWorker")
+  specimen(loop, "RunLoop")
+  specimen(loop:create_worker { thread = false }, "LocalWorker")
+  specimen(worker.job(math.random), "Job")
+  add_objects(ev.sleep(5), worker.channel(1), stream_pair())
   stock_sockets()
   if has_tls then
     stock_secure_streams()
@@ -321,7 +342,7 @@ local function stock_objects()
     stock_http()
   end
   ev.group(function(g)
-    objects[#objects + 1] = g
+    specimen(g, "Group")
     await(ev.sleep(20))
   end)
 end
@@ -349,16 +370,6 @@ local function judge(name, ok, ...)
   end
 end
 
-local function call_one()
-  local arguments, target = { any_value(), any_value(), any_value(), any_value() }, pick(functions)
-  if math.random(3) > 1 then
-    local object = pick(objects)
-    target = pick(methods_of(object))
-    arguments[1] = math.random(8) > 1 and object or arguments[1]
-  end
-  judge(target[1], pcall(target[2], table.unpack(arguments, 1, math.random(0, 4))))
-end
-
 local in_main_call = false
 
 -- It ends whatever main code is waiting for, and itself last, as `run` would wait for it too.
@@ -372,6 +383,52 @@ local function watch_over()
     local _ = in_main_call and core.abort_handles()
   end)
   return alarm
+end
+
+-- Chance might pass a call over, so each also has its turn: { name, function[, class] }.
+local turns
+
+local function list_turns()
+  turns = table.move(functions, 1, #functions, 1, {})
+  for _, class in ipairs(sorted_names(face.classes, "table")) do
+    local object = specimens[class]
+    assert(object or INTERNAL[class] or not (has_tls and has_http), "no specimen of " .. class)
+    local methods, known = object and methods_of(object) or {}, {}
+    for _, method in ipairs(methods) do
+      known[method[2]] = true
+    end
+    for _, name in ipairs(object and face.classes[class] or {}) do
+      local method = name:find "^__" and getmetatable(object)[name] or object[name]
+      assert(type(method) == "function", ("the specimen of %s lacks %s"):format(class, name))
+      methods[#methods + 1] = not known[method] and { class .. ":" .. name, method } or nil
+    end
+    for _, method in ipairs(methods) do
+      turns[#turns + 1] = { method[1], method[2], class }
+    end
+  end
+end
+
+local function judge_failure(err)
+  judge("a task", false, err)
+end
+
+local function call_one()
+  local arguments, target = { any_value(), any_value(), any_value(), any_value() }, pick(functions)
+  if #turns > 0 and math.random(2) == 1 then
+    target = table.remove(turns, math.random(#turns))
+    arguments[1] = specimens[target[3]] or arguments[1]
+  elseif math.random(3) > 1 then
+    local object = pick(objects)
+    target = pick(methods_of(object))
+    arguments[1] = math.random(8) > 1 and object or arguments[1]
+  end
+  local count = math.random(target[3] and 1 or 0, 4)
+  judge(target[1], pcall(target[2], table.unpack(arguments, 1, count)))
+  -- Some calls take away what the test itself needs.
+  ev.on_error(judge_failure)
+  if target[2] == debug.reset and in_main_call then
+    watch_over()
+  end
 end
 
 local function call_from_main()
@@ -403,19 +460,21 @@ if has_tls then
   assert(made.code == 0, made.stderr)
 end
 
-ev.on_error(function(err)
-  judge("a task", false, err)
-end)
+ev.on_error(judge_failure)
 for _ = 1, CALLS // 100 do
   stock_objects()
+  if not turns then
+    list_turns()
+  end
   for _ = 1, 100 do
     pick(WAYS)()
   end
   collectgarbage()
   ev.event_loop_stop()
-  debug.reset()
+  debug.reset { all = true }
   listener:close()
 end
+assert(#turns == 0, "too few calls for each to have its turn")
 
 for name, err in pairs(unclear) do
   print(name, err)

@@ -14,11 +14,12 @@ core.internal_code()
 ---@field sock any
 ---@field params table
 ---@field seconds number
-local Connection = {}
+local Connection = { __name = "HTTPS connection" }
 
 ---@param name string
 ---@return function?
 function Connection:__index(name)
+  options.check_self("__index", self, Connection)
   return Connection[name]
     or type(self.sock[name]) == "function" and function(_, ...)
       return self.sock[name](self.sock, ...)
@@ -29,6 +30,7 @@ end
 ---The time-out is the module's, and not that of socket.http.
 ---@return integer
 function Connection:settimeout()
+  options.check_self("settimeout", self, Connection)
   return self.sock:settimeout(self.seconds)
 end
 
@@ -36,6 +38,7 @@ end
 ---@param port integer|string
 ---@return integer?, string?
 function Connection:connect(host, port)
+  options.check_self("connect", self, Connection)
   local ok, err = self.sock:connect(host, port)
   local secure
   if ok then
@@ -62,6 +65,7 @@ return function(https)
   ---@param request? table LuaSec's parameters, among which socket.http leaves its own
   ---@return function create for socket.http
   function https.tcp(request)
+    options.check_type("tcp", 1, request or {}, "table")
     local given, params = redirects.parameters_of(request or {}), {}
     for name in pairs(parameters.TYPES) do
       params[name] = given[name]
