@@ -1,4 +1,4 @@
--- The soak's accounts. Each end of a transfer enters what it has sent or received, and after a round
+-- The soak's accounts. Each end of a transfer enters what it has sent or received. After a round,
 -- the two sides of every account must agree in number, size and checksum.
 
 local ledger = {}

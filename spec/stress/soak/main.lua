@@ -1,6 +1,6 @@
--- lua main.lua SECONDS: all that is in activities/ at once, on loopback, with the loop thread on and
--- main code busy. After each round, every byte must be accounted for. At the end, memory, descriptors
--- and threads must be where they were after the first rounds.
+-- lua main.lua SECONDS: all that is in activities/ at once, on loopback, with the loop thread on
+-- and main code busy. After each round, every byte must be accounted for. At the end, memory,
+-- descriptors and threads must be where they were after the first rounds.
 
 local SECONDS = assert(tonumber(arg[1]), "usage: main.lua SECONDS")
 local ROUND_MS, STUCK_MS = 500, 120000

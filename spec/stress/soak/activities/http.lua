@@ -41,15 +41,17 @@ local handler = http.router {
     return 200, {}, request.body
   end,
   ["GET /endless"] = function()
-    return 200, {}, function(out)
-      local _ <close> = on_close(function()
-        ledger.received("http, left a reply", "")
-      end)
-      while true do
-        await(out:write(NOISE))
-        await(ev.sleep(1))
+    return 200,
+      {},
+      function(out)
+        local _ <close> = on_close(function()
+          ledger.received("http, left a reply", "")
+        end)
+        while true do
+          await(out:write(NOISE))
+          await(ev.sleep(1))
+        end
       end
-    end
   end,
   ["POST /unfinished/:id"] = function(request)
     local size = tonumber(request.query.size)

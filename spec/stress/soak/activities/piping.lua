@@ -52,7 +52,10 @@ function activities.proxy()
 end
 
 function activities.child()
-  ledger.received("pipe_to, child", fixtures.round_trip(connect_cat(), ledger.sent "pipe_to, child"))
+  ledger.received(
+    "pipe_to, child",
+    fixtures.round_trip(connect_cat(), ledger.sent "pipe_to, child")
+  )
 end
 
 function activities.file()
