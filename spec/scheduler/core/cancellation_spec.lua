@@ -13,6 +13,24 @@ end
 
 describe("cancel", function()
   helpers.each_mode(function()
+    it("drops an operation that has failed at its call, as it would a pending one", function()
+      local gate, channel = ev.promise(), require("evloop.sync").channel()
+      local sent
+      local task = spawn(function()
+        await(gate)
+        sent = channel:send "too late"
+        await(sent)
+      end)
+      channel:close()
+      ev.exclusive(function()
+        gate:resolve()
+        task:cancel()
+      end)
+      assert.equal("cancelled", failure_of(task).code)
+      assert.equal("rejected", sent:state())
+      assert.same({}, (select(2, require("evloop.debug").reset())))
+    end)
+
     it("rejects a pending promise for all its waiters, once", function()
       local p = ev.promise()
       local waiter = spawn(failure_of, p)

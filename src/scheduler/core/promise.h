@@ -36,6 +36,7 @@ enum {
   MARKED = 1 << 10,                /* during a search */
   KEPT = 1 << 11,                  /* see debug.keep */
   EXIT_COUNTED = 1 << 12,          /* in the loop's `failures.counted_at_exit` */
+  FAILED_AT_CALL = 1 << 13,        /* an operation that never got under way */
   INHERITED = FROM_HANDLER | KEPT, /* a promise has these from the task that makes it */
 };
 

@@ -13,7 +13,10 @@ void promise_wrap(lua_State *L, Loop *loop, PromiseState state) {
   Promise *promise = promise_new_plain(L, loop);
   lua_insert(L, -2);
   int index = lua_gettop(L) - 1;
-  if (state == REJECTED) trace_rejection(L, loop, index, index + 1);
+  if (state == REJECTED) {
+    promise->flags |= FAILED_AT_CALL;
+    trace_rejection(L, loop, index, index + 1);
+  }
   promise_settle_at(L, loop, promise, index, state, 1);
 }
 
