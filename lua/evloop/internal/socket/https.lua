@@ -17,7 +17,7 @@ core.internal_code()
 local Connection = { __name = "HTTPS connection" }
 
 ---@param name string
----@return function?
+---@return any
 function Connection:__index(name)
   options.check_self("__index", self, Connection)
   return Connection[name]
