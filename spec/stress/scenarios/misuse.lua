@@ -377,10 +377,13 @@ local function watch_over()
   local alarm = ev.sleep(3)
   ev.spawn(function()
     await(alarm)
-    for _, handle in ipairs(in_main_call and debug.handles() or {}) do
-      local _ = handle.promise and handle.promise:cancel()
+    if in_main_call then
+      core.set_kept(false)
+      for _, handle in ipairs(debug.handles()) do
+        local _ = handle.promise and handle.promise:cancel()
+      end
+      core.abort_handles()
     end
-    local _ = in_main_call and core.abort_handles()
   end)
   return alarm
 end
