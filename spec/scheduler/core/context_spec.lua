@@ -108,6 +108,19 @@ describe("a context", function()
         end
       end)
 
+      it("keeps it for the task whose generator has failed, and not for its closer", function()
+        local context, get = variable()
+        local generator = ev.coroutine.create(ev.with_timeout)
+        assert.is_false((ev.coroutine.resume(generator, 60000, function()
+          context:set "inside"
+          error "broken"
+        end)))
+        assert.equal("inside", get())
+        context:set "later"
+        ev.coroutine.close(generator)
+        assert.equal("later", get())
+      end)
+
       it("names a bad argument", function()
         local context = ev.context()
         assert.matches("value expected", helpers.failure_of(context.set, context))

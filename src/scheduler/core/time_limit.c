@@ -149,36 +149,27 @@ static int body(lua_State *L, Loop *loop) {
   return return_results(L, LUA_OK, 0);
 }
 
-static const Class call_class;
-
-/* However the call ends, its caller gets the context values of the task, which is the user value.
- */
-static int close_call(lua_State *L, Loop *loop) {
-  object_check(L, loop, 1, &call_class);
-  if (!loop->used.contexts) return 0;
-  lua_getiuservalue(L, 1, 1);
-  context_push_values_of(L, lua_gettop(L));
-  context_set_values(L, loop);
-  return 0;
+/* However the call has ended, its caller gets the context values of the task at index 1. */
+static int task_ended(lua_State *L, int status, lua_KContext loop) {
+  if (((Loop *)loop)->used.contexts) {
+    luaL_checkstack(L, LUA_MINSTACK, NULL);
+    context_push_values_of(L, 1);
+    context_set_values(L, (Loop *)loop);
+  }
+  return status == LUA_OK || status == LUA_YIELD ? return_results(L, status, 2) : lua_error(L);
 }
-
-static const Function call_methods[] = {{"__close", close_call, ALWAYS}, {0}};
-static const Class call_class = {.name = "limited call", .methods = call_methods};
 
 static LoopFunction with_timeout;
 
 static int call_in_task(lua_State *L, Loop *loop) {
-  object_new(L, loop, &call_class, 0, 1);
-  slot_push(L, loop, SLOT_AWAIT);
   loop_push_function(L, loop, body, READS, 0);
   loop_push_function(L, loop, with_timeout, READS, 0);
-  lua_rotate(L, 1, 4);
-  Task *task = task_create(L, loop, 1, lua_gettop(L) - 3); /* the call, await, the task */
-  user_value_copy(L, 1, 1, 3);
-  lua_toclose(L, 1);
-  task_start(L, loop, task);
-  lua_callk(L, 1, LUA_MULTRET, 2, return_results);
-  return return_results(L, LUA_OK, 2);
+  lua_rotate(L, 1, 2);
+  task_start(L, loop, task_create(L, loop, 1, lua_gettop(L) - 1));
+  slot_push(L, loop, SLOT_AWAIT);
+  lua_pushvalue(L, 1);
+  int status = lua_pcallk(L, 1, LUA_MULTRET, 0, (lua_KContext)loop, task_ended);
+  return task_ended(L, status, (lua_KContext)loop);
 }
 
 static int with_timeout(lua_State *L, Loop *loop) {
