@@ -9,8 +9,10 @@
 #define SEARCH_TIMEOUT MILLISECOND
 
 /* Setting a hook visits every frame. Requests come by the clock, however little processor time main
- * code gets, so arming may take only this part of its time. */
+ * code gets, so arming again for the same request may take only this part of its time. The pause is
+ * bounded, as the process may have been stopped while it was arming. */
 #define ARMING_SHARE 8
+#define MAX_ARMING_PAUSE SECOND
 
 /* Guarding a `pairs` loop may take this part of the time that tasks have waited. */
 #define GUARD_SHARE 8
@@ -75,7 +77,8 @@ static void on_interrupt(void *argument, bool in_system_call) {
   if (began_at < points->next_arming) return;
   loop_arm_running(loop, arm, points);
   arm(points->followed, points);
-  points->next_arming = began_at + ARMING_SHARE * (clock_now() - began_at);
+  points->next_arming =
+      began_at + earlier(ARMING_SHARE * (clock_now() - began_at), MAX_ARMING_PAUSE);
 }
 
 static bool runs_main_code(const Loop *loop) {
@@ -299,6 +302,8 @@ lua_State *safe_points_leave(SafePoints *points) {
   if (points->interrupt) {
     interrupt_clear_target(points->interrupt);
     disarm_all(points);
+    /* The next request must not be put off: some system calls get only its first signal. */
+    atomic_store_explicit(&points->next_arming, 0, memory_order_relaxed);
   }
   return atomic_exchange(loop_coroutine(points->loop), NULL);
 }
