@@ -38,6 +38,7 @@ void *source_new(lua_State *L, Loop *loop, const SourceKind *kind, size_t size) 
 
 void source_attach(Loop *loop, Source *source, int fd) {
   source->watch.fd = fd;
+  if (fd != NO_DESCRIPTOR) watch_claim(&loop_reactor(loop)->watches, &source->watch);
   handle_add(loop, &source->handle, &kind_of(source)->handle);
 }
 

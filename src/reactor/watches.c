@@ -70,6 +70,16 @@ static bool attach(Watches *watches, Watch *watch) {
   return true;
 }
 
+void watch_claim(Watches *watches, Watch *watch) { attach(watches, watch); }
+
+bool watches_own(const Watches *watches, int fd) {
+  if ((size_t)fd >= watches->capacity) return false;
+  LIST_EACH(link, watches->slots[fd].watches) {
+    if (!CONTAINER_OF(link, Watch, sharing)->foreign) return true;
+  }
+  return false;
+}
+
 int watch_set(Watches *watches, Watch *watch, unsigned wanted) {
   if (!link_in_use(&watch->sharing) && !attach(watches, watch)) return ENOMEM;
   WatchSlot *slot = &watches->slots[watch->fd];
@@ -80,14 +90,19 @@ int watch_set(Watches *watches, Watch *watch, unsigned wanted) {
   return error;
 }
 
-void watch_stop(Watches *watches, Watch *watch) {
+void watch_forget(Watches *watches, Watch *watch) {
   if (!link_in_use(&watch->sharing)) return;
-  WatchSlot *slot = &watches->slots[watch->fd];
-  list_remove(&slot->watches, &watch->sharing);
+  list_remove(&watches->slots[watch->fd].watches, &watch->sharing);
   list_discard(&watches->ready, &watch->queued);
   watches->foreign -= watch->foreign;
   set_wanted(watches, watch, 0);
   watch->found = 0;
+}
+
+void watch_stop(Watches *watches, Watch *watch) {
+  if (!link_in_use(&watch->sharing)) return;
+  watch_forget(watches, watch);
+  const WatchSlot *slot = &watches->slots[watch->fd];
   if (interest_of(slot) != slot->polled) renew(watches, watch->fd);
 }
 

@@ -35,11 +35,19 @@ typedef struct Watches {
   int error; /* of the last wait on the poller, until somebody takes it */
 } Watches;
 
+/* Makes a new watch known without any interest, if there is memory. `watches_own` then holds for
+ * its descriptor until watch_stop. */
+void watch_claim(Watches *watches, Watch *watch);
+bool watches_own(const Watches *watches, int fd);
+
 /* Sets the interest: IO_READ, IO_WRITE, both or 0. Returns 0 or poller_set's error. */
 int watch_set(Watches *watches, Watch *watch, unsigned wanted);
 
 /* Ends all interest. Call it before closing the descriptor. */
 void watch_stop(Watches *watches, Watch *watch);
+
+/* The same, but the poller is not told. */
+void watch_forget(Watches *watches, Watch *watch);
 
 /* Queues the watches that these events are for. */
 void watches_dispatch(Watches *watches, const PollEvent *events, int count);

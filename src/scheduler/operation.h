@@ -464,7 +464,7 @@ static inline bool io_watch(Loop *loop, Watch *watch, unsigned events) {
 
 /* Call it before closing the descriptor. The child of a fork shares its parent's poller. */
 static inline void io_unwatch(Loop *loop, Watch *watch) {
-  if (!loop_forked(loop)) watch_stop(&loop_reactor(loop)->watches, watch);
+  (loop_forked(loop) ? watch_forget : watch_stop)(&loop_reactor(loop)->watches, watch);
 }
 
 /* Sets what is called after the handles have finished: with the loop as that ends, and with NULL,

@@ -87,6 +87,14 @@ sockets.each_mode(function(mode)
       require("sys").close(fd)
     end)
 
+    it("from_fd takes a descriptor that is only waited for, and takes it once #unix", function()
+      local fd = require("sys").dup(own(net.udp()):fd())
+      local wait = ev.readable(fd):next()
+      own(net.from_fd(fd))
+      wait:cancel()
+      assert.equal("EBUSY", code_of(net.from_fd, fd))
+    end)
+
     it("a handle keeps its descriptor to itself until it is closed", function()
       for _, handle in ipairs { net.listen(), net.udp(), (sockets.pair()) } do
         assert.equal("EBUSY", code_of(net.from_fd, handle:fd()))

@@ -134,6 +134,7 @@ void stream_attach(Loop *loop, Stream *stream, const Transport *transport, int f
                    unsigned directions) {
   stream->transport = transport;
   stream->watch = (Watch){.fd = fd, .fire = on_event};
+  if (fd >= 0) watch_claim(&loop_reactor(loop)->watches, &stream->watch);
   bool is_polled = !transport->is_file && !stream_is_stacked(stream);
   stream->read_needs = is_polled ? IO_READ : 0;
   stream->write_needs = is_polled ? IO_WRITE : 0;
