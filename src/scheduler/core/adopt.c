@@ -72,7 +72,7 @@ static void become_alias(lua_State *L, Promise *promise, int index) {
   lua_setiuservalue(L, index, 1);
   promise->kind = &alias_kind;
   promise->traits = PASSIVE;
-  promise->flags &= ~(PINNED | WEAK);
+  promise->flags &= ~(PINNED | WEAK | HAS_WITNESS);
 }
 
 bool promise_is_adopting(const Promise *promise) {

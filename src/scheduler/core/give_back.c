@@ -25,6 +25,7 @@ void promise_reclaim(lua_State *L, Loop *loop, Promise *promise) {
   promise_push(L, promise);
   promise_push_outcome(L, -1);
   promise->state = PENDING;
+  promise->flags &= ~HAS_WITNESS;
   promise->kind->on_reopen(L, loop, promise);
   lua_settop(L, top);
 }

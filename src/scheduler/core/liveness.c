@@ -14,17 +14,30 @@ static bool waits_weakly(const Waiter *waiter) {
           waiter->on->starter == promise_author(waiter->owner));
 }
 
+/* A waiter that is found to be strong becomes a *witness*. There is no need to search again until
+ * a witness leaves or turns weak. */
+static bool take_as_witness(Link *link) {
+  const Waiter *waiter = CONTAINER_OF(link, Waiter, link);
+  if (waits_weakly(waiter)) return false;
+  waiter->owner->flags |= WITNESS;
+  waiter->on->flags |= HAS_WITNESS;
+  return true;
+}
+
+static void doubt_witness(const Waiter *waiter) {
+  if (waiter->owner->flags & WITNESS) waiter->on->flags &= ~HAS_WITNESS;
+}
+
 /* A promise's `unchecked` says how many of its newest waiters may be strong, so that a crowd of
  * weak ones is not searched for each that joins it. It is 0, or wraps round to that, if any may be.
  */
 static bool has_strong_waiter(Promise *promise) {
+  if (promise->flags & HAS_WITNESS) return true;
   size_t left = promise->unchecked ? promise->unchecked : SIZE_MAX;
   Link *newer = promise->waiters;
   for (Link *older = newer; older && left-- > 0; older = list_after(promise->waiters, older)) {
     newer = newer->previous;
-    if (!waits_weakly(CONTAINER_OF(older, Waiter, link)) ||
-        !waits_weakly(CONTAINER_OF(newer, Waiter, link)))
-      return true;
+    if (take_as_witness(older) || take_as_witness(newer)) return true;
   }
   promise->unchecked = 1;
   return false;
@@ -41,7 +54,10 @@ static void reweigh(lua_State *L, Loop *loop, Promise *promise) {
   liveness_count(loop, promise);
   EACH_INPUT(input, L, promise) {
     if (!link_in_use(&input->link)) continue;
-    if (!(promise->flags & WEAK)) input->on->unchecked = 0;
+    if (promise->flags & WEAK)
+      doubt_witness(input);
+    else
+      input->on->unchecked = 0;
     promise_visit_anchored(L, loop, input->on, reweigh);
   }
 }
@@ -54,6 +70,7 @@ void liveness_joined(lua_State *L, Loop *loop, const Waiter *waiter) {
 }
 
 void liveness_left(lua_State *L, Loop *loop, const Waiter *waiter) {
+  doubt_witness(waiter);
   bool weak = waiter->on->flags & WEAK;
   if (waiter->on->waiters ? weak : !weak) return;
   promise_visit_anchored(L, loop, waiter->on, reweigh);

@@ -31,12 +31,14 @@ enum {
   UNOBSERVED = 1 << 5,   /* it is among the failures to report */
   FROM_HANDLER = 1 << 6, /* the on_error handler has made it, or something that that made */
   UNREFERENCED = 1 << 7,
-  WEAK = 1 << 8,                   /* unref'd, or waited for only on behalf of such */
-  COUNTED = 1 << 9,                /* in the loop's `alive` */
-  MARKED = 1 << 10,                /* during a search */
-  KEPT = 1 << 11,                  /* see debug.keep */
-  EXIT_COUNTED = 1 << 12,          /* in the loop's `failures.counted_at_exit` */
-  FAILED_AT_CALL = 1 << 13,        /* an operation that never got under way */
+  WEAK = 1 << 8,            /* unref'd, or waited for only on behalf of such */
+  COUNTED = 1 << 9,         /* in the loop's `alive` */
+  MARKED = 1 << 10,         /* during a search */
+  KEPT = 1 << 11,           /* see debug.keep */
+  EXIT_COUNTED = 1 << 12,   /* in the loop's `failures.counted_at_exit` */
+  FAILED_AT_CALL = 1 << 13, /* an operation that never got under way */
+  HAS_WITNESS = 1 << 14,    /* a waiter that was found to be strong still is: see liveness.c */
+  WITNESS = 1 << 15,        /* it has been the owner of such a waiter */
   INHERITED = FROM_HANDLER | KEPT, /* a promise has these from the task that makes it */
 };
 
