@@ -36,6 +36,15 @@ local function chain(link, root)
   return p
 end
 
+-- The numbers from 1 to `count`, far from their order.
+local function scattered(count)
+  local numbers = {}
+  for i = 1, count do
+    numbers[i] = i * 7919 % count + 1
+  end
+  return numbers
+end
+
 describe("at scale,", function()
   it(CROWD .. " tasks can be pending at once", function()
     local source = ([[
@@ -62,7 +71,7 @@ describe("at scale,", function()
     assert.equal(DEPTH, await(ev.await_all(timers)).n)
   end)
 
-  -- The sizes in the next two are such that work which grows with their square takes minutes.
+  -- The sizes in the next few are such that work which grows with their square takes minutes.
 
   it(DEPTH .. " unref'd waiters join one promise", function()
     local gate, woken = ev.promise(), 0
@@ -77,7 +86,65 @@ describe("at scale,", function()
     assert.equal(DEPTH, woken)
   end)
 
+  for _, module in ipairs { "sync", "worker" } do
+    it("a " .. module .. " channel puts what comes back in its old order", function()
+      local count = DEPTH // 2
+      local channel, waits, gate = require("evloop." .. module).channel(count), {}, ev.promise()
+      for i = 1, count do
+        channel:try_send(i)
+        waits[i] = ev.await_all({ channel:receive(), gate }):next()
+      end
+      assert.is_nil(channel:try_receive())
+      for _, i in ipairs(scattered(count)) do
+        waits[i]:cancel()
+      end
+      ev.run()
+      for i = 1, count do
+        assert(channel:try_receive() == i)
+      end
+    end)
+  end
+
+  it("unref'd waiters come on both sides of one that keeps the loop alive", function()
+    local gate = ev.sleep(600000)
+    local function crowd()
+      for _ = 1, DEPTH // 2 do
+        gate:catch(type):unref()
+      end
+    end
+    crowd()
+    local strong = gate:catch(type)
+    crowd()
+    strong:unref()
+    ev.run()
+    assert.is_true(gate:cancel())
+    ev.run()
+  end)
+
   sockets.in_mode("cooperative", function()
+    it("queued writes that are awaited in any order settle in theirs #unix", function()
+      local stream, peer = sockets.pair()
+      local count, bulk, writes, settled = DEPTH // 2, ("a"):rep(16 << 20), {}, {}
+      stream:write(bulk)
+      for i = 1, count do
+        writes[i] = stream:write "b"
+      end
+      for _, i in ipairs(scattered(count)) do
+        local waiter = writes[i]:next(function()
+          settled[#settled + 1] = i
+        end)
+        if i % 2 == 1 then
+          waiter:cancel()
+        end
+      end
+      await(peer:read_exactly(#bulk + count))
+      await(writes[count]:next())
+      assert.equal(count // 2, #settled)
+      for i = 1, #settled do
+        assert(settled[i] == 2 * i)
+      end
+    end)
+
     it("a read that is cancelled and tried again goes on where it had got to", function()
       local stream, peer = sockets.pair()
       local text = ("a"):rep(8 << 20)

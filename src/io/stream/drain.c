@@ -6,13 +6,19 @@
 /* Its first user value is the stream, while it is pending. */
 typedef struct Drain {
   Promise promise;
-  Link link;
+  HeapNode node;
   Stream *stream;
   uint64_t target; /* for the output's `sent` */
   DrainGoal goal;
 } Drain;
 
-static Drain *drain_of(Link *link) { return CONTAINER_OF(link, Drain, link); }
+static Drain *drain_of(HeapNode *node) { return CONTAINER_OF(node, Drain, node); }
+
+static bool comes_before(HeapNode *a, HeapNode *b) {
+  const Drain *one = drain_of(a), *other = drain_of(b);
+  if (one->target != other->target) return one->target < other->target;
+  return promise_id(&one->promise) < promise_id(&other->promise);
+}
 
 static bool has_succeeded(const Drain *drain) {
   if (drain->goal < DRAIN_SHUTDOWN) return drain->stream->output.sent >= drain->target;
@@ -53,22 +59,16 @@ static void try_settle(lua_State *L, Loop *loop, Promise *promise) {
 static void on_wait(lua_State *L, Loop *loop, Promise *promise) {
   Drain *drain = (Drain *)promise;
   try_settle(L, loop, promise);
-  if (!promise_pending(promise) || link_in_use(&drain->link)) return;
+  if (!promise_pending(promise) || heap_node_in_use(&drain->node)) return;
   if (drain->stream->handle.unreferenced) promise_unref(L, loop, promise);
-  List *list = &drain->stream->drains[drain->goal];
-  if (!*list || drain->target < drain_of(*list)->target) {
-    list_prepend(list, &drain->link);
-    return;
-  }
-  Link *next = *list; /* the list is a ring, and the place is usually at its end */
-  while (drain_of(next->previous)->target > drain->target) next = next->previous;
-  list_append(&next, &drain->link);
+  heap_add(&drain->stream->drains[drain->goal], &drain->node, comes_before);
 }
 
 static void leave(lua_State *L, Loop *loop, Promise *promise) {
   (void)loop;
   Drain *drain = (Drain *)promise;
-  list_discard(&drain->stream->drains[drain->goal], &drain->link);
+  if (heap_node_in_use(&drain->node))
+    heap_remove(&drain->stream->drains[drain->goal], &drain->node, comes_before);
   if (promise_pending(promise)) return;
   promise_push(L, promise);
   lua_pushnil(L);
@@ -93,10 +93,11 @@ void drain_push(lua_State *L, Loop *loop, Stream *stream, int index, DrainGoal g
 }
 
 void drains_settle(lua_State *L, Loop *loop, Stream *stream) {
-  for (List *list = stream->drains; list < stream->drains + DRAIN_GOALS; list++) {
-    while (*list && has_outcome(drain_of(*list))) {
+  for (Heap *heap = stream->drains; heap < stream->drains + DRAIN_GOALS; heap++) {
+    while (*heap && has_outcome(drain_of(*heap))) {
       deferred_add(loop, &stream->deferred); /* for the rest, if memory runs out at this one */
-      promise_visit_anchored(L, loop, &drain_of(list_pop(list))->promise, try_settle);
+      Drain *drain = drain_of(heap_remove(heap, *heap, comes_before));
+      promise_visit_anchored(L, loop, &drain->promise, try_settle);
     }
   }
 }
@@ -110,12 +111,12 @@ void drains_reject_writes(lua_State *L, Loop *loop, Stream *stream) {
 
 void drains_unref(lua_State *L, Loop *loop, const Stream *stream) {
   for (int goal = 0; goal < DRAIN_GOALS; goal++)
-    LIST_EACH(link, stream->drains[goal]) promise_unref(L, loop, &drain_of(link)->promise);
+    HEAP_EACH(node, stream->drains[goal]) promise_unref(L, loop, &drain_of(node)->promise);
 }
 
 bool drains_delay_stopping(const Stream *stream) {
-  for (int goal = DRAIN_CLOSE; goal < DRAIN_GOALS; goal++) LIST_EACH(link, stream->drains[goal]) {
-      if (promise_delays_stopping(&drain_of(link)->promise)) return true;
+  for (int goal = DRAIN_CLOSE; goal < DRAIN_GOALS; goal++) HEAP_EACH(node, stream->drains[goal]) {
+      if (promise_delays_stopping(&drain_of(node)->promise)) return true;
     }
   return false;
 }

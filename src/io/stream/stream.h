@@ -9,6 +9,7 @@
 
 #include "io/stream/input.h"
 #include "platform/descriptor.h"
+#include "platform/heap.h"
 #include "platform/thread.h"
 #include "scheduler/task.h"
 
@@ -167,7 +168,7 @@ struct Stream {
 
   Output output;
   FinalFlush final;
-  List drains[DRAIN_GOALS]; /* those that are awaited, the lowest target first */
+  Heap drains[DRAIN_GOALS]; /* those that are awaited, the lowest target first */
   List pipings;             /* the calls of pipe_to that lead here */
   List sending_pipings;     /* those that wait for their piece to be sent, the oldest first */
   Ending reached;           /* SHUT_DOWN or CLOSED, once the output has got there in good order */

@@ -50,19 +50,15 @@ static void subscribe(Endpoint *endpoint) {
     list_append(&endpoint->channel->notifiers, &notifier->link);
 }
 
-/* Puts a message before `next`, or last if that is NULL. */
-static void insert(SharedChannel *channel, Message *message, Link *next) {
-  if (next == channel->messages)
-    list_prepend(&channel->messages, &message->link);
-  else
-    list_append(next ? &next : &channel->messages, &message->link);
+static void note_arrival(SharedChannel *channel, const Message *message) {
   channel->has_carried |= message->channel_count > 0;
   if (channel->count++ == 0) notify_all(channel);
 }
 
 static void admit(SharedChannel *channel, Message **message) {
   (*message)->order = ++channel->last_order;
-  insert(channel, *message, NULL);
+  list_append(&channel->messages, &(*message)->link);
+  note_arrival(channel, *message);
   *message = NULL;
 }
 
@@ -105,14 +101,13 @@ static Message *take_message(Endpoint *endpoint, bool *closed) {
   *closed = true;
   if (!channel) return NULL;
   mutex_lock(&channel->mutex);
-  Link *link = list_pop(&channel->messages);
-  channel->returned = NULL;
+  Message *message = shared_channel_pop(channel);
   *closed = channel->closed;
-  set_waiting(endpoint, !link && !*closed);
-  if (link && channel->count-- >= channel->capacity) notify_all(channel);
+  set_waiting(endpoint, !message && !*closed);
+  if (message && channel->count-- >= channel->capacity) notify_all(channel);
   if (endpoint->waits) subscribe(endpoint);
   mutex_unlock(&channel->mutex);
-  return link ? message_of(link) : NULL;
+  return message;
 }
 
 /* With a capacity of 0, it is the asking that makes room for the endpoint's own senders. */
@@ -132,19 +127,14 @@ static void on_demand(Loop *loop, WaitQueue *receivers) {
   mutex_unlock(&endpoint->channel->mutex);
 }
 
-/* Messages mostly come back in their order, so the search starts at the last one that did. */
 static void put_back(SharedChannel *channel, Message *message) {
   if (!channel) {
     message_free(message);
     return;
   }
   mutex_lock(&channel->mutex);
-  Message *last = channel->returned;
-  Link *next = last && last->order < message->order ? &last->link : channel->messages;
-  while (next && message_of(next)->order < message->order)
-    next = list_after(channel->messages, next);
-  insert(channel, message, next);
-  channel->returned = message;
+  shared_channel_put_back(channel, message);
+  note_arrival(channel, message);
   mutex_unlock(&channel->mutex);
 }
 

@@ -10,7 +10,7 @@
  * long chain of channels is not built in quadratic time. */
 #define STEPS_PER_RELEASE 16
 
-/* The library's lock guards these, and is held for every static function. */
+/* The library's lock guards these, and is held for every function that uses them. */
 static List candidates;
 static bool sweep_is_due;
 static size_t steps_owed, channels_in_use;
@@ -18,8 +18,25 @@ static uint64_t reminders;
 
 static SharedChannel *channel_of(Link *link) { return CONTAINER_OF(link, SharedChannel, link); }
 
+static Message *returned_of(HeapNode *node) { return CONTAINER_OF(node, Message, node); }
+
+static bool is_older(HeapNode *a, HeapNode *b) {
+  return returned_of(a)->order < returned_of(b)->order;
+}
+
+void shared_channel_put_back(SharedChannel *channel, Message *message) {
+  heap_add(&channel->returned, &message->node, is_older);
+}
+
+Message *shared_channel_pop(SharedChannel *channel) {
+  if (channel->returned)
+    return returned_of(heap_remove(&channel->returned, channel->returned, is_older));
+  return channel->messages ? message_of(list_pop(&channel->messages)) : NULL;
+}
+
 static void empty_into(SharedChannel *channel, List *orphans) {
-  for (Link *link; (link = list_pop(&channel->messages));) list_append(orphans, link);
+  for (Message *message; (message = shared_channel_pop(channel));)
+    list_append(orphans, &message->link);
 }
 
 /* It has lost a user or a holder. */
@@ -30,7 +47,7 @@ static void reconsider(SharedChannel *channel, List *orphans) {
     empty_into(channel, orphans);
     mutex_destroy(&channel->mutex);
     free(channel);
-  } else if (channel->has_carried && channel->messages) {
+  } else if (channel->has_carried && (channel->messages || channel->returned)) {
     if (!link_in_use(&channel->link)) list_append(&candidates, &channel->link);
     sweep_is_due = true;
   }
@@ -53,15 +70,17 @@ static void release_orphans(List *orphans) {
 
 typedef void Visit(SharedChannel *held, List *alive);
 
-/* Visits each candidate that this one's messages hold. Returns the steps that it took. */
+/* These visit each candidate that is held, and return the steps that they took. */
+static size_t visit_message(const Message *message, Visit *visit, List *alive) {
+  for (uint32_t i = 0; i < message->channel_count; i++)
+    if (link_in_use(&message->channels[i]->link)) visit(message->channels[i], alive);
+  return 1 + message->channel_count;
+}
+
 static size_t visit_held(const SharedChannel *channel, Visit *visit, List *alive) {
   size_t steps = 1;
-  LIST_EACH(link, channel->messages) {
-    const Message *message = message_of(link);
-    steps += 1 + message->channel_count;
-    for (uint32_t i = 0; i < message->channel_count; i++)
-      if (link_in_use(&message->channels[i]->link)) visit(message->channels[i], alive);
-  }
+  HEAP_EACH(node, channel->returned) steps += visit_message(returned_of(node), visit, alive);
+  LIST_EACH(link, channel->messages) steps += visit_message(message_of(link), visit, alive);
   return steps;
 }
 

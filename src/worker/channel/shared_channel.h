@@ -12,9 +12,9 @@ typedef struct SharedChannel {
   List messages;
   lua_Integer count, capacity;
   uint64_t last_order;
-  Message *returned; /* the last that was given back, until one is taken */
-  List sends;        /* that wait for room */
-  int receivers;     /* endpoints that wait for a message */
+  Heap returned; /* messages that were given back: they come before the others */
+  List sends;    /* that wait for room */
+  int receivers; /* endpoints that wait for a message */
   bool closed;
   bool has_carried; /* a message that holds a channel */
   List notifiers;   /* to post at the next change */
@@ -28,6 +28,10 @@ typedef struct SharedChannel {
 
 /* The caller is its first user. Returns NULL if there is no memory. */
 SharedChannel *shared_channel_new(lua_Integer capacity);
+
+/* These need the mutex, and leave `count` as it is. The second returns NULL if there is none. */
+void shared_channel_put_back(SharedChannel *channel, Message *message);
+Message *shared_channel_pop(SharedChannel *channel);
 
 /* The caller uses or holds it already. */
 SharedChannel *shared_channel_use(SharedChannel *channel);

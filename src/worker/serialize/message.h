@@ -8,6 +8,7 @@
 #ifndef EVLOOP_WORKER_SERIALIZE_MESSAGE_H
 #define EVLOOP_WORKER_SERIALIZE_MESSAGE_H
 
+#include "platform/heap.h"
 #include "scheduler/task.h"
 
 BEGIN_INTERNAL
@@ -52,7 +53,10 @@ typedef struct Parcel {
 } Parcel;
 
 typedef struct Message {
-  Link link;
+  union {
+    Link link;
+    HeapNode node; /* while it is among those that were given back */
+  };
   uint64_t order; /* among all that its channel has had */
   uint32_t size, first_section, capacity, channel_count, parcel_count;
   bool is_tail;                    /* of a larger block, with which it is freed */
