@@ -81,15 +81,9 @@ static inline const Byte *trim_end(const Byte *start, const Byte *end) {
   return end;
 }
 
-static bool is_all(const char *text, size_t size, unsigned class) {
+bool head_is_token(const char *text, size_t size) {
   const Byte *end = (const Byte *)text + size;
-  return skip((const Byte *)text, end, class) == end;
-}
-
-bool head_is_token(const char *text, size_t size) { return size > 0 && is_all(text, size, TOKEN); }
-
-bool head_is_target(const char *text, size_t size) {
-  return size > 0 && is_all(text, size, TARGET);
+  return size > 0 && skip((const Byte *)text, end, TOKEN) == end;
 }
 
 bool head_is_value(const char *text, size_t size) {

@@ -97,9 +97,8 @@ FieldKind head_field_kind(const char *name, size_t size);
 /* The name of a kind, in lower case; NULL for FIELD_OTHER. */
 const char *head_field_name(FieldKind kind);
 
-/* Whether the text may be sent as a method or a field's name; as a target; as a field's value. */
+/* Whether the text may be sent as a method or a field's name; as a field's value. */
 bool head_is_token(const char *text, size_t size);
-bool head_is_target(const char *text, size_t size);
 bool head_is_value(const char *text, size_t size);
 
 /* Whether a list with commas has `word`, in any letter case. `word` has only small letters,

@@ -383,8 +383,8 @@ end
 
 ---Applies the time-outs. The server calls this now and then, so a request need not read the clock.
 ---@param now number
----@param heard_until number
-function Connection:check(now, heard_until)
+---@param polled_at number all input from before this time has been taken in
+function Connection:check(now, polled_at)
   local phase = self.phase
   if phase == "upgraded" or self.dropped then
     return
@@ -397,7 +397,7 @@ function Connection:check(now, heard_until)
   end
   if not self.since then
     self.since = now
-  elseif heard_until - self.since >= self.server.timeouts[TIMEOUT_OF[phase]] then
+  elseif polled_at - self.since >= self.server.timeouts[TIMEOUT_OF[phase]] then
     if phase == "busy" then
       self.since = now
       self:check_stall()

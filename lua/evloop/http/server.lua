@@ -89,11 +89,11 @@ local function check_connections(state)
   repeat
     await(sleep(math.max(interval, 1)))
     -- The loop may have been held up, so it first takes in what has arrived by this time.
-    local heard_until = ev.now()
+    local polled_at = ev.now()
     await(sleep(0))
     local now = ev.now()
     for connection in pairs(state.connections) do
-      connection:check(now, heard_until)
+      connection:check(now, polled_at)
     end
     state.idle = nil
   until state.count == 0
