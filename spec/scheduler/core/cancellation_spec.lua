@@ -13,22 +13,78 @@ end
 
 describe("cancel", function()
   helpers.each_mode(function()
-    it("drops an operation that has failed at its call, as it would a pending one", function()
-      local gate, channel = ev.promise(), require("evloop.sync").channel()
-      local sent
-      local task = spawn(function()
-        await(gate)
-        sent = channel:send "too late"
-        await(sent)
+    describe("of a task whose operation fails at its call", function()
+      local reset = require("evloop.debug").reset
+
+      local function send(module)
+        local channel = require(module or "evloop.sync").channel()
+        channel:close()
+        return channel:send "too late"
+      end
+
+      local function count_reports(body)
+        local gate = ev.promise()
+        local task = spawn(function()
+          await(gate)
+          return body()
+        end)
+        ev.exclusive(function()
+          gate:resolve()
+          task:cancel()
+        end)
+        failure_of(task)
+        await(sleep(1))
+        return #select(2, reset())
+      end
+
+      -- stylua: ignore
+      for how, body in pairs {
+        ["awaited"] = function() await(send()) end,
+        ["returned"] = send,
+        ["that has a promise of its own kind"] = function() await(send "evloop.worker") end,
+        ["under timeout"] = function() await(ev.timeout(send(), 1000)) end,
+        ["under with_timeout"] = function() ev.with_timeout(1000, send) end,
+        ["in a generator"] = function() ev.coroutine.wrap(ev.with_timeout)(1000, send) end,
+        ["in a race"] = function() await(ev.race { send(), sleep(1000) }) end,
+        ["among others"] = function() await(ev.await_all_settled { send(), sleep(1000) }) end,
+        ["in a chain"] = function() await(send():next(print)) end,
+        ["in a child"] = function() await(spawn(function() await(send()) end)) end,
+      } do
+        it("drops it, as it would a pending one: " .. how, function()
+          assert.equal(0, count_reports(body))
+        end)
+      end
+
+      it("reports a child's own error that follows it", function()
+        local function child()
+          failure_of(send())
+          error "its own"
+        end
+        assert.equal(
+          1,
+          count_reports(function()
+            await(spawn(child))
+          end)
+        )
       end)
-      channel:close()
-      ev.exclusive(function()
-        gate:resolve()
-        task:cancel()
+
+      it("reports one that the cancellation would not have reached", function()
+        local sent = send()
+        assert.equal(
+          1,
+          count_reports(function()
+            await(ev.timeout(sent, 1000))
+          end)
+        )
+        await(spawn(function()
+          local older = send()
+          pcall(ev.with_timeout, 1, function()
+            pcall(await, sleep(60000))
+            await(older)
+          end)
+        end))
+        assert.equal(1, #select(2, reset()))
       end)
-      assert.equal("cancelled", failure_of(task).code)
-      assert.equal("rejected", sent:state())
-      assert.same({}, (select(2, require("evloop.debug").reset())))
     end)
 
     it("rejects a pending promise for all its waiters, once", function()

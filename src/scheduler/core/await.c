@@ -47,10 +47,6 @@ FLATTEN static int resumed(lua_State *L, int status, lua_KContext context) {
 /* A cancelled task yields before it raises, or one that catches the error in a loop would never
  * let anything else run. */
 static void refuse_wait(lua_State *L, Loop *loop, Task *task) {
-  const Promise *promise = lua_touserdata(L, 1);
-  /* Had the operation been pending, cancellation would have ended it with no report. */
-  if (promise->flags & FAILED_AT_CALL && promise->starter == task->promise.id)
-    failure_observe(L, loop, 1);
   lua_pushvalue(L, 1);
   task_give_up(L, loop, task);
   if (task->cancellations_raised >= MAX_CATCHES)

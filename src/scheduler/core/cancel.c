@@ -66,6 +66,12 @@ bool promise_delays_stopping(const Promise *promise) {
 }
 
 static void cancel_if_abandoned(lua_State *L, Loop *loop, Promise *promise) {
+  /* Had the operation been pending, cancellation would have ended it with no report. */
+  if (promise->state == REJECTED && promise->flags & FAILED_AT_CALL) {
+    promise_push(L, promise);
+    failure_observe(L, loop, -1);
+    lua_pop(L, 1);
+  }
   if (!promise_pending(promise) || promise->traits & PASSIVE || promise->flags & SHARED ||
       is_waited_for(promise))
     return;

@@ -274,13 +274,22 @@ void promise_push_outcome(lua_State *L, int index) {
   }
 }
 
+/* Whether it is an operation, and the task that started it is running. */
+static bool is_at_call(const Loop *loop, const Promise *promise) {
+  return !promise->kind->next_input && !(promise->traits & RESOLVABLE) && loop->running.task &&
+         promise->starter == loop->running.task->promise.id;
+}
+
 /* What the outcome holds, if anything, is on top. `index` is 0 for an anchored promise. Its kind
  * may still need the first user value as it settles, so the outcome is stored after that. */
 ALWAYS_INLINE void conclude(lua_State *L, Loop *loop, Promise *promise, int index,
                             PromiseState state, Shape shape) {
   const Kind *kind = promise->kind;
   if (IS_CHECKED) assert(!promise->anchor || !loop_in_finaliser(L, loop));
-  if (UNLIKELY(state == REJECTED)) promise_claim(promise);
+  if (UNLIKELY(state == REJECTED)) {
+    promise_claim(promise);
+    if (is_at_call(loop, promise)) promise->flags |= FAILED_AT_CALL;
+  }
   promise->state = state;
   promise->shape = shape;
   promise->id = ++loop->serial;
@@ -338,6 +347,8 @@ void promise_forward(lua_State *L, Loop *loop, Promise *promise) {
   const Promise *source = lua_touserdata(L, -1);
   if (source->state == REJECTED) {
     trace_forward(L, promise);
+    promise_note_failed_input(promise, source);
+    if (promise->flags & FAILED_AT_CALL && promise->flags & CANCELLED) promise->flags |= OBSERVED;
     failure_observe(L, loop, -1);
   }
   if (source->shape != NO_VALUES) promise_push_outcome(L, -1);

@@ -36,7 +36,7 @@ enum {
   MARKED = 1 << 10,         /* during a search */
   KEPT = 1 << 11,           /* see debug.keep */
   EXIT_COUNTED = 1 << 12,   /* in the loop's `failures.counted_at_exit` */
-  FAILED_AT_CALL = 1 << 13, /* an operation that never got under way */
+  FAILED_AT_CALL = 1 << 13, /* an operation failed in the call that made it, and this with it */
   HAS_WITNESS = 1 << 14,    /* a waiter that was found to be strong still is: see liveness.c */
   WITNESS = 1 << 15,        /* it has been the owner of such a waiter */
   INHERITED = FROM_HANDLER | KEPT, /* a promise has these from the task that makes it */
@@ -170,6 +170,12 @@ PromiseCallback promise_leave_inputs;
 /* The task, by id, for which this promise's inputs would have been started. */
 static inline uint64_t promise_author(const Promise *promise) {
   return promise->traits & AUTHOR ? promise->id : promise->starter;
+}
+
+/* The pending promise may fail with the error of this input. */
+static inline void promise_note_failed_input(Promise *promise, const Promise *input) {
+  promise->flags &= ~FAILED_AT_CALL;
+  if (input->starter == promise_author(promise)) promise->flags |= input->flags & FAILED_AT_CALL;
 }
 
 static inline bool promise_has_one_waiter(const Promise *promise) {

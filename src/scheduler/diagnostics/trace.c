@@ -162,6 +162,7 @@ int trace_handler(lua_State *L) {
       !error_is_from_closing(L, loop, -1)) {
     promise_push(L, &loop->running.task->promise);
     push_origin(L, loop, 1);
+    if (lua_isnil(L, -1)) loop->running.task->promise.flags &= ~FAILED_AT_CALL; /* its own error */
     record(L, 1);
   }
   lua_settop(L, 1);
@@ -183,6 +184,7 @@ void trace_set(lua_State *L, int promise, int error) {
 }
 
 void trace_note_cause(lua_State *L, Loop *loop, int index) {
+  promise_note_failed_input(&loop->running.task->promise, lua_touserdata(L, index));
   promise_push(L, &loop->running.task->promise);
   if (registry_lookup_at(L, index, &traces) == LUA_TNIL) { /* an operation failed, not Lua code */
     lua_pop(L, 1);
