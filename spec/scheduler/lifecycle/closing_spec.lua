@@ -87,6 +87,21 @@ describe("closing the state", function()
       assert.same({ "both", "failing", "generator", "mixed", "none", "varargs" }, reported)
     end)
 
+    it("reports such a failure under a debug hook, which still gets its own events", function()
+      local stdout, stderr = run [[
+        ev.spawn(pcall, function()
+          local events = {}
+          local _ <close> = on_close(function() print(events.line, events.call) end)
+          local _ <close> = on_close(wait_forever)
+          local _ <close> = on_close(function() events = {}; error("hooked", 0) end)
+          debug.sethook(function(event) events[event] = true end, "l")
+          wait_forever()
+        end):unref()
+      ]]
+      assert.equal("true\tnil\n", stdout)
+      assert.equal("evloop: unobserved failure: hooked\n", stderr)
+    end)
+
     it("prints a failure whose on_error handler needs the loop", function()
       local _, stderr = run [[
         ev.event_loop_stop()

@@ -190,6 +190,21 @@ describe("Ctrl-C #signals", function()
       end)
     end
 
+    for _, next_handler in ipairs { "tidy", "spin" } do
+      it("reports a stopped task's failure that is followed by " .. next_handler, function()
+        local _, stderr = ended(([[
+          ev.run(pcall, function()
+            local _ <close> = guard(%s)
+            local _ <close> = guard(function() error("untidy", 0) end)
+            sys.signal_later(30, "INT")
+            spin()
+          end)
+        ]]):format(next_handler))
+        assert.matches("unobserved failure: untidy", stderr)
+        assert.equal(1, select(2, stderr:gsub("unobserved failure", "")), stderr)
+      end)
+    end
+
     it("stops a task that spins while main code spawns it, also after INT was watched", function()
       assert_interrupted(CLEANS_UP .. [[
         local watch = require("evloop.signal").watch "INT"

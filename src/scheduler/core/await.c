@@ -77,6 +77,10 @@ static int explain_refusal(lua_State *L, Loop *loop, Promise *promise) {
   loop_refuse_finaliser(L, loop, "await");
   promise_leave(L, loop, &(Waiter){.on = promise}); /* a request leaves its queue */
   loop_check_open(L, loop);
+  if (loop->running.who == CLEAN_UP) {
+    error_push_cancellation(L, loop);
+    return lua_error(L);
+  }
   if (!loop->running.task)
     return luaL_error(L, "the host forbids waiting outside a task: spawn one");
   if (!lua_isyieldable(L) || !loop->running.leaf)

@@ -22,8 +22,8 @@ void loop_arm_running(Loop *loop, void (*arm)(lua_State *, void *), void *argume
 }
 
 /* The main coroutine is no task's, and has the interpreter's hook after a Ctrl-C. */
-static void arm(lua_State *co, void *main) {
-  if (co != main) lua_sethook(co, on_count, LUA_MASKCOUNT, 1);
+static void arm(lua_State *co, void *loop) {
+  if (co != loop_main(loop)) task_set_hook(loop, co, on_count, LUA_MASKCOUNT, 1);
 }
 
 static bool applies(Loop *loop) {
@@ -32,7 +32,7 @@ static bool applies(Loop *loop) {
 }
 
 void stop_arm(Loop *loop) {
-  if (applies(loop)) loop_arm_running(loop, arm, loop->main);
+  if (applies(loop)) loop_arm_running(loop, arm, loop);
 }
 
 void stop_begin(Loop *loop, StopCause cause, Nanos delay, Nanos clean_up_time) {
@@ -83,7 +83,7 @@ static void stop_task(lua_State *L, Loop *loop, Nanos now) {
     loop->stop.clean_ups++;
     loop->stop.spared_until = now + SHORT_CLEAN_UP_TIME;
   }
-  arm(L, NULL);
+  arm(L, loop);
   if (L == task->co && await_suspends(L, loop) && (!first || may_catch(L))) {
     task->phase = TASK_STOPPED;
     lua_yield(L, 0);
@@ -102,9 +102,9 @@ static void on_count(lua_State *L, lua_Debug *event) {
   lua_pop(L, 1);
   Nanos now = clock_now();
   if (!applies(loop) || (loop->stop.cause == STOP_REPEATED && now < loop->stop.from))
-    lua_sethook(L, NULL, 0, 0);
+    task_set_hook(loop, L, NULL, 0, 0);
   else if (is_spared(loop, now))
-    lua_sethook(L, on_count, LUA_MASKCOUNT, INSTRUCTIONS_PER_CHECK);
+    task_set_hook(loop, L, on_count, LUA_MASKCOUNT, INSTRUCTIONS_PER_CHECK);
   else
     stop_task(L, loop, now);
 }

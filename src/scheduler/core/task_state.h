@@ -137,6 +137,9 @@ extern const Function chain_methods[];
 /* Closes the generators that `co` waits in, innermost first, and then `co`. Reports failures. */
 void task_close_coroutines(lua_State *L, Loop *loop, Task *task, lua_State *co);
 
+/* As lua_sethook, but keeps the hook of a coroutine that is being closed. Signal-safe. */
+void task_set_hook(Loop *loop, lua_State *co, lua_Hook hook, int mask, int count);
+
 /* context.c */
 
 /* Pushes the context values of the running code, or nil. The second pops such, and gives them to
