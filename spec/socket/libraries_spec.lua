@@ -224,6 +224,13 @@ describe("after socket.install(), #unix #luasocket", function()
       assert.equal(("cancelled closed\n"):rep(2), output)
     end)
 
+    it("a socket.http that is too old is refused by name", function()
+      local before = 'package.preload["socket.http"] = function() return { request = print } end'
+      local source = before .. ' require("evloop.socket").install() '
+      local output = services.output_of(mode, source .. 'print(pcall(require, "socket.http"))')
+      assert.matches("^false.*LuaSocket 3%.1 or later", output)
+    end)
+
     it("modules that were loaded before stop blocking, and verify", function()
       local before = [[
         local old = { http = require "socket.http", https = require "ssl.https" }

@@ -96,6 +96,7 @@ end
 ---@param http table socket.http
 ---@return table http
 function redirects.amend(http)
+  assert(http.schemes, "evloop.socket needs the socket.http of LuaSocket 3.1 or later")
   local send = http.request
   if not amended[send] then
     function http.request(request, body)
