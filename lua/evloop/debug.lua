@@ -64,8 +64,9 @@ local leftovers = core.leftovers
 local function cancel_all()
   local any = false
   for _, handle in ipairs(leftovers()) do
-    if handle.promise and handle.type ~= "promise" and handle.type ~= "timer" then
-      any = handle.promise:cancel() or any
+    local promise, is_plain = handle.promise, handle.type == "promise" or handle.type == "timer"
+    if promise and (not is_plain or core.is_adopting(promise)) then
+      any = promise:cancel() or any
     end
   end
   return any

@@ -158,6 +158,11 @@ static int in_task(lua_State *L, Loop *loop) {
   return 1;
 }
 
+static int is_adopting(lua_State *L, Loop *loop) {
+  lua_pushboolean(L, promise_is_adopting(promise_check(L, loop, 1)));
+  return 1;
+}
+
 /* For a task that outlasts its cancellation. */
 static int close_task(lua_State *L, Loop *loop) {
   task_close_if_suspended(L, loop, promise_check(L, loop, 1));
@@ -166,6 +171,7 @@ static int close_task(lua_State *L, Loop *loop) {
 
 INTERNAL const Function inspection_functions[] = {{"handles", handles, READS},
                                                   {"leftovers", leftovers, READS},
+                                                  {"is_adopting", is_adopting, READS},
                                                   {"set_kept", set_kept, MUTATES},
                                                   {"traceback", traceback, READS},
                                                   {"freeze_clock", freeze_clock, READS},
