@@ -199,28 +199,31 @@ describe("the loop", function()
       assert.equal("fulfilled", task:state())
     end)
 
-    it("is alive just while one of a sleep's many waiters is wanted, wherever that is", function()
-      local timer, middles, weak, strong = sleep(60000), {}, {}, {}
-      math.randomseed(7)
-      for _ = 1, 2000 do
-        local index = math.random(math.random(12))
-        if not middles[index] then
-          middles[index] = timer:next(os.time)
-          weak[index] = middles[index]:next(os.time):unref()
-        elseif strong[index] then
-          strong[index]:cancel()
-          strong[index] = nil
-        elseif next(strong) or math.random(2) == 1 then
-          weak[index]:cancel()
-          middles[index], weak[index] = nil, nil
-        else
-          strong[index] = (math.random(2) == 1 and middles[index] or timer):next(os.time)
+    it(
+      "is alive just while one of a sleep's many waiters is wanted, anywhere #unchecked",
+      function()
+        local timer, middles, weak, strong = sleep(60000), {}, {}, {}
+        math.randomseed(7)
+        for _ = 1, 2000 do
+          local index = math.random(math.random(12))
+          if not middles[index] then
+            middles[index] = timer:next(os.time)
+            weak[index] = middles[index]:next(os.time):unref()
+          elseif strong[index] then
+            strong[index]:cancel()
+            strong[index] = nil
+          elseif next(strong) or math.random(2) == 1 then
+            weak[index]:cancel()
+            middles[index], weak[index] = nil, nil
+          else
+            strong[index] = (math.random(2) == 1 and middles[index] or timer):next(os.time)
+          end
+          assert.equal(next(strong) ~= nil, (ev.step()))
         end
-        assert.equal(next(strong) ~= nil, (ev.step()))
+        timer:cancel()
+        ev.run()
       end
-      timer:cancel()
-      ev.run()
-    end)
+    )
 
     it("waits for what is unref'd when main code awaits it", function()
       assert.is_true(pcall(await, sleep(2):unref()))
