@@ -144,6 +144,21 @@ helpers.each_mode(function(mode)
         expect(1)
         assert(not pcall(ev.await, ev.timeout(wait, 5)))
 
+        local function nested(promise)
+          return ev.await_all { ev.timeout(promise, 20000) }
+        end
+        for _, wrap in ipairs { assert, nested } do
+          wait = signal.wait "USR1"
+          ev.await(ev.race { wrap(wait), "decided at the call" })
+          sys.raise "USR1"
+          expect(1)
+        end
+
+        wait = signal.wait "USR1"
+        nested(wait):cancel()
+        sys.raise "USR1"
+        expect(1)
+
         local watch = signal.watch "USR1"
         sys.raise "USR1"
         take_and_give_back(watch:receive())

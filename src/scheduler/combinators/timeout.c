@@ -102,7 +102,7 @@ static void on_abandon(lua_State *L, Loop *loop, Promise *promise) {
   if (!timeout->input.on) return;
   unsigned traits = timeout->input.on->traits;
   promise->traits &= ~UNDER_WAY;
-  if (traits & (PASSIVE | TAKES)) promise_leave(L, loop, &timeout->input);
+  if (traits & (PASSIVE | TAKES)) promise_leave_inputs(L, loop, promise);
   if (traits & PASSIVE) stop(L, loop, promise);
   if (!timer_running(&timeout->timer)) promise->flags &= ~PINNED;
 }

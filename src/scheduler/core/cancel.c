@@ -88,26 +88,13 @@ void cancel_pass_down(lua_State *L, Loop *loop, uint64_t author) {
     lua_pop(L, 1);
 }
 
-static void push_input(lua_State *L, const Waiter *input, lua_Integer position) {
-  if (input->on->anchor) {
-    promise_push(L, input->on);
-    return;
-  }
-  promise_push(L, input->owner);
-  if (lua_getiuservalue(L, -1, 1) == LUA_TTABLE) {
-    lua_rawgeti(L, -1, position);
-    lua_replace(L, -2);
-  }
-  lua_replace(L, -2);
-}
-
 void cancel_inputs(lua_State *L, Loop *loop, Promise *promise) {
   lua_Integer position = 0;
   EACH_INPUT(input, L, promise) {
     position++;
     if (!input->on) continue;
-    push_input(L, input, position);
-    promise_leave(L, loop, input);
+    promise_push_input(L, input, position);
+    promise_leave_input(L, loop, input, position);
     input->on = NULL;
     cancel_pass_down(L, loop, promise_author(promise));
     if (!promise_pending(promise)) return;

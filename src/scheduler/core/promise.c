@@ -66,6 +66,13 @@ void promise_unpin(lua_State *L, Loop *loop, Promise *promise) {
   promise_drop_anchor(L, loop, promise);
 }
 
+ALWAYS_INLINE Promise *pop_anchored(lua_State *L, Loop *loop) {
+  Promise *promise = lua_touserdata(L, -1);
+  promise_anchor(L, loop, promise, -1);
+  lua_pop(L, 1);
+  return promise;
+}
+
 /* Waiters */
 
 void promise_join(lua_State *L, Loop *loop, Promise *promise, Waiter *waiter) {
@@ -102,9 +109,35 @@ void promise_leave(lua_State *L, Loop *loop, Waiter *waiter) {
   lua_pop(L, 1);
 }
 
+void promise_push_input(lua_State *L, const Waiter *input, lua_Integer position) {
+  if (input->on->anchor) {
+    promise_push(L, input->on);
+    return;
+  }
+  promise_push(L, input->owner);
+  if (lua_getiuservalue(L, -1, 1) == LUA_TTABLE) {
+    lua_rawgeti(L, -1, position);
+    lua_replace(L, -2);
+  }
+  lua_replace(L, -2);
+}
+
+/* Only an anchored promise hears that it is abandoned, and one that takes may never have been
+ * joined: it can be in a race that was decided at the call. */
+void promise_leave_input(lua_State *L, Loop *loop, Waiter *input, lua_Integer position) {
+  Promise *promise = input->on;
+  if (!promise->anchor && promise_pending(promise) && promise->traits & TAKES) {
+    promise_push_input(L, input, position);
+    pop_anchored(L, loop);
+  }
+  promise_leave(L, loop, input);
+}
+
 void promise_leave_inputs(lua_State *L, Loop *loop, Promise *promise) {
+  lua_Integer position = 0;
   EACH_INPUT(input, L, promise) {
-    if (input->on) promise_leave(L, loop, input);
+    position++;
+    if (input->on) promise_leave_input(L, loop, input, position);
   }
 }
 
@@ -176,13 +209,6 @@ static PromiseCallback *take_postponed(lua_State *L, Loop *loop) {
   if (visits->postponed_first == visits->postponed_end)
     visits->postponed_first = visits->postponed_end = 0;
   return callback;
-}
-
-ALWAYS_INLINE Promise *pop_anchored(lua_State *L, Loop *loop) {
-  Promise *promise = lua_touserdata(L, -1);
-  promise_anchor(L, loop, promise, -1);
-  lua_pop(L, 1);
-  return promise;
 }
 
 /* It does without visit_end, which would come back here for each of them. */

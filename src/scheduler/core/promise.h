@@ -165,6 +165,10 @@ PromiseCallback promise_tell_wanted;
 
 /* Takes a waiter away from `waiter->on`, which stays set. It need not have joined. */
 void promise_leave(lua_State *L, Loop *loop, Waiter *waiter);
+
+/* An input's position counts from 1. Its owner is anchored, unless the input is. */
+void promise_push_input(lua_State *L, const Waiter *input, lua_Integer position);
+void promise_leave_input(lua_State *L, Loop *loop, Waiter *input, lua_Integer position);
 PromiseCallback promise_leave_inputs;
 
 /* The task, by id, for which this promise's inputs would have been started. */
