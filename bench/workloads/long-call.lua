@@ -2,7 +2,8 @@
 
 local json = require "dkjson"
 
-local RECORDS, ROUNDS = 20000, 3
+-- The calls go on for well over a second: only after that long is a waiting task sure to run.
+local RECORDS, ROUNDS = 20000, 10
 
 return require "support.interrupting"(function()
   local document = {}
