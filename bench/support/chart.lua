@@ -11,7 +11,7 @@ local BARS = {
   { "serve", "Answer a TCP request" },
   { "tls-handshakes", "Open a TLS connection" },
   { "http", "Answer an HTTP request" },
-  { "http-pipelined", "Answer a pipelined HTTP request" },
+  { "http-pipelined", "Answer pipelined HTTP" },
   { "fetch", "Make an HTTP request" },
   { "websocket", "Echo a WebSocket message" },
 }
