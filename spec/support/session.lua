@@ -60,7 +60,9 @@ local session = {}
 
 function session.on_terminal(mode, script)
   local master, slave = sys.terminal()
-  local run = ('exec setsid -c dash -c "$SCRIPT" <>/proc/$PPID/fd/%d >&0 2>&0'):format(slave)
+  -- A suite that runs as a background job, or under nohup, inherits signals as ignored.
+  local shell = 'env --default-signal setsid -c dash -c "$SCRIPT"'
+  local run = ("exec %s <>/proc/$PPID/fd/%d >&0 2>&0"):format(shell, slave)
   local self = start(mode, script, { "sh", "-c", run })
   function self.read()
     ev.await(ev.readable(master))
