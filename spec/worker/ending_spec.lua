@@ -118,9 +118,13 @@ describe("a program with workers", function()
         0,
         [[
           local w, job = start(endless)
-          local sender = sys.signal_later(100, "INT")
-          print(select(2, pcall(ev.await, job)):match "interrupted!", job:state())
-          sys.waitpid(sender)
+          local sender
+          local _, err = pcall(function()
+            sender = sys.signal_later(100, "INT")
+            ev.await(job)
+          end)
+          print(err:match "interrupted!", job:state())
+          if sender then sys.waitpid(sender) end
           ev.await(w:kill())
         ]]
       )

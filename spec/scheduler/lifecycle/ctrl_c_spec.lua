@@ -178,6 +178,15 @@ describe("Ctrl-C #signals", function()
       assert.equal("cleaned up\n", stdout)
     end)
 
+    -- The first spin sends the signal: a task that was still waiting would rightly go on.
+    local SPINS = [[
+      local function spin()
+        if not sender then press_soon() end
+        while true do sys.now() end
+      end
+      ev.run(function() %s end)
+    ]]
+
     for how, body in pairs {
       ["before any wait"] = "spin()",
       ["after a wait"] = "ev.await(ev.sleep(10)); spin()",
@@ -186,7 +195,7 @@ describe("Ctrl-C #signals", function()
       ["after the task that it spawned"] = "ev.spawn(spin); spin()",
     } do
       it("stops a task that spins " .. how, function()
-        assert_interrupted(CLEANS_UP .. ("press_soon(); ev.run(function() %s end)"):format(body))
+        assert_interrupted(SPINS:format(body))
       end)
     end
 
