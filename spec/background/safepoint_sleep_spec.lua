@@ -65,16 +65,16 @@ describe("with a task due every millisecond, #loop_thread #resumed_sleeps", func
       sys.handle_signal("INT", "plain")
       ev.every(1, function() end):unref()
       busy.start()
-      local whole
+      local whole, how, status
       repeat -- A signal that came before any sleep began is sent again.
         local before, sender = sys.signals_counted(), sys.signal_later(100, "INT")
         while sys.signals_counted() == before do
           whole = sys.sleep_in("nanosleep", 999)
         end
-        sys.waitpid(sender)
+        how, status = sys.waitpid(sender)
       until whole ~= nil
-      print(whole)
+      print(whole, how, status)
     ]]
-    assert.equal("false\n", stdout)
+    assert.equal("false\texit\t0\n", stdout)
   end)
 end)
