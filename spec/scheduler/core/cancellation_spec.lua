@@ -46,6 +46,7 @@ describe("cancel", function()
         ["under with_timeout"] = function() ev.with_timeout(1000, send) end,
         ["in a generator"] = function() ev.coroutine.wrap(ev.with_timeout)(1000, send) end,
         ["in a race"] = function() await(ev.race { send(), sleep(1000) }) end,
+        ["in await_any"] = function() await(ev.await_any { send(), send() }) end,
         ["among others"] = function() await(ev.await_all_settled { send(), sleep(1000) }) end,
         ["in a chain"] = function() await(send():next(print)) end,
         ["in a child"] = function() await(spawn(function() await(send()) end)) end,
@@ -66,6 +67,16 @@ describe("cancel", function()
             await(spawn(child))
           end)
         )
+      end)
+
+      it("reports an await_any that has another failure too", function()
+        local function child()
+          error "its own"
+        end
+        local function body()
+          await(ev.await_any { send(), spawn(child), send() })
+        end
+        assert.equal(1, count_reports(body))
       end)
 
       it("reports one that the cancellation would not have reached", function()

@@ -126,6 +126,15 @@ static void push_first_failure(lua_State *L, Loop *loop, size_t count) {
   }
 }
 
+/* Its failure is made of all its inputs', so it has failed at the call only if they all have. */
+static void note_failed_inputs(Combinator *combinator) {
+  for (size_t i = 0; i < combinator->count; i++) {
+    if (!combinator->inputs[i].on) continue; /* cancellation has made it forget that one */
+    promise_note_failed_input(&combinator->promise, combinator->inputs[i].on);
+    if (!(combinator->promise.flags & FAILED_AT_CALL)) return;
+  }
+}
+
 static void complete(lua_State *L, Loop *loop, Promise *promise) {
   Combinator *combinator = (Combinator *)promise;
   const Rule *rule = rule_of(combinator);
@@ -143,6 +152,7 @@ static void complete(lua_State *L, Loop *loop, Promise *promise) {
   }
   bool failed = rule->decisive[FULFILLED];
   if (failed) {
+    note_failed_inputs(combinator);
     push_first_failure(L, loop, combinator->count);
     lua_insert(L, -2);
   }
