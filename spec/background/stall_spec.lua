@@ -17,13 +17,12 @@ local PROGRAMS = {
     .. "local execute = os.execute; ev.event_loop_start(); library(sys.now() + 20, sys.now); "
     .. "execute 'sleep 6'",
   nothing_due = "ev.event_loop_start(); ev.await(ev.timeout(ev.sleep(1), 100)); sys.sleep(6000)",
-  task = TICKER
-    .. "ev.event_loop_start(); ev.exclusive(function() ev.await(ev.spawn(function() "
-    .. "ev.await(ev.sleep(0)); library(stop, sys.now) end)) end); sys.sleep(100)",
-  task_in_step = TICKER
-    .. "ev.event_loop_start(); ev.spawn(function() "
-    .. "ev.await(ev.sleep(0)); library(stop, sys.now) end); ev.step(); sys.sleep(100)",
-  task_at_spawn = TICKER .. "ev.event_loop_start(); ev.spawn(sys.sleep, 6000); sys.sleep(100)",
+  busy_task = TICKER .. "ev.event_loop_start(); ev.spawn(library, stop, sys.now)",
+  short_tasks = TICKER
+    .. "ev.event_loop_start(); ev.exclusive(function() repeat "
+    .. "ev.spawn(function() library(sys.now() + 1, sys.now) end); library(sys.now() + 1, sys.now) "
+    .. "until sys.now() > stop end)",
+  sleeping_task = TICKER .. "ev.event_loop_start(); ev.spawn(sys.sleep, 6000); sys.sleep(100)",
   no_interrupts = TICKER .. "ev.event_loop_start { interrupt = false }; sys.sleep(6000)",
 }
 
@@ -63,10 +62,13 @@ describe("when due tasks have waited for 5 s, #loop_thread", function()
     assert.matches("at %(command line%):3", report_of "exclusive")
   end)
 
-  it("main code is not blamed for a task that runs on its thread", function()
-    for _, name in ipairs { "task", "task_in_step", "task_at_spawn" } do
-      assert.same({ name, 0, "" }, { name, results[name].code, results[name].stderr })
-    end
+  it("they name a task that runs on main code's thread", function()
+    assert.matches("running a task: await in that task", report_of "busy_task")
+    assert.matches("running a task: await in that task", report_of "sleeping_task")
+  end)
+
+  it("short tasks that main code starts meanwhile do not put the report off", function()
+    assert.matches("for main code", report_of "short_tasks")
   end)
 
   it("nothing is said if no task was due, or interrupts are off", function()

@@ -52,8 +52,7 @@ static bool acquire(Background *background, Pace *pace) {
     } else if (points->interrupt) {
       if (safe_points_request(points)) retry = FIRST_RETRY;
       if (waiting_since == NEVER && thread_spin_until(&ticket->granted)) break;
-      /* The time that a task takes on main code's thread is not main code's doing. */
-      if (waiting_since == NEVER || points->in_task) waiting_since = clock_now();
+      waiting_since = earlier(waiting_since, clock_now());
       check_for_stall(background, waiting_since);
       next = clock_now() + retry;
       retry = earlier(retry * 2, LAST_RETRY);

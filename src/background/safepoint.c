@@ -67,10 +67,11 @@ static void on_interrupt(void *argument, bool in_system_call) {
   lua_State *generator = *loop_coroutine(loop);
   points->due_at = turn_deadline(loop);
   points->waits_for_io = loop_reactor(loop)->watches.polled > 0;
-  points->in_task = loop_runner(loop) != MAIN_CODE;
   lua_State *running = generator ? generator : loop_main(loop);
   bool hooked = hook_is_foreign(loop_main(loop)) || hook_is_foreign(running);
-  if (hooked || in_system_call)
+  if (loop_runner(loop) == TASK)
+    stall_note(&points->stall, IN_TASK, in_system_call ? loop_task_coroutine(loop) : NULL, 0);
+  else if (hooked || in_system_call)
     stall_note(&points->stall, hooked ? UNDER_FOREIGN_HOOK : IN_C_FUNCTION,
                in_system_call ? running : NULL, 0);
   if (hooked) return;
@@ -321,7 +322,6 @@ bool safe_points_request(SafePoints *points) {
   if (points->requested_at == NEVER) {
     points->signalled = false;
     points->due_at = NEVER;
-    points->in_task = false;
     points->requested_at = clock_now();
   }
   points->signalled |= interrupt_send(points->interrupt, points->signalled);

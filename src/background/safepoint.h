@@ -55,7 +55,6 @@ typedef struct SafePoints {
   _Atomic Nanos requested_at; /* NEVER if there is no request */
   _Atomic Nanos due_at;       /* the loop's next deadline, as the signal handler last saw it */
   atomic_bool waits_for_io;   /* whether the loop watched descriptors then */
-  atomic_bool in_task;        /* whether main code's thread was running a task then */
   atomic_bool waits_for_call; /* the hook has found a library call since the last signal */
 
   bool signalled; /* the loop thread's own: whether this request has been sent */

@@ -54,6 +54,7 @@ typedef enum Obstacle {
   IN_REQUIRE,
   IN_TRAVERSAL,
   IN_DEEP_STACK,
+  IN_TASK, /* one that main code has spawned, or runs in a turn of its own */
   UNDER_FOREIGN_HOOK,
 } Obstacle;
 

@@ -28,6 +28,7 @@ void stall_report(Stall *stall) {
       [IN_REQUIRE] = "loading a module: do the work after require has returned",
       [IN_TRAVERSAL] = "in pairs over a huge table: await in that loop now and then",
       [IN_DEEP_STACK] = "too many calls deep: await now and then",
+      [IN_TASK] = "running a task: await in that task now and then, or use a worker",
       [UNDER_FOREIGN_HOOK] = "under a debug hook: await now and then",
   };
   if (stall->reported || atomic_exchange(&stall->busy, true)) return;
